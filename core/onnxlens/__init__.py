@@ -1,0 +1,39 @@
+"""What an ONNX model costs, where it will run, and whether a change helped.
+
+Each command is a function here that returns a frozen report. Plugins import `onnxlens.api` instead.
+"""
+
+from typing import TYPE_CHECKING
+
+from onnxlens._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from onnxlens.analysis.cost import cost as cost
+    from onnxlens.analysis.cost_report import CostReport as CostReport
+    from onnxlens.analysis.plugins import plugins as plugins
+    from onnxlens.analysis.plugins import PluginsReport as PluginsReport
+    from onnxlens.analysis.series import compare as compare
+    from onnxlens.analysis.series import sweep as sweep
+    from onnxlens.analysis.series import Comparison as Comparison
+    from onnxlens.analysis.series import SweepReport as SweepReport
+    from onnxlens.errors import OnnxLensError as OnnxLensError
+    from onnxlens.errors import ModelError as ModelError
+    from onnxlens.errors import SizeError as SizeError
+    from onnxlens.errors import UsageError as UsageError
+    from onnxlens.errors import PluginError as PluginError
+    from onnxlens.errors import PluginWarning as PluginWarning
+    from onnxlens.registry import Registry as Registry
+    from onnxlens.reporting import Report as Report
+else:
+    __all__, __getattr__ = lazy_exports(
+        __name__,
+        {
+            "analysis.cost": "cost",
+            "analysis.cost_report": "CostReport",
+            "analysis.plugins": "plugins PluginsReport",
+            "analysis.series": "compare sweep Comparison SweepReport",
+            "errors": "OnnxLensError ModelError SizeError UsageError PluginError PluginWarning",
+            "registry": "Registry",
+            "reporting": "Report",
+        },
+    )

@@ -1,0 +1,3 @@
+from onnxlens.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Analyses: each turns a model into a frozen report."""

@@ -1,0 +1,127 @@
+"""Costs summed over the whole model, or over its ops, modules or nodes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from onnxlens.analysis.ledger import Ledger
+from onnxlens.analysis.modules import module_name, module_path, telling_depth
+from onnxlens.model.graph import op_label
+from onnxlens.shapes import dims
+from onnxlens.shapes.dims import Dim
+
+By: TypeAlias = Literal["op", "module", "node"]
+
+QUANTITIES = {
+    "macs": "MACs",
+    "flops": "FLOPs",
+    "parameters": "Parameters",
+    "weight_bytes": "Weights",
+    "model_bytes": "Model size",
+    "memory_traffic_bytes": "Memory traffic",
+    "peak_activation_bytes": "Peak activations",
+    "derived_weight_bytes": "Derived weights",
+    "peak_memory_bytes": "Peak memory",
+    "intensity": "FLOPs per byte",
+}
+UNUSED = "(unused weights)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Costs:
+    """Quantities, each an int or a sympy expression in the sizes that are not bound."""
+
+    macs: Dim
+    parameters: int
+    weight_bytes: int
+    memory_traffic_bytes: Dim
+    peak_activation_bytes: Dim
+    derived_weight_bytes: Dim
+
+    @property
+    def flops(self) -> Dim:
+        return dims.product((2, self.macs))
+
+    @property
+    def peak_memory_bytes(self) -> Dim:
+        return dims.total((self.weight_bytes, self.peak_activation_bytes))
+
+    @property
+    def intensity(self) -> float | Dim:
+        """FLOPs for each byte of traffic."""
+        return dims.ratio(self.flops, self.memory_traffic_bytes) if self.memory_traffic_bytes != 0 else 0.0
+
+    def _plain(self) -> dict[str, Any]:
+        names = [name for name in QUANTITIES if name != "intensity" and hasattr(self, name)]
+        plain = {name: dims.plain(getattr(self, name)) for name in names}
+        flops, traffic = self.flops, self.memory_traffic_bytes
+        exact = dims.is_static((flops, traffic)) or 0 in (flops, traffic)
+        ratio = f"({plain['flops']})/({plain['memory_traffic_bytes']})"
+        return {**plain, "intensity": float(self.intensity) if exact else ratio}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CostRow(Costs):
+    """One op, module or node. Its peak is the most that is live, in the whole model, while it runs."""
+
+    name: str
+    nodes: int
+
+
+class Group(NamedTuple):
+    name: str
+    members: Sequence[int]
+    """Positions in the ledger's entries."""
+    with_unused: bool = False
+
+
+def whole(ledger: Ledger) -> CostRow:
+    return summed(ledger, Group("", range(len(ledger.entries)), with_unused=True))
+
+
+def summed(ledger: Ledger, group: Group) -> CostRow:
+    entries = [ledger.entries[member] for member in group.members]
+    everything = len(entries) == len(ledger.entries) and group.with_unused
+    return CostRow(
+        name=group.name,
+        nodes=len(entries),
+        macs=dims.total(entry.macs for entry in entries),
+        parameters=sum(entry.parameters for entry in entries) + group.with_unused * ledger.unused_parameters,
+        weight_bytes=sum(e.weight_bytes for e in entries) + group.with_unused * ledger.unused_weight_bytes,
+        memory_traffic_bytes=dims.total(entry.traffic for entry in entries),
+        peak_activation_bytes=ledger.timeline.peak(None if everything else (e.position for e in entries)),
+        derived_weight_bytes=dims.total(entry.derived_bytes for entry in entries),
+    )
+
+
+def ranked_groups(numeric: Ledger, by: By, depth: int | None, top: int) -> list[Group]:
+    """The dearest `top` groups of a ledger without symbols, and one for the rest, so that rows add up."""
+    members = defaultdict(list)
+    for index, name in enumerate(_names(numeric, by, depth)):
+        members[name].append(index)
+
+    def rank(group: Group) -> tuple[Dim, Dim]:
+        entries = [numeric.entries[member] for member in group.members]
+        return sum(entry.macs for entry in entries), sum(entry.traffic for entry in entries)
+
+    groups = sorted((Group(*item) for item in members.items()), key=rank, reverse=True)
+    if numeric.unused_weight_bytes:
+        groups.append(Group(UNUSED, (), with_unused=True))
+    if not 0 < top < len(groups):
+        return groups
+    rest = groups[top:]
+    others = [member for group in rest for member in group.members]
+    return [*groups[:top], Group(f"({len(rest):,} more)", others, rest[-1].with_unused)]
+
+
+def _names(numeric: Ledger, by: By, depth: int | None) -> list[str]:
+    if by == "op":
+        return [op_label(entry.node.op) for entry in numeric.entries]
+    if by == "node":
+        return [entry.node.name for entry in numeric.entries]
+    paths = [module_path(entry.node) for entry in numeric.entries]
+    depth = depth or telling_depth(paths, [int(entry.macs) for entry in numeric.entries])
+    return [module_name(path, depth) for path in paths]

@@ -1,0 +1,161 @@
+"""The cost report as tables and notes."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from onnxlens.analysis.breakdown import QUANTITIES, CostRow, summed, whole
+from onnxlens.analysis.figures import brief_formula, bytes_text, capped, figure, percent, plural, sizes_text
+from onnxlens.reporting import Cell, Note, Section, Table
+from onnxlens.shapes import dims
+from onnxlens.shapes.walk import shape_text
+
+if TYPE_CHECKING:
+    from onnxlens.analysis.cost_report import CostReport, Port
+
+_MAX_PORTS = 5
+_MAX_LINES = 4
+_MAX_OPS = 5
+_ROW_COLUMNS = {
+    "parameters": "Params",
+    "memory_traffic_bytes": "Traffic",
+    "intensity": "FLOP/B",
+    "peak_activation_bytes": "Peak",
+}
+
+
+def cost_sections(report: CostReport) -> list[Section]:
+    sections = [
+        *gaps(report),
+        Table("Inputs and outputs", (), [*_ports("in", report.inputs), *_ports("out", report.outputs)]),
+        totals_table(report),
+        Note("Formulas", list(_formulas(report))),
+        *conditions(report),
+        _breakdown(report),
+        _peak(report),
+        Note("Ops", [_op_counts(report)] if report.op_counts else []),
+    ]
+    return [
+        section for section in sections if (section.rows if isinstance(section, Table) else section.lines)
+    ]
+
+
+def at_reference(report: CostReport) -> str:
+    return f" at {sizes_text(report.reference_sizes)}" if report.reference_sizes else ""
+
+
+def numeric_totals(report: CostReport) -> dict[str, int | float]:
+    """Every total as a number, at the reference sizes."""
+    costs = whole(report._numeric) if report.reference_sizes else report
+    return {name: getattr(costs if hasattr(costs, name) else report, name) for name in QUANTITIES}
+
+
+def total_cells(report: CostReport) -> dict[str, Cell]:
+    totals = numeric_totals(report)
+    cells = {name: figure(name, totals[name], lower_bound=name in report.lower_bounds) for name in totals}
+    if {"flops", "memory_traffic_bytes"}.intersection(report.lower_bounds):
+        cells["intensity"] = Cell("unknown")
+    return cells
+
+
+def totals_table(report: CostReport) -> Table:
+    cells = total_cells(report)
+    macs = cells["macs"]
+    if isinstance(macs.value, int) and 1000 <= macs.value < 10**18:
+        cells["macs"] = macs._replace(text=f"{macs.text} ({macs.value:,})")
+    return Table(f"Totals{at_reference(report)}", (), [(QUANTITIES[name], cells[name]) for name in cells])
+
+
+def gaps(report: CostReport) -> Iterator[Note]:
+    """What is not known, first and in plain sight."""
+    by_cause = defaultdict(list)
+    for entry in report.uncounted:
+        by_cause[entry.op, entry.reason].append(entry.node)
+    lines = [
+        f"{op} '{nodes[0]}'{f' and {len(nodes) - 1:,} more' if nodes[1:] else ''}: {reason}"
+        for (op, reason), nodes in by_cause.items()
+    ]
+    if lines:
+        title = f"Uncounted: {plural(len(report.uncounted), 'node')}, so the MACs are a lower bound"
+        yield Note(title, capped(lines, 2 * _MAX_LINES if report._top else 0), "bad")
+    if unsized := report._ledger.unsized:
+        line = f"{plural(len(unsized), 'value')} of unknown size, the first of them '{unsized[0]}'"
+        yield Note("Memory figures are lower bounds", [line], "bad")
+
+
+def conditions(report: CostReport) -> Iterator[Note]:
+    limit = _MAX_LINES if report._top else 0
+    used = dims.symbol_names(report.macs)
+    from_data = sorted((s for s in report.symbols if s.origin == "data"), key=lambda s: s.name not in used)
+    if from_data:
+        lines = (f"{symbol.name}, made by '{symbol.source}'" for symbol in from_data)
+        yield Note("Sizes that depend on data (measure with --run, or bind with --dim)", capped(lines, limit))
+    if report.measured:
+        sizes = f": {', '.join(capped(sizes_text(report.sizes).split(', '), 2 * limit))}" * bool(report.sizes)
+        yield Note("Measured", [f"Sizes, branches and trips are those of one run in ONNX Runtime{sizes}"])
+    if report.assumptions:
+        yield Note("Assumptions", capped(report.assumptions, limit))
+    if report.plugins:
+        yield Note("Outside plugins", [", ".join(report.plugins)])
+
+
+def _ports(side: str, ports: Sequence[Port]) -> Iterator[tuple[str, ...]]:
+    """Ports that differ only in a number, such as a cache's layers, share a row."""
+    alike = defaultdict(list)
+    for port in ports:
+        alike[re.sub(r"\d+", "*", port.name), port.dtype, port.shape].append(port.name)
+    for (pattern, dtype, shape), names in list(alike.items())[:_MAX_PORTS]:
+        name = f"{pattern} (×{len(names)})" if names[1:] else names[0]
+        text = shape_text(shape)
+        if shape and len(text) > 60:
+            text = f"[{', '.join(_axis(size) for size in shape)}]"
+        yield side, name, dtype or "unknown", text
+    if rest := sum(map(len, list(alike.values())[_MAX_PORTS:])):
+        yield side, f"and {rest:,} more", "", ""
+
+
+def _axis(size: dims.Dim) -> str:
+    text = dims.formula(size)
+    return text if len(text) <= 60 else "…"
+
+
+def _formulas(report: CostReport) -> Iterator[str]:
+    if not isinstance(report.macs, int):
+        long = f"a formula of {len(dims.formula(report.macs)):,} characters; see --format json"
+        yield f"MACs {'=' if report.complete else '≥'} {brief_formula(report.macs) or long}"
+    peak = report.peak_activation_bytes
+    if not isinstance(peak, int) and "peak_activation_bytes" not in report.lower_bounds:
+        # Which node holds the peak changes with the sizes, but no peak is below this one's bytes.
+        at_node = report._ledger.timeline.peak([report._peak_position])
+        if text := brief_formula(at_node):
+            yield f"Peak activation bytes {'=' if at_node == peak else '≥'} {text}"
+
+
+def _breakdown(report: CostReport) -> Table:
+    rows = [summed(report._numeric, group) for group in report._groups]
+    macs = sum(row.macs for row in rows)
+
+    def cells(row: CostRow) -> list[str | Cell]:
+        share = row.macs / macs if macs else 0.0
+        rest = (figure(name, getattr(row, name)) for name in _ROW_COLUMNS)
+        return [row.name, figure("macs", row.macs), Cell(percent(share), share, share), *rest]
+
+    columns = (report.by.capitalize(), "MACs", "Share", *_ROW_COLUMNS.values())
+    return Table(f"By {report.by}{at_reference(report)}", columns, list(map(cells, rows)))
+
+
+def _peak(report: CostReport) -> Note:
+    if report.peak is None or not report.peak.bytes:
+        return Note("Peak", [])
+    module = report.peak.node.rpartition("/")[0] + "/"
+    largest = list(report.peak.tensors.items())[:3]
+    tensors = ", ".join(f"{name.removeprefix(module)} ({bytes_text(size)})" for name, size in largest)
+    return Note(f"Peak at {report.peak.node}", [f"Largest values live there: {tensors}"])
+
+
+def _op_counts(report: CostReport) -> str:
+    counts = (f"{op}×{count:,}" for op, count in report.op_counts.items())
+    return ", ".join(capped(counts, report._top and max(report._top, _MAX_OPS)))

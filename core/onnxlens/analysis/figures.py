@@ -1,0 +1,74 @@
+"""Numbers and formulas in words that people read at a glance."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from onnxlens.reporting import Cell
+from onnxlens.shapes import dims
+from onnxlens.shapes.dims import Dim
+
+_MAX_FORMULA = 150
+
+
+def count_text(number: float) -> str:
+    """1434451968 is "1.43 G"."""
+    return _scaled(number, 1000, ("", "K", "M", "G", "T", "P", "E"))
+
+
+def bytes_text(number: float) -> str:
+    return _scaled(number, 1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"))
+
+
+def _scaled(number: float, step: int, units: Sequence[str]) -> str:
+    if abs(number) >= step ** len(units):
+        digits = str(abs(int(number)))
+        return f"{'-' * (number < 0)}{digits[0]}.{digits[1:3]}e{len(digits) - 1} {units[0]}".strip()
+    power = next((p for p in range(len(units)) if abs(number) < 999.5 * step**p), len(units) - 1)
+    scaled = number / step**power
+    whole = power == 0 and isinstance(number, int)
+    decimals = 0 if whole or abs(scaled) >= 99.95 else 1 if abs(scaled) >= 9.995 else 2
+    return f"{scaled:.{decimals}f} {units[power]}".strip()
+
+
+def figure(quantity: str, value: Dim | float, *, lower_bound: bool = False) -> Cell:
+    """A quantity's cell, with the unit that its name implies."""
+    if not isinstance(value, int | float):
+        text = brief_formula(value) or "a long formula"
+    else:
+        text = bytes_text(value) if quantity.endswith("bytes") else count_text(value)
+    return Cell(f"≥ {text}" if lower_bound else text, dims.plain(value))
+
+
+def brief_formula(dim: Dim) -> str | None:
+    """The formula, or a shorter one and when it is exact. None if there is no short way to say it."""
+    exact = dims.formula(dim)
+    if len(exact) <= _MAX_FORMULA // 2:
+        return exact
+    from onnxlens.shapes.printing import short_form
+
+    short = short_form(dim)
+    if short and short.condition and len(text := dims.formula(short.formula)) <= _MAX_FORMULA:
+        return f"{text} (exact when {short.condition})"
+    return exact if len(exact) <= _MAX_FORMULA else None
+
+
+def sizes_text(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    """Never rounds a part up to the whole, or something down to nothing."""
+    if share < 0.0005:
+        return "<0.1%" if share else "0%"
+    return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}".replace("100.0", "100")
+
+
+def capped(lines: Iterable[str], limit: int) -> list[str]:
+    """At most `limit` lines and a count of the rest. 0 is no limit."""
+    listed = list(lines)
+    return [*listed[:limit], f"and {len(listed) - limit:,} more"] if 0 < limit < len(listed) else listed

@@ -1,0 +1,212 @@
+"""What each node costs. Totals and breakdowns are sums over this ledger."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
+
+from onnxlens.analysis.memory import MemoryWalk, Timeline
+from onnxlens.errors import OnnxLensError, Unknown, first_line
+from onnxlens.model.graph import Node, Weight
+from onnxlens.records import MacCounter
+from onnxlens.registry import Registry
+from onnxlens.shapes import dims
+from onnxlens.shapes.control_flow import IF, RULES
+from onnxlens.shapes.dims import Dim
+from onnxlens.shapes.node_view import NodeView
+from onnxlens.shapes.steps import Body, Step
+from onnxlens.shapes.tensor import Tensor
+from onnxlens.shapes.walk import Inference
+
+_INDEX_TYPES = {"int32", "int64", "uint32", "uint64", "bool", "string", None}
+
+
+class Entry(NamedTuple):
+    node: Node
+    position: int
+    """Where in the main graph the node runs."""
+    macs: Dim = 0
+    traffic: Dim = 0
+    parameters: int = 0
+    weight_bytes: int = 0
+    derived_bytes: Dim = 0
+
+
+@dataclass(frozen=True)
+class Ledger:
+    entries: list[Entry]
+    timeline: Timeline
+    unused_parameters: int
+    unused_weight_bytes: int
+    uncounted: dict[Node, str]
+    lower_bounds: tuple[str, ...]
+    """The totals that leave out something unknown."""
+    unsized: tuple[str, ...]
+    """The activations of unknown size."""
+
+    def at(self, sizes: Mapping[str, int]) -> Ledger:
+        if not sizes:
+            return self
+        put = cache(lambda dim: dims.substitute(dim, sizes))
+        entries = [
+            Entry(e.node, e.position, put(e.macs), put(e.traffic), *e[4:6], put(e.derived_bytes))
+            for e in self.entries
+        ]
+        return replace(self, entries=entries, timeline=self.timeline.map(put))
+
+
+def build_ledger(inference: Inference, registry: Registry) -> Ledger:
+    counting, memory = _Counting(inference, registry), MemoryWalk(inference.facts.resolve)
+    entries = counting.body(inference.body, None)
+    timeline = memory.timeline(inference.body)
+    entries, unread = _with_weights(entries, counting, memory, inference.view.weights)
+    gaps = {
+        ("macs", "flops"): counting.uncounted,
+        ("memory_traffic_bytes",): counting.unsized_traffic,
+        ("peak_activation_bytes", "peak_memory_bytes"): memory.unsized_activations,
+        ("derived_weight_bytes",): memory.unsized_derived,
+    }
+    return Ledger(
+        entries,
+        timeline,
+        sum(map(counting.parameters, unread)),
+        sum(weight.stored_bytes for weight in unread),
+        counting.uncounted,
+        tuple(name for names, gap in gaps.items() if gap for name in names),
+        tuple(memory.unsized_activations),
+    )
+
+
+def _with_weights(
+    entries: Sequence[Entry], counting: _Counting, memory: MemoryWalk, weights: Iterable[Weight]
+) -> tuple[list[Entry], list[Weight]]:
+    """Each stored or derived weight goes to one node. Also returns the weights that no node reads."""
+    owned, derived, unread = defaultdict(list), defaultdict(list), []
+    by_index = {entry.node.index: entry for entry in entries}
+    for weight in weights:
+        reader = counting.readers.get(weight)
+        (owned[reader] if reader in by_index else unread).append(weight)
+    for (index, _), size in memory.derived.items():
+        derived[index].append(size)
+    for index in (owned.keys() | derived.keys()) & by_index.keys():
+        by_index[index] = Entry(
+            *by_index[index][:4],
+            sum(map(counting.parameters, owned[index])),
+            sum(weight.stored_bytes for weight in owned[index]),
+            dims.total(derived[index]),
+        )
+    return list(by_index.values()), unread
+
+
+class _Counting:
+    def __init__(self, inference: Inference, registry: Registry) -> None:
+        self._facts = inference.facts
+        self._registry = registry
+        self._counters = registry.mac_counters
+        self._logical: dict[Weight, int] = {}
+        self._bytes: dict[Tensor, Dim | None] = {}
+        self.readers: dict[Weight, int] = {}
+        self.uncounted: dict[Node, str] = {}
+        self.unsized_traffic = False
+
+    def parameters(self, weight: Weight) -> int:
+        return self._logical.get(weight, 0 if weight.dtype in _INDEX_TYPES else math.prod(weight.shape))
+
+    def body(self, body: Body, position: int | None) -> list[Entry]:
+        entries = []
+        for own_position, step in enumerate(body.steps):
+            at = own_position if position is None else position
+            entries += self._nested(step, at) if step.bodies else [self._leaf(step, at)]
+
+        def settle(dim: Dim) -> Dim:
+            return self._facts.resolve(body.scope.facts.resolve(dims.product((dim, body.repeats))))
+
+        if body.repeats == 1 and not self._facts.table.symbols.keys() - self._facts.table.settled.keys():
+            return entries
+        settled = cache(settle)
+        return [Entry(e.node, e.position, settled(e.macs), settled(e.traffic)) for e in entries]
+
+    def _nested(self, step: Step, position: int) -> list[Entry]:
+        parts = [self.body(body, position) for body in step.bodies]
+        if step.node.op == IF and len(parts) > 1:
+            return self._dearer_branch(step.node, position, parts)
+        trips = defaultdict(list)
+        for entry in (entry for part in parts for entry in part):
+            trips[entry.node].append(entry)
+        return [Entry(step.node, position), *(Entry(node, position, *_sums(e)) for node, e in trips.items())]
+
+    def _dearer_branch(self, node: Node, position: int, branches: list[list[Entry]]) -> list[Entry]:
+        """One branch's nodes, and on the If itself whatever the other can cost beyond them."""
+        self._facts.assume(f"{node} costs as much as its dearer branch", node.name)
+        sums = list(map(_sums, branches))
+        most = [dims.maximum(*quantity) for quantity in zip(*sums, strict=True)]
+        chosen = max(range(len(sums)), key=lambda i: (sums[i][0] == most[0], sums[i][1] == most[1]))
+        excess = (dims.simplify(whole - part) for whole, part in zip(most, sums[chosen], strict=True))
+        idle = [Entry(e.node, position) for i, branch in enumerate(branches) if i != chosen for e in branch]
+        return [Entry(node, position, *excess), *branches[chosen], *idle]
+
+    def _leaf(self, step: Step, position: int) -> Entry:
+        node, view = step.node, step.view
+        counter = self._counters.get(node.op)
+        for tensor in view.inputs:
+            if tensor and tensor.weight:
+                self.readers.setdefault(tensor.weight, node.index)
+        macs: Dim = 0
+        try:
+            if counter is None:
+                raise Unknown(step.problem if node.op in RULES else "no plugin counts this op")
+            if counter.parameters:
+                self._ask(counter, self._note_parameters(counter.parameters), view)
+            macs = self._ask(counter, counter.count, view)
+        except Unknown as unknown:
+            own_fault = counter and step.problem and not any(t and t.hidden_by for t in view.inputs)
+            self.uncounted[node] = step.problem if step.problem and own_fault else str(unknown)
+        return Entry(node, position, macs, self._traffic(node, view, counter))
+
+    def _note_parameters(self, ask: Callable[[NodeView], Mapping[int, Dim]]) -> Callable[[NodeView], Dim]:
+        def note(view: NodeView) -> Dim:
+            for index, count in ask(view).items():
+                if view.has_input(index) and (weight := view.input(index).weight):
+                    self._logical[weight] = max(int(count), self._logical.get(weight, 0))
+            return 0
+
+        return note
+
+    def _traffic(self, node: Node, view: NodeView, counter: MacCounter | None) -> Dim:
+        moved = [self._size(tensor) for name, tensor in zip(node.outputs, view.outputs, strict=True) if name]
+        if counter is None or counter.bytes_read is None:
+            return dims.total(moved + [self._size(tensor) for tensor in view.inputs if tensor])
+        try:
+            moved.append(self._ask(counter, counter.bytes_read, view))
+        except Unknown:
+            self.unsized_traffic = True
+        return dims.total(moved)
+
+    def _size(self, tensor: Tensor) -> Dim:
+        if tensor not in self._bytes:
+            self._bytes[tensor] = tensor.size_in_bytes
+        size = self._bytes[tensor]
+        if size is None:
+            self.unsized_traffic = True
+            return 0
+        return size
+
+    def _ask(self, counter: MacCounter, question: Callable[[NodeView], Dim], view: NodeView) -> Dim:
+        try:
+            answer = dims.simplify(question(view))
+            if type(answer) is int and answer < 0:
+                raise ValueError(f"it gave {answer}")
+        except (Unknown, OnnxLensError):
+            raise
+        except (Exception, SystemExit) as error:
+            problem = f"{type(error).__name__}: {first_line(error)}"
+            raise Unknown(f"the counter of {self._registry.owner(counter)} failed: {problem}") from error
+        return answer
+
+
+def _sums(entries: Sequence[Entry]) -> tuple[Dim, Dim]:
+    return dims.total(entry.macs for entry in entries), dims.total(entry.traffic for entry in entries)

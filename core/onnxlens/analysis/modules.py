@@ -1,0 +1,40 @@
+"""The module that a node came from, as far as its exporter recorded it."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from onnxlens.model.graph import Node
+
+TOP_LEVEL = "(top level)"
+
+_DYNAMO_SCOPES = "pkg.torch.onnx.name_scopes"
+_MAX_DEPTH = 8
+
+
+def module_path(node: Node) -> tuple[str, ...]:
+    """Such as ("encoder", "layer.0", "attention"), for the node `/encoder/layer.0/attention/MatMul`."""
+    for entry in node.written.metadata_props:
+        if entry.key == _DYNAMO_SCOPES:
+            modules = re.findall(r"'([^']*)'", str(entry.value))[:-1]  # the last scope is the op itself
+            return tuple(re.findall(r"[^.]+(?:\.\d+\b)*", modules[-1])) if modules else ()
+    return tuple(filter(None, node.name.split("/")[:-1]))
+
+
+def module_name(path: Sequence[str], depth: int) -> str:
+    return "/".join(path[:depth]) or TOP_LEVEL
+
+
+def telling_depth(paths: Sequence[tuple[str, ...]], weights: Sequence[int]) -> int:
+    """The shallowest depth at which no module holds over half of the weight."""
+    deepest = min(max(map(len, paths), default=1), _MAX_DEPTH)
+    for depth in range(1, deepest):
+        held: Counter[tuple[str, ...]] = Counter()
+        for path, weight in zip(paths, weights, strict=True):
+            if len(path) > depth:
+                held[path[:depth]] += weight
+        if 2 * max(held.values(), default=0) <= sum(weights):
+            return depth
+    return max(deepest, 1)

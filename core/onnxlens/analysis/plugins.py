@@ -1,0 +1,70 @@
+"""What each plugin provides."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+from onnxlens.analysis.figures import capped, plural
+from onnxlens.registry import HOOKS, Plugin, Registry, label
+from onnxlens.reporting import Note, Report, Section
+
+_MAX_NAMES = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class PluginInfo:
+    name: str
+    version: str | None
+    provides: Mapping[str, list[str]]
+    """By hook, the ops or names."""
+    replaces: list[str]
+    problem: str | None
+
+
+@dataclass(frozen=True)
+class PluginsReport(Report):
+    kind: ClassVar[str] = "plugins"
+
+    plugins: tuple[PluginInfo, ...]
+
+    @property
+    def title(self) -> str:
+        return plural(len(self.plugins), "plugin")
+
+    def sections(self) -> Sequence[Section]:
+        return list(map(_note, self.plugins))
+
+    def _fields(self) -> dict[str, Any]:
+        return {"plugins": list(map(asdict, self.plugins))}
+
+
+def _note(plugin: PluginInfo) -> Note:
+    lines = [
+        f"{hook.replace('_', ' ')} ({len(names)}): {', '.join(capped(names, _MAX_NAMES))}"
+        for hook, names in plugin.provides.items()
+    ]
+    if plugin.replaces:
+        lines.append(f"replaces: {', '.join(plugin.replaces)}")
+    title = f"{plugin.name} {plugin.version or ''}".strip()
+    if plugin.problem:
+        return Note(title, [*lines, plugin.problem], "bad")
+    return Note(title, lines or ["provides nothing"])
+
+
+def plugins(*, registry: Registry | None = None) -> PluginsReport:
+    """Each plugin, with what it provides or replaces, or why it failed."""
+    registry = registry or Registry()
+    return PluginsReport(tuple(_info(plugin, registry) for plugin in registry.plugins))
+
+
+def _info(plugin: Plugin, registry: Registry) -> PluginInfo:
+    records = {hook: registry.provided(plugin, hook) for hook in HOOKS}
+    return PluginInfo(
+        name=plugin.name,
+        version=plugin.origin.version if plugin.origin else None,
+        provides={hook: list(map(label, found)) for hook, found in records.items() if found},
+        replaces=[label(record) for found in records.values() for record in found if record.replaces],
+        problem=plugin.problem,
+    )

@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import onnxlens
+from onnxlens.cli import options
+from onnxlens.cli.output import Destination, complain, progress_bar
+from onnxlens.errors import UsageError
+
+
+def cost(
+    models: Annotated[list[Path], Argument(metavar="MODEL...", help="One ONNX file, or several to compare.")],
+    dim: options.Dims = None,
+    shape: options.Shapes = None,
+    value: options.Values = None,
+    inputs: options.Inputs = None,
+    by: Annotated[
+        str | None, Option(metavar="op|module|node", help="What the rows are.  [default: op]")
+    ] = None,
+    depth: Annotated[int | None, Option(min=1, metavar="N", help="Levels of a module's path.")] = None,
+    top: Annotated[int | None, Option(min=0, metavar="N", help="Rows to show; 0 is all.")] = None,
+    sweep: Annotated[str | None, Option(metavar="NAME=A,B,C", help="A row for each of these sizes.")] = None,
+    run: Annotated[bool, Option("--run", help="Run once to settle what depends on data.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Exit 1 if any node is uncounted.")] = False,
+    format: options.Format = None,
+    output: options.Output = None,
+) -> None:
+    """Count MACs, parameters and memory, as numbers or formulas.
+
+    Example: onnxlens cost model.onnx --dim batch=1 --by module
+    """
+    registry = onnxlens.Registry()
+    destination = Destination(registry, format, output)
+    common = {**options.size_arguments(dim, shape, value, inputs), "registry": registry}
+    ranking = {"by": by or (depth and "module"), "depth": depth, "top": top}
+    ranking = {name: given for name, given in ranking.items() if given is not None}
+    if ranking and (sweep or models[1:]):
+        raise UsageError("--by, --depth and --top break down one model at one size. Leave them out here.")
+    report: Any
+    if sweep:
+        report = _sweep(models, sweep, run, common)
+    elif models[1:]:
+        with progress_bar() as progress:
+            report = onnxlens.compare(models, run=run, progress=progress, **common)
+    else:
+        report = onnxlens.cost(models[0], run=run, **common, **ranking)
+    destination.emit(report)
+    for failure in getattr(report, "failures", ()):
+        complain("error", f"{failure.model}: {failure.error}")
+    if getattr(report, "failures", ()):
+        raise Exit(2)
+    if strict and not report.complete:
+        complain("error", "Some nodes are uncounted, and --strict was given.")
+        raise Exit(1)
+
+
+def _sweep(models: list[Path], sweep: str, run: bool, common: dict[str, Any]) -> "onnxlens.SweepReport":
+    if run or models[1:]:
+        raise UsageError("--sweep takes one model and does not run it. Leave out --run and other models.")
+    ((name, text),) = options.pairs("--sweep", [sweep], "seq=128,512")
+    sizes = [options.whole_number(word, "Each size in --sweep") for word in text.split(",")]
+    return onnxlens.sweep(models[0], name, sizes, **common)

@@ -1,0 +1,82 @@
+"""The flags that several commands share, and what their words mean."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from onnxlens.errors import UsageError
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
+Dims = Annotated[list[str] | None, Option("--dim", metavar="NAME=N", help="Bind a named size.")]
+Shapes = Annotated[
+    list[str] | None,
+    Option("--shape", metavar="INPUT=1,3,H,W", help="An input's shape, as numbers or new names."),
+]
+Values = Annotated[
+    list[str] | None,
+    Option("--value", metavar="INPUT=V[,V...]", help="An input's contents, broadcast to its shape."),
+]
+Inputs = Annotated[Path | None, Option("--inputs", metavar="FILE.npz", help="Sample inputs, by name.")]
+Format = Annotated[
+    str | None, Option("--format", metavar="NAME", help="text, json, markdown, csv, html or a plugin's.")
+]
+Output = Annotated[
+    Path | None,
+    Option("-o", "--output", metavar="FILE", help="Write the report here; its suffix picks the format."),
+]
+
+
+def size_arguments(
+    dims: Sequence[str] | None,
+    shapes: Sequence[str] | None,
+    values: Sequence[str] | None,
+    inputs: Path | None,
+) -> dict[str, Any]:
+    """The library's keyword arguments for the size flags."""
+    return {
+        "dims": {name: whole_number(text, f"--dim {name}") for name, text in pairs("--dim", dims, "batch=1")},
+        "shapes": {name: _shape(name, text) for name, text in pairs("--shape", shapes, "x=1,3,224,224")},
+        "values": {name: _value(name, text) for name, text in pairs("--value", values, "sr=16000")},
+        "inputs": inputs,
+    }
+
+
+def pairs(flag: str, words: Sequence[str] | None, example: str) -> Iterator[tuple[str, str]]:
+    seen: dict[str, str] = {}
+    for word in words or ():
+        name, _, text = word.rpartition("=")
+        if not name:
+            raise UsageError(f"{flag} takes NAME=VALUE, such as {example}, not '{word}'.")
+        if seen.setdefault(name, text) != text:
+            raise UsageError(f"{flag} gives '{name}' as both {seen[name]} and {text}. Keep one.")
+        yield name, text.strip()
+
+
+def whole_number(text: str, what: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,19}", text.strip()):
+        raise UsageError(f"{what} must be a whole number, zero or more, not '{text}'.")
+    return int(text)
+
+
+def _shape(name: str, text: str) -> list[int | str]:
+    text = text.strip("[]()")
+    crossed = "," not in text and re.search(r"\d[x×]|[x×]\d", text)
+    axes = [axis.strip() for axis in re.split("[x×]" if crossed else ",", text.rstrip(","))] if text else []
+    return [a if re.match(r"[^\W\d]", a) else whole_number(a, f"Each size in --shape {name}") for a in axes]
+
+
+def _value(name: str, text: str) -> Any:
+    elements = [_element(name, word.strip()) for word in text.strip("[]").split(",")]
+    return elements[0] if len(elements) == 1 else elements
+
+
+def _element(name: str, word: str) -> bool | int | float:
+    if word.lower() in ("true", "false"):
+        return word.lower() == "true"
+    try:
+        return int(word) if re.fullmatch(r"[-+]?\d+", word) else float(word)
+    except ValueError:
+        raise UsageError(f"--value {name} takes numbers, true or false, not '{word}'.") from None

@@ -1,0 +1,86 @@
+"""Results go to stdout or a file; progress, warnings and errors go to stderr."""
+
+from __future__ import annotations
+
+import io
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from onnxlens.errors import UsageError, unknown_name
+from onnxlens.files import atomic, writing
+from onnxlens.text import printable
+
+if TYPE_CHECKING:
+    from onnxlens.registry import Registry
+    from onnxlens.reporting import Progress, Report
+
+
+class Destination:
+    """Where a report goes and in what format, checked before any work is done."""
+
+    def __init__(self, registry: Registry, format: str | None, path: Path | None = None) -> None:
+        self._registry = registry
+        self._path = path
+        self._format = format or self._format_of(path)
+        if self._format not in registry.formatters:
+            raise unknown_name("format", self._format, registry.formatters)
+        if path and path.suffix.lower() == ".onnx":
+            raise UsageError(f"-o names the report, and {path} looks like a model. Choose another name.")
+
+    def _format_of(self, path: Path | None) -> str:
+        if path is None:
+            return "text"
+        by_suffix = {f.suffix: name for name, f in sorted(self._registry.formatters.items(), reverse=True)}
+        if path.suffix.lower() not in by_suffix:
+            raise UsageError(
+                f"The name {path} picks no format. End it in {', '.join(by_suffix)}, or add --format."
+            )
+        return by_suffix[path.suffix.lower()]
+
+    def emit(self, report: Report) -> None:
+        for_terminal = self._registry.formatters[self._format].render_terminal
+        if self._path is None and for_terminal and sys.stdout.isatty():
+            colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+            text = for_terminal(report, shutil.get_terminal_size().columns, colour)
+        else:
+            text = report.render(self._format, registry=self._registry)
+        if self._path is None:
+            _print(text)
+            return
+        with writing(self._path), atomic(self._path) as file:
+            file.write(text.encode(errors="backslashreplace"))
+        print(f"Wrote {printable(str(self._path))}", file=sys.stderr)
+
+
+def _print(text: str) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a legacy code page has no bars
+    sys.stdout.write(text)
+    sys.stdout.flush()
+
+
+def complain(level: str, message: str) -> None:
+    print(f"{level}: {printable(message)}", file=sys.stderr)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar on a terminal, and nothing in a pipe or a log."""
+    from onnxlens.reporting import no_progress
+
+    if not sys.stderr.isatty():
+        yield no_progress
+        return
+    from rich import console, progress
+
+    columns = progress.BarColumn(), progress.TextColumn("{task.description}", markup=False)
+    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda what, done, steps: bar.update(
+            task, description=printable(what), completed=done, total=steps
+        )

@@ -1,0 +1,50 @@
+"""What can go wrong. Each message names the cause and, where there is one, the next step."""
+
+from collections.abc import Iterable
+
+
+class OnnxLensError(Exception):
+    """Bad input or usage, as opposed to a fault in onnxlens."""
+
+
+class ModelError(OnnxLensError):
+    """The file is not a usable ONNX model, or is beyond a stated limit."""
+
+
+class SizeError(OnnxLensError):
+    """The model cannot run at these sizes."""
+
+
+class UsageError(OnnxLensError):
+    """An argument names something that does not exist, or has the wrong form."""
+
+
+class PluginError(OnnxLensError):
+    """Plugins conflict, or one failed at work that nothing else can do."""
+
+
+class PluginWarning(UserWarning):
+    """A plugin misbehaved and was worked around."""
+
+
+class Unknown(Exception):
+    """Raised by a shape rule or a counter that has no answer. The message is the reason."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a mistyped name, which suggests the right one."""
+    from difflib import get_close_matches
+
+    choices = list(dict.fromkeys(known))
+    if close := get_close_matches(name, choices, n=1):
+        hint = f"Did you mean '{close[0]}'?"
+    elif choices:
+        hint = f"Choose from: {', '.join(choices[:12])}{', ...' if choices[12:] else '.'}"
+    else:
+        hint = "There are none."
+    return UsageError(f"There is no {kind} called '{name}'. {hint}")
+
+
+def first_line(error: BaseException) -> str:
+    """Someone else's exception, short enough to quote."""
+    return str(error).strip().partition("\n")[0][:300] or type(error).__name__

@@ -1,0 +1,33 @@
+"""The hooks that a plugin may implement. Each takes no arguments and yields records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import pluggy
+
+from onnxlens.records import Formatter, MacCounter, ShapeRule
+
+PROJECT = "onnxlens"
+ENTRY_POINT_GROUP = "onnxlens.v1"
+
+hookspec = pluggy.HookspecMarker(PROJECT)
+hookimpl = pluggy.HookimplMarker(PROJECT)
+
+
+@hookspec
+def onnxlens_mac_counters() -> Iterable[MacCounter]:
+    """Say what ops cost, or that they are free. An op that nobody claims is uncounted."""
+    return ()
+
+
+@hookspec
+def onnxlens_shape_rules() -> Iterable[ShapeRule]:
+    """Say what shapes ops produce. For an op without a rule, onnx's own inference is asked."""
+    return ()
+
+
+@hookspec
+def onnxlens_formatters() -> Iterable[Formatter]:
+    """Add formats for `--format` and `-o`."""
+    return ()

@@ -1,0 +1,154 @@
+"""The graph as analyses see it: nodes in running order, functions inlined, Constant nodes as weights."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeAlias
+
+from onnx import GraphProto, NodeProto, OperatorSetIdProto, SparseTensorProto, ValueInfoProto
+
+from onnxlens.errors import ModelError
+from onnxlens.model.dtypes import dtype_name
+from onnxlens.model.storage import AnyTensor, dense_parts, payload_bytes
+
+OpKey: TypeAlias = tuple[str, str]
+"""An op's domain and type. The default domain is the empty string."""
+
+
+def op_label(op: OpKey) -> str:
+    return f"{op[0]}::{op[1]}" if op[0] else op[1]
+
+
+def op_key(node: NodeProto) -> OpKey:
+    domain = node.domain
+    return "" if domain == "ai.onnx" else domain, node.op_type
+
+
+def opset_versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
+
+
+class Weight:
+    """A stored tensor: an initializer, a sparse initializer or the value of a Constant node."""
+
+    __slots__ = ("dtype", "name", "proto", "shape")
+
+    def __init__(self, name: str, proto: AnyTensor) -> None:
+        self.name = name
+        self.proto = proto
+        self.shape = tuple(proto.dims)
+        self.dtype = dtype_name((proto.values if isinstance(proto, SparseTensorProto) else proto).data_type)
+        if self.shape and min(self.shape) < 0:
+            raise ModelError(f"Tensor '{name}' has the negative shape {list(self.shape)}. Export again.")
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(map(payload_bytes, dense_parts(self.proto)))
+
+
+class Node:
+    __slots__ = ("index", "inputs", "name", "op", "outputs", "proto", "reads", "subgraphs", "written")
+
+    def __init__(
+        self, proto: NodeProto, op: OpKey, index: int, subgraphs: Mapping[str, Graph], written: NodeProto
+    ) -> None:
+        self.proto = proto
+        self.op = op
+        self.index = index
+        """Unique in the model, and the same at any sizes."""
+        self.subgraphs = subgraphs
+        self.written = written
+        """The node in the file: `proto` itself, or the function call that it came from."""
+        self.inputs: list[str] = proto.input[:]
+        self.outputs: list[str] = proto.output[:]
+        self.name: str = proto.name or self.first_output
+        self.reads = [name for name in self.inputs if name] if "" in self.inputs else self.inputs
+        """The named inputs, and the outer values that subgraphs read."""
+        for graph in subgraphs.values():
+            self.reads = [*self.reads, *graph.captured]
+
+    @property
+    def first_output(self) -> str:
+        return next(filter(None, self.outputs), self.op[1])
+
+    def __str__(self) -> str:
+        return f"{op_label(self.op)} node '{self.name}'"
+
+
+class Graph:
+    def __init__(self, proto: GraphProto, nodes: list[Node], weights: dict[str, Weight]) -> None:
+        self.proto = proto
+        self.weights = weights
+        self.inputs: list[ValueInfoProto] = [value for value in proto.input if value.name not in weights]
+        self.outputs: list[str] = [value.name for value in proto.output]
+        given = {value.name for value in self.inputs} | weights.keys()
+        producers = _producers(nodes, given)
+        self.nodes = _sorted(nodes, producers)
+        read = dict.fromkeys([*(name for node in nodes for name in node.reads), *self.outputs])
+        self.captured = [name for name in read if name not in producers and name not in given]
+        """The values that this graph takes from the graphs around it."""
+
+    def graphs(self) -> Iterator[Graph]:
+        """This graph and all those inside it."""
+        yield self
+        for node in self.nodes:
+            for graph in node.subgraphs.values():
+                yield from graph.graphs()
+
+    def all_nodes(self) -> list[Node]:
+        return [node for graph in self.graphs() for node in graph.nodes]
+
+    def all_weights(self) -> list[Weight]:
+        """Each once, though a function's own appear at every call."""
+        return list(dict.fromkeys(weight for graph in self.graphs() for weight in graph.weights.values()))
+
+    def rename_repeated_nodes(self) -> None:
+        nodes = self.all_nodes()
+        uses = Counter(node.name for node in nodes)
+        for node in nodes:
+            if uses[node.name] > 1:
+                node.name = node.first_output
+
+
+def _producers(nodes: list[Node], given: set[str]) -> dict[str, int]:
+    producers: dict[str, int] = {}
+    for position, node in enumerate(nodes):
+        for name in node.outputs:
+            if name in producers or name in given:
+                raise ModelError(f"The value '{name}' is produced twice, once by {node}. Rename one of them.")
+            if name:
+                producers[name] = position
+    return producers
+
+
+def _sorted(nodes: list[Node], producers: dict[str, int]) -> list[Node]:
+    """File order, except that a node waits for its producers."""
+    if all(producers.get(name, -1) < position for position, node in enumerate(nodes) for name in node.reads):
+        return nodes
+    waiting = [{producers[name] for name in node.reads if name in producers} for node in nodes]
+    consumers = defaultdict(list)
+    for position, sources in enumerate(waiting):
+        for source in sources:
+            consumers[source].append(position)
+    ready, order = [position for position, sources in enumerate(waiting) if not sources], []
+    while ready:
+        done = heapq.heappop(ready)
+        order.append(nodes[done])
+        for position in consumers[done]:
+            waiting[position].remove(done)
+            if not waiting[position]:
+                heapq.heappush(ready, position)
+    if len(order) < len(nodes):
+        node = nodes[_on_cycle(waiting)]
+        raise ModelError(f"The graph has a cycle through {node}, so it cannot run. Export it again.")
+    return order
+
+
+def _on_cycle(waiting: list[set[int]]) -> int:
+    position, seen = next(index for index, sources in enumerate(waiting) if sources), set()
+    while position not in seen:
+        seen.add(position)
+        position = min(waiting[position])
+    return position

@@ -1,0 +1,88 @@
+"""Opening a model without reading its weights."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from onnxlens.errors import ModelError, UsageError, first_line
+from onnxlens.model import diagnose, wire
+from onnxlens.model.storage import Model
+
+ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
+
+_TEXT_FORMATS = {
+    **dict.fromkeys((".txtpb", ".textproto", ".prototxt", ".pbtxt"), "textproto"),
+    **dict.fromkeys((".json", ".onnxjson"), "json"),
+    **dict.fromkeys((".onnxtxt", ".onnxtext"), "onnxtxt"),
+}
+_IR_VERSION_TAG = b"\x08"
+
+
+def load(source: ModelSource | Model) -> Model:
+    """A caller's ModelProto is shared and not copied: whoever edits must copy it first."""
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, onnx.ModelProto):
+        model = Model(source)
+    elif isinstance(source, str | os.PathLike):
+        model = Model(_read(Path(source)), Path(source))
+    else:
+        raise UsageError(f"A model is a path or an onnx.ModelProto, not {type(source).__name__}.")
+    if not model.proto.HasField("graph"):
+        raise ModelError(f"{model.name} holds no graph: it is incomplete, or is not an ONNX model.")
+    if not model.proto.opset_import and model.proto.ir_version >= 3:
+        raise ModelError(f"{model.name} imports no opset, so it may be truncated. Copy or export it again.")
+    return model
+
+
+def _read(path: Path) -> onnx.ModelProto:
+    try:
+        if path.is_dir():
+            raise ModelError(f"{path} is a folder. {diagnose.folder_advice(path)}")
+        if not path.exists():
+            raise ModelError(f"{path} does not exist. Check the path.")
+        if not path.is_file():
+            raise ModelError(f"{path} is not a regular file. Save the model to one first.")
+        return _parse(path)
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    size = path.stat().st_size
+    if size == 0:
+        raise ModelError(f"{path} is empty. Download or export it again.")
+    with path.open("rb") as file:
+        head = file.read(256)
+        if what := diagnose.other_format(head):
+            raise ModelError(f"{path} is {what}")
+        if path.suffix.lower() in _TEXT_FORMATS:
+            return _parse_text(path, _TEXT_FORMATS[path.suffix.lower()])
+        try:
+            return onnx.ModelProto.FromString(wire.strip_weights(file, size))
+        except (wire.Malformed, DecodeError) as error:
+            raise ModelError(f"{path} {_explain(error, head)}") from error
+
+
+def _explain(error: Exception, head: bytes) -> str:
+    if not head.startswith(_IR_VERSION_TAG):
+        return "is not an ONNX model. Check the path, or export the model to ONNX."
+    if isinstance(error, wire.Truncated):
+        return "is truncated: it ends in the middle of the model. Download or copy it again."
+    if isinstance(error, wire.TooDeep) or "depth" in str(error).lower():
+        return "nests subgraphs more deeply than protobuf's limit of about 32 levels."
+    return "is damaged: it starts like an ONNX model but does not parse. Download or export it again."
+
+
+def _parse_text(path: Path, form: str) -> onnx.ModelProto:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # onnx calls its own syntax experimental
+            return onnx.load_model_from_string(path.read_text("utf-8-sig").encode(), format=form)
+    except Exception as error:  # each format's parser has its own exception types
+        raise ModelError(f"{path} is not a model in ONNX's {form} format: {first_line(error)}") from error

@@ -1,0 +1,162 @@
+"""A model, and the files in which its tensors lie."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
+
+from onnxlens.errors import ModelError, first_line
+from onnxlens.model import wire
+from onnxlens.model.dtypes import dtype_bits, dtype_name
+
+Array: TypeAlias = NDArray[Any]
+AnyTensor: TypeAlias = TensorProto | SparseTensorProto
+
+RAW_DATA = 9
+_CHUNK_BYTES = 8 << 20
+
+
+class Extent(NamedTuple):
+    """Where a tensor's payload lies, and which field of a TensorProto those bytes would fill."""
+
+    file: Path
+    offset: int
+    length: int
+    field: int
+    inline: bool
+
+
+class Model:
+    """A ModelProto whose large tensors stay on disk until they are asked for."""
+
+    def __init__(self, proto: ModelProto, path: Path | None = None) -> None:
+        self.proto = proto
+        self.path = path
+        self._files: dict[str, Path] = {}
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path else "the model"
+
+    def size(self, tensors: Iterable[AnyTensor]) -> int:
+        """The file plus the external data of `tensors`. Data that is absent counts as declared."""
+        declared: dict[Path, int] = {}
+        for tensor in tensors:
+            for part in dense_parts(tensor):
+                if is_external(part):
+                    extent = self.extent(part)
+                    end = extent.offset + extent.length
+                    declared[extent.file] = max(end, declared.get(extent.file, 0))
+        own = self.path.stat().st_size if self.path else self.proto.ByteSize()
+        return own + sum(f.stat().st_size if self.path and f.is_file() else n for f, n in declared.items())
+
+    def array(self, tensor: AnyTensor) -> Array:
+        """The tensor's contents, dense."""
+        try:
+            if isinstance(tensor, SparseTensorProto):
+                return self._densify(tensor)
+            return numpy_helper.to_array(self.filled(tensor))
+        except (ValueError, TypeError, KeyError, IndexError, DecodeError) as error:
+            name = dense_parts(tensor)[0].name
+            raise ModelError(f"Tensor '{name}' is damaged ({first_line(error)}). Export again.") from error
+
+    def filled(self, tensor: TensorProto) -> TensorProto:
+        """The tensor with its payload in it."""
+        if tensor.data_location != TensorProto.EXTERNAL:
+            return tensor
+        extent, whole = self.extent(tensor), without_pointer(tensor)
+        whole.MergeFromString(b"".join([wire.field_header(extent.field, extent.length), *self.read(extent)]))
+        return whole
+
+    def extent(self, tensor: TensorProto) -> Extent:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        numbers = [entries.get(key) or "0" for key in ("offset", "length", wire.INLINE_FIELD)]
+        if not all(isinstance(text, str) and text.isdecimal() and len(text) < 20 for text in numbers):
+            raise ModelError(f"Tensor '{tensor.name}' has a damaged offset or length. Export again.")
+        offset, length, field = map(int, numbers)
+        if field and self.path:
+            return Extent(self.path, offset, length, field, inline=True)
+        file = self._data_file(str(entries.get("location", "")))
+        return Extent(file, offset, length or payload_bytes(tensor), RAW_DATA, inline=False)
+
+    def require(self, extent: Extent) -> None:
+        """Raise unless the bytes are there to be read."""
+        if self.path is None:
+            raise ModelError("The ModelProto refers to external data. Pass the model's path instead.")
+        if not extent.file.is_file():
+            raise ModelError(f"The external data file {extent.file} is missing. Put it beside the model.")
+        size, needed = extent.file.stat().st_size, extent.offset + extent.length
+        if size < needed:
+            raise ModelError(
+                f"The data file {extent.file} is too short: it has {size:,} bytes and the model needs "
+                f"{needed:,}. Download or copy it again."
+            )
+
+    def read(self, extent: Extent) -> Iterator[bytes]:
+        self.require(extent)
+        with extent.file.open("rb") as file:
+            file.seek(extent.offset)
+            for done in range(0, extent.length, _CHUNK_BYTES):
+                yield file.read(min(_CHUNK_BYTES, extent.length - done))
+
+    def _data_file(self, location: str) -> Path:
+        if location not in self._files:
+            self._files[location] = _contained(self.path, location) if self.path else Path(location)
+        return self._files[location]
+
+    def _densify(self, tensor: SparseTensorProto) -> Array:
+        values, indices = self.array(tensor.values), self.array(tensor.indices)
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        if indices.ndim == 2:
+            dense[tuple(indices.T)] = values
+        else:
+            dense.reshape(-1)[indices] = values
+        return dense
+
+
+def _contained(model: Path, location: str) -> Path:
+    """Hugging Face's cache links both files into one folder, so the model's real folder counts too."""
+    if not location or "\0" in location:
+        raise ModelError(f"{model} refers to external data without a usable file name. Export it again.")
+    folders = model.parent.resolve(), model.resolve().parent
+    candidates = [Path(os.path.realpath(folder / location)) for folder in folders]
+    file = next(filter(os.path.exists, candidates), candidates[0])
+    if not any(file.is_relative_to(folder) for folder in folders):
+        raise ModelError(
+            f"The external data '{location}' lies outside the model's folder, so it is not read. "
+            "Save the model with its data beside it."
+        )
+    return file
+
+
+def dense_parts(tensor: AnyTensor) -> tuple[TensorProto, ...]:
+    return (tensor.values, tensor.indices) if isinstance(tensor, SparseTensorProto) else (tensor,)
+
+
+def is_external(tensor: TensorProto) -> bool:
+    """Whether the payload is in a file other than the model's own."""
+    return tensor.data_location == TensorProto.EXTERNAL and all(
+        entry.key != wire.INLINE_FIELD for entry in tensor.external_data
+    )
+
+
+def without_pointer(tensor: TensorProto) -> TensorProto:
+    bare = TensorProto()
+    bare.CopyFrom(tensor)
+    bare.ClearField("external_data")
+    bare.ClearField("data_location")
+    return bare
+
+
+def payload_bytes(tensor: TensorProto) -> int:
+    """The packed size of the elements."""
+    bits = dtype_bits(dtype_name(tensor.data_type))
+    return (math.prod(tensor.dims) * bits + 7) // 8 if bits else sum(map(len, tensor.string_data))

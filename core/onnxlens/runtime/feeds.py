@@ -1,0 +1,52 @@
+"""Inputs to run a model on: the user's where given, and otherwise seeded ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from onnxlens.model.dtypes import is_float, numpy_dtype
+from onnxlens.model.storage import Array
+from onnxlens.runtime.session import RunError
+from onnxlens.shapes import dims
+from onnxlens.shapes.binding import Sizes, fill
+from onnxlens.shapes.tensor import Tensor
+
+MAX_INPUT_ELEMENTS = 2**30
+
+
+def feeds(inputs: Mapping[str, Tensor], given: Sizes, sizes: Mapping[str, int]) -> Iterator[dict[str, Array]]:
+    """Feeds to try in turn. Made-up integers are 0 or 1, which suits any index or mask; some need all 0."""
+    concrete = {name: _concrete(name, tensor, sizes) for name, tensor in inputs.items()}
+    own = {name: fill(name, concrete[name], value) for name, value in given.values.items() if name in inputs}
+    open_integers = any(name not in own and not is_float(tensor.dtype) for name, tensor in inputs.items())
+    for integer in (None, 1, 0) if open_integers else (None,):
+        random = np.random.default_rng(0)
+        yield {n: own[n] if n in own else _made_up(n, t, random, integer) for n, t in concrete.items()}
+
+
+def _concrete(name: str, tensor: Tensor, sizes: Mapping[str, int]) -> Tensor:
+    if tensor.shape is None or tensor.dtype is None:
+        raise RunError(f"The input '{name}' has no tensor shape to run it at. Give it one with --shape")
+    shape = tuple(dims.substitute(size, sizes) for size in tensor.shape)
+    if math.prod(shape) > MAX_INPUT_ELEMENTS:
+        raise RunError(f"The input '{name}' is above the limit of {MAX_INPUT_ELEMENTS:,} elements for a run")
+    return replace(tensor, shape=shape)
+
+
+def _made_up(name: str, tensor: Tensor, random: np.random.Generator, integer: int | None) -> Array:
+    shape = tuple(map(int, tensor.shape or ()))
+    if tensor.dtype == "string":
+        return np.full(shape, "a", dtype=object)
+    if "mask" in name.lower():
+        contents: Array = np.ones(shape)
+    elif is_float(tensor.dtype):
+        contents = random.standard_normal(shape, np.float32)
+    elif integer is None and len(shape) > 1:
+        contents = random.integers(0, 2, shape)
+    else:  # a vector or a scalar is often a length or a count, where 0 would skip the work
+        contents = np.full(shape, 1 if integer is None else integer)
+    return np.asarray(contents).astype(numpy_dtype(tensor.dtype))

@@ -1,0 +1,131 @@
+"""One real run, to learn the sizes, branches and trip counts that depend on data.
+
+The runtime's profiler records the output shapes of every kernel, in subgraphs too. The walk is then
+repeated with that record at hand.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper
+
+from onnxlens.model.graph import Graph
+from onnxlens.model.storage import Array, Model
+from onnxlens.model.view import ModelView
+from onnxlens.registry import Registry
+from onnxlens.runtime.feeds import feeds
+from onnxlens.runtime.session import RunError, open_session, run, staged, unoptimised_options
+from onnxlens.shapes.binding import Sizes
+from onnxlens.shapes.reference import open_symbols, realistic_sizes
+from onnxlens.shapes.steps import Call, Trace
+from onnxlens.shapes.walk import Inference, infer
+
+_TAG = "onnxlens#"
+_KERNEL = re.compile(rf"{_TAG}(\d+)(\.mark)?_kernel_time")
+_MAX_EVENTS = 1_000_000  # where the profiler stops recording
+
+
+def measure(inference: Inference, given: Sizes, registry: Registry) -> Inference:
+    symbols = open_symbols(inference)
+    sizes = {name: n for name, n in realistic_sizes(inference).items() if symbols[name].origin == "input"}
+    tagged = _Tagged(inference.view)
+    with staged(tagged.model) as path:
+        try:
+            events = _profile(path, feeds(inference.inputs, given, sizes))
+        except RunError as error:
+            advice = "Give real inputs with --inputs or --value, or leave out --run."
+            raise RunError(f"{tagged.with_real_names(str(error))}. {advice}") from error
+    return infer(inference.view, given.with_dims(sizes), registry, tagged.trace(events))
+
+
+def _profile(path: Path, attempts: Iterable[Mapping[str, Array]]) -> list[dict[str, Any]]:
+    errors = []
+    for feed in attempts:
+        options = unoptimised_options()
+        options.enable_profiling = True
+        options.profile_file_prefix = str(path.with_name("profile"))
+        session = open_session(path, options)
+        try:
+            run(session, feed)
+        except RunError as error:
+            errors.append(error)
+            continue
+        finally:
+            profile = Path(session.end_profiling())
+        events: list[dict[str, Any]] = json.loads(profile.read_bytes())
+        if len(events) >= _MAX_EVENTS:
+            raise RunError(f"The run has more than {_MAX_EVENTS:,} steps, which is too many to record")
+        return events
+    raise errors[0]
+
+
+class _Tagged:
+    """The model with each node named by its index, and a marker node in each subgraph to show its runs."""
+
+    def __init__(self, view: ModelView) -> None:
+        self._nodes = {node.index: node for node in view.graph.all_nodes()}
+        self._main = view.graph
+        self._graph_of = {node.index: graph for graph in view.graph.graphs() for node in graph.nodes}
+        self._marked: list[Graph] = []
+        source = view.model.proto
+        proto = ModelProto(
+            ir_version=max(source.ir_version, 4),
+            opset_import=[helper.make_opsetid(domain, version) for domain, version in view.opsets.items()],
+            functions=source.functions,
+            graph=self._graph(view.graph),
+        )
+        self.model = Model(proto, view.model.path)
+
+    def _graph(self, graph: Graph) -> GraphProto:
+        proto = GraphProto(name="graph", input=graph.inputs, output=graph.proto.output)
+        for output in proto.output:
+            if output.type.HasField("tensor_type"):
+                output.type.tensor_type.ClearField("shape")  # it may be stale
+        for name, weight in graph.weights.items():
+            if isinstance(weight.proto, SparseTensorProto):
+                proto.sparse_initializer.append(weight.proto)
+                proto.sparse_initializer[-1].values.name = name
+            else:
+                proto.initializer.append(weight.proto)
+                proto.initializer[-1].name = name
+        for node in graph.nodes:
+            proto.node.append(node.proto)
+            proto.node[-1].name = f"{_TAG}{node.index}"
+            for attribute in proto.node[-1].attribute:
+                if attribute.name in node.subgraphs:
+                    attribute.g.CopyFrom(self._marked_graph(node.subgraphs[attribute.name]))
+        return proto
+
+    def _marked_graph(self, graph: Graph) -> GraphProto:
+        proto, name = self._graph(graph), f"{_TAG}{len(self._marked)}.mark"
+        self._marked.append(graph)
+        proto.initializer.append(helper.make_tensor(f"{name}.in", TensorProto.FLOAT, [], [0]))
+        proto.node.append(NodeProto(op_type="Identity", name=name, input=[f"{name}.in"], output=[name]))
+        return proto
+
+    def trace(self, events: Iterable[Mapping[str, Any]]) -> Trace:
+        """A kernel is recorded when it ends, so a subgraph's events come before those of its node."""
+        runs: dict[Graph, list[Trace]] = defaultdict(list)
+        for event in events:
+            if not (kernel := _KERNEL.fullmatch(event["name"])):
+                continue
+            index, call = int(kernel[1]), Call()
+            if kernel[2]:
+                graph, index = self._marked[index], -1
+            else:
+                graph, shapes = self._graph_of[index], event["args"].get("output_type_shape", ())
+                inner = {name: runs.pop(body, []) for name, body in self._nodes[index].subgraphs.items()}
+                call = Call([tuple(*entry.values()) for entry in shapes], inner)
+            if not runs[graph] or index in runs[graph][-1]:
+                runs[graph].append({})
+            runs[graph][-1][index] = call
+        return runs[self._main][0] if runs[self._main] else {}
+
+    def with_real_names(self, message: str) -> str:
+        return re.sub(rf"{_TAG}(\d+)\b(?!\.mark)", lambda tag: self._nodes[int(tag[1])].name, message)

@@ -1,0 +1,1 @@
+"""Dimension algebra, input binding and the inference walk."""

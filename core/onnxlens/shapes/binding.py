@@ -1,0 +1,178 @@
+"""Giving a model's inputs their sizes and contents, from the file and from the user."""
+
+from __future__ import annotations
+
+import numbers
+import os
+import zipfile
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import TensorShapeProto, ValueInfoProto
+
+from onnxlens.errors import SizeError, UsageError, first_line, unknown_name
+from onnxlens.model.dtypes import dtype_name, numpy_dtype
+from onnxlens.model.graph import Graph
+from onnxlens.model.storage import Array
+from onnxlens.shapes.dims import Dim
+from onnxlens.shapes.symbols import SymbolTable
+from onnxlens.shapes.tensor import Tensor
+
+Samples: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
+Axis: TypeAlias = int | str | None
+"""An axis as it is written: a size, a label, or nothing."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What the user says of the inputs."""
+
+    dims: Mapping[str, int] = field(default_factory=dict)
+    shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
+    values: Mapping[str, Array] = field(default_factory=dict)
+    shared: bool = False
+    """Whether these are meant for several models, so that one model need not know every name."""
+
+    @classmethod
+    def of(
+        cls,
+        dims: Mapping[str, int] | None = None,
+        shapes: Mapping[str, Sequence[int | str]] | None = None,
+        values: Mapping[str, Any] | None = None,
+        inputs: Samples | None = None,
+    ) -> Sizes:
+        """From the library's arguments. A sample in `inputs` gives both a shape and contents."""
+        samples = _read_samples(inputs)
+        given = {**{name: array.shape for name, array in samples.items()}, **(shapes or {})}
+        return cls(
+            {name: _size(name, size) for name, size in (dims or {}).items()},
+            {
+                name: [s if isinstance(s, str) else _size(name, s) for s in axes]
+                for name, axes in given.items()
+            },
+            {**samples, **{name: np.asarray(value) for name, value in (values or {}).items()}},
+        )
+
+    def with_dims(self, dims: Mapping[str, int]) -> Sizes:
+        return replace(self, dims={**self.dims, **dims})
+
+
+def _size(name: str, size: object) -> int:
+    if isinstance(size, bool) or not isinstance(size, numbers.Integral) or not 0 <= int(size) < 2**63:
+        raise UsageError(f"The size {size!r} given for '{name}' must be a whole number, zero or more.")
+    return int(size)
+
+
+def _read_samples(inputs: Samples | None) -> dict[str, Array]:
+    if inputs is None or isinstance(inputs, Mapping):
+        return {name: np.asarray(array) for name, array in (inputs or {}).items()}
+    try:
+        with np.lib.npyio.NpzFile(os.fspath(inputs), allow_pickle=False) as archive:
+            return {name: np.asarray(archive[name]) for name in archive}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise UsageError(
+            f"{inputs} cannot be read as an .npz file ({first_line(error)}). "
+            "Write one with numpy.savez(path, input_name=array)."
+        ) from error
+
+
+def declared_axes(value: ValueInfoProto) -> list[Axis] | None:
+    tensor_type = value.type.tensor_type
+    return list(map(_axis, tensor_type.shape.dim)) if tensor_type.HasField("shape") else None
+
+
+def _axis(axis: TensorShapeProto.Dimension) -> Axis:
+    if axis.HasField("dim_value"):
+        return axis.dim_value if axis.dim_value >= 0 else None
+    return None if axis.dim_param.strip() in ("", "?", "-1") else str(axis.dim_param)
+
+
+def bind_inputs(graph: Graph, sizes: Sizes, table: SymbolTable) -> dict[str, Tensor]:
+    declared = {value.name: declared_axes(value) for value in graph.inputs}
+    for name in (*sizes.shapes, *sizes.values):
+        if name not in declared and not sizes.shared:
+            raise unknown_name("input", name, declared)
+    given = {name: _given_axes(name, axes, sizes) for name, axes in declared.items()}
+    renamed = _bind_labels(declared, given, table)
+    inputs = {}
+    for value in graph.inputs:
+        name, dtype = value.name, dtype_name(value.type.tensor_type.elem_type)
+        axes = given[name] or declared[name]
+        if axes is None and given[name] is None:
+            inputs[name] = Tensor(dtype, hidden_by=f"the input '{name}' (give it a --shape)")
+            continue
+        labels = [renamed.get(axis, axis) for axis in axes or ()]
+        tensor = Tensor(dtype, tuple(_dim(name, index, axis, table) for index, axis in enumerate(labels)))
+        if name in sizes.values and tensor.is_small:
+            tensor = replace(tensor, value=fill(name, tensor, sizes.values[name]).astype(object))
+        inputs[name] = tensor
+    return inputs
+
+
+def _given_axes(name: str, declared: Sequence[Axis] | None, sizes: Sizes) -> Sequence[Axis] | None:
+    given = sizes.shapes.get(name)
+    if given is None and name in sizes.values and sizes.values[name].size > 1:
+        shape = sizes.values[name].shape
+        if declared is None or (len(declared) == len(shape) and not any(type(a) is int for a in declared)):
+            given = shape
+    if given is None or declared is None:
+        return given
+    written = f"[{', '.join('?' if axis is None else str(axis) for axis in declared)}]"
+    if len(given) != len(declared):
+        raise SizeError(
+            f"The input '{name}' has {len(declared)} axes, {written}, but {len(given)} were given."
+        )
+    for index, (fixed, axis) in enumerate(zip(declared, given, strict=True)):
+        if type(fixed) is int and axis != fixed:
+            raise SizeError(f"The input '{name}' is {written}: axis {index} is fixed, and cannot be {axis}.")
+    return given
+
+
+def _bind_labels(
+    declared: Mapping[str, Sequence[Axis] | None],
+    given: Mapping[str, Sequence[Axis] | None],
+    table: SymbolTable,
+) -> dict[Axis, Axis]:
+    """A size or a name given to one input's axis reaches every input that shares the axis's label."""
+    choices: dict[str, dict[Axis, str]] = defaultdict(dict)
+    for name, axes in given.items():
+        for label, axis in zip(declared[name] or (), axes or (), strict=False):
+            if isinstance(label, str):
+                choices[label].setdefault(axis, name)
+    renamed: dict[Axis, Axis] = {}
+    for label, chosen in choices.items():
+        (axis, source), *others = chosen.items()
+        if isinstance(axis, int):
+            table.bind_label(label, source, None if others else axis)
+            bound = table.lookup(label)
+            if isinstance(bound, int) and set(chosen) != {bound}:
+                raise SizeError(
+                    f"'{label}' is given as {bound}, but the shape of '{source}' makes it {axis}."
+                )
+        elif not others:
+            renamed[label] = axis
+    return renamed
+
+
+def _dim(name: str, index: int, axis: Axis, table: SymbolTable) -> Dim:
+    if axis is None:
+        return table.fresh(f"{name}_{index}", "input", name)
+    return table.named(axis, name) if isinstance(axis, str) else axis
+
+
+def fill(name: str, tensor: Tensor, value: Array) -> Array:
+    """The user's contents for an input, in its type and broadcast to its shape."""
+    shape: Any = tensor.shape
+    try:
+        typed = value.astype(numpy_dtype(tensor.dtype))
+        if typed.dtype.kind in "iub" and not np.array_equal(typed, value):
+            raise ValueError(f"it does not fit {tensor.dtype}")
+        return typed.reshape(shape) if typed.size == np.prod(shape) else np.broadcast_to(typed, shape).copy()
+    except (ValueError, TypeError, KeyError, OverflowError) as error:
+        raise UsageError(
+            f"The value given for '{name}' does not suit a {tensor.dtype} input of shape {list(shape)}. "
+            "Give one element, or one for each."
+        ) from error

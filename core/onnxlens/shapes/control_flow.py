@@ -1,0 +1,209 @@
+"""Shapes through If, Loop and Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from onnxlens.errors import SizeError, Unknown
+from onnxlens.model.graph import Node, OpKey
+from onnxlens.shapes.dims import Dim, is_static, maximum, total
+from onnxlens.shapes.facts import Facts
+from onnxlens.shapes.node_view import NodeView
+from onnxlens.shapes.scope import Scope
+from onnxlens.shapes.steps import Body, Call, Trace
+from onnxlens.shapes.tensor import Tensor
+
+if TYPE_CHECKING:
+    from onnxlens.shapes.walk import Walker
+
+Outcome: TypeAlias = tuple[Sequence[Tensor], tuple[Body, ...]]
+
+MAX_UNROLLED_NODES = 50_000
+_FOREVER = 2**31 - 1  # the trip count that exporters give a while loop
+_BRANCHES = ("then_branch", "else_branch")
+
+
+@dataclass(frozen=True)
+class Flow:
+    """A control-flow node, ready to walk its subgraphs."""
+
+    walker: Walker
+    node: Node
+    view: NodeView
+    scope: Scope
+    seen: Call | None
+
+    def walk(self, name: str, inputs: Sequence[Tensor], facts: Facts, trip: int = 0) -> Body:
+        graph = self.node.subgraphs[name]
+        given = {captured: self.scope.tensors[captured] for captured in graph.captured}
+        given |= {value.name: tensor for value, tensor in zip(graph.inputs, inputs, strict=True)}
+        runs = self.runs(name)
+        return self.walker.walk(graph, given, facts, runs[trip] if runs else None)
+
+    def runs(self, name: str) -> list[Trace] | None:
+        return self.seen.runs.get(name, []) if self.seen else None
+
+
+def _scalar(tensor: Tensor) -> Any:
+    return tensor.value.item() if tensor.value is not None and tensor.value.size == 1 else None
+
+
+def _if(flow: Flow) -> Outcome:
+    facts = flow.scope.facts
+    condition = bool(flow.runs(_BRANCHES[0])) if flow.seen else _scalar(flow.view.input(0))
+    if isinstance(condition, bool):
+        body = flow.walk(_BRANCHES[not condition], (), facts)
+        return body.outputs, (body,)
+    bodies = _runnable_branches(flow)
+    if len(bodies) == 1:
+        facts.adopt(bodies[0].scope.facts)
+        flow.view.assume(f"{flow.node} takes the one branch that can run at these sizes")
+        return bodies[0].outputs, bodies
+    for body, name in zip(bodies, _BRANCHES, strict=True):
+        facts.quote(body.scope.facts, f"in the {name} of '{flow.node.name}'")
+    return [_either(flow.view, *pair) for pair in zip(*(b.outputs for b in bodies), strict=True)], bodies
+
+
+def _runnable_branches(flow: Flow) -> tuple[Body, ...]:
+    bodies, errors = [], []
+    for name in _BRANCHES:
+        try:
+            bodies.append(flow.walk(name, (), flow.scope.facts.fork()))
+        except SizeError as error:
+            errors.append(error)
+    if not bodies:
+        raise errors[0]
+    return tuple(bodies)
+
+
+def _either(view: NodeView, a: Tensor, b: Tensor) -> Tensor:
+    if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
+        return Tensor(a.dtype or b.dtype, hidden_by=a.hidden_by or b.hidden_by)
+    shape = tuple(x if x == y else view.new_size() for x, y in zip(a.shape, b.shape, strict=True))
+    return Tensor(a.dtype, shape, a.value if _same_value(a, b) else None)
+
+
+def _same_value(a: Tensor, b: Tensor) -> bool:
+    return a.value is not None and b.value is not None and np.array_equal(a.value, b.value)
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """What Loop and Scan share: a body, the state that it carries, and the outputs that it stacks."""
+
+    flow: Flow
+    state: Sequence[Tensor]
+    inputs: Callable[[int | None, Sequence[Tensor]], Sequence[Tensor]]
+    """The body's inputs, from the trip's number and the state."""
+
+    def trip(self, number: int | None, state: Sequence[Tensor], facts: Facts) -> Body:
+        return self.flow.walk("body", self.inputs(number, state), facts, number or 0)
+
+    def any_trip(self) -> tuple[Body, Sequence[Tensor], bool]:
+        """A walk that stands for every trip, the state that it starts from, and whether that is exact."""
+        facts, state = self.flow.scope.facts, self.state
+        symbols = len(facts.table.symbols)
+        while True:
+            facts.table.forget_after(symbols)
+            body = self.trip(None, state, facts.fork())
+            widened = [self._widen(*pair) for pair in zip(state, body.outputs, strict=False)]
+            if all(new is old for new, old in zip(widened, state, strict=True)):
+                known = all(tensor.is_known for tensor in (*state, *body.outputs))
+                return body, state, known and len(facts.table.symbols) == symbols
+            state = widened
+
+    def _widen(self, before: Tensor, after: Tensor) -> Tensor:
+        resolve = self.flow.scope.facts.resolve
+        if not before.is_known:
+            return before
+        if before.shape is None or tuple(map(resolve, before.shape)) != after.shape:
+            return Tensor(before.dtype, hidden_by=f"{self.flow.node}, whose state changes shape each trip")
+        return before if before.value is None or _same_value(before, after) else replace(before, value=None)
+
+    def can_unroll(self, trips: Dim | None) -> bool:
+        nodes = len(self.flow.node.subgraphs["body"].all_nodes()) + 1
+        return type(trips) is int and 0 < trips * nodes <= min(
+            MAX_UNROLLED_NODES, self.flow.walker.nodes_left
+        )
+
+    def unrolled(self, trips: int, stops: bool) -> list[Body] | None:
+        """Each trip by itself. With `stops`, the first output is the condition; None if it is unknown."""
+        bodies, state = list[Body](), self.state
+        for number in range(trips):
+            bodies.append(self.trip(number, state, self.flow.scope.facts.fork()))
+            state = bodies[-1].outputs[: len(state)]
+            if stops and number < trips - 1 and _scalar(state[0]) is not True:
+                return bodies if _scalar(state[0]) is False else None
+        return bodies
+
+    def run(self, trips: Dim | None, limit: Dim | None = None) -> tuple[Sequence[Tensor], tuple[Body, ...]]:
+        """The final state and the bodies. `trips` is None where the loop's condition decides."""
+        facts = self.flow.scope.facts
+        symbols = len(facts.table.symbols)
+        body, state, exact = self.any_trip()
+        if trips is None and _scalar(state[0]) is True:
+            trips = limit
+        most = limit if trips is None else trips
+        if (trips is None or not exact or self.flow.seen) and self.can_unroll(most):
+            facts.table.forget_after(symbols)
+            if bodies := self.unrolled(most, stops=trips is None):  # type: ignore[arg-type]
+                for trip in bodies:
+                    facts.quote(trip.scope.facts, f"in the body of '{self.flow.node.name}'")
+                return bodies[-1].outputs[: len(state)], tuple(bodies)
+            facts.table.forget_after(symbols)
+            body, state, exact = self.any_trip()
+        facts.adopt(body.scope.facts)
+        if len(facts.table.symbols) > symbols:
+            self.flow.view.assume(f"sizes inside {self.flow.node} are the same on every trip")
+        return state, (replace(body, repeats=self.flow.view.new_size() if trips is None else trips),)
+
+
+def _stacked(bodies: Sequence[Body], first: int, axes: Sequence[int]) -> list[Tensor]:
+    trips, stacked = total(body.repeats for body in bodies), []
+    for index, tensor in enumerate(bodies[0].outputs[first:]):
+        if tensor.shape is None:
+            stacked.append(tensor)
+            continue
+        axis = (axes[index] if axes else 0) % (len(tensor.shape) + 1)
+        stacked.append(Tensor(tensor.dtype, (*tensor.shape[:axis], trips, *tensor.shape[axis:])))
+    return stacked
+
+
+def _loop(flow: Flow) -> Outcome:
+    view = flow.view
+    condition = view.input(1) if view.has_input(1) else Tensor.of("bool", True)
+    state = [condition, *map(view.input, range(2, len(view.inputs)))]
+    loop = _Loop(flow, state, lambda number, state: [Tensor.of("int64", number), *state])
+    limit = _scalar(view.input(0)) if view.has_input(0) else None
+    if limit is not None:
+        limit = None if is_static([limit]) and limit >= _FOREVER else maximum(limit, 0)
+    runs = flow.runs("body")
+    trips = len(runs) if runs is not None else 0 if _scalar(condition) is False else None
+    final, bodies = loop.run(trips, limit if isinstance(_scalar(condition), bool) else None)
+    if bodies[0].repeats == 0:
+        final = state
+    return [*final[1:], *_stacked(bodies, len(state), ())], bodies
+
+
+def _scan(flow: Flow) -> Outcome:
+    view = flow.view
+    if view.opset < 9:
+        raise Unknown("Scan before opset 9 is not supported; convert the model to a later opset")
+    carried = len(view.inputs) - view.attr("num_scan_inputs")
+    axes = view.attr("scan_input_axes", [0] * (len(view.inputs) - carried))
+    slices, trips = [], view.shape(carried)[axes[0]]
+    for index, axis in enumerate(axes, carried):
+        shape = list(view.shape(index))
+        trips = view.require_equal(trips, shape.pop(axis))
+        slices.append(Tensor(view.dtype(index), tuple(shape)))
+    loop = _Loop(flow, [view.input(index) for index in range(carried)], lambda _, state: [*state, *slices])
+    final, bodies = loop.run(trips)
+    return [*final, *_stacked(bodies, carried, view.attr("scan_output_axes", ()))], bodies
+
+
+IF: OpKey = ("", "If")
+RULES: dict[OpKey, Callable[[Flow], Outcome]] = {IF: _if, ("", "Loop"): _loop, ("", "Scan"): _scan}

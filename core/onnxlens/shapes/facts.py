@@ -1,0 +1,195 @@
+"""What must be true of the sizes for the model to run, learnt during the walk and used to simplify."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onnxlens.errors import SizeError
+from onnxlens.shapes import dims
+from onnxlens.shapes.dims import Dim, formula, simplify
+from onnxlens.shapes.symbols import SymbolTable
+
+
+@dataclass(frozen=True, slots=True)
+class Assumption:
+    text: str
+    node: str
+    zero: Dim = 0
+    """A formula that is zero when the assumption holds."""
+
+
+class Facts:
+    def __init__(self, table: SymbolTable) -> None:
+        self.table = table
+        self.assumptions: dict[str, Assumption] = {}
+        self._rewrites: frozenset[tuple[Dim, Dim]] = frozenset()
+        self._floors: dict[Dim, int] = {}
+        self._sizes: set[Dim] = set()
+
+    def fork(self) -> Facts:
+        """Facts for a subgraph that may not run, so that what it needs is not asked of the rest."""
+        forked = copy(self)
+        forked.assumptions, forked._floors, forked._sizes = {}, dict(self._floors), set(self._sizes)
+        return forked
+
+    def adopt(self, forked: Facts) -> None:
+        """Take over all that was learnt in a subgraph that is sure to run."""
+        self.assumptions = {**self.assumptions, **forked.assumptions}
+        self._rewrites, self._floors, self._sizes = forked._rewrites, forked._floors, forked._sizes
+
+    def quote(self, forked: Facts, condition: str) -> None:
+        """List the assumptions of a subgraph that may not run, without relying on them."""
+        for assumption in forked.assumptions.values():
+            self._record(replace(assumption, text=f"{assumption.text} {condition}"))
+
+    def assume(self, text: str, node: str) -> None:
+        self._record(Assumption(text, node))
+
+    def resolve(self, dim: Dim) -> Dim:
+        if type(dim) is int or not self._rewrites:
+            return simplify(dim)
+        from onnxlens.shapes import symbolic
+
+        return symbolic.substitute(dim, self._rewrites)
+
+    def size(self, dim: Dim) -> Dim:
+        """Resolve an axis of a tensor, and remember that it cannot be negative."""
+        dim = self.resolve(dim)
+        if type(dim) is not int and dim not in self._sizes:
+            self._sizes.add(dim)
+            self._raise_floor(dim)
+        return dim
+
+    def at_least(self, a: Dim, b: Dim) -> bool | None:
+        """Whether a >= b, or None if that depends on the sizes."""
+        difference = self.resolve(a - b)
+        if type(difference) is int:
+            return difference >= 0
+        if self._lower_bound(difference) >= 0:
+            return True
+        return False if self._lower_bound(simplify(-difference)) > 0 else None
+
+    def require_at_least(self, a: Dim, b: Dim, node: str) -> None:
+        holds = self.at_least(a, b)
+        if holds is False:
+            raise SizeError(f"it needs {formula(self.resolve(a))} to be at least {formula(self.resolve(b))}")
+        if holds is None:
+            difference = self.resolve(a - b)
+            self._raise_floor(difference)
+            self._record(Assumption(_inequality(difference), node, dims.minimum(difference, 0)))
+
+    def equate(self, a: Dim, b: Dim, node: str) -> Dim:
+        """Learn that two sizes are equal, and return the simpler of them."""
+        a, b = self.resolve(a), self.resolve(b)
+        if a == b:
+            return a
+        if self.at_least(a, b) is False or self.at_least(b, a) is False:
+            raise SizeError(f"it needs the sizes {formula(a)} and {formula(b)} to be equal")
+        difference = simplify(a - b)
+        solution = self._solve(difference)
+        if solution is None:
+            self._record(Assumption(_equation(a, b), node, difference))
+            return min(a, b, key=lambda dim: len(formula(dim)))
+        self._rewrite(*solution)
+        if not self._is_data(solution[0]):
+            self._record(Assumption(_solved_equation(*solution), node, difference))
+        return self.resolve(a)
+
+    def rewrites(self, name: str) -> bool:
+        """Whether formulas do without this symbol because other sizes decide it."""
+        return self.resolve(dims.symbol(name)) != dims.symbol(name)
+
+    def hold_at(self, sizes: Mapping[str, int]) -> bool:
+        """Whether formulas stay true with these sizes put in."""
+        try:
+            zeros = [dims.substitute(assumption.zero, sizes) for assumption in self.assumptions.values()]
+            axes = [dims.substitute(size, sizes) for size in self._sizes]
+        except ZeroDivisionError:
+            return False
+        open_zeros = any(zero != 0 and type(zero) is int for zero in zeros)
+        return not open_zeros and all(type(axis) is not int or axis >= 0 for axis in axes)
+
+    def _record(self, assumption: Assumption) -> None:
+        self.assumptions.setdefault(assumption.text, assumption)
+
+    def _raise_floor(self, nonnegative: Dim) -> None:
+        part, constant = _split_constant(nonnegative)
+        self._floors[part] = max(-constant, self._floors.get(part, -constant))
+
+    def _lower_bound(self, dim: Dim) -> float:
+        from onnxlens.shapes import symbolic
+
+        part, constant = _split_constant(dim)
+        return max(symbolic.lower_bound(dim), self._floors.get(part, -math.inf) + constant)
+
+    def _rewrite(self, unknown: Dim, value: Dim) -> None:
+        from onnxlens.shapes import symbolic
+
+        new = frozenset([(unknown, value)])
+        self._rewrites = new | {(old, symbolic.substitute(known, new)) for old, known in self._rewrites}
+
+    def _solve(self, zero: Dim) -> tuple[Dim, Dim] | None:
+        """An unknown that the equation lets us do without, and what it equals."""
+        from onnxlens.shapes import symbolic
+
+        addends = dims.terms(zero)
+        solutions = []
+        for unknown, coefficient in addends.items():
+            removable = isinstance(unknown, symbolic.Minimum | symbolic.Maximum) or _is_symbol(unknown)
+            if removable and all(c % coefficient == 0 for c in addends.values()):
+                value: Any = dims.from_terms(
+                    {m: -c // coefficient for m, c in addends.items() if m != unknown}
+                )
+                if type(value) is int or not value.has(unknown):
+                    solutions.append((unknown, value))
+        return max(solutions, key=self._merit, default=None)
+
+    def _merit(self, solution: tuple[Dim, Dim]) -> tuple[object, ...]:
+        """Do without clamps, then sizes from data, then sums such as `total`, then the later symbol."""
+        unknown, value = solution
+        if not _is_symbol(unknown):
+            return 2, formula(unknown)
+        is_sum = all(coefficient > 0 for coefficient in dims.terms(value).values())
+        return self._is_data(unknown), is_sum, list(self.table.symbols).index(formula(unknown))
+
+    def _is_data(self, unknown: Dim) -> bool:
+        return _is_symbol(unknown) and self.table.symbols[formula(unknown)].origin == "data"
+
+
+def _is_symbol(dim: Dim) -> bool:
+    return getattr(dim, "is_Symbol", False)
+
+
+def _split_constant(dim: Dim) -> tuple[Dim, int]:
+    constant = dims.terms(dim).get(1, 0)
+    return simplify(dim - constant), constant
+
+
+def _inequality(nonnegative: Dim) -> str:
+    larger = dims.from_terms({m: c for m, c in dims.terms(nonnegative).items() if c > 0})
+    smaller = simplify(larger - nonnegative)
+    if type(larger) is int:
+        return f"{formula(smaller)} <= {larger}"
+    return f"{formula(larger)} >= {formula(smaller)}"
+
+
+def _solved_equation(unknown: Any, value: Dim) -> str:
+    from onnxlens.shapes import symbolic
+
+    others = [arg for arg in unknown.args if simplify(arg) != value]
+    if len(others) != 1 or len(unknown.args) != 2:
+        return f"{formula(unknown)} == {formula(value)}"
+    sign = 1 if isinstance(unknown, symbolic.Maximum) else -1
+    return _inequality(simplify(sign * (value - others[0])))
+
+
+def _equation(a: Dim, b: Dim) -> str:
+    for rounded, whole in (a, b), (b, a):
+        for multiple in dims.terms(rounded).values():
+            if multiple > 1 and simplify(multiple * dims.floor_div(whole, multiple)) == rounded:
+                return f"{formula(whole)} is a multiple of {multiple}"
+    return f"{formula(a)} == {formula(b)}"

@@ -1,0 +1,64 @@
+"""Choosing sizes for symbols that the user left open: realistic ones to rank by, small ones to run at."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+from onnxlens.shapes import dims
+from onnxlens.shapes.symbols import Symbol
+from onnxlens.shapes.walk import Inference
+
+_LENGTH = re.compile(r"seq|len|time|token|past|cache|frame|sample|phon", re.IGNORECASE)
+_REALISTIC = {"batch": 1, "image": 224, "length": 128, "data": 256}
+_SMALL = {"batch": 2, "image": 64, "length": 8, "data": 8}
+_ALTERNATIVES = (256, 128, 64, 32, 16, 8, 4, 2, 1, 512, 1024)
+
+
+def realistic_sizes(inference: Inference) -> dict[str, int]:
+    return next(_satisfying(inference, _REALISTIC))
+
+
+def small_sizes(inference: Inference) -> Iterator[dict[str, int]]:
+    """Sizes that meet the model's assumptions, smallest first; a model may need more than it shows."""
+    for by_role in _SMALL, _REALISTIC, {**_REALISTIC, "length": 512}:
+        yield next(_satisfying(inference, by_role))
+
+
+def _satisfying(inference: Inference, by_role: Mapping[str, int]) -> Iterator[dict[str, int]]:
+    roles = {name: _role(symbol, inference) for name, symbol in open_symbols(inference).items()}
+    choices = [by_role, *({**by_role, role: size} for size in _ALTERNATIVES for role in by_role)]
+    for choice in choices:
+        free = {name: choice[role] for name, role in roles.items()}
+        # A symbol that others decide, such as total = past + seq, follows them.
+        sizes = {name: dims.substitute(inference.facts.resolve(dims.symbol(name)), free) for name in free}
+        if dims.is_static(sizes.values()) and inference.facts.hold_at(sizes):
+            yield sizes
+    yield {name: by_role[role] for name, role in roles.items()}
+
+
+def open_symbols(inference: Inference) -> dict[str, Symbol]:
+    """The symbols of inputs that are not bound, and those from data that nothing else decides."""
+    table, facts = inference.facts.table, inference.facts
+    return {
+        name: symbol
+        for name, symbol in table.symbols.items()
+        if name not in table.settled and (symbol.origin == "input" or not facts.rewrites(name))
+    }
+
+
+def _role(symbol: Symbol, inference: Inference) -> str:
+    if symbol.origin == "data":
+        return "data"
+    if "batch" in symbol.label.lower():
+        return "batch"
+    shape, size = inference.inputs[symbol.source].shape or (), dims.symbol(symbol.name)
+    if _LENGTH.search(symbol.label.removeprefix(symbol.source)) or size not in shape or len(shape) < 2:
+        return "length"
+    if shape[0] == size or _leads_elsewhere(size, inference):
+        return "batch"
+    return "image" if len(shape) >= 4 else "length"
+
+
+def _leads_elsewhere(size: dims.Dim, inference: Inference) -> bool:
+    return any(tensor.shape and tensor.shape[0] == size for tensor in inference.inputs.values())

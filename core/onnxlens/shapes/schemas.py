@@ -1,0 +1,85 @@
+"""What onnx itself knows of an op that has no shape rule: its inference, or its function body."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+from onnx import FunctionProto, TensorProto, TypeProto, defs, helper, numpy_helper
+
+from onnxlens.errors import Unknown, first_line
+from onnxlens.model.dtypes import dtype_code, dtype_name, numpy_dtype
+from onnxlens.model.graph import Node
+from onnxlens.shapes.dims import Dim, formula
+from onnxlens.shapes.node_view import NodeView
+from onnxlens.shapes.tensor import Tensor
+
+
+def find_schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
+    try:
+        return defs.get_schema(op_type, opset, domain)
+    except (defs.SchemaError, TypeError):
+        return None
+
+
+def function_body(node: Node, view: NodeView) -> FunctionProto | None:
+    """The op written in simpler ops, with the schema's default attributes."""
+    schema = find_schema(*node.op, view.opset)
+    if schema is None:
+        return None
+    plain = [v for v in schema.function_opset_versions if v <= view.opset]  # type: ignore[attr-defined]
+    typed = [v for v in schema.context_dependent_function_opset_versions if v <= view.opset]  # type: ignore[attr-defined]
+    if plain:
+        serialised = schema.get_function_with_opset_version(max(plain))  # type: ignore[attr-defined]
+    elif typed:
+        types = [_input_type(view, index).SerializeToString() for index in range(len(node.inputs))]
+        build = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
+        serialised = build(max(typed), node.proto.SerializeToString(), types)
+    else:
+        return None
+    function = FunctionProto.FromString(serialised)
+    function.attribute_proto.extend(
+        a.default_value for a in schema.attributes.values() if a.default_value.name
+    )
+    return function if function.node else None
+
+
+def infer_outputs(node: Node, view: NodeView, opsets: Mapping[str, int]) -> list[Tensor]:
+    schema = find_schema(*node.op, view.opset)
+    if schema is None or not schema.has_type_and_shape_inference_function:
+        raise Unknown("no plugin has a shape rule for this op")
+    present = [index for index in range(len(node.inputs)) if view.has_input(index)]
+    types = {node.inputs[index]: _input_type(view, index) for index in present}
+    data = {node.inputs[i]: proto for i in present if (proto := _input_data(view.input(i))) is not None}
+    imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+    try:
+        inferred = onnx.shape_inference.infer_node_outputs(schema, node.proto, types, data, None, imports)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        raise Unknown(f"onnx's shape inference failed: {first_line(error)}") from error
+    symbolic = {formula(size): size for index in present for size in view.shape(index)}
+    return [_tensor(inferred.get(name, TypeProto()), symbolic, view) for name in node.outputs]
+
+
+def _input_type(view: NodeView, index: int) -> TypeProto:
+    if not view.has_input(index):
+        return TypeProto()
+    shape = [size if type(size) is int else formula(size) for size in view.shape(index)]
+    return helper.make_tensor_type_proto(dtype_code(view.dtype(index)), shape)
+
+
+def _input_data(tensor: Tensor) -> TensorProto | None:
+    if tensor.value is None or not all(isinstance(element, int | float) for element in tensor.value.flat):
+        return None
+    return numpy_helper.from_array(np.asarray(tensor.value.tolist()).astype(numpy_dtype(tensor.dtype)))
+
+
+def _tensor(inferred: TypeProto, symbolic: Mapping[str, Dim], view: NodeView) -> Tensor:
+    dtype = dtype_name(inferred.tensor_type.elem_type)
+    if not inferred.tensor_type.HasField("shape"):
+        return Tensor(dtype)
+    sizes = (
+        axis.dim_value if axis.HasField("dim_value") else symbolic.get(axis.dim_param)
+        for axis in inferred.tensor_type.shape.dim
+    )
+    return Tensor(dtype, tuple(view.new_size() if size is None else size for size in sizes))

@@ -1,0 +1,54 @@
+"""The result of the walk: every node with its shapes, nested as the model runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from onnxlens.model.graph import Node
+from onnxlens.shapes.dims import Dim, Shape
+from onnxlens.shapes.node_view import NodeView
+from onnxlens.shapes.scope import Scope
+from onnxlens.shapes.tensor import Tensor
+
+
+class Step(NamedTuple):
+    node: Node
+    view: NodeView
+    bodies: tuple[Body, ...] = ()
+    """The branches of an If, of which one runs; or the trips of a loop; or a function's body."""
+    problem: str | None = None
+    """Why the outputs could not be inferred."""
+
+
+@dataclass(frozen=True)
+class Body:
+    """One walk through a graph."""
+
+    scope: Scope
+    steps: list[Step]
+    repeats: Dim = 1
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [self.scope.tensors[name] for name in self.scope.graph.outputs]
+
+    def all_steps(self) -> Iterator[Step]:
+        for step in self.steps:
+            yield step
+            for body in step.bodies:
+                yield from body.all_steps()
+
+
+@dataclass
+class Call:
+    """What a real run showed of one node."""
+
+    shapes: list[Shape] = field(default_factory=list)
+    runs: dict[str, list[Trace]] = field(default_factory=dict)
+    """Each time that a subgraph ran, by the name of its attribute."""
+
+
+Trace: TypeAlias = dict[int, Call]
+"""One real run through a graph, by node index."""

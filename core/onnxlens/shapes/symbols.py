@@ -1,0 +1,85 @@
+"""The symbols of one analysis."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from onnxlens.errors import unknown_name
+from onnxlens.shapes import dims
+from onnxlens.shapes.dims import Dim
+
+
+@dataclass(frozen=True, kw_only=True)
+class Symbol:
+    """A size that the model leaves open."""
+
+    name: str
+    """A Python identifier, as formulas spell it."""
+    origin: Literal["input", "data"]
+    label: str
+    """As the model spells it."""
+    source: str
+    """The input that it first appears in, or the node that makes it."""
+
+
+class SymbolTable:
+    """Gives each label a symbol, or the size that the user bound to it."""
+
+    def __init__(self, bound: Mapping[str, int]) -> None:
+        self.symbols: dict[str, Symbol] = {}
+        self.settled: dict[str, int] = {}
+        """The symbols that were given a size, and so appear in no formula."""
+        self._bound = bound
+        self._by_label: dict[str, Dim] = {}
+
+    def named(self, label: str, source: str) -> Dim:
+        """The same size wherever the label appears."""
+        if label not in self._by_label:
+            self._by_label[label] = self.fresh(label, "input", source)
+        return self._by_label[label]
+
+    def lookup(self, label: str) -> Dim | None:
+        return self._by_label.get(label)
+
+    def fresh(
+        self, label: str, origin: Literal["input", "data"], source: str, size: int | None = None
+    ) -> Dim:
+        name = self._unused(identifier(label))
+        self.symbols[name] = Symbol(name=name, origin=origin, label=label, source=source)
+        size = self._bound.get(label, self._bound.get(name, size))
+        if size is None:
+            return dims.symbol(name)
+        self.settled[name] = size
+        return size
+
+    def bind_label(self, label: str, source: str, size: int | None) -> None:
+        self._by_label[label] = self.fresh(label, "input", source, size)
+
+    def forget_after(self, count: int) -> None:
+        """Take back the symbols of a trial walk."""
+        self.symbols = dict(list(self.symbols.items())[:count])
+
+    def check_all_bound_exist(self) -> None:
+        known = [*self.symbols, *(symbol.label for symbol in self.symbols.values())]
+        for name in self._bound:
+            if name not in known:
+                raise unknown_name("dynamic size", name, known)
+
+    def _unused(self, stem: str) -> str:
+        name, number = stem, 1
+        while name in self.symbols:
+            number += 1
+            name = f"{stem}_{number}"
+        return name
+
+
+def identifier(label: str) -> str:
+    """Labels are never parsed: `p2o.Dimension.0` becomes `p2o_Dimension_0`, and `lambda` becomes `lambda_`."""
+    name = re.sub(r"\W+", "_", label, flags=re.ASCII).strip("_") or "size"
+    if name[0].isdigit():
+        return f"size_{name}"
+    return f"{name}_" if keyword.iskeyword(name) or name in ("min", "max") else name

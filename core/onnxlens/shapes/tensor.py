@@ -1,0 +1,61 @@
+"""What is known about one value in a graph."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxlens.model.dtypes import dtype_bits
+from onnxlens.model.graph import Weight
+from onnxlens.model.storage import Array
+from onnxlens.shapes.dims import Dim, Shape, ceil_div, is_static, product
+
+MAX_VALUE_SIZE = 64
+"""Contents are followed for tensors of up to this many elements, which is enough for shape arithmetic."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tensor:
+    """A value's type, shape and contents, each None where it is not known.
+
+    `value` is an object array of ints, floats, bools and formulas, with None for an unknown element.
+    A sequence has no shape of its own and holds its tensors in `items`.
+    """
+
+    dtype: str | None = None
+    shape: Shape | None = None
+    value: Array | None = None
+    items: tuple[Tensor, ...] | None = None
+    weight: Weight | None = None
+    """Set by the core on a stored tensor."""
+    hidden_by: str | None = None
+    """Set by the core on a value of unknown shape: the node or input at fault."""
+
+    @classmethod
+    def of(cls, dtype: str | None, value: object) -> Tensor:
+        """A tensor with these contents, given as an array, nested lists or one element."""
+        array = np.asarray(value, dtype=object)
+        return cls(dtype, array.shape, array)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether contents of this shape are worth following."""
+        shape = self.shape
+        return shape is not None and is_static(shape) and math.prod(filter(None, shape)) <= MAX_VALUE_SIZE
+
+    @property
+    def size_in_bytes(self) -> Dim | None:
+        """With sub-byte types packed. None if the shape or the width of an element is unknown."""
+        if self.items is not None:
+            sizes = [item.size_in_bytes for item in self.items]
+            return None if None in sizes else sum(filter(None, sizes))
+        bits = dtype_bits(self.dtype)
+        if self.shape is None or bits is None:
+            return None
+        return ceil_div(product((bits, *self.shape)), 8) if bits % 8 else product((bits // 8, *self.shape))
+
+    @property
+    def is_known(self) -> bool:
+        return self.shape is not None or self.items is not None

@@ -1,0 +1,177 @@
+"""The inference walk: one pass in running order gives each value a type, a shape and small contents."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onnxlens.errors import ModelError, OnnxLensError, SizeError, Unknown, first_line
+from onnxlens.model.graph import Graph, Node
+from onnxlens.model.view import MAX_EXPANDED_NODES, ModelView
+from onnxlens.registry import Registry
+from onnxlens.shapes import control_flow, schemas
+from onnxlens.shapes.binding import Sizes, bind_inputs
+from onnxlens.shapes.dims import Dim, Shape, formula, is_static
+from onnxlens.shapes.facts import Facts
+from onnxlens.shapes.node_view import NodeView
+from onnxlens.shapes.scope import Scope
+from onnxlens.shapes.steps import Body, Call, Step, Trace
+from onnxlens.shapes.symbols import SymbolTable
+from onnxlens.shapes.tensor import Tensor
+
+_LARGEST_SIZE = 2**63 - 1
+
+
+class NodeSizeError(SizeError):
+    """A SizeError that already names its node."""
+
+
+@dataclass(frozen=True)
+class Inference:
+    view: ModelView
+    inputs: dict[str, Tensor]
+    body: Body
+    facts: Facts
+
+
+def infer(view: ModelView, sizes: Sizes, registry: Registry, trace: Trace | None = None) -> Inference:
+    facts = Facts(SymbolTable(sizes.dims))
+    inputs = bind_inputs(view.graph, sizes, facts.table)
+    body = Walker(view, registry).walk(view.graph, inputs, facts, trace)
+    if not sizes.shared:
+        facts.table.check_all_bound_exist()
+    return Inference(view, inputs, body, facts)
+
+
+class Walker:
+    def __init__(self, view: ModelView, registry: Registry) -> None:
+        self._view = view
+        self._registry = registry
+        self._rules = registry.shape_rules
+        self.nodes_left = 2 * MAX_EXPANDED_NODES  # nested loops are walked more than once
+
+    def walk(self, graph: Graph, given: Mapping[str, Tensor], facts: Facts, trace: Trace | None) -> Body:
+        self.nodes_left -= len(graph.nodes) + 1
+        if self.nodes_left < 0:
+            raise ModelError(f"The model's loops expand beyond the limit of {MAX_EXPANDED_NODES:,} nodes.")
+        scope = Scope(self._view, graph, facts, given)
+        calls = trace or {}
+        return Body(scope, [self._step(node, scope, calls.get(node.index)) for node in graph.nodes])
+
+    def _step(self, node: Node, scope: Scope, seen: Call | None) -> Step:
+        tensors = scope.tensors
+        view = NodeView(node, [tensors[name] if name else None for name in node.inputs], scope)
+        try:
+            outputs, bodies, problem = self._infer(node, view, scope, seen)
+            if seen:
+                outputs = _as_measured(node, view, outputs, seen)
+        except NodeSizeError:
+            raise
+        except SizeError as error:
+            raise NodeSizeError(_size_message(node, view, error)) from error
+        if len(outputs) != len(node.outputs) or not all(tensor.shape is not None for tensor in outputs):
+            outputs = _completed(node, view, outputs, scope)
+        view.outputs = outputs
+        tensors.update(zip(node.outputs, outputs, strict=True))
+        return Step(node, view, bodies, problem)
+
+    def _infer(
+        self, node: Node, view: NodeView, scope: Scope, seen: Call | None
+    ) -> tuple[Sequence[Tensor], tuple[Body, ...], str | None]:
+        rule, bodies = self._rules.get(node.op), tuple[Body, ...]()
+        outputs: Tensor | Sequence[Tensor]
+        try:
+            if rule:
+                outputs = rule.infer(view)
+            elif node.op in control_flow.RULES:
+                outputs, bodies = control_flow.RULES[node.op](
+                    control_flow.Flow(self, node, view, scope, seen)
+                )
+            else:
+                outputs, bodies = self._without_rule(node, view, scope)
+            listed = [outputs] if isinstance(outputs, Tensor) else outputs[: len(node.outputs)]
+            return [_standard(tensor, scope.facts) for tensor in listed], bodies, None
+        except Unknown as unknown:
+            return (), (), str(unknown)
+        except OnnxLensError:
+            raise
+        except (Exception, SystemExit) as error:  # a malformed node or a faulty plugin costs one node
+            owner = f"the shape rule of {self._registry.owner(rule)}" if rule else "inference"
+            return (), (), f"{owner} failed: {type(error).__name__}: {first_line(error)}"
+
+    def _without_rule(self, node: Node, view: NodeView, scope: Scope) -> control_flow.Outcome:
+        """Look inside a function if that is the only way to its cost or its shapes; otherwise ask onnx."""
+        function = self._view.local_function(node.proto)
+        counted = node.op in self._registry.mac_counters
+        if function is None and not counted:
+            function = schemas.function_body(node, view)
+        if function is None:
+            return schemas.infer_outputs(node, view, self._view.opsets), ()
+        graph = self._view.expand(node, function)
+        body = self.walk(graph, {name: scope.tensors[name] for name in graph.captured}, scope.facts, None)
+        outputs = [body.scope.tensors[name] if name else Tensor() for name in node.outputs]
+        return outputs, () if counted else (body,)
+
+
+def _standard(tensor: Tensor, facts: Facts) -> Tensor:
+    """What a rule returned, with formulas in standard form and impossible sizes refused."""
+    shape, value = tensor.shape, tensor.value
+    if shape is None:
+        return tensor
+    if type(shape) is not tuple or not is_static(shape):
+        shape = tuple(map(facts.size, shape))
+    for size in shape:
+        if type(size) is int and not 0 <= size <= _LARGEST_SIZE:
+            raise SizeError(f"an output would have the shape {shape_text(shape)}")
+    if value is not None and not set(map(type, value.flat)) <= {int, float, bool, type(None)}:
+        elements = [e if e is None or isinstance(e, int | float) else facts.resolve(e) for e in value.flat]
+        value = np.array(elements, dtype=object).reshape(value.shape)
+    if shape is tensor.shape and value is tensor.value and tensor.weight is None:
+        return tensor
+    return Tensor(tensor.dtype, shape, value)
+
+
+def _completed(node: Node, view: NodeView, outputs: Sequence[Tensor], scope: Scope) -> list[Tensor]:
+    """Outputs that inference left open get their declared shapes, or say who hid them."""
+    culprit = next((t.hidden_by for t in view.inputs if t and t.hidden_by), None) or str(node)
+    completed = []
+    for index, name in enumerate(node.outputs):
+        tensor = outputs[index] if index < len(outputs) else Tensor()
+        if not tensor.is_known:
+            declared = scope.declared(name)
+            hidden_by = None if declared.is_known else tensor.hidden_by or culprit
+            tensor = Tensor(tensor.dtype or declared.dtype, declared.shape, hidden_by=hidden_by)
+        completed.append(tensor)
+    return completed
+
+
+def _as_measured(node: Node, view: NodeView, outputs: Sequence[Tensor], seen: Call) -> Sequence[Tensor]:
+    named = [index for index, name in enumerate(node.outputs) if name]
+    if len(named) != len(seen.shapes):
+        return outputs
+    measured = [*outputs, *[Tensor()] * (len(node.outputs) - len(outputs))]
+    for index, shape in zip(named, seen.shapes, strict=True):
+        inferred = measured[index]
+        if inferred.shape != shape:
+            for size, real in zip(inferred.shape or (), shape, strict=False):
+                with suppress(SizeError):  # the run has the last word
+                    view.require_equal(size, real)
+            measured[index] = replace(inferred, shape=shape, value=None, hidden_by=None)
+    return measured
+
+
+def _size_message(node: Node, view: NodeView, error: SizeError) -> str:
+    shapes = ", ".join(shape_text(tensor.shape) for tensor in view.inputs if tensor)
+    return (
+        f"The model cannot run at these sizes: at {node}, {error} (its inputs are {shapes}). "
+        "Check the sizes given with --dim and --shape."
+    )
+
+
+def shape_text(shape: Shape | Sequence[Dim | None] | None) -> str:
+    if shape is None:
+        return "unknown"
+    return f"[{', '.join('?' if size is None else formula(size) for size in shape)}]"

@@ -1,0 +1,17 @@
+"""Formatters. Each serves every kind of report, and is imported only when it is used."""
+
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any
+
+from onnxlens.api import Formatter, hookimpl
+
+
+def _renderer(module: str) -> Callable[..., Any]:
+    return lambda *arguments: import_module(f"{__name__}.{module}").render(*arguments)
+
+
+@hookimpl
+def onnxlens_formatters() -> Iterator[Formatter]:
+    yield Formatter(name="text", suffix=".txt", render=_renderer("text"), render_terminal=_renderer("text"))
+    yield Formatter(name="json", suffix=".json", render=_renderer("json"))

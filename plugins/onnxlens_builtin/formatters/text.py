@@ -1,0 +1,124 @@
+"""Aligned text for a terminal. It is laid out here because importing rich takes as long as an analysis."""
+
+from __future__ import annotations
+
+import textwrap
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from onnxlens.api import Cell, Note, Report, Table, printable
+
+_INDENT = "  "
+_GAP = 2
+_BAR = 8
+_NARROWEST = 16
+_STYLES = {"title": "1", "heading": "2", "good": "32", "bad": "31"}
+
+
+def render(report: Report, width: int = 80, colour: bool = False) -> str:
+    page = _Page(max(width, 60) - len(_INDENT), colour)
+    blocks = [page.heading(report.title), *map(page.section, report.sections())]
+    return "\n\n".join("\n".join(block) for block in blocks) + "\n"
+
+
+@dataclass(frozen=True)
+class _Page:
+    width: int
+    colour: bool
+
+    def heading(self, title: str, tone: str = "plain") -> list[str]:
+        lines = textwrap.wrap(printable(title), self.width, subsequent_indent=2 * _INDENT)
+        return [self._styled(self._styled(line, tone), "title") for line in lines]
+
+    def section(self, section: Table | Note) -> list[str]:
+        if isinstance(section, Note):
+            heading = self.heading(section.title, section.tone)
+            body = [piece for line in section.lines for piece in self._wrapped(line)]
+        else:
+            heading, body = self.heading(section.title), self._table(section)
+        return [*heading, *(_INDENT + line.rstrip() for line in body)]
+
+    def _wrapped(self, line: str) -> list[str]:
+        if line.startswith("$ "):  # a command must survive being copied
+            return [printable(line)]
+        options = {"break_long_words": False, "break_on_hyphens": False}
+        return textwrap.wrap(printable(line), self.width, subsequent_indent=_INDENT, **options)  # type: ignore[arg-type]
+
+    def _styled(self, text: str, style: str) -> str:
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.colour and style in _STYLES else text
+
+    def _table(self, table: Table) -> list[str]:
+        rows = [table.columns, *table.rows] if table.columns else list(table.rows)
+        if not rows:
+            return []
+        texts = [list(map(_text, row)) for row in rows]
+        numeric = [any(isinstance(cell, Cell) for cell in column) for column in zip(*rows, strict=True)]
+        widths = self._fitted([max(map(_width, column)) for column in zip(*texts, strict=True)], numeric)
+        lines = []
+        for row, row_texts in zip(rows, texts, strict=True):
+            lines += self._row(row, row_texts, widths, numeric, align_figures=bool(table.columns))
+        if table.columns:
+            lines[0] = self._styled(lines[0], "heading")
+        elif len(widths) == 2 and numeric[1]:
+            return self._folded(lines, texts, widths[0])
+        return lines
+
+    def _fitted(self, widths: list[int], numeric: Sequence[bool]) -> list[int]:
+        """Names give way, the widest first, until the table fits."""
+        flexible = [column for column, is_numeric in enumerate(numeric) if not is_numeric]
+        while flexible and sum(widths) + _GAP * (len(widths) - 1) > self.width:
+            widest = max(flexible, key=widths.__getitem__)
+            if widths[widest] <= _NARROWEST:
+                break
+            widths[widest] -= 1
+        return widths
+
+    def _row(
+        self,
+        row: Sequence[str | Cell],
+        texts: Sequence[str],
+        widths: Sequence[int],
+        numeric: Sequence[bool],
+        align_figures: bool,
+    ) -> Iterator[str]:
+        """A name that is too long goes whole on a line of its own, and a last column of words wraps."""
+        texts, overflow = list(texts), []
+        if not numeric[-1] and _width(texts[-1]) > widths[-1]:
+            texts[-1], *overflow = textwrap.wrap(texts[-1], widths[-1], break_on_hyphens=False)
+        cells = []
+        for cell, text, width, is_numeric in zip(row, texts, widths, numeric, strict=True):
+            if _width(text) > width:
+                yield (" " * _GAP).join([*cells, text])
+                cells, text = [" " * w for w in widths[: len(cells)]], ""
+            padding = " " * (width - _width(text))
+            styled = self._styled(text, cell.tone) if isinstance(cell, Cell) else text
+            cells.append(padding + styled if is_numeric and align_figures else styled + padding)
+        yield (" " * _GAP).join(cells)
+        yield from (" " * (sum(widths[:-1]) + _GAP * (len(widths) - 1)) + piece for piece in overflow)
+
+    def _folded(self, lines: list[str], texts: list[list[str]], label_width: int) -> list[str]:
+        """A list of labels and figures in two columns, if they fit."""
+        half = (len(lines) + 1) // 2
+        left = max(label_width + _GAP + _width(figure) for _, figure in texts[:half]) + 2 * _GAP
+        if len(lines) < 4 or left + max(_width(line.rstrip()) for line in lines[half:]) > self.width:
+            return lines
+        return [
+            first.rstrip().ljust(left) + second
+            for first, second in zip(lines[:half], [*lines[half:], ""], strict=False)
+        ]
+
+
+def _text(cell: str | Cell) -> str:
+    if isinstance(cell, str):
+        return printable(cell)
+    if cell.share is None:
+        return printable(cell.text)
+    full, eighths = divmod(round(min(max(cell.share, 0), 1) * _BAR * 8), 8)
+    return f"{printable(cell.text)} {'█' * full + ' ▏▎▍▌▋▊▉'[eighths].strip():<{_BAR}}"
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)

@@ -1,0 +1,19 @@
+"""Shape rules, one family of ops to a module."""
+
+from collections.abc import Iterator
+from importlib import import_module
+
+from onnxlens.api import ShapeRule, hookimpl
+from onnxlens_builtin.op_tables import by_op
+
+_FAMILIES = (
+    "attention elementwise generators indexing layout matmul normalization quantization recurrent "
+    "reduction resize sequences windows"
+)
+
+
+@hookimpl
+def onnxlens_shape_rules() -> Iterator[ShapeRule]:
+    tables = (import_module(f"{__name__}.{family}").RULES for family in _FAMILIES.split())
+    for domain, op_type, infer in by_op(*tables):
+        yield ShapeRule(domain=domain, op_type=op_type, infer=infer)

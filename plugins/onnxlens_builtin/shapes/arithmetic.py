@@ -1,0 +1,159 @@
+"""Arithmetic on single elements of shape tensors. An element is a number, a bool, a formula or None."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from onnxlens.api import NodeView, floor_div, is_float, numpy_dtype
+from onnxlens_builtin.shapes.common import is_negative, larger, smaller
+
+Operation: TypeAlias = Callable[..., Any]
+"""Takes the node and one known element of each input."""
+
+
+def is_number(element: object) -> bool:
+    return isinstance(element, int | float)
+
+
+def fitted(dtype: str | None, element: Any) -> Any:
+    """The element as the runtime would hold it: floats rounded to their width, and integers wrapped."""
+    if not is_number(element) or (dtype == "int64" and type(element) is int and abs(element) < 2**63):
+        return element
+    if dtype == "bool":
+        return bool(element)
+    if dtype in (None, "string") or not (is_float(dtype) or math.isfinite(element)):
+        return None
+    with np.errstate(all="ignore"):
+        wide = np.float64(element) if is_float(dtype) else np.uint64(int(element) % 2**64)
+        return wide.astype(numpy_dtype(dtype)).item()
+
+
+def rational(node: NodeView, element: Any) -> Any:
+    """A float as the fraction that it stands for, to be combined with a formula."""
+    if not isinstance(element, float):
+        return element
+    exact = Fraction(element)
+    if exact.denominator > 1 << 12:
+        simple = exact.limit_denominator(10_000)
+        exact = simple if np.float32(float(simple)) == np.float32(element) else exact
+        node.assume(f"scaling a size by {exact} is not upset by float32 rounding")
+    return exact.numerator if exact.denominator == 1 else exact
+
+
+def _mixed(operation: Operation) -> Operation:
+    """Numbers are combined as they are; beside a formula, a float becomes a fraction."""
+
+    def apply(node: NodeView, *elements: Any) -> Any:
+        if all(map(is_number, elements)):
+            return operation(node, *elements)
+        return operation(node, *(rational(node, element) for element in elements))
+
+    return apply
+
+
+def truncated(node: NodeView, dividend: Any, divisor: Any = 1) -> Any:
+    signs = [-1 if _below_zero(node, element) else 1 for element in (dividend, divisor)]
+    return signs[0] * signs[1] * floor_div(signs[0] * dividend, signs[1] * divisor)
+
+
+def _below_zero(node: NodeView, element: Any) -> bool:
+    return bool(element < 0) if is_number(element) else is_negative(node, element)
+
+
+def _divide(node: NodeView, a: Any, b: Any) -> Any:
+    return a / b if is_float(node.dtype(0)) else truncated(node, a, b)
+
+
+def _modulo(node: NodeView, a: Any, b: Any) -> Any:
+    if is_float(node.dtype(0)):
+        return None
+    return a - b * (truncated(node, a, b) if node.attr("fmod", 0) else floor_div(a, b))
+
+
+def _power(node: NodeView, base: Any, exponent: Any) -> Any:
+    if is_number(base) and is_number(exponent):
+        return math.pow(base, exponent)
+    return base ** int(exponent) if is_number(exponent) and exponent in range(8) else None
+
+
+def _floor(node: NodeView, a: Any) -> Any:
+    return math.floor(a) if is_number(a) else floor_div(a, 1)
+
+
+def _at_least(node: NodeView, a: Any, b: Any) -> bool | None:
+    return bool(a >= b) if is_number(a) and is_number(b) else node.at_least(a, b)
+
+
+def _greater(node: NodeView, a: Any, b: Any) -> bool | None:
+    if is_number(a) and is_number(b):
+        return bool(a > b)
+    opposite = node.at_least(b, a)
+    return None if opposite is None else not opposite
+
+
+def _equal(node: NodeView, a: Any, b: Any) -> bool | None:
+    sides = {_at_least(node, a, b), _at_least(node, b, a)}
+    return False if False in sides else None if None in sides else True
+
+
+def _extreme(on_numbers: Operation, on_formulas: Operation) -> Operation:
+    def apply(node: NodeView, first: Any, *others: Any) -> Any:
+        for other in others:
+            both_numbers = is_number(first) and is_number(other)
+            first = on_numbers(first, other) if both_numbers else on_formulas(node, first, other)
+        return first
+
+    return _mixed(apply)
+
+
+def _plain(operation: Operation) -> Operation:
+    return _mixed(lambda _, *elements: operation(*elements))
+
+
+def _numbers_only(operation: Operation) -> Operation:
+    return lambda _, a: operation(a) if is_number(a) else None
+
+
+OPERATIONS: dict[str, Operation] = {
+    "Abs": lambda node, a: -a if _below_zero(node, a) else a,
+    "Add": _plain(operator.add),
+    "And": _plain(operator.and_),
+    "Ceil": lambda node, a: -_floor(node, -a),
+    "Div": _mixed(_divide),
+    "Equal": _mixed(_equal),
+    "Floor": _floor,
+    "Greater": _mixed(_greater),
+    "GreaterOrEqual": _mixed(_at_least),
+    "Less": _mixed(lambda node, a, b: _greater(node, b, a)),
+    "LessOrEqual": _mixed(lambda node, a, b: _at_least(node, b, a)),
+    "Max": _extreme(max, larger),
+    "Min": _extreme(min, smaller),
+    "Mod": _mixed(_modulo),
+    "Mul": _plain(operator.mul),
+    "Neg": _plain(operator.neg),
+    "Not": _plain(operator.not_),
+    "Or": _plain(operator.or_),
+    "Pow": _power,
+    "Reciprocal": lambda _, a: 1 / a,
+    "Relu": lambda node, a: OPERATIONS["Max"](node, a, 0),
+    "Round": _numbers_only(round),
+    "Sqrt": _numbers_only(math.sqrt),
+    "Sub": _plain(operator.sub),
+    "Sum": _plain(lambda *elements: sum(elements)),
+    "Xor": _plain(operator.xor),
+}
+
+
+def evaluate(node: NodeView, operation: Operation, dtype: str | None, *elements: Any) -> Any:
+    if any(element is None for element in elements):
+        return None
+    try:
+        return fitted(dtype, operation(node, *elements))
+    except (ArithmeticError, ValueError):  # the runtime would give inf or nan, which no size comes from
+        return None

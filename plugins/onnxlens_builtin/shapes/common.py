@@ -1,0 +1,72 @@
+"""What several families of rules share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from onnxlens.api import Array, Dim, NodeView, SizeError, Tensor, maximum, minimum
+
+Rules: TypeAlias = Mapping[str, Callable[[NodeView], Tensor | Sequence[Tensor]]]
+
+
+def like_input(node: NodeView) -> Tensor:
+    return Tensor(node.dtype(0), node.shape(0))
+
+
+def shaped(node: NodeView, shape: Sequence[Dim]) -> Tensor:
+    """A tensor of the first input's type."""
+    return Tensor(node.dtype(0), tuple(shape))
+
+
+def rearranged(node: NodeView, shape: Sequence[Dim], move: Callable[[Array, Any], Any]) -> Tensor:
+    """The first input's elements in a new shape. `move` does that to known contents."""
+    result, value = shaped(node, shape), node.value(0)
+    if value is None or not result.is_small:
+        return result
+    return Tensor.of(result.dtype, move(value, result.shape))
+
+
+def contents(tensor: Tensor) -> Array:
+    """A small tensor's contents, all None if nothing is known."""
+    shape: Any = tensor.shape
+    return np.full(shape, None) if tensor.value is None else tensor.value
+
+
+def axis_in(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise SizeError(f"axis {axis} does not exist in a tensor of rank {rank}")
+    return axis % rank
+
+
+def ints_of(node: NodeView, name: str, index: int) -> list[int] | None:
+    """A list that is an attribute in early opsets and an input in later ones."""
+    return node.ints(index) if node.has_input(index) else node.attr(name, None)
+
+
+def with_axis(shape: Sequence[Dim], axis: int, *sizes: Dim) -> tuple[Dim, ...]:
+    """The shape with one axis replaced by these sizes, or removed."""
+    axis = axis_in(axis, len(shape))
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def is_negative(node: NodeView, number: Dim) -> bool:
+    """Where the sizes decide, this assumes what is true of large ones: `n - 1` is not, and `-n` is."""
+    known = node.at_least(number, 0)
+    if known is not None:
+        return not known
+    formula: Any = number
+    negative = bool(formula.subs(dict.fromkeys(formula.free_symbols, 1 << 20)) < 0)
+    node.require_at_least(*((-1, number) if negative else (number, 0)))
+    return negative
+
+
+def smaller(node: NodeView, a: Dim, b: Dim) -> Dim:
+    """Like `minimum`, but using all that the walk has learnt."""
+    return b if node.at_least(a, b) else a if node.at_least(b, a) else minimum(a, b)
+
+
+def larger(node: NodeView, a: Dim, b: Dim) -> Dim:
+    return a if node.at_least(a, b) else b if node.at_least(b, a) else maximum(a, b)

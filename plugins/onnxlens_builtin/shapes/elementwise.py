@@ -1,0 +1,106 @@
+"""Ops that work element by element. On small tensors they carry out the shape arithmetic."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from onnxlens.api import NodeView, Tensor, dtype_name, is_float
+from onnxlens_builtin.op_tables import microsoft
+from onnxlens_builtin.shapes.arithmetic import OPERATIONS, Operation, evaluate, is_number, truncated
+from onnxlens_builtin.shapes.common import Rules, contents, like_input, shaped
+
+
+def _computed(node: NodeView, result: Tensor, operation: Operation | None, operands: int) -> Tensor:
+    values: list[Any] = [node.value(index) for index in range(operands)]
+    if operation is None or any(value is None for value in values) or not result.is_small:
+        return result
+    elements = [evaluate(node, operation, result.dtype, *each) for each in np.broadcast(*values)]
+    shape: Any = result.shape
+    return Tensor.of(result.dtype, np.array(elements, dtype=object).reshape(shape))
+
+
+def _broadcasting(node: NodeView, dtype: str | None) -> Tensor:
+    count = len(node.inputs)
+    if node.opset < 7 and node.attr("broadcast", 0):  # before numpy's rules, the first input led
+        return Tensor(dtype, node.shape(0))
+    result = Tensor(dtype, node.broadcast(*map(node.shape, range(count))))
+    return _computed(node, result, OPERATIONS.get(node.op_type), count)
+
+
+def arithmetic(node: NodeView) -> Tensor:
+    return _broadcasting(node, node.dtype(0))
+
+
+def predicate(node: NodeView) -> Tensor:
+    return _broadcasting(node, "bool")
+
+
+def where(node: NodeView) -> Tensor:
+    result = Tensor(node.dtype(1), node.broadcast(*map(node.shape, range(3))))
+    if not result.is_small or all(node.value(index) is None for index in range(3)):
+        return result
+    choose = np.frompyfunc(lambda test, a, b: a if test or a == b else None if test is None else b, 3, 1)
+    return Tensor.of(result.dtype, choose(*(contents(node.input(index)) for index in range(3))))
+
+
+def clip(node: NodeView) -> Tensor:
+    bounds = [(name, node.value(index)) for index, name in ((1, "Max"), (2, "Min")) if node.has_input(index)]
+    if node.opset < 11 or any(bound is None for _, bound in bounds):
+        return like_input(node)
+
+    def clamp(node: NodeView, element: Any) -> Any:
+        for name, bound in bounds:
+            element = evaluate(node, OPERATIONS[name], node.dtype(0), element, np.ravel(bound)[0])
+        return element
+
+    return _computed(node, like_input(node), clamp, 1)
+
+
+def cast(node: NodeView) -> Tensor:
+    dtype = node.dtype(1) if node.op_type == "CastLike" else dtype_name(node.attr("to"))
+    if node.input(0).shape is None:
+        return Tensor(dtype)
+
+    def convert(node: NodeView, element: Any) -> Any:
+        if is_number(element):
+            return element
+        if dtype == "bool":
+            return node.at_least(element, 1) or None
+        if is_float(node.dtype(0)) and not is_float(dtype):
+            return truncated(node, element)
+        return element if dtype in ("int32", "int64", "uint32", "uint64", "float32", "float64") else None
+
+    narrow = dtype is None or "float8" in dtype or not dtype.endswith(("8", "16", "32", "64", "bool"))
+    return _computed(node, Tensor(dtype, node.shape(0)), None if narrow else convert, 1)
+
+
+def dropout(node: NodeView) -> list[Tensor]:
+    return [like_input(node), Tensor("bool" if node.opset >= 10 else node.dtype(0), node.shape(0))]
+
+
+def bias_split_gelu(node: NodeView) -> Tensor:
+    *leading, width = node.shape(0)
+    return shaped(node, (*leading, width // 2))
+
+
+_SAME_SHAPE = """
+    Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cos Cosh CumProd CumSum Elu Erf Exp Expm1 Gelu
+    HardSigmoid HardSwish Hardmax LeakyRelu Log Log1p LogSoftmax Mish PRelu ReverseSequence RotaryEmbedding
+    Selu Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Swish Tan Tanh ThresholdedRelu Trilu
+    Affine ImageScaler MemcpyFromHost MemcpyToHost ParametricSoftplus Scale ScaledTanh
+""" + microsoft("BiasAdd BiasGelu BiasSoftmax FastGelu Gelu Inverse QuickGelu RotaryEmbedding Trilu")
+
+RULES: Rules = {
+    _SAME_SHAPE: like_input,
+    "Abs Ceil Floor Neg Reciprocal Relu Round Sqrt": arithmetic,
+    "Add BitShift BitwiseAnd BitwiseOr BitwiseXor Div Max Mean Min Mod Mul Pow Sub Sum": arithmetic,
+    "And Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Not Or Xor": predicate,
+    "Cast CastLike": cast,
+    "Clip": clip,
+    "Dropout": dropout,
+    "Identity": lambda node: node.input(0),
+    "Where": where,
+    microsoft("BiasSplitGelu"): bias_split_gelu,
+}

@@ -1,0 +1,170 @@
+"""Ops that rearrange, join, split or repeat elements."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxlens.api import Dim, NodeView, SizeError, Tensor, ceil_div, floor_div, is_static, product
+from onnxlens_builtin.op_tables import microsoft
+from onnxlens_builtin.shapes.common import Rules, axis_in, contents, ints_of, rearranged, shaped, with_axis
+
+
+def reshape(node: NodeView) -> Tensor:
+    target = node.elements(1) if node.has_input(1) else node.attr("shape")
+    copies = [axis for axis, size in enumerate(target) if size == 0 and not node.attr("allowzero", 0)]
+    if node.input(0).shape is None and not copies and None not in target and -1 not in target:
+        return shaped(node, target)
+    source = node.shape(0)
+    if target.count(None) + target.count(-1) > 1:
+        target = node.sizes(1)
+    for axis in copies:
+        target[axis] = source[axis_in(axis, len(source))]
+    free = [axis for axis, size in enumerate(target) if size is None or size == -1]
+    have, want = _unshared(source, [size for axis, size in enumerate(target) if axis not in free])
+    if free:
+        target[free[0]] = floor_div(have, want) if want != 0 else 0
+        want = product((want, target[free[0]]))
+    if is_static((have, want)) and have != want:
+        raise SizeError(f"{product(source)} elements do not fit the shape {node.elements(1)}")
+    node.require_equal(have, want)
+    return rearranged(node, target, np.reshape)
+
+
+def _unshared(source: Sequence[Dim], target: Sequence[Dim]) -> tuple[Dim, Dim]:
+    """Both element counts, less the formulas that they share, which keeps the algebra small."""
+    if is_static(source) and is_static(target):
+        return product(source), product(target)
+    have, want = Counter(source), Counter(target)
+    shared = Counter({size: count for size, count in (have & want).items() if type(size) is not int})
+    return product((have - shared).elements()), product((want - shared).elements())
+
+
+def flatten(node: NodeView) -> Tensor:
+    shape, axis = node.shape(0), node.attr("axis", 1)
+    return rearranged(node, (product(shape[:axis]), product(shape[axis:])), np.reshape)
+
+
+def squeeze(node: NodeView) -> Tensor:
+    shape = node.shape(0)
+    axes = {axis_in(axis, len(shape)) for axis in ints_of(node, "axes", 1) or ()}
+    if not axes:
+        axes = {axis for axis, size in enumerate(shape) if size != 0 and node.at_least(1, size)}
+        for axis, size in enumerate(shape):
+            if axis not in axes and type(size) is not int:
+                node.require_at_least(size, 2)
+    for axis in axes:
+        node.require_equal(shape[axis], 1)
+    return rearranged(node, [size for axis, size in enumerate(shape) if axis not in axes], np.reshape)
+
+
+def unsqueeze(node: NodeView) -> Tensor:
+    shape, axes = list(node.shape(0)), ints_of(node, "axes", 1) or ()
+    for axis in sorted([axis_in(axis, len(shape) + len(axes)) for axis in axes]):
+        shape.insert(axis, 1)
+    return rearranged(node, shape, np.reshape)
+
+
+def transpose(node: NodeView) -> Tensor:
+    shape = node.shape(0)
+    order = node.attr("perm", None) or list(reversed(range(len(shape))))
+    if len(order) != len(shape):
+        raise SizeError(f"the permutation {order} does not suit a tensor of rank {len(shape)}")
+    return rearranged(node, [shape[axis] for axis in order], lambda value, _: value.transpose(order))
+
+
+def joined(node: NodeView, shapes: Sequence[Sequence[Dim]], axis: int) -> tuple[Dim, ...]:
+    # Exporters join a tensor of shape [0] to any other, as PyTorch allows.
+    first, *others = [shape for shape in shapes if tuple(shape) != (0,)] or shapes
+    result, axis = list(first), axis_in(axis, len(first))
+    for shape in others:
+        if len(shape) != len(result):
+            raise SizeError("its inputs differ in rank")
+        for index, size in enumerate(shape):
+            result[index] = result[index] + size if index == axis else node.require_equal(result[index], size)
+    return tuple(result)
+
+
+def concat(node: NodeView) -> Tensor:
+    indices, axis = range(len(node.inputs)), node.attr("axis", 1)
+    result = Tensor(node.dtype(0), joined(node, list(map(node.shape, indices)), axis))
+    parts = list(map(node.input, indices))
+    if all(part.value is None for part in parts) or not all(part.is_small for part in (result, *parts)):
+        return result
+    filled = [contents(part) for part in parts if len(part.shape or ()) == len(result.shape or ())]
+    return Tensor.of(result.dtype, np.concatenate(filled, axis))
+
+
+def split(node: NodeView) -> list[Tensor]:
+    shape, count = node.shape(0), node.output_count
+    axis = axis_in(node.attr("axis", 0), len(shape))
+    sizes = node.sizes(1) if node.has_input(1) else node.attr("split", None)
+    if not sizes:
+        part = ceil_div(shape[axis], count) if node.opset >= 18 else floor_div(shape[axis], count)
+        sizes = [part] * (count - 1) + [shape[axis] - part * (count - 1) if node.opset >= 18 else part]
+    node.require_equal(sum(sizes), shape[axis])
+    value = node.value(0)
+    if value is None or not is_static(sizes):
+        return [shaped(node, with_axis(shape, axis, size)) for size in sizes]
+    return [Tensor.of(node.dtype(0), part) for part in np.split(value, np.cumsum(sizes)[:-1], axis)]
+
+
+def expand(node: NodeView) -> Tensor:
+    return rearranged(node, node.broadcast(node.shape(0), node.sizes(1)), np.broadcast_to)
+
+
+def tile(node: NodeView) -> Tensor:
+    repeats: Any = node.sizes(1)
+    shape = [product(pair) for pair in zip(node.shape(0), repeats, strict=True)]
+    return rearranged(node, shape, lambda value, _: np.tile(value, repeats))
+
+
+def pad(node: NodeView) -> Tensor:
+    shape = list(node.shape(0))
+    pads = node.elements(1) if node.has_input(1) else node.attr("pads")
+    axes = node.ints(3) if node.has_input(3) else range(len(shape))
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        shape[axis] = node.new_size() if before is None or after is None else shape[axis] + before + after
+    return shaped(node, shape)
+
+
+def depth_to_space(node: NodeView) -> Tensor:
+    (batch, channels, height, width), block = node.shape(0), node.attr("blocksize")
+    return shaped(node, (batch, _divided(node, channels, block * block), height * block, width * block))
+
+
+def space_to_depth(node: NodeView) -> Tensor:
+    (batch, channels, *spatial), block = node.shape(0), node.attr("blocksize")
+    return shaped(node, (batch, channels * block * block, *(_divided(node, size, block) for size in spatial)))
+
+
+def _divided(node: NodeView, size: Dim, parts: int) -> Dim:
+    node.require_equal(parts * floor_div(size, parts), size)
+    return floor_div(size, parts)
+
+
+def center_crop_pad(node: NodeView) -> Tensor:
+    shape = list(node.shape(0))
+    for axis, size in zip(node.attr("axes", range(len(shape))), node.sizes(1), strict=True):
+        shape[axis] = size
+    return shaped(node, shape)
+
+
+RULES: Rules = {
+    "CenterCropPad": center_crop_pad,
+    "Concat": concat,
+    "DepthToSpace": depth_to_space,
+    "Expand": expand,
+    "Flatten": flatten,
+    "Pad" + microsoft("Pad"): pad,
+    "Reshape": reshape,
+    "SpaceToDepth": space_to_depth,
+    "Split": split,
+    "Squeeze": squeeze,
+    "Tile": tile,
+    "Transpose": transpose,
+    "Unsqueeze" + microsoft("ExpandDims"): unsqueeze,
+}

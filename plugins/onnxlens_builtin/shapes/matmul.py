@@ -1,0 +1,53 @@
+"""Matrix products and Einsum."""
+
+from __future__ import annotations
+
+from onnxlens.api import NodeView, Shape, SizeError, Tensor
+from onnxlens_builtin.einsum import read_equation
+from onnxlens_builtin.op_tables import microsoft
+from onnxlens_builtin.shapes.common import Rules, shaped
+
+
+def _product_shape(node: NodeView, a: Shape, b: Shape) -> Shape:
+    if not a or not b:
+        raise SizeError("a scalar cannot be an operand of a matrix product")
+    node.require_equal(a[-1], b[-2] if len(b) > 1 else b[0])
+    columns = b[-1:] if len(b) > 1 else ()
+    return (*node.broadcast(a[:-2], b[:-2]), *a[-2:-1], *columns)
+
+
+def _operand(node: NodeView, index: int, side: str) -> Shape:
+    """An operand as it is multiplied, after the transposes that Gemm and FusedMatMul fold in."""
+    shape = node.shape(index)
+    if len(shape) > 2 and node.attr(f"transBatch{side}", 0):
+        shape = (*shape[1:-1], shape[0], shape[-1])
+    return (*shape[:-2], *reversed(shape[-2:])) if node.attr(f"trans{side}", 0) else shape
+
+
+def _multiplied(node: NodeView, dtype: str | None, second: int = 1) -> Tensor:
+    return Tensor(dtype, _product_shape(node, _operand(node, 0, "A"), _operand(node, second, "B")))
+
+
+def packed_matmul(node: NodeView) -> Tensor:
+    *leading, inner = node.shape(0)
+    node.require_equal(inner, node.attr("K"))
+    return shaped(node, (*leading, node.attr("N")))
+
+
+def einsum(node: NodeView) -> Tensor:
+    equation = read_equation(node)
+    return shaped(node, [equation.broadcast[label] for label in equation.result])
+
+
+RULES: Rules = {
+    "Einsum": einsum,
+    "Gemm MatMul"
+    + microsoft(
+        "DynamicQuantizeMatMul FusedGemm FusedMatMul FusedMatMulActivation GemmFastGelu TransposeMatMul"
+    ): lambda node: _multiplied(node, node.dtype(0)),
+    "MatMulInteger" + microsoft("MatMulInteger16"): lambda node: _multiplied(node, "int32"),
+    "QLinearMatMul": lambda node: _multiplied(node, node.dtype(7), second=3),
+    microsoft("MatMulBnb4 MatMulNBits"): packed_matmul,
+    microsoft("MatMulIntegerToFloat"): lambda node: _multiplied(node, node.dtype(2)),
+    microsoft("QGemm"): lambda node: _multiplied(node, node.dtype(8) if node.has_input(8) else "float32", 3),
+}
