@@ -10,18 +10,18 @@ from onnxlens._lazy import lazy_exports
 if TYPE_CHECKING:
     from onnxlens.analysis.cost import cost as cost
     from onnxlens.analysis.cost_report import CostReport as CostReport
-    from onnxlens.analysis.plugins import plugins as plugins
     from onnxlens.analysis.plugins import PluginsReport as PluginsReport
-    from onnxlens.analysis.series import compare as compare
-    from onnxlens.analysis.series import sweep as sweep
+    from onnxlens.analysis.plugins import plugins as plugins
     from onnxlens.analysis.series import Comparison as Comparison
     from onnxlens.analysis.series import SweepReport as SweepReport
-    from onnxlens.errors import OnnxLensError as OnnxLensError
+    from onnxlens.analysis.series import compare as compare
+    from onnxlens.analysis.series import sweep as sweep
     from onnxlens.errors import ModelError as ModelError
-    from onnxlens.errors import SizeError as SizeError
-    from onnxlens.errors import UsageError as UsageError
+    from onnxlens.errors import OnnxLensError as OnnxLensError
     from onnxlens.errors import PluginError as PluginError
     from onnxlens.errors import PluginWarning as PluginWarning
+    from onnxlens.errors import SizeError as SizeError
+    from onnxlens.errors import UsageError as UsageError
     from onnxlens.registry import Registry as Registry
     from onnxlens.reporting import Report as Report
 else:

@@ -91,7 +91,8 @@ def report_costs(
     inference: Inference, registry: Registry, ranking: Ranking | None = None, *, measured: bool = False
 ) -> CostReport:
     view, facts, ranking = inference.view, inference.facts, ranking or Ranking()
-    ledger = build_ledger(inference, registry)
+    reference = realistic_sizes(inference)
+    ledger = build_ledger(inference, registry, reference)
     totals = whole(ledger)
     used = {entry.node.op for entry in ledger.entries}
     records = [table.get(op) for table in (registry.mac_counters, registry.shape_rules) for op in used]
@@ -107,7 +108,7 @@ def report_costs(
         op_counts=MappingProxyType({op_label(op): count for op, count in view.op_counts.most_common()}),
         symbols=tuple(open_symbols(inference).values()),
         sizes=MappingProxyType(_settled_sizes(inference)),
-        reference_sizes=MappingProxyType(realistic_sizes(inference)),
+        reference_sizes=MappingProxyType(reference),
         assumptions=tuple(facts.assumptions),
         uncounted=tuple(
             Uncounted(node.name, op_label(node.op), why) for node, why in ledger.uncounted.items()
@@ -119,6 +120,7 @@ def report_costs(
         _depth=ranking.depth,
         _top=ranking.top,
         _ledger=ledger,
+        _conditions=tuple(facts.assumptions.values()),
     )
 
 

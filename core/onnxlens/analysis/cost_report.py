@@ -13,6 +13,7 @@ from onnxlens.analysis.ledger import Ledger
 from onnxlens.reporting import Report, Section
 from onnxlens.shapes import dims
 from onnxlens.shapes.dims import Shape
+from onnxlens.shapes.facts import Assumption
 from onnxlens.shapes.symbols import Symbol
 
 _LARGEST_TENSORS = 5
@@ -79,6 +80,7 @@ class CostReport(Costs, Report):
     _depth: int | None = field(compare=False)
     _top: int = field(compare=False)
     _ledger: Ledger = field(compare=False)
+    _conditions: tuple[Assumption, ...] = field(compare=False)
 
     @property
     def complete(self) -> bool:

@@ -28,7 +28,7 @@ _ROW_COLUMNS = {
 
 
 def cost_sections(report: CostReport) -> list[Section]:
-    sections = [
+    sections: list[Section] = [
         *gaps(report),
         Table("Inputs and outputs", (), [*_ports("in", report.inputs), *_ports("out", report.outputs)]),
         totals_table(report),
@@ -44,7 +44,14 @@ def cost_sections(report: CostReport) -> list[Section]:
 
 
 def at_reference(report: CostReport) -> str:
-    return f" at {sizes_text(report.reference_sizes)}" if report.reference_sizes else ""
+    """The reference sizes in a title. Many minor ones that come from data are only counted."""
+    used = dims.symbol_names(report.macs)
+    minor = [s.name for s in report.symbols if s.origin == "data" and s.name not in used]
+    if len(minor) < 3:
+        minor = []
+    named = {name: size for name, size in report.reference_sizes.items() if name not in minor}
+    others = [f"{len(minor)} more at {report.reference_sizes[minor[0]]}"] if minor else []
+    return f" at {', '.join(filter(None, [sizes_text(named), *others]))}" if report.reference_sizes else ""
 
 
 def numeric_totals(report: CostReport) -> dict[str, int | float]:
@@ -97,9 +104,22 @@ def conditions(report: CostReport) -> Iterator[Note]:
         sizes = f": {', '.join(capped(sizes_text(report.sizes).split(', '), 2 * limit))}" * bool(report.sizes)
         yield Note("Measured", [f"Sizes, branches and trips are those of one run in ONNX Runtime{sizes}"])
     if report.assumptions:
-        yield Note("Assumptions", capped(report.assumptions, limit))
+        yield Note("Assumptions", capped(_assumptions(report), limit))
     if report.plugins:
         yield Note("Outside plugins", [", ".join(report.plugins)])
+
+
+def _assumptions(report: CostReport) -> Sequence[str]:
+    """The many equations by which a feature pyramid lines up are put as the one rule that meets them."""
+    aligning = [a for a in report._conditions if "==" in a.text and "//" in a.text]
+    if len(aligning) < 2 or not report._top:
+        return report.assumptions
+    from onnxlens.shapes.printing import when_zero
+
+    if not (condition := when_zero([assumption.zero for assumption in aligning])):
+        return report.assumptions
+    rest = [assumption.text for assumption in report._conditions if assumption not in aligning]
+    return [f"rounded sizes agree where paths join, as they do when {condition}", *rest]
 
 
 def _ports(side: str, ports: Sequence[Port]) -> Iterator[tuple[str, ...]]:
@@ -126,12 +146,11 @@ def _formulas(report: CostReport) -> Iterator[str]:
     if not isinstance(report.macs, int):
         long = f"a formula of {len(dims.formula(report.macs)):,} characters; see --format json"
         yield f"MACs {'=' if report.complete else '≥'} {brief_formula(report.macs) or long}"
-    peak = report.peak_activation_bytes
-    if not isinstance(peak, int) and "peak_activation_bytes" not in report.lower_bounds:
-        # Which node holds the peak changes with the sizes, but no peak is below this one's bytes.
-        at_node = report._ledger.timeline.peak([report._peak_position])
-        if text := brief_formula(at_node):
-            yield f"Peak activation bytes {'=' if at_node == peak else '≥'} {text}"
+    for name in "memory_traffic_bytes", "peak_activation_bytes":
+        quantity = getattr(report, name)
+        if not isinstance(quantity, int) and not report._top:
+            sign = "≥" if name in report.lower_bounds else "="
+            yield f"{QUANTITIES[name]} (bytes) {sign} {dims.formula(quantity)}"
 
 
 def _breakdown(report: CostReport) -> Table:
@@ -144,7 +163,9 @@ def _breakdown(report: CostReport) -> Table:
         return [row.name, figure("macs", row.macs), Cell(percent(share), share, share), *rest]
 
     columns = (report.by.capitalize(), "MACs", "Share", *_ROW_COLUMNS.values())
-    return Table(f"By {report.by}{at_reference(report)}", columns, list(map(cells, rows)))
+    return Table(
+        f"By {report.by}{', at those sizes' * bool(report.reference_sizes)}", columns, list(map(cells, rows))
+    )
 
 
 def _peak(report: CostReport) -> Note:
@@ -153,7 +174,10 @@ def _peak(report: CostReport) -> Note:
     module = report.peak.node.rpartition("/")[0] + "/"
     largest = list(report.peak.tensors.items())[:3]
     tensors = ", ".join(f"{name.removeprefix(module)} ({bytes_text(size)})" for name, size in largest)
-    return Note(f"Peak at {report.peak.node}", [f"Largest values live there: {tensors}"])
+    live = report._ledger.timeline.peak([report._peak_position])
+    formula = None if isinstance(live, int) else brief_formula(live)
+    lines = [f"Bytes live there = {formula}"] if formula else []
+    return Note(f"Peak at {report.peak.node}", [*lines, f"Largest: {tensors}"])
 
 
 def _op_counts(report: CostReport) -> str:

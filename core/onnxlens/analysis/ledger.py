@@ -59,8 +59,9 @@ class Ledger:
         return replace(self, entries=entries, timeline=self.timeline.map(put))
 
 
-def build_ledger(inference: Inference, registry: Registry) -> Ledger:
-    counting, memory = _Counting(inference, registry), MemoryWalk(inference.facts.resolve)
+def build_ledger(inference: Inference, registry: Registry, reference: Mapping[str, int]) -> Ledger:
+    """`reference` sizes decide which branch of an open If is itemised."""
+    counting, memory = _Counting(inference, registry, reference), MemoryWalk(inference.facts.resolve)
     entries = counting.body(inference.body, None)
     timeline = memory.timeline(inference.body)
     entries, unread = _with_weights(entries, counting, memory, inference.view.weights)
@@ -85,25 +86,26 @@ def _with_weights(
     entries: Sequence[Entry], counting: _Counting, memory: MemoryWalk, weights: Iterable[Weight]
 ) -> tuple[list[Entry], list[Weight]]:
     """Each stored or derived weight goes to one node. Also returns the weights that no node reads."""
-    owned, derived, unread = defaultdict(list), defaultdict(list), []
+    owned, derived = defaultdict[int | None, list[Weight]](list), defaultdict(list)
     by_index = {entry.node.index: entry for entry in entries}
     for weight in weights:
         reader = counting.readers.get(weight)
-        (owned[reader] if reader in by_index else unread).append(weight)
+        owned[reader if reader in by_index else None].append(weight)
     for (index, _), size in memory.derived.items():
         derived[index].append(size)
-    for index in (owned.keys() | derived.keys()) & by_index.keys():
+    for index in filter(lambda index: index in owned or index in derived, by_index):
         by_index[index] = Entry(
             *by_index[index][:4],
             sum(map(counting.parameters, owned[index])),
             sum(weight.stored_bytes for weight in owned[index]),
             dims.total(derived[index]),
         )
-    return list(by_index.values()), unread
+    return list(by_index.values()), owned[None]
 
 
 class _Counting:
-    def __init__(self, inference: Inference, registry: Registry) -> None:
+    def __init__(self, inference: Inference, registry: Registry, reference: Mapping[str, int]) -> None:
+        self._reference = reference
         self._facts = inference.facts
         self._registry = registry
         self._counters = registry.mac_counters
@@ -144,10 +146,14 @@ class _Counting:
         self._facts.assume(f"{node} costs as much as its dearer branch", node.name)
         sums = list(map(_sums, branches))
         most = [dims.maximum(*quantity) for quantity in zip(*sums, strict=True)]
-        chosen = max(range(len(sums)), key=lambda i: (sums[i][0] == most[0], sums[i][1] == most[1]))
+        chosen = max(range(len(sums)), key=lambda i: [self._at_reference(dim) for dim in sums[i]])
         excess = (dims.simplify(whole - part) for whole, part in zip(most, sums[chosen], strict=True))
         idle = [Entry(e.node, position) for i, branch in enumerate(branches) if i != chosen for e in branch]
         return [Entry(node, position, *excess), *branches[chosen], *idle]
+
+    def _at_reference(self, dim: Dim) -> int:
+        number = dims.substitute(dim, self._reference)
+        return number if type(number) is int else 0
 
     def _leaf(self, step: Step, position: int) -> Entry:
         node, view = step.node, step.view

@@ -33,7 +33,7 @@ def cost(
     registry = onnxlens.Registry()
     destination = Destination(registry, format, output)
     common = {**options.size_arguments(dim, shape, value, inputs), "registry": registry}
-    ranking = {"by": by or (depth and "module"), "depth": depth, "top": top}
+    ranking: dict[str, Any] = {"by": by or (depth and "module"), "depth": depth, "top": top}
     ranking = {name: given for name, given in ranking.items() if given is not None}
     if ranking and (sweep or models[1:]):
         raise UsageError("--by, --depth and --top break down one model at one size. Leave them out here.")

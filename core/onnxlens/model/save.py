@@ -188,7 +188,7 @@ def _move(model: Model, tensor: TensorProto, file: BinaryIO) -> None:
     else:
         file.write(tensor.raw_data or numpy_helper.from_array(model.array(tensor)).raw_data)
     for name in (*_PAYLOAD_FIELDS, "external_data"):
-        tensor.ClearField(name)  # type: ignore[arg-type]
+        tensor.ClearField(name)
     tensor.data_location = TensorProto.EXTERNAL
     for key, value in {"location": "", "offset": offset, "length": file.tell() - offset}.items():
         tensor.external_data.add(key=key, value=str(value))

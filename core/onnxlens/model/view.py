@@ -39,8 +39,9 @@ class ModelView:
         self.op_counts: Counter[OpKey] = Counter()
         """The model as written: a function call is one op, and subgraphs are included."""
         self.opsets: dict[str, int] = {"": 1}
-        for owner in (*model.proto.functions, model.proto):
-            self.opsets |= opset_versions(owner.opset_import)
+        for function in model.proto.functions:
+            self.opsets |= opset_versions(function.opset_import)
+        self.opsets |= opset_versions(model.proto.opset_import)
         self._functions = {(f.domain, f.name, f.overload): f for f in model.proto.functions}
         self._opaque = opaque
         self._indices = count()

@@ -8,6 +8,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,7 +20,7 @@ from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array
 from onnxlens.shapes.dims import Dim
 from onnxlens.shapes.symbols import SymbolTable
-from onnxlens.shapes.tensor import Tensor
+from onnxlens.shapes.tensor import Tensor, as_elements
 
 Samples: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 Axis: TypeAlias = int | str | None
@@ -70,7 +71,7 @@ def _read_samples(inputs: Samples | None) -> dict[str, Array]:
     if inputs is None or isinstance(inputs, Mapping):
         return {name: np.asarray(array) for name, array in (inputs or {}).items()}
     try:
-        with np.lib.npyio.NpzFile(os.fspath(inputs), allow_pickle=False) as archive:
+        with Path(inputs).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             return {name: np.asarray(archive[name]) for name in archive}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise UsageError(
@@ -107,7 +108,7 @@ def bind_inputs(graph: Graph, sizes: Sizes, table: SymbolTable) -> dict[str, Ten
         labels = [renamed.get(axis, axis) for axis in axes or ()]
         tensor = Tensor(dtype, tuple(_dim(name, index, axis, table) for index, axis in enumerate(labels)))
         if name in sizes.values and tensor.is_small:
-            tensor = replace(tensor, value=fill(name, tensor, sizes.values[name]).astype(object))
+            tensor = replace(tensor, value=as_elements(fill(name, tensor, sizes.values[name])))
         inputs[name] = tensor
     return inputs
 

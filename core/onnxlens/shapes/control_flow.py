@@ -63,6 +63,7 @@ def _if(flow: Flow) -> Outcome:
         facts.adopt(bodies[0].scope.facts)
         flow.view.assume(f"{flow.node} takes the one branch that can run at these sizes")
         return bodies[0].outputs, bodies
+    facts.adopt_common(*(body.scope.facts for body in bodies))
     for body, name in zip(bodies, _BRANCHES, strict=True):
         facts.quote(body.scope.facts, f"in the {name} of '{flow.node.name}'")
     return [_either(flow.view, *pair) for pair in zip(*(b.outputs for b in bodies), strict=True)], bodies

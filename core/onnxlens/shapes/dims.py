@@ -81,7 +81,7 @@ def ratio(dividend: Dim, divisor: Dim) -> float | Dim:
 
 
 def terms(dim: Dim) -> Terms:
-    return {1: dim} if type(dim) is int else _algebra().terms(dim)  # type: ignore[no-any-return]
+    return {1: dim} if type(dim) is int else _algebra().terms(dim)
 
 
 def from_terms(addends: Terms) -> Dim:

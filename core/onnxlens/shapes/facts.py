@@ -28,12 +28,14 @@ class Facts:
         self.assumptions: dict[str, Assumption] = {}
         self._rewrites: frozenset[tuple[Dim, Dim]] = frozenset()
         self._floors: dict[Dim, int] = {}
+        self._required: dict[Dim, str] = {}
         self._sizes: set[Dim] = set()
 
     def fork(self) -> Facts:
         """Facts for a subgraph that may not run, so that what it needs is not asked of the rest."""
         forked = copy(self)
-        forked.assumptions, forked._floors, forked._sizes = {}, dict(self._floors), set(self._sizes)
+        forked.assumptions, forked._required = {}, {}
+        forked._floors, forked._sizes = dict(self._floors), set(self._sizes)
         return forked
 
     def adopt(self, forked: Facts) -> None:
@@ -41,10 +43,16 @@ class Facts:
         self.assumptions = {**self.assumptions, **forked.assumptions}
         self._rewrites, self._floors, self._sizes = forked._rewrites, forked._floors, forked._sizes
 
+    def adopt_common(self, a: Facts, b: Facts) -> None:
+        """Take over what both branches of an If need."""
+        self._rewrites |= a._rewrites & b._rewrites
+        self.assumptions |= {text: both for text, both in a.assumptions.items() if text in b.assumptions}
+
     def quote(self, forked: Facts, condition: str) -> None:
         """List the assumptions of a subgraph that may not run, without relying on them."""
-        for assumption in forked.assumptions.values():
-            self._record(replace(assumption, text=f"{assumption.text} {condition}"))
+        for text, assumption in forked.assumptions.items():
+            if text not in self.assumptions:
+                self._record(replace(assumption, text=f"{text} {condition}"))
 
     def assume(self, text: str, node: str) -> None:
         self._record(Assumption(text, node))
@@ -69,18 +77,21 @@ class Facts:
         difference = self.resolve(a - b)
         if type(difference) is int:
             return difference >= 0
-        if self._lower_bound(difference) >= 0:
+        if self._is_nonnegative(difference):
             return True
-        return False if self._lower_bound(simplify(-difference)) > 0 else None
+        return False if self._is_nonnegative(simplify(-difference - 1)) else None
 
     def require_at_least(self, a: Dim, b: Dim, node: str) -> None:
         holds = self.at_least(a, b)
         if holds is False:
             raise SizeError(f"it needs {formula(self.resolve(a))} to be at least {formula(self.resolve(b))}")
         if holds is None:
-            difference = self.resolve(a - b)
-            self._raise_floor(difference)
-            self._record(Assumption(_inequality(difference), node, dims.minimum(difference, 0)))
+            part, constant = _split_constant(self.resolve(a - b))
+            if weaker := self._required.get(part):
+                self.assumptions.pop(weaker, None)
+            self._raise_floor(part + constant)
+            self._required[part] = _inequality(simplify(part + constant))
+            self._record(Assumption(self._required[part], node, dims.minimum(part + constant, 0)))
 
     def equate(self, a: Dim, b: Dim, node: str) -> Dim:
         """Learn that two sizes are equal, and return the simpler of them."""
@@ -120,11 +131,9 @@ class Facts:
         part, constant = _split_constant(nonnegative)
         self._floors[part] = max(-constant, self._floors.get(part, -constant))
 
-    def _lower_bound(self, dim: Dim) -> float:
-        from onnxlens.shapes import symbolic
-
+    def _is_nonnegative(self, dim: Dim) -> bool:
         part, constant = _split_constant(dim)
-        return max(symbolic.lower_bound(dim), self._floors.get(part, -math.inf) + constant)
+        return self._floors.get(part, -math.inf) + constant >= 0 or not dims.may_be_negative(dim)
 
     def _rewrite(self, unknown: Dim, value: Dim) -> None:
         from onnxlens.shapes import symbolic
@@ -164,9 +173,15 @@ def _is_symbol(dim: Dim) -> bool:
     return getattr(dim, "is_Symbol", False)
 
 
-def _split_constant(dim: Dim) -> tuple[Dim, int]:
-    constant = dims.terms(dim).get(1, 0)
-    return simplify(dim - constant), constant
+def _split_constant(nonnegative: Dim) -> tuple[Dim, int]:
+    """The two parts of `nonnegative >= 0`, in its plainest form: x//4 - 8 >= 0 is x - 32 >= 0."""
+    from onnxlens.shapes import symbolic
+
+    constant = dims.terms(nonnegative).get(1, 0)
+    part = simplify(nonnegative - constant)
+    if isinstance(part, symbolic.FloorDiv) and part.args[1].is_Integer:
+        return _split_constant(part.args[0] + constant * part.args[1])
+    return part, constant
 
 
 def _inequality(nonnegative: Dim) -> str:
@@ -180,11 +195,13 @@ def _inequality(nonnegative: Dim) -> str:
 def _solved_equation(unknown: Any, value: Dim) -> str:
     from onnxlens.shapes import symbolic
 
+    if isinstance(unknown, symbolic.Maximum) and len(unknown.args) == 2 and unknown.args[1] == 0 != value:
+        unknown = unknown.args[0]  # the length of a slice, which is never negative anyway
     others = [arg for arg in unknown.args if simplify(arg) != value]
-    if len(others) != 1 or len(unknown.args) != 2:
+    if not isinstance(unknown, symbolic.Maximum | symbolic.Minimum) or len(others) == len(unknown.args):
         return f"{formula(unknown)} == {formula(value)}"
     sign = 1 if isinstance(unknown, symbolic.Maximum) else -1
-    return _inequality(simplify(sign * (value - others[0])))
+    return " and ".join(_inequality(simplify(sign * (value - other))) for other in others)
 
 
 def _equation(a: Dim, b: Dim) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -21,10 +22,6 @@ def python_text(dim: Dim) -> str:
     if len(parts) == 1 and isinstance(dim, FloorDiv):
         return text[3:-1]
     return text[2:] if text[0] == "+" else f"-{text[2:]}"
-
-
-def ratio_text(dividend: Dim, divisor: Dim) -> str:
-    return f"({python_text(dividend)})/({python_text(divisor)})"
 
 
 def _degree(monomial: Dim) -> int:
@@ -66,11 +63,24 @@ def short_form(dim: Dim) -> ShortForm | None:
     if not rounded:
         return ShortForm(dim, "")
     for multiple in _MULTIPLES:
-        scaled = symbolic.substitute(dim, frozenset((symbol(n), multiple * (symbol(n) + 1)) for n in rounded))
+        scaled = _at_multiples(dim, rounded, multiple)
         if not _rounded_names(scaled):
             back = frozenset((symbol(name), symbol(name) / multiple - 1) for name in rounded)
             return ShortForm(symbolic.substitute(scaled, back), _condition(rounded, multiple))
     return None
+
+
+def when_zero(formulas: Sequence[Dim]) -> str | None:
+    """A simple condition under which all of these are zero."""
+    rounded = sorted({name for dim in formulas for name in _rounded_names(dim)})
+    working = (m for m in _MULTIPLES if all(_at_multiples(dim, rounded, m) == 0 for dim in formulas))
+    return next((_condition(rounded, multiple) for multiple in working if rounded), None)
+
+
+def _at_multiples(dim: Dim, names: Sequence[str], multiple: int) -> Dim:
+    return symbolic.substitute(
+        dim, frozenset((symbol(name), multiple * (symbol(name) + 1)) for name in names)
+    )
 
 
 def _rounded_names(dim: Dim) -> set[str]:

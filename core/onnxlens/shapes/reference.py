@@ -10,6 +10,7 @@ from onnxlens.shapes.symbols import Symbol
 from onnxlens.shapes.walk import Inference
 
 _LENGTH = re.compile(r"seq|len|time|token|past|cache|frame|sample|phon", re.IGNORECASE)
+_TOTAL = re.compile(r"total_seq|past.*_seq.*_seq", re.IGNORECASE)
 _REALISTIC = {"batch": 1, "image": 224, "length": 128, "data": 256}
 _SMALL = {"batch": 2, "image": 64, "length": 8, "data": 8}
 _ALTERNATIVES = (256, 128, 64, 32, 16, 8, 4, 2, 1, 512, 1024)
@@ -27,9 +28,10 @@ def small_sizes(inference: Inference) -> Iterator[dict[str, int]]:
 
 def _satisfying(inference: Inference, by_role: Mapping[str, int]) -> Iterator[dict[str, int]]:
     roles = {name: _role(symbol, inference) for name, symbol in open_symbols(inference).items()}
+    scale = {name: 2 if _TOTAL.search(name) else 1 for name in roles}  # the past and as much again
     choices = [by_role, *({**by_role, role: size} for size in _ALTERNATIVES for role in by_role)]
     for choice in choices:
-        free = {name: choice[role] for name, role in roles.items()}
+        free = {name: choice[role] * scale[name] for name, role in roles.items()}
         # A symbol that others decide, such as total = past + seq, follows them.
         sizes = {name: dims.substitute(inference.facts.resolve(dims.symbol(name)), free) for name in free}
         if dims.is_static(sizes.values()) and inference.facts.hold_at(sizes):

@@ -48,7 +48,7 @@ def function_body(node: Node, view: NodeView) -> FunctionProto | None:
 def infer_outputs(node: Node, view: NodeView, opsets: Mapping[str, int]) -> list[Tensor]:
     schema = find_schema(*node.op, view.opset)
     if schema is None or not schema.has_type_and_shape_inference_function:
-        raise Unknown("no plugin has a shape rule for this op")
+        raise Unknown("no plugin has a shape rule for it")
     present = [index for index in range(len(node.inputs)) if view.has_input(index)]
     types = {node.inputs[index]: _input_type(view, index) for index in present}
     data = {node.inputs[i]: proto for i in present if (proto := _input_data(view.input(i))) is not None}

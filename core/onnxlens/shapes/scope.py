@@ -15,7 +15,7 @@ from onnxlens.model.storage import AnyTensor, Array
 from onnxlens.model.view import ModelView
 from onnxlens.shapes.dims import Dim
 from onnxlens.shapes.facts import Facts
-from onnxlens.shapes.tensor import MAX_VALUE_SIZE, Tensor
+from onnxlens.shapes.tensor import MAX_VALUE_SIZE, Tensor, as_elements
 
 _MAX_INDEX_LIST = 1024  # such as the sizes of a Split into many parts
 
@@ -72,7 +72,7 @@ class Scope:
 
     def _read(self, proto: AnyTensor) -> Array | None:
         try:
-            return self.view.model.array(proto).astype(object)
+            return as_elements(self.view.model.array(proto))
         except ModelError:
             if isinstance(proto, TensorProto) and proto.data_location != TensorProto.EXTERNAL:
                 raise

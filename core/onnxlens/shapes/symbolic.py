@@ -239,19 +239,19 @@ def _lower_bound(addends: Terms, effort: int = 4) -> float:
     bound = sum(c * _range(monomial)[c < 0] for monomial, c in addends.items())
     inner = next((monomial for monomial in addends if isinstance(monomial, Operation)), None)
     if inner is None or effort == 0 or len(addends) > 8:
-        return bound  # type: ignore[no-any-return]
+        return bound
     # Ranges alone miss that x - x//2 and x - min(x, 9) are never negative, so look inside.
     c = addends[inner]
     rest = _add((addends, 1), ({inner: c}, -1))
     if not isinstance(inner, FloorDiv):
         cases = [_lower_bound(_add((rest, 1), (terms(arg), c)), effort - 1) for arg in inner.args]
-        return max(bound, (max if isinstance(inner, Maximum) == (c > 0) else min)(cases))  # type: ignore[no-any-return]
+        return max(bound, (max if isinstance(inner, Maximum) == (c > 0) else min)(cases))
     if not inner.args[1].is_Integer:
-        return bound  # type: ignore[no-any-return]
+        return bound
     divisor = int(inner.args[1])
     scaled = _add((rest, divisor), (terms(inner.args[0]), c), ({1: 1 - divisor}, max(c, 0)))
     relaxed = _lower_bound(scaled, effort - 1)
-    return max(bound, -(-relaxed // divisor)) if math.isfinite(relaxed) else bound  # type: ignore[no-any-return]
+    return max(bound, -(-relaxed // divisor)) if math.isfinite(relaxed) else bound
 
 
 @memoised

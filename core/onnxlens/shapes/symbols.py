@@ -78,7 +78,7 @@ class SymbolTable:
 
 
 def identifier(label: str) -> str:
-    """Labels are never parsed: `p2o.Dimension.0` becomes `p2o_Dimension_0`, and `lambda` becomes `lambda_`."""
+    """Labels are never parsed: `p2o.Dim.0` becomes `p2o_Dim_0`, and `lambda` becomes `lambda_`."""
     name = re.sub(r"\W+", "_", label, flags=re.ASCII).strip("_") or "size"
     if name[0].isdigit():
         return f"size_{name}"

@@ -59,3 +59,13 @@ class Tensor:
     @property
     def is_known(self) -> bool:
         return self.shape is not None or self.items is not None
+
+
+def as_elements(array: Array) -> Array | None:
+    """An array as `Tensor.value` holds it, or None if its elements are not real numbers."""
+    name = array.dtype.name
+    if not name.startswith(("bool", "int", "uint", "float", "bfloat")):
+        return None
+    if array.dtype.isbuiltin != 1:  # ml_dtypes' scalars would not turn into Python's
+        array = array.astype(np.float64 if "float" in name else np.int64)
+    return array.astype(object)

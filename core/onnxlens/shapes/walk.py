@@ -73,7 +73,7 @@ class Walker:
         except SizeError as error:
             raise NodeSizeError(_size_message(node, view, error)) from error
         if len(outputs) != len(node.outputs) or not all(tensor.shape is not None for tensor in outputs):
-            outputs = _completed(node, view, outputs, scope)
+            outputs = _completed(node, view, outputs, scope, problem)
         view.outputs = outputs
         tensors.update(zip(node.outputs, outputs, strict=True))
         return Step(node, view, bodies, problem)
@@ -134,9 +134,12 @@ def _standard(tensor: Tensor, facts: Facts) -> Tensor:
     return Tensor(tensor.dtype, shape, value)
 
 
-def _completed(node: Node, view: NodeView, outputs: Sequence[Tensor], scope: Scope) -> list[Tensor]:
+def _completed(
+    node: Node, view: NodeView, outputs: Sequence[Tensor], scope: Scope, problem: str | None
+) -> list[Tensor]:
     """Outputs that inference left open get their declared shapes, or say who hid them."""
-    culprit = next((t.hidden_by for t in view.inputs if t and t.hidden_by), None) or str(node)
+    itself = f"{node} ({problem})" if problem else str(node)
+    culprit = next((tensor.hidden_by for tensor in view.inputs if tensor and tensor.hidden_by), itself)
     completed = []
     for index, name in enumerate(node.outputs):
         tensor = outputs[index] if index < len(outputs) else Tensor()

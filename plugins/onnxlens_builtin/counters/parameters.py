@@ -1,6 +1,6 @@
 """Stored inputs whose type and shape mislead about how many parameters they hold.
 
-By default a tensor counts by element, unless it is of a type that indices have: bool, or 32 or 64-bit integers.
+By default a tensor counts by element, unless it has a type of indices: bool, or 32 or 64-bit integers.
 """
 
 from collections.abc import Callable, Mapping

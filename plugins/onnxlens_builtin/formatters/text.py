@@ -55,7 +55,7 @@ class _Page:
         texts = [list(map(_text, row)) for row in rows]
         numeric = [any(isinstance(cell, Cell) for cell in column) for column in zip(*rows, strict=True)]
         widths = self._fitted([max(map(_width, column)) for column in zip(*texts, strict=True)], numeric)
-        lines = []
+        lines: list[str] = []
         for row, row_texts in zip(rows, texts, strict=True):
             lines += self._row(row, row_texts, widths, numeric, align_figures=bool(table.columns))
         if table.columns:
@@ -86,7 +86,7 @@ class _Page:
         texts, overflow = list(texts), []
         if not numeric[-1] and _width(texts[-1]) > widths[-1]:
             texts[-1], *overflow = textwrap.wrap(texts[-1], widths[-1], break_on_hyphens=False)
-        cells = []
+        cells: list[str] = []
         for cell, text, width, is_numeric in zip(row, texts, widths, numeric, strict=True):
             if _width(text) > width:
                 yield (" " * _GAP).join([*cells, text])

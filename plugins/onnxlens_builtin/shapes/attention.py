@@ -49,6 +49,8 @@ def projecting_attention(node: NodeView) -> list[Tensor]:
 def multi_head_attention(node: NodeView) -> list[Tensor]:
     (batch, length, *_), heads = node.shape(0), node.attr("num_heads")
     packed = node.shape(1) if node.has_input(1) else node.shape(0)
+    key: Shape
+    value: Shape
     if len(packed) == 5:  # [batch, length, heads, 2 or 3, head size]
         key = value = (batch, heads, packed[1], packed[4])
     else:

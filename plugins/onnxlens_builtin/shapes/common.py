@@ -11,6 +11,8 @@ from onnxlens.api import Array, Dim, NodeView, SizeError, Tensor, maximum, minim
 
 Rules: TypeAlias = Mapping[str, Callable[[NodeView], Tensor | Sequence[Tensor]]]
 
+_TYPICAL_SIZE = 64
+
 
 def like_input(node: NodeView) -> Tensor:
     return Tensor(node.dtype(0), node.shape(0))
@@ -53,12 +55,13 @@ def with_axis(shape: Sequence[Dim], axis: int, *sizes: Dim) -> tuple[Dim, ...]:
 
 
 def is_negative(node: NodeView, number: Dim) -> bool:
-    """Where the sizes decide, this assumes what is true of large ones: `n - 1` is not, and `-n` is."""
+    """Where the sizes decide, `-n` and `1 - n` are assumed to be; `n - 1`, `512 - n` and `m - n` not to be."""
     known = node.at_least(number, 0)
     if known is not None:
         return not known
     formula: Any = number
-    negative = bool(formula.subs(dict.fromkeys(formula.free_symbols, 1 << 20)) < 0)
+    falls = all(factor < 0 for term, factor in formula.expand().as_coefficients_dict().items() if term != 1)
+    negative = falls and bool(formula.subs(dict.fromkeys(formula.free_symbols, _TYPICAL_SIZE)) < 0)
     node.require_at_least(*((-1, number) if negative else (number, 0)))
     return negative
 

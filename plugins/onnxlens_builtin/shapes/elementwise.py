@@ -46,7 +46,9 @@ def where(node: NodeView) -> Tensor:
 
 
 def clip(node: NodeView) -> Tensor:
-    bounds = [(name, node.value(index)) for index, name in ((1, "Max"), (2, "Min")) if node.has_input(index)]
+    bounds: list[tuple[str, Any]] = [
+        (name, node.value(index)) for index, name in ((1, "Max"), (2, "Min")) if node.has_input(index)
+    ]
     if node.opset < 11 or any(bound is None for _, bound in bounds):
         return like_input(node)
 
@@ -96,6 +98,7 @@ RULES: Rules = {
     _SAME_SHAPE: like_input,
     "Abs Ceil Floor Neg Reciprocal Relu Round Sqrt": arithmetic,
     "Add BitShift BitwiseAnd BitwiseOr BitwiseXor Div Max Mean Min Mod Mul Pow Sub Sum": arithmetic,
+    "StringConcat": arithmetic,
     "And Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Not Or Xor": predicate,
     "Cast CastLike": cast,
     "Clip": clip,

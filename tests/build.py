@@ -1,0 +1,60 @@
+"""Small models for tests, written in ONNX's text syntax."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+from onnx import numpy_helper
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import onnxruntime as ort
+
+ROOT = Path(__file__).parent.parent
+SAMPLE = ROOT / "docs/examples/sample.onnx"
+
+
+def model(text, opset=18, ir_version=10, **weights):
+    """A weight is an array, or a shape to fill with seeded floats."""
+    imports = f'"" : {opset}, "com.microsoft" : 1, "local" : 1, "com.example" : 1'
+    built = onnx.parser.parse_model(f"<ir_version: {ir_version}, opset_import: [{imports}]>\ng {text}")
+    random = np.random.default_rng(0)
+    for name, weight in weights.items():
+        array = (
+            random.standard_normal(weight, np.float32) if isinstance(weight, tuple) else np.asarray(weight)
+        )
+        built.graph.initializer.append(numpy_helper.from_array(array, name))
+    return built
+
+
+def saved(proto, path, **options):
+    copy = onnx.ModelProto()
+    copy.CopyFrom(proto)
+    onnx.save(copy, path, **options)
+    return path
+
+
+def run(source, **feed):
+    """Outputs from ONNX Runtime, unoptimised."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    source = source.SerializeToString() if isinstance(source, onnx.ModelProto) else source
+    return ort.InferenceSession(source, options).run(None, feed)
+
+
+def floats(*shape):
+    return np.random.default_rng(1).standard_normal(shape, np.float32)
+
+
+def evaluate(formula, **sizes):
+    """A JSON quantity, evaluated as the documentation says that it can be."""
+    return eval(str(formula), {"__builtins__": {}, "min": min, "max": max}, sizes)
+
+
+def op_types(graph):
+    """The ops in a graph and its subgraphs."""
+    inner = (op for node in graph.node for a in node.attribute if a.HasField("g") for op in op_types(a.g))
+    return [*(node.op_type for node in graph.node), *inner]

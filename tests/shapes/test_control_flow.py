@@ -1,0 +1,130 @@
+"""If, Loop, Scan and functions."""
+
+import numpy as np
+import pytest
+import sympy
+from build import model
+
+import onnxlens
+
+BRANCHES = model(
+    """(float[2,3] x, bool c) => (y) {
+        y = If<then_branch = t () => (float[2,5] a) {a = MatMul(x, small)},
+               else_branch = e () => (float[2,7] b) {b = MatMul(x, large)}>(c)
+    }""",
+    small=(3, 5),
+    large=(3, 7),
+)
+
+
+def loop(body, limit="n", **weights):
+    return model(
+        f"""(float[2,3] x, int64 n) => (y) {{
+            y = Loop<body = b (int64 i, bool go, float[?,3] s) => (bool more, float[?,3] t) {{ {body} }}>
+                ({limit}, yes, x)
+        }}""",
+        w=(3, 3),
+        yes=True,
+        **weights,
+    )
+
+
+STEADY = "more = Identity(go) t = MatMul(s, w)"
+GROWING = "more = Identity(go) m = MatMul(s, w) t = Concat<axis=0>(m, x)"
+
+
+def test_an_open_if_costs_its_dearer_branch_and_says_so():
+    report = onnxlens.cost(BRANCHES, by="node", top=0)
+    assert report.macs == sum(row.macs for row in report.breakdown) == 2 * 3 * 7
+    assert report.parameters == 15 + 21
+    assert "dearer branch" in report.assumptions[0]
+    assert report.outputs[0].shape == (2, sympy.Symbol(report.symbols[0].name))
+
+
+def test_a_decided_if_costs_its_branch():
+    report = onnxlens.cost(BRANCHES, values={"c": True})
+    assert (report.macs, report.assumptions, report.outputs[0].shape) == (2 * 3 * 5, (), (2, 5))
+
+
+def test_what_one_branch_needs_is_not_asked_of_the_other():
+    proto = model(
+        """(float[2,k] x, bool c) => (y) {
+            y = If<then_branch = t () => (a) {a = MatMul(x, w)}, else_branch = e () => (b) {b = Relu(x)}>(c)
+        }""",
+        w=(3, 5),
+    )
+    assert "k == 3 in the then_branch of 'y'" in onnxlens.cost(proto).assumptions
+    assert onnxlens.cost(proto, dims={"k": 4}).macs == 0
+
+
+def test_a_loop_multiplies_by_its_trips():
+    assert onnxlens.cost(loop(STEADY), values={"n": 10**6}).macs == 18 * 10**6
+    report = onnxlens.cost(loop(STEADY))
+    assert report.macs == 18 * sympy.Symbol(report.symbols[0].name)
+
+
+def test_a_loop_stops_when_its_condition_says():
+    proto = loop("more = Less(i, three) t = MatMul(s, w)", three=np.int64(3))
+    assert onnxlens.cost(proto, values={"n": 100}).macs == 18 * 4
+
+
+def test_a_limit_is_not_the_trip_count_when_data_can_stop_the_loop():
+    proto = loop("t = MatMul(s, w) m = ReduceMax<keepdims=0>(t) more = Less(m, one)", one=np.float32(1))
+    assert onnxlens.cost(proto, values={"n": 100}).symbols[0].origin == "data"
+
+
+def test_growing_state_is_followed_trip_by_trip_or_left_uncounted():
+    assert onnxlens.cost(loop(GROWING), values={"n": 3}).macs == (2 + 4 + 6) * 9
+    (uncounted,) = onnxlens.cost(loop(GROWING)).uncounted
+    assert "changes shape" in uncounted.reason
+
+
+def test_scan_runs_once_for_each_slice():
+    proto = model(
+        """(float[3] h, float[3,T] x) => (last, all) {
+            last, all = Scan<num_scan_inputs=1, scan_input_axes=[1], body = b (float[3] s, float[3] v) => (t, o) {
+                a = Add(s, v) t = MatMul(a, w) o = Identity(t)
+            }>(h, x)
+        }""",
+        w=(3, 3),
+    )
+    report, length = onnxlens.cost(proto), sympy.Symbol("T")
+    assert (report.macs, report.outputs[1].shape) == (9 * length, (length, 3))
+
+
+FUNCTIONS = """
+    <domain: "local", opset_import: ["" : 18]>
+    Inner <step: ints = [2]> (a) => (b) {
+        k = Constant<value = float[1,1,3] {1,2,3}>() b = Conv<strides: ints = @step>(a, k)
+    }
+    <domain: "local", opset_import: ["" : 18, "local" : 1]>
+    Outer <by> (a) => (b) {b = local.Inner<step: ints = @by>(a)}
+"""
+
+
+def test_functions_pass_attributes_on_and_keep_their_defaults():
+    report = onnxlens.cost(
+        model("(float[1,1,11] x) => (y, z) {y = local.Outer(x) z = local.Outer<by=[4]>(x)}" + FUNCTIONS)
+    )
+    assert report.macs == 5 * 3 + 3 * 3
+    assert (dict(report.op_counts), report.parameters) == ({"local::Outer": 2}, 3)
+
+
+def test_a_schema_function_without_a_counter_is_looked_into():
+    proto = model(
+        "(float[1,2,3,4] q, float[1,2,5,4] k) => (y) {y = ai.onnx.preview.FlexAttention(q, k, k)}", 26
+    )
+    proto.opset_import.add(domain="ai.onnx.preview", version=1)
+    report = onnxlens.cost(proto)
+    assert (report.macs, report.complete) == (2 * 3 * 5 * (4 + 4), True)
+
+
+@pytest.mark.parametrize(
+    ("proto", "values", "macs"),
+    [
+        (BRANCHES, {"c": True}, 2 * 3 * 5),
+        (loop(GROWING, "m2", m2=np.int64(3)), {}, (2 + 4 + 6) * 9),
+    ],
+)
+def test_a_run_agrees_with_inference(proto, values, macs):
+    assert onnxlens.cost(proto, values=values, run=True).macs == macs
