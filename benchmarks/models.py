@@ -17,8 +17,7 @@ import onnxlens
 
 def _save(path, nodes, weights, width, dtype=TensorProto.FLOAT):
     ports = (
-        [helper.make_tensor_value_info(name, dtype, ["batch", "seq", width])]
-        for name in ("v0", nodes[-1].output[0])
+        [helper.make_tensor_value_info(name, dtype, ["batch", "seq", width])] for name in ("v0", nodes[-1].output[0])
     )
     graph = helper.make_graph(nodes, path.stem, *ports, weights)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path)
@@ -81,9 +80,7 @@ def shapes(path):
     """Prints realistic shapes for a model's inputs."""
     report = onnxlens.cost(path)
     sizes = report.reference_sizes
-    print(
-        json.dumps({port.name: [sizes.get(str(size), size) for size in port.shape] for port in report.inputs})
-    )
+    print(json.dumps({port.name: [sizes.get(str(size), size) for size in port.shape] for port in report.inputs}))
 
 
 if __name__ == "__main__":

@@ -72,9 +72,7 @@ def fixed(models, scratch):
     for path in models:
         shapes = json.loads(job("shapes", path))
         flags = [f"--shape={name}={','.join(map(str, shape))}" for name, shape in shapes.items()]
-        ours, theirs = side_by_side(
-            onnxlens("cost", path, *flags), python(ONNX_TOOL, path, json.dumps(shapes))
-        )
+        ours, theirs = side_by_side(onnxlens("cost", path, *flags), python(ONNX_TOOL, path, json.dumps(shapes)))
         row(path.stem, seconds(ours), seconds(theirs), times(theirs, ours))
 
 
@@ -91,22 +89,36 @@ def symbolic(models, scratch):
 
 def scale(models, scratch):
     table("Built model, as formulas", "Time", "Memory", "Against 7,000 nodes")
-    small, large = side_by_side(
-        *(onnxlens("cost", made("deep", scratch / f"{n}.onnx")) for n in (7000, 70000))
-    )
+    small, large = side_by_side(*(onnxlens("cost", made("deep", scratch / f"{n}.onnx")) for n in (7000, 70000)))
     huge = once(onnxlens("cost", made("huge", scratch / "huge.onnx")))
     for name, run in {"7,000 nodes": small, "70,000 nodes": large, "5 GB of external data": huge}.items():
         row(name, seconds(run), memory(run), times(run, small))
 
 
-PARTS = {part.__name__: part for part in (start_up, fixed, symbolic, scale)}
+def partition(models, scratch):
+    table("Partitions for three providers", "onnxlens", "ONNX Runtime's checker", "Speed-up")
+    for path in [path for path in models if path.stem == "minilm"] or models[:1]:
+        checker = [sys.executable, "-m", "onnxruntime.tools.check_onnx_model_mobile_usability", path]
+        ours, theirs = side_by_side(onnxlens("partition", path), checker)
+        row(path.stem, seconds(ours), seconds(theirs), times(theirs, ours))
+
+
+def transform(models, scratch):
+    table("Transform, unverified", "onnxlens", "Memory", "`onnx.load` and `onnx.save`", "Ratio")
+    pruned, target = made("pruned", scratch / "pruned.onnx"), scratch / "out.onnx"
+    copy = python("import sys, onnx; onnx.save(onnx.load(sys.argv[1]), sys.argv[2])", pruned, target)
+    ours, floor = side_by_side(onnxlens("transform", "sparsify", pruned, "-o", target, "--no-verify"), copy)
+    row("sparsify, 100 million weights", seconds(ours), memory(ours), seconds(floor), times(ours, floor))
+    wrap = once(onnxlens("transform", "wrap-fp16", made("huge", scratch / "huge.onnx"), "-o", target, "--no-verify"))
+    row("wrap-fp16, 5 GB of external data", seconds(wrap), memory(wrap), "–", "–")
+
+
+PARTS = {part.__name__: part for part in (start_up, fixed, symbolic, scale, partition, transform)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--models", type=Path, help="a folder of models; by default MiniLM and two built ones"
-    )
+    parser.add_argument("--models", type=Path, help="a folder of models; by default MiniLM and two built ones")
     parser.add_argument("--only", action="append", choices=PARTS)
     arguments = parser.parse_args()
     for package in "onnxlens", "onnxlens_builtin", "onnxlens_supported_ops":

@@ -10,6 +10,8 @@ from onnxlens._lazy import lazy_exports
 if TYPE_CHECKING:
     from onnxlens.analysis.cost import cost as cost
     from onnxlens.analysis.cost_report import CostReport as CostReport
+    from onnxlens.analysis.partition import partition as partition
+    from onnxlens.analysis.partition_report import PartitionReport as PartitionReport
     from onnxlens.analysis.plugins import PluginsReport as PluginsReport
     from onnxlens.analysis.plugins import plugins as plugins
     from onnxlens.analysis.series import Comparison as Comparison
@@ -30,6 +32,8 @@ else:
         {
             "analysis.cost": "cost",
             "analysis.cost_report": "CostReport",
+            "analysis.partition": "partition",
+            "analysis.partition_report": "PartitionReport",
             "analysis.plugins": "plugins PluginsReport",
             "analysis.series": "compare sweep Comparison SweepReport",
             "errors": "OnnxLensError ModelError SizeError UsageError PluginError PluginWarning",

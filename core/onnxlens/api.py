@@ -12,9 +12,15 @@ if TYPE_CHECKING:
     from onnxlens.model.dtypes import is_float as is_float
     from onnxlens.model.dtypes import numpy_dtype as numpy_dtype
     from onnxlens.model.storage import Array as Array
+    from onnxlens.providers.offer import Group as Group
+    from onnxlens.providers.offer import OfferedNode as OfferedNode
+    from onnxlens.providers.offer import Operand as Operand
+    from onnxlens.providers.table import ProviderTable as ProviderTable
+    from onnxlens.records import EpChecker as EpChecker
     from onnxlens.records import Formatter as Formatter
     from onnxlens.records import MacCounter as MacCounter
     from onnxlens.records import ShapeRule as ShapeRule
+    from onnxlens.records import Transform as Transform
     from onnxlens.reporting import Cell as Cell
     from onnxlens.reporting import Note as Note
     from onnxlens.reporting import Report as Report
@@ -38,7 +44,9 @@ else:
             "hookspecs": "hookimpl",
             "model.dtypes": "dtype_name is_float numpy_dtype",
             "model.storage": "Array",
-            "records": "Formatter MacCounter ShapeRule",
+            "providers.offer": "Group OfferedNode Operand",
+            "providers.table": "ProviderTable",
+            "records": "EpChecker Formatter MacCounter ShapeRule Transform",
             "reporting": "Cell Note Report Table",
             "shapes.dims": "Dim Shape ceil_div floor_div is_static maximum minimum product",
             "shapes.node_view": "NodeView",

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import pluggy
 
-from onnxlens.records import Formatter, MacCounter, ShapeRule
+from onnxlens.records import EpChecker, Formatter, MacCounter, ShapeRule, Transform
 
 PROJECT = "onnxlens"
 ENTRY_POINT_GROUP = "onnxlens.v1"
@@ -24,6 +24,18 @@ def onnxlens_mac_counters() -> Iterable[MacCounter]:
 @hookspec
 def onnxlens_shape_rules() -> Iterable[ShapeRule]:
     """Say what shapes ops produce. For an op without a rule, onnx's own inference is asked."""
+    return ()
+
+
+@hookspec
+def onnxlens_transforms() -> Iterable[Transform]:
+    """Add rewrites for `onnxlens transform` and `onnxlens advise`."""
+    return ()
+
+
+@hookspec
+def onnxlens_ep_checkers() -> Iterable[EpChecker]:
+    """Say which nodes an execution provider accepts, for `--ep`."""
     return ()
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from onnxlens.model.edit import Editor
+    from onnxlens.providers.offer import Group, OfferedNode
     from onnxlens.reporting import Report
     from onnxlens.shapes.dims import Dim
     from onnxlens.shapes.node_view import NodeView
@@ -46,6 +48,47 @@ class MacCounter(OpRecord):
     """For an op that reads less than all of its inputs."""
     parameters: Callable[[NodeView], Mapping[int, Dim]] | None = None
     """By input index, how many parameters a stored input holds, where its type and shape mislead."""
+
+
+@dataclass(frozen=True)
+class NoOptions:
+    """The options of a transform or a checker that has none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transform(NamedRecord):
+    """A rewrite of a model. The core checks, verifies and saves what it makes."""
+
+    summary: str
+    apply: Callable[[Editor, Any], None]
+    """Edits the model, and tells the editor what it changed and what it left alone."""
+    options: type = NoOptions
+    """A dataclass whose fields all have defaults. Each becomes a flag."""
+    rewrites: Collection[str] = ()
+    """The op types that it removes or rewrites. `advise` tries it where a provider refuses one."""
+    approximate: bool = False
+    """Whether outputs are meant to change a little."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpChecker(NamedRecord):
+    """What an execution provider accepts. Every callable gets an instance of `options` last."""
+
+    summary: str
+    check: Callable[[OfferedNode, Any], str | None]
+    """None accepts the node. A string refuses it, in words that a user can act on."""
+    options: type = NoOptions
+    """A dataclass whose fields all have defaults. `--ort-version` sets one called `ort_version`."""
+    units: Callable[[Sequence[OfferedNode], Any], Iterable[Sequence[OfferedNode]]] | None = None
+    """The sets of nodes that are judged as one. Only the first node of each is checked."""
+    stop_ops: Callable[[Any], Collection[str]] | None = None
+    """Op types that are refused together with all that follows them."""
+    drop_group: Callable[[Group, Any], str | None] | None = None
+    """Why a finished group goes back to the CPU, if it does."""
+    warnings: Callable[[Group, Any], Iterable[str]] | None = None
+    """What may still go wrong with a group that is taken."""
+    notes: Callable[[Any], Iterable[str]] | None = None
+    """What a reader should know of every prediction for this provider."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,13 +15,15 @@ import pluggy
 
 from onnxlens import hookspecs
 from onnxlens.errors import PluginError, PluginWarning, first_line
-from onnxlens.records import Formatter, MacCounter, OpRecord, Record, ShapeRule
+from onnxlens.records import EpChecker, Formatter, MacCounter, OpRecord, Record, ShapeRule, Transform
 
 R = TypeVar("R", bound=Record)
 
 HOOKS: dict[str, type[Record]] = {
     "mac_counters": MacCounter,
     "shape_rules": ShapeRule,
+    "transforms": Transform,
+    "ep_checkers": EpChecker,
     "formatters": Formatter,
 }
 
@@ -61,8 +63,22 @@ class Registry:
     def formatters(self) -> Mapping[str, Formatter]:
         return self.collect("formatters")
 
-    def owner(self, record: Record) -> str:
-        return f"the plugin '{self._owners[id(record)].name}'"
+    @cached_property
+    def transforms(self) -> Mapping[str, Transform]:
+        return self.collect("transforms")
+
+    @cached_property
+    def ep_checkers(self) -> Mapping[str, EpChecker]:
+        return self.collect("ep_checkers")
+
+    def blame(self, record: Record, error: BaseException) -> str:
+        """The reason to give when a record's code raises. An outside plugin also costs one warning."""
+        plugin, problem = self._owners.get(id(record)), f"{type(error).__name__}: {first_line(error)}"
+        if plugin is None:
+            return f"{label(record)} failed: {problem}"
+        if not plugin.builtin:
+            self._warn(plugin, f"failed on {label(record)}: {problem}")
+        return f"the plugin '{plugin.name}' failed on {label(record)}: {problem}"
 
     def outside_owners(self, records: Iterable[Record | None]) -> tuple[str, ...]:
         """The plugins, other than built-ins, that these records come from."""
@@ -74,9 +90,7 @@ class Registry:
         for plugin in self.plugins:
             for record in self.provided(plugin, hook):
                 claims[_key(record)].append(record)
-        return {
-            key: records[0] if len(records) == 1 else self._settle(records) for key, records in claims.items()
-        }
+        return {key: records[0] if len(records) == 1 else self._settle(records) for key, records in claims.items()}
 
     def provided(self, plugin: Plugin, hook: str) -> list[Any]:
         if hook not in plugin.records:
@@ -105,9 +119,12 @@ class Registry:
         try:
             yield
         except (Exception, SystemExit) as error:
-            if plugin.problem is None:
-                plugin.problem = f"{failure}: {type(error).__name__}: {first_line(error)}"
-                warnings.warn(f"The plugin '{plugin.name}' {plugin.problem}", PluginWarning, stacklevel=2)
+            self._warn(plugin, f"{failure}: {type(error).__name__}: {first_line(error)}")
+
+    def _warn(self, plugin: Plugin, problem: str) -> None:
+        if plugin.problem is None:
+            plugin.problem = problem
+            warnings.warn(f"The plugin '{plugin.name}' {problem}", PluginWarning, stacklevel=2)
 
     def _settle(self, rivals: list[R]) -> R:
         """The same answer in any installation order: one outside claim may replace a built-in."""
@@ -119,9 +136,7 @@ class Registry:
         if outside[0].replaces:
             return outside[0]
         message = f"{what}, which is built in. Give it replaces=True to have it used."
-        warnings.warn(
-            f"The plugin '{self._owners[id(outside[0])].name}' provides {message}", PluginWarning, 2
-        )
+        warnings.warn(f"The plugin '{self._owners[id(outside[0])].name}' provides {message}", PluginWarning, 2)
         return next(record for record in rivals if record is not outside[0])
 
 

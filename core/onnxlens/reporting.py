@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
-from onnxlens.errors import PluginError, first_line, unknown_name
+from onnxlens.errors import PluginError, unknown_name
 
 if TYPE_CHECKING:
     from onnxlens.registry import Registry
@@ -82,10 +82,7 @@ class Report(ABC):
         try:
             return formatter.render(self) + ""
         except (Exception, SystemExit) as error:
-            problem = f"{type(error).__name__}: {first_line(error)}"
-            raise PluginError(
-                f"The {format} formatter of {registry.owner(formatter)} failed: {problem}"
-            ) from error
+            raise PluginError(f"No report was written: {registry.blame(formatter, error)}") from error
 
     def __str__(self) -> str:
         return self.render()

@@ -42,16 +42,12 @@ def layer_norm(module, x):
 
 def attention(module, x):
     def heads(name, order):
-        split = op(
-            module, "Reshape", linear(f"{module}/{name}", x, WIDTH, WIDTH), [0, 0, HEADS, WIDTH // HEADS]
-        )
+        split = op(module, "Reshape", linear(f"{module}/{name}", x, WIDTH, WIDTH), [0, 0, HEADS, WIDTH // HEADS])
         return op(module, "Transpose", split, perm=order)
 
     scores = op(module, "MatMul", heads("query", [0, 2, 1, 3]), heads("key", [0, 2, 3, 1]))
     shares = op(module, "Softmax", op(module, "Mul", scores, np.float32((WIDTH // HEADS) ** -0.5)))
-    mixed = op(
-        module, "Transpose", op(module, "MatMul", shares, heads("value", [0, 2, 1, 3])), perm=[0, 2, 1, 3]
-    )
+    mixed = op(module, "Transpose", op(module, "MatMul", shares, heads("value", [0, 2, 1, 3])), perm=[0, 2, 1, 3])
     return linear(f"{module}/output", op(module, "Reshape", mixed, [0, 0, WIDTH]), WIDTH, WIDTH)
 
 

@@ -2,13 +2,12 @@ import dataclasses
 
 import pytest
 import sympy
-from build import SAMPLE, evaluate, model, saved
 
 import onnxlens
+from toys import SAMPLE, evaluate, model, saved
 
 HIDDEN = model(
-    "(float[2,3] x) => (y) {a = MatMul(x, w) b = com.example.MatMul(a, w) c = Relu(b) y = MatMul(c, w)}",
-    w=(3, 3),
+    "(float[2,3] x) => (y) {a = MatMul(x, w) b = com.example.MatMul(a, w) c = Relu(b) y = MatMul(c, w)}", w=(3, 3)
 )
 
 
@@ -38,10 +37,7 @@ def test_rows_are_ranked_at_realistic_sizes():
     # At n = 1 the Gemm would come first.
     proto = model("(float[n] x, float[1,9] z) => (a, b) {a = MatMul(x, x) b = Gemm(z, w)}", w=(9, 9))
     report = onnxlens.cost(proto)
-    assert ([row.name for row in report.breakdown], report.reference_sizes) == (
-        ["MatMul", "Gemm"],
-        {"n": 128},
-    )
+    assert ([row.name for row in report.breakdown], report.reference_sizes) == (["MatMul", "Gemm"], {"n": 128})
 
 
 def test_modules_come_from_names_or_from_dynamo_metadata():
@@ -61,10 +57,7 @@ def test_nodes_with_a_repeated_name_go_by_their_output():
 def test_an_unknown_op_is_named_with_what_it_hides():
     report = onnxlens.cost(HIDDEN)
     assert (report.macs, report.complete) == (18, False)
-    assert [(entry.node, entry.op) for entry in report.uncounted] == [
-        ("b", "com.example::MatMul"),
-        ("y", "MatMul"),
-    ]
+    assert [(entry.node, entry.op) for entry in report.uncounted] == [("b", "com.example::MatMul"), ("y", "MatMul")]
     assert "com.example::MatMul node 'b'" in report.uncounted[1].reason
     assert "≥ 18" in str(report)
 
@@ -80,9 +73,7 @@ def test_a_sweep_has_a_row_for_each_size():
 
 
 def test_a_sweep_refuses_a_size_that_the_model_cannot_run_at():
-    proto = model(
-        "(float[n] x) => (y) {s = Shape(x) p = Slice(t, zero, s) y = MatMul(x, p)}", t=(512,), zero=[0]
-    )
+    proto = model("(float[n] x) => (y) {s = Shape(x) p = Slice(t, zero, s) y = MatMul(x, p)}", t=(512,), zero=[0])
     assert onnxlens.sweep(proto, "n", [512]).rows[0].macs == 512
     with pytest.raises(onnxlens.SizeError):
         onnxlens.sweep(proto, "n", [512, 513])

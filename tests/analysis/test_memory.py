@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from build import evaluate, model
 
 import onnxlens
+from toys import evaluate, model
 
 
 def test_a_value_lives_from_its_producer_to_its_last_reader():
@@ -48,9 +48,7 @@ def test_derived_weights_are_apart_from_activations():
 
 
 def test_sub_byte_types_are_packed():
-    assert (
-        onnxlens.cost(model("(float[7] x) => (y) {y = Cast<to=22>(x)}", 21)).peak_activation_bytes == 28 + 4
-    )
+    assert onnxlens.cost(model("(float[7] x) => (y) {y = Cast<to=22>(x)}", 21)).peak_activation_bytes == 28 + 4
 
 
 def test_a_subgraphs_peak_adds_to_what_is_live_at_its_node():

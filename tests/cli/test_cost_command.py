@@ -3,7 +3,8 @@ import subprocess
 import sys
 
 import pytest
-from build import SAMPLE, model, saved
+
+from toys import SAMPLE, model, saved
 
 
 def test_the_default_report_fits_a_screen(cli):

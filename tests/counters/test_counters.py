@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from build import model
 
 import onnxlens
+from toys import model
 
 CASES = {
     "conv groups dilation": (
@@ -110,10 +110,7 @@ CASES = {
         '(float[7,2,3] x, float[2,20,3] w, float[2,20,5] r) => (y) {y = LSTM<direction="bidirectional">(x, w, r)}',
         7 * 2 * 2 * 4 * 5 * (3 + 5),
     ),
-    "gru": (
-        "(float[7,2,3] x, float[1,15,3] w, float[1,15,5] r) => (y) {y = GRU(x, w, r)}",
-        7 * 2 * 3 * 5 * 8,
-    ),
+    "gru": ("(float[7,2,3] x, float[1,15,3] w, float[1,15,5] r) => (y) {y = GRU(x, w, r)}", 7 * 2 * 3 * 5 * 8),
     "rnn": ("(float[7,2,3] x, float[1,5,3] w, float[1,5,5] r) => (y) {y = RNN(x, w, r)}", 7 * 2 * 5 * 8),
     "quantized lstm": (
         "(float[7,2,3] x, int8[1,3,20] w, int8[1,5,20] r) => (y) {y = com.microsoft.DynamicQuantizeLSTM(x, w, r)}",

@@ -6,11 +6,11 @@ import tracemalloc
 import numpy as np
 import onnx
 import pytest
-from build import model, saved
 from onnx import helper, numpy_helper
 
 import onnxlens
 from onnxlens import ModelError
+from toys import model, saved
 
 LINEAR = model("(float[2,40] x) => (y) {y = MatMul(x, w)}", w=(40, 50))
 MACS = 2 * 40 * 50
@@ -82,10 +82,7 @@ def test_external_data_outside_the_folder_is_refused(tmp_path, location):
 
 def test_sparse_initializers_initializers_as_inputs_and_unsorted_nodes():
     proto = model("(float[2,3] x, float[3,4] w) => (y) {y = MatMul(a, s) a = MatMul(x, w)}", 7, 3, w=(3, 4))
-    values, indices = (
-        numpy_helper.from_array(np.float32([1, 2]), "s"),
-        numpy_helper.from_array(np.int64([0, 7])),
-    )
+    values, indices = (numpy_helper.from_array(np.float32([1, 2]), "s"), numpy_helper.from_array(np.int64([0, 7])))
     proto.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [4, 5]))
     report = onnxlens.cost(proto)
     assert (report.macs, report.parameters, report.weight_bytes) == (24 + 40, 12 + 20, 48 + 8 + 16)

@@ -3,14 +3,15 @@
 import numpy as np
 import onnx
 import pytest
-from build import model
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
 import onnxlens
 from onnxlens.model.load import load
-from onnxlens.model.save import in_memory, save, stored_tensors
+from onnxlens.model.protos import stored_tensors
+from onnxlens.model.save import in_memory, save
+from toys import model
 
 REGISTRY = onnxlens.Registry()
 
@@ -32,10 +33,7 @@ def weights_everywhere():
     proto.graph.node.append(constants[1])
     proto.graph.node[1].attribute[0].g.node.append(constants[2])
     proto.functions[0].node.append(constants[3])
-    values, indices = (
-        numpy_helper.from_array(np.ones(300, np.float32), "s"),
-        numpy_helper.from_array(np.arange(300)),
-    )
+    values, indices = (numpy_helper.from_array(np.ones(300, np.float32), "s"), numpy_helper.from_array(np.arange(300)))
     proto.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [900]))
     return proto
 
@@ -68,9 +66,7 @@ def structural_positions():
     return [position for position, byte in enumerate(masked) if byte != 0xFF]
 
 
-edits = st.tuples(
-    st.sampled_from(structural_positions()), st.sampled_from([0, 1, 1, 1, 2]), st.binary(max_size=2)
-)
+edits = st.tuples(st.sampled_from(structural_positions()), st.sampled_from([0, 1, 1, 1, 2]), st.binary(max_size=2))
 flips = st.tuples(st.sampled_from(structural_positions()), st.just(1), st.binary(min_size=1, max_size=1))
 
 

@@ -2,14 +2,11 @@
 
 import numpy as np
 import pytest
-from build import model
 
 import onnxlens
+from toys import model
 
-SELECTING = model(
-    "(float[n,3] x, bool[n] keep) => (y) {k = Compress<axis=0>(x, keep) y = MatMul(k, w)}",
-    w=(3, 5),
-)
+SELECTING = model("(float[n,3] x, bool[n] keep) => (y) {k = Compress<axis=0>(x, keep) y = MatMul(k, w)}", w=(3, 5))
 
 
 def test_a_size_is_measured_from_a_sample(tmp_path):

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import sympy
-from build import model
 
 import onnxlens
+from toys import model
 
 BRANCHES = model(
     """(float[2,3] x, bool c) => (y) {
@@ -111,9 +111,7 @@ def test_functions_pass_attributes_on_and_keep_their_defaults():
 
 
 def test_a_schema_function_without_a_counter_is_looked_into():
-    proto = model(
-        "(float[1,2,3,4] q, float[1,2,5,4] k) => (y) {y = ai.onnx.preview.FlexAttention(q, k, k)}", 26
-    )
+    proto = model("(float[1,2,3,4] q, float[1,2,5,4] k) => (y) {y = ai.onnx.preview.FlexAttention(q, k, k)}", 26)
     proto.opset_import.add(domain="ai.onnx.preview", version=1)
     report = onnxlens.cost(proto)
     assert (report.macs, report.complete) == (2 * 3 * 5 * (4 + 4), True)
@@ -121,10 +119,7 @@ def test_a_schema_function_without_a_counter_is_looked_into():
 
 @pytest.mark.parametrize(
     ("proto", "values", "macs"),
-    [
-        (BRANCHES, {"c": True}, 2 * 3 * 5),
-        (loop(GROWING, "m2", m2=np.int64(3)), {}, (2 + 4 + 6) * 9),
-    ],
+    [(BRANCHES, {"c": True}, 2 * 3 * 5), (loop(GROWING, "m2", m2=np.int64(3)), {}, (2 + 4 + 6) * 9)],
 )
 def test_a_run_agrees_with_inference(proto, values, macs):
     assert onnxlens.cost(proto, values=values, run=True).macs == macs

@@ -4,13 +4,13 @@ import operator
 
 import pytest
 import sympy
-from build import evaluate
 from hypothesis import given
 from hypothesis import strategies as st
 
 from onnxlens import ModelError
 from onnxlens.shapes import dims, symbolic
 from onnxlens.shapes.printing import short_form
+from toys import evaluate
 
 H, W = dims.symbol("H"), dims.symbol("W")
 

@@ -1,12 +1,12 @@
 """On generated graphs, formulas agree with a walk at fixed sizes, and shapes agree with ONNX Runtime."""
 
 import numpy as np
-from build import model, run
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import onnxlens
 from onnxlens.shapes import dims
+from toys import model, run
 
 REGISTRY = onnxlens.Registry()
 INDICES = st.sampled_from([-(2**63) + 1, -5, -2, -1, 0, 1, 2, 6, 10**9, 2**63 - 1])
@@ -50,14 +50,7 @@ LAYERS = st.one_of(
         ]
     ),
 )
-CONSTANTS = {
-    "zero": [0],
-    "two": [2],
-    "four": [4],
-    "minus_one": [-1],
-    "swap": [0, 1, 3],
-    "half": np.float32(0.5),
-}
+CONSTANTS = {"zero": [0], "two": [2], "four": [4], "minus_one": [-1], "swap": [0, 1, 3], "half": np.float32(0.5)}
 
 
 @given(st.lists(LAYERS, min_size=1, max_size=5), st.integers(1, 3), st.integers(12, 40), st.integers(12, 40))

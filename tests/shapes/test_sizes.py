@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import sympy
-from build import evaluate, model, run
 
 import onnxlens
 from onnxlens import SizeError, UsageError
+from toys import evaluate, model, run
 
 PAIR = model("(float[batch,seq,4] x, float[batch,seq,1] m) => (y) {a = Mul(x, m) y = MatMul(a, w)}", w=(4, 5))
 POSITIONS = model(
@@ -57,9 +57,7 @@ def test_unnamed_sizes_are_fresh_and_labels_are_never_code():
     data = onnxlens.cost(proto).data()
     names = data["inputs"][0]["shape"][:6]
     assert names == ["x_0", "x_1", "lambda_", "p2o_Dim_0", "max_", "x_5"]
-    assert (
-        evaluate(data["totals"]["macs"], **dict(zip(names, [2, 3, 5, 7, 11, 13], strict=True))) == 30030 * 4
-    )
+    assert evaluate(data["totals"]["macs"], **dict(zip(names, [2, 3, 5, 7, 11, 13], strict=True))) == 30030 * 4
     assert "p2o_Dim_0" not in str(onnxlens.cost(proto, dims={"p2o.Dim 0": 7}).macs)
 
 
@@ -71,9 +69,7 @@ def test_a_position_table_bounds_the_sequence():
 
 
 def test_a_broadcast_ties_the_total_to_past_and_new_and_the_past_may_be_empty():
-    proto = model(
-        "(float[past] c, float[seq] x, float[total] m) => (y) {k = Concat<axis=0>(c, x) y = MatMul(k, m)}"
-    )
+    proto = model("(float[past] c, float[seq] x, float[total] m) => (y) {k = Concat<axis=0>(c, x) y = MatMul(k, m)}")
     report = onnxlens.cost(proto)
     assert report.assumptions == ("total == past + seq",)
     assert report.reference_sizes["total"] == report.reference_sizes["past"] + report.reference_sizes["seq"]
@@ -94,9 +90,7 @@ def test_resize_rounds_as_float32_does():
 
 
 def test_a_size_from_data_is_one_symbol_that_can_be_bound():
-    proto = model(
-        "(int64[1] n) => (y) {a = ConstantOfShape(n) b = ConstantOfShape(n) y = MatMul(a, b)}",
-    )
+    proto = model("(int64[1] n) => (y) {a = ConstantOfShape(n) b = ConstantOfShape(n) y = MatMul(a, b)}")
     report = onnxlens.cost(proto)
     (symbol,) = report.symbols
     assert (symbol.origin, symbol.source, report.macs) == ("data", "a", sympy.Symbol(symbol.name))

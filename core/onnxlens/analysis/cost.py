@@ -102,17 +102,13 @@ def report_costs(
         model_bytes=view.model_bytes,
         opsets=MappingProxyType(view.opsets),
         inputs=tuple(Port(name, tensor.dtype, tensor.shape) for name, tensor in inference.inputs.items()),
-        outputs=tuple(
-            _output(name, inference.body.scope.tensors[name], inference) for name in view.graph.outputs
-        ),
+        outputs=tuple(_output(name, inference.body.scope.tensors[name], inference) for name in view.graph.outputs),
         op_counts=MappingProxyType({op_label(op): count for op, count in view.op_counts.most_common()}),
         symbols=tuple(open_symbols(inference).values()),
         sizes=MappingProxyType(_settled_sizes(inference)),
         reference_sizes=MappingProxyType(reference),
         assumptions=tuple(facts.assumptions),
-        uncounted=tuple(
-            Uncounted(node.name, op_label(node.op), why) for node, why in ledger.uncounted.items()
-        ),
+        uncounted=tuple(Uncounted(node.name, op_label(node.op), why) for node, why in ledger.uncounted.items()),
         lower_bounds=ledger.lower_bounds,
         measured=measured,
         plugins=registry.outside_owners(records),

@@ -100,9 +100,7 @@ class CostReport(Costs, Report):
         position = self._peak_position
         largest = sorted(timeline.live_at(position), key=lambda life: -life.size)[:_LARGEST_TENSORS]
         node = next(entry.node for entry in entries if entry.position == position)
-        return Peak(
-            node.name, timeline.live_bytes()[position], {life.name: int(life.size) for life in largest}
-        )
+        return Peak(node.name, timeline.live_bytes()[position], {life.name: int(life.size) for life in largest})
 
     @cached_property
     def _peak_position(self) -> int:

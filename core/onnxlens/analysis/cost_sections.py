@@ -38,9 +38,7 @@ def cost_sections(report: CostReport) -> list[Section]:
         _peak(report),
         Note("Ops", [_op_counts(report)] if report.op_counts else []),
     ]
-    return [
-        section for section in sections if (section.rows if isinstance(section, Table) else section.lines)
-    ]
+    return [section for section in sections if (section.rows if isinstance(section, Table) else section.lines)]
 
 
 def at_reference(report: CostReport) -> str:
@@ -163,9 +161,7 @@ def _breakdown(report: CostReport) -> Table:
         return [row.name, figure("macs", row.macs), Cell(percent(share), share, share), *rest]
 
     columns = (report.by.capitalize(), "MACs", "Share", *_ROW_COLUMNS.values())
-    return Table(
-        f"By {report.by}{', at those sizes' * bool(report.reference_sizes)}", columns, list(map(cells, rows))
-    )
+    return Table(f"By {report.by}{', at those sizes' * bool(report.reference_sizes)}", columns, list(map(cells, rows)))
 
 
 def _peak(report: CostReport) -> Note:

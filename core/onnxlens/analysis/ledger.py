@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from onnxlens.analysis.memory import MemoryWalk, Timeline
-from onnxlens.errors import OnnxLensError, Unknown, first_line
+from onnxlens.errors import OnnxLensError, Unknown
 from onnxlens.model.graph import Node, Weight
 from onnxlens.records import MacCounter
 from onnxlens.registry import Registry
@@ -53,8 +53,7 @@ class Ledger:
             return self
         put = cache(lambda dim: dims.substitute(dim, sizes))
         entries = [
-            Entry(e.node, e.position, put(e.macs), put(e.traffic), *e[4:6], put(e.derived_bytes))
-            for e in self.entries
+            Entry(e.node, e.position, put(e.macs), put(e.traffic), *e[4:6], put(e.derived_bytes)) for e in self.entries
         ]
         return replace(self, entries=entries, timeline=self.timeline.map(put))
 
@@ -209,8 +208,7 @@ class _Counting:
         except (Unknown, OnnxLensError):
             raise
         except (Exception, SystemExit) as error:
-            problem = f"{type(error).__name__}: {first_line(error)}"
-            raise Unknown(f"the counter of {self._registry.owner(counter)} failed: {problem}") from error
+            raise Unknown(self._registry.blame(counter, error)) from error
         return answer
 
 

@@ -69,9 +69,7 @@ class SweepReport(Report):
         return [*cells[:-1], Cell("unknown")] if row.lower_bounds else cells
 
     def _fields(self) -> dict[str, Any]:
-        rows = [
-            {"size": r.size, "totals": r._plain(), "lower_bounds": list(r.lower_bounds)} for r in self.rows
-        ]
+        rows = [{"size": r.size, "totals": r._plain(), "lower_bounds": list(r.lower_bounds)} for r in self.rows]
         return {"symbol": self.symbol, "rows": rows, "cost": self.cost.data()}
 
 
@@ -142,9 +140,7 @@ class Comparison(Report):
 
     def sections(self) -> Sequence[Section]:
         cells = [(report.model, total_cells(report)) for report in self.reports]
-        rows: list[list[str | Cell]] = [
-            [name, *(c[column] for column in _MODEL_COLUMNS)] for name, c in cells
-        ]
+        rows: list[list[str | Cell]] = [[name, *(c[column] for column in _MODEL_COLUMNS)] for name, c in cells]
         sizes = [f"{r.model}: {sizes_text(r.reference_sizes)}" for r in self.reports if r.reference_sizes]
         partial = [f"{r.model}: {plural(len(r.uncounted), 'node')}" for r in self.reports if r.uncounted]
         notes = [

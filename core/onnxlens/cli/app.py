@@ -8,14 +8,14 @@ from typing import Annotated
 
 import typer
 
-from onnxlens.cli import cost, plugins
+from onnxlens.cli import cost, partition, plugins
 from onnxlens.cli.output import complain
 from onnxlens.errors import OnnxLensError, first_line
 
 BAD_INPUT = 2
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (cost.cost, plugins.plugins):
+for command in (cost.cost, partition.partition, plugins.plugins):
     app.command()(command)
 
 

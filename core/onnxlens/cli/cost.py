@@ -15,9 +15,7 @@ def cost(
     shape: options.Shapes = None,
     value: options.Values = None,
     inputs: options.Inputs = None,
-    by: Annotated[
-        str | None, Option(metavar="op|module|node", help="What the rows are.  [default: op]")
-    ] = None,
+    by: Annotated[str | None, Option(metavar="op|module|node", help="What the rows are.  [default: op]")] = None,
     depth: Annotated[int | None, Option(min=1, metavar="N", help="Levels of a module's path.")] = None,
     top: Annotated[int | None, Option(min=0, metavar="N", help="Rows to show; 0 is all.")] = None,
     sweep: Annotated[str | None, Option(metavar="NAME=A,B,C", help="A row for each of these sizes.")] = None,

@@ -12,28 +12,35 @@ from onnxlens.errors import UsageError
 Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
 Dims = Annotated[list[str] | None, Option("--dim", metavar="NAME=N", help="Bind a named size.")]
 Shapes = Annotated[
-    list[str] | None,
-    Option("--shape", metavar="INPUT=1,3,H,W", help="An input's shape, as numbers or new names."),
+    list[str] | None, Option("--shape", metavar="INPUT=1,3,H,W", help="An input's shape, as numbers or new names.")
 ]
 Values = Annotated[
-    list[str] | None,
-    Option("--value", metavar="INPUT=V[,V...]", help="An input's contents, broadcast to its shape."),
+    list[str] | None, Option("--value", metavar="INPUT=V[,V...]", help="An input's contents, broadcast to its shape.")
 ]
 Inputs = Annotated[Path | None, Option("--inputs", metavar="FILE.npz", help="Sample inputs, by name.")]
 Format = Annotated[
     str | None, Option("--format", metavar="NAME", help="text, json, markdown, csv, html or a plugin's.")
 ]
 Output = Annotated[
-    Path | None,
-    Option("-o", "--output", metavar="FILE", help="Write the report here; its suffix picks the format."),
+    Path | None, Option("-o", "--output", metavar="FILE", help="Write the report here; its suffix picks the format.")
+]
+Providers = Annotated[
+    list[str] | None,
+    Option(
+        "--ep",
+        metavar="NAME|TABLE",
+        help="nnapi, coreml-neuralnetwork, coreml-mlprogram, a plugin's, or a .toml or .md table.",
+    ),
+]
+ProviderOptions = Annotated[list[str] | None, Option("--ep-option", metavar="K=V", help="Set a provider's option.")]
+OrtVersion = Annotated[str | None, Option("--ort-version", metavar="X.Y", help="Judge by this release's rules.")]
+SkipOptimize = Annotated[
+    bool, Option("--skip-optimize", help="Judge the graph as written, not as ONNX Runtime optimises it.")
 ]
 
 
 def size_arguments(
-    dims: Sequence[str] | None,
-    shapes: Sequence[str] | None,
-    values: Sequence[str] | None,
-    inputs: Path | None,
+    dims: Sequence[str] | None, shapes: Sequence[str] | None, values: Sequence[str] | None, inputs: Path | None
 ) -> dict[str, Any]:
     """The library's keyword arguments for the size flags."""
     return {
@@ -80,3 +87,19 @@ def _element(name: str, word: str) -> bool | int | float:
         return int(word) if re.fullmatch(r"[-+]?\d+", word) else float(word)
     except ValueError:
         raise UsageError(f"--value {name} takes numbers, true or false, not '{word}'.") from None
+
+
+def provider_arguments(
+    ep: Sequence[str] | None, ep_option: Sequence[str] | None, ort_version: str | None, skip_optimize: bool
+) -> dict[str, Any]:
+    """The library's keyword arguments for the provider flags."""
+    given = settings("--ep-option", ep_option)
+    return {"ep": ep or (), "ep_options": given, "ort_version": ort_version, "optimize": not skip_optimize}
+
+
+def settings(flag: str, words: Sequence[str] | None) -> dict[str, str]:
+    """Unlike sizes, these are split at the first `=`: the names are plain, and the values need not be."""
+    parts = [word.partition("=") for word in words or ()]
+    if not all(name and equals for name, equals, _ in parts):
+        raise UsageError(f"{flag} takes NAME=VALUE.")
+    return {name: text for name, _, text in parts}

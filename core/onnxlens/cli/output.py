@@ -37,9 +37,7 @@ class Destination:
             return "text"
         by_suffix = {f.suffix: name for name, f in sorted(self._registry.formatters.items(), reverse=True)}
         if path.suffix.lower() not in by_suffix:
-            raise UsageError(
-                f"The name {path} picks no format. End it in {', '.join(by_suffix)}, or add --format."
-            )
+            raise UsageError(f"The name {path} picks no format. End it in {', '.join(by_suffix)}, or add --format.")
         return by_suffix[path.suffix.lower()]
 
     def emit(self, report: Report) -> None:
@@ -81,6 +79,4 @@ def progress_bar() -> Iterator[Progress]:
     columns = progress.BarColumn(), progress.TextColumn("{task.description}", markup=False)
     with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
         task = bar.add_task("", total=None)
-        yield lambda what, done, steps: bar.update(
-            task, description=printable(what), completed=done, total=steps
-        )
+        yield lambda what, done, steps: bar.update(task, description=printable(what), completed=done, total=steps)

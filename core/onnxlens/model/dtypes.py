@@ -31,6 +31,10 @@ def dtype_code(name: str | None) -> int:
     return _CODES.get(name or "", TensorProto.UNDEFINED)
 
 
+def dtype_names() -> list[str]:
+    return list(_CODES)
+
+
 def dtype_bits(name: str | None) -> int | None:
     """The packed width of one element. None for strings and unknown types."""
     return _BITS.get(name)

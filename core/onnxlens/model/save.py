@@ -11,58 +11,21 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto, numpy_helper
 
 from onnxlens.errors import ModelError
 from onnxlens.files import atomic, writing
 from onnxlens.model import wire
 from onnxlens.model.load import load
-from onnxlens.model.storage import (
-    RAW_DATA,
-    AnyTensor,
-    Extent,
-    Model,
-    dense_parts,
-    is_external,
-    payload_bytes,
-    without_pointer,
-)
+from onnxlens.model.protos import stored_tensors
+from onnxlens.model.storage import RAW_DATA, Extent, Model, dense_parts, is_external, payload_bytes, without_pointer
 
 MAX_INLINE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
 _RAW_LAYOUT = {4, RAW_DATA, 10}  # packed floats and doubles are laid out as raw data is
 _PAYLOAD_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
 _PAGE_BYTES = 4096
-
-
-def stored_tensors(proto: ModelProto) -> Iterator[AnyTensor]:
-    """Every tensor in a model, wherever it is."""
-    yield from _in_graph(proto.graph)
-    for function in proto.functions:
-        yield from _in_attributes(function.attribute_proto)
-        yield from _in_nodes(function.node)
-
-
-def _in_graph(graph: GraphProto) -> Iterator[AnyTensor]:
-    yield from graph.initializer
-    yield from graph.sparse_initializer
-    yield from _in_nodes(graph.node)
-
-
-def _in_nodes(nodes: Iterable[NodeProto]) -> Iterator[AnyTensor]:
-    return _in_attributes(attribute for node in nodes for attribute in node.attribute)
-
-
-def _in_attributes(attributes: Iterable[AttributeProto]) -> Iterator[AnyTensor]:
-    for attribute in attributes:
-        if attribute.HasField("t"):
-            yield attribute.t
-        if attribute.HasField("sparse_tensor"):
-            yield attribute.sparse_tensor
-        yield from attribute.tensors
-        yield from attribute.sparse_tensors
-        for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-            yield from _in_graph(graph)
+_ALWAYS_INLINE_BYTES = 8192  # a runtime's shape inference reads small tensors, and only inline ones
 
 
 def _dense_tensors(proto: ModelProto) -> list[TensorProto]:
@@ -89,14 +52,23 @@ def wants_external_data(model: Model) -> bool:
     return any(map(is_external, tensors)) or sum(map(payload_bytes, tensors)) > MAX_INLINE_BYTES
 
 
-def save_scratch(model: Model, path: Path) -> None:
-    """For a file in a fresh folder that will not outlive the process, where care would only cost time."""
-    with writing(path), path.open("wb") as file:
-        if wants_external_data(model):
-            model = copy_of(model)
-            with path.with_suffix(".data").open("wb") as data:
-                _point(_move_weights(model, data), path.with_suffix(".data"))
-        _write(file, model)
+def by_reference(model: Model) -> tuple[bytes, Path | None]:
+    """The model serialised with its weights left where they lie, and the folder that it finds them from."""
+    proto, extents = copy_of(model).proto, []
+    for tensor in stored_tensors(proto):
+        for part in dense_parts(tensor):
+            if part.data_location != TensorProto.EXTERNAL:
+                continue
+            extent = model.extent(part)
+            model.require(extent)
+            if part is tensor and extent.field in _RAW_LAYOUT and extent.length > _ALWAYS_INLINE_BYTES:
+                extents.append((part, extent, extent.file.resolve()))
+            else:
+                part.CopyFrom(model.filled(part))
+    folder = Path(os.path.commonpath([file.parent for *_, file in extents])) if extents else None
+    for part, extent, file in extents:
+        _refer(part, file.relative_to(folder or "").as_posix(), extent.offset, extent.length)
+    return proto.SerializeToString(), folder
 
 
 def save(model: Model, path: Path, *, external_data: bool = False) -> None:
@@ -187,10 +159,14 @@ def _move(model: Model, tensor: TensorProto, file: BinaryIO) -> None:
         file.writelines(model.read(model.extent(tensor)))
     else:
         file.write(tensor.raw_data or numpy_helper.from_array(model.array(tensor)).raw_data)
+    _refer(tensor, "", offset, file.tell() - offset)
+
+
+def _refer(tensor: TensorProto, location: str, offset: int, length: int) -> None:
     for name in (*_PAYLOAD_FIELDS, "external_data"):
         tensor.ClearField(name)
     tensor.data_location = TensorProto.EXTERNAL
-    for key, value in {"location": "", "offset": offset, "length": file.tell() - offset}.items():
+    for key, value in {"location": location, "offset": offset, "length": length}.items():
         tensor.external_data.add(key=key, value=str(value))
 
 
@@ -198,9 +174,7 @@ def _write(file: BinaryIO, model: Model) -> None:
     skeleton = model.proto.SerializeToString()
     parts = _splice(model, skeleton, "model", 0, len(skeleton))
     if _length(parts) >= 2**31:
-        raise ModelError(
-            "The model's sparse tensors alone pass protobuf's limit of 2 GB, so it cannot be saved."
-        )
+        raise ModelError("The model's sparse tensors alone pass protobuf's limit of 2 GB, so it cannot be saved.")
     for part in parts:
         file.writelines(model.read(part) if isinstance(part, Extent) else [part])
 
@@ -212,11 +186,7 @@ def _splice(model: Model, skeleton: bytes, message: str, start: int, end: int) -
         if tensor.data_location != TensorProto.EXTERNAL or is_external(tensor):
             return [skeleton[start:end]]
         extent = model.extent(tensor)
-        return [
-            without_pointer(tensor).SerializeToString(),
-            wire.field_header(extent.field, extent.length),
-            extent,
-        ]
+        return [without_pointer(tensor).SerializeToString(), wire.field_header(extent.field, extent.length), extent]
     marker, children = wire.INLINE_FIELD.encode(), wire.CHILDREN[message]
     parts, copied = list[bytes | Extent](), start
     for field in wire.fields(io.BytesIO(skeleton), start, end):

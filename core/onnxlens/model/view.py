@@ -73,9 +73,7 @@ class ModelView:
         nodes = list(self._nodes(proto.node, call, weights))
         return Graph(proto, nodes, weights)
 
-    def _nodes(
-        self, protos: Iterable[NodeProto], call: _Call | None, weights: dict[str, Weight]
-    ) -> Iterator[Node]:
+    def _nodes(self, protos: Iterable[NodeProto], call: _Call | None, weights: dict[str, Weight]) -> Iterator[Node]:
         for proto in protos:
             op = op_key(proto)
             if call is None:
@@ -158,9 +156,7 @@ def constant_tensor(node: NodeProto) -> AnyTensor:
 def _literal(attribute: AttributeProto) -> TensorProto:
     many = attribute.name.endswith("s")
     if "int" in attribute.name:
-        tensor = TensorProto(
-            data_type=TensorProto.INT64, int64_data=attribute.ints if many else [attribute.i]
-        )
+        tensor = TensorProto(data_type=TensorProto.INT64, int64_data=attribute.ints if many else [attribute.i])
     elif "float" in attribute.name:
         floats = attribute.floats if many else [attribute.f]
         tensor = TensorProto(data_type=TensorProto.FLOAT, float_data=floats)

@@ -8,19 +8,21 @@ from __future__ import annotations
 
 import json
 import re
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper
+from onnx import GraphProto, TensorProto, helper
 
+from onnxlens.model.flatten import flattened, forget_shapes
 from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array, Model
 from onnxlens.model.view import ModelView
 from onnxlens.registry import Registry
 from onnxlens.runtime.feeds import feeds
-from onnxlens.runtime.session import RunError, open_session, run, staged, unoptimised_options
+from onnxlens.runtime.session import RunError, open_session, run
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.reference import open_symbols, realistic_sizes
 from onnxlens.shapes.steps import Call, Trace
@@ -35,22 +37,19 @@ def measure(inference: Inference, given: Sizes, registry: Registry) -> Inference
     symbols = open_symbols(inference)
     sizes = {name: n for name, n in realistic_sizes(inference).items() if symbols[name].origin == "input"}
     tagged = _Tagged(inference.view)
-    with staged(tagged.model) as path:
+    with tempfile.TemporaryDirectory(prefix="onnxlens-") as folder:
         try:
-            events = _profile(path, feeds(inference.inputs, given, sizes))
+            events = _profile(tagged.model, Path(folder), feeds(inference.inputs, given, sizes))
         except RunError as error:
             advice = "Give real inputs with --inputs or --value, or leave out --run."
             raise RunError(f"{tagged.with_real_names(str(error))}. {advice}") from error
     return infer(inference.view, given.with_dims(sizes), registry, tagged.trace(events))
 
 
-def _profile(path: Path, attempts: Iterable[Mapping[str, Array]]) -> list[dict[str, Any]]:
+def _profile(model: Model, folder: Path, attempts: Iterable[Mapping[str, Array]]) -> list[dict[str, Any]]:
     errors = []
     for feed in attempts:
-        options = unoptimised_options()
-        options.enable_profiling = True
-        options.profile_file_prefix = str(path.with_name("profile"))
-        session = open_session(path, options)
+        session = open_session(model, profile_in=folder)
         try:
             run(session, feed)
         except RunError as error:
@@ -73,41 +72,17 @@ class _Tagged:
         self._main = view.graph
         self._graph_of = {node.index: graph for graph in view.graph.graphs() for node in graph.nodes}
         self._marked: list[Graph] = []
-        source = view.model.proto
-        proto = ModelProto(
-            ir_version=max(source.ir_version, 4),
-            opset_import=[helper.make_opsetid(domain, version) for domain, version in view.opsets.items()],
-            functions=source.functions,
-            graph=self._graph(view.graph),
-        )
-        self.model = Model(proto, view.model.path)
+        self.model = flattened(view, self._tag)
 
-    def _graph(self, graph: Graph) -> GraphProto:
-        proto = GraphProto(name="graph", input=graph.inputs, output=graph.proto.output)
-        for output in proto.output:
-            if output.type.HasField("tensor_type"):
-                output.type.tensor_type.ClearField("shape")  # it may be stale
-        for name, weight in graph.weights.items():
-            if isinstance(weight.proto, SparseTensorProto):
-                proto.sparse_initializer.append(weight.proto)
-                proto.sparse_initializer[-1].values.name = name
-            else:
-                proto.initializer.append(weight.proto)
-                proto.initializer[-1].name = name
-        for node in graph.nodes:
-            proto.node.append(node.proto)
-            proto.node[-1].name = f"{_TAG}{node.index}"
-            for attribute in proto.node[-1].attribute:
-                if attribute.name in node.subgraphs:
-                    attribute.g.CopyFrom(self._marked_graph(node.subgraphs[attribute.name]))
-        return proto
-
-    def _marked_graph(self, graph: Graph) -> GraphProto:
-        proto, name = self._graph(graph), f"{_TAG}{len(self._marked)}.mark"
-        self._marked.append(graph)
-        proto.initializer.append(helper.make_tensor(f"{name}.in", TensorProto.FLOAT, [], [0]))
-        proto.node.append(NodeProto(op_type="Identity", name=name, input=[f"{name}.in"], output=[name]))
-        return proto
+    def _tag(self, graph: Graph, proto: GraphProto) -> None:
+        forget_shapes(proto)  # they may be stale
+        for node, copy in zip(graph.nodes, proto.node, strict=True):
+            copy.name = f"{_TAG}{node.index}"
+        if graph is not self._main:
+            name = f"{_TAG}{len(self._marked)}.mark"
+            self._marked.append(graph)
+            proto.initializer.append(helper.make_tensor(f"{name}.in", TensorProto.FLOAT, [], [0]))
+            proto.node.add(op_type="Identity", name=name, input=[f"{name}.in"], output=[name])
 
     def trace(self, events: Iterable[Mapping[str, Any]]) -> Trace:
         """A kernel is recorded when it ends, so a subgraph's events come before those of its node."""

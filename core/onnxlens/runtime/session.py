@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from onnxlens.errors import OnnxLensError, first_line
-from onnxlens.model.save import save_scratch
+from onnxlens.model.save import by_reference
 from onnxlens.model.storage import Array, Model
 
 _FATAL_ONLY = 4
@@ -28,29 +27,39 @@ def onnxruntime() -> Any:
     return onnxruntime
 
 
-@contextmanager
-def staged(model: Model) -> Iterator[Path]:
-    """A copy of the model in a scratch folder, where the runtime can read it whatever its layout was."""
-    with tempfile.TemporaryDirectory(prefix="onnxlens-") as folder:
-        path = Path(folder) / "model.onnx"
-        save_scratch(model, path)
-        yield path
+def runtime_ops() -> list[tuple[str, str]]:
+    """The domain and type of the ops that ONNX Runtime adds to ONNX's for models to use."""
+    schemas = onnxruntime().capi._pybind_state.get_all_operator_schema()
+    return [(schema.domain, schema.name) for schema in schemas if schema.domain in ("", "com.microsoft")]
 
 
-def unoptimised_options() -> Any:
+def session_options(folder: Path | None) -> Any:
+    """Quiet, unoptimised options for a model from `by_reference`."""
     ort = onnxruntime()
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY
     options.add_session_config_entry("session.disable_prepacking", "1")
+    if folder:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
     return options
 
 
-def open_session(path: Path, options: Any) -> Any:
-    ort = onnxruntime()
+def open_session(model: Model, profile_in: Path | None = None) -> Any:
+    serialised, folder = by_reference(model)
+    ort, options = onnxruntime(), session_options(folder)
+    if profile_in:
+        options.enable_profiling = True
+        options.profile_file_prefix = str(profile_in / "profile")
     ort.set_seed(0)  # for the model's own random ops
+    with loading():
+        return ort.InferenceSession(serialised, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+
+@contextmanager
+def loading() -> Iterator[None]:
     try:
-        return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+        yield
     except Exception as error:  # the runtime's exceptions share no other base
         raise RunError(f"ONNX Runtime cannot load the model: {reason(error)}") from error
 

@@ -18,7 +18,7 @@ from onnxlens.errors import SizeError, UsageError, first_line, unknown_name
 from onnxlens.model.dtypes import dtype_name, numpy_dtype
 from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array
-from onnxlens.shapes.dims import Dim
+from onnxlens.shapes.dims import Dim, Shape, formula
 from onnxlens.shapes.symbols import SymbolTable
 from onnxlens.shapes.tensor import Tensor, as_elements
 
@@ -50,10 +50,7 @@ class Sizes:
         given = {**{name: array.shape for name, array in samples.items()}, **(shapes or {})}
         return cls(
             {name: _size(name, size) for name, size in (dims or {}).items()},
-            {
-                name: [s if isinstance(s, str) else _size(name, s) for s in axes]
-                for name, axes in given.items()
-            },
+            {name: [s if isinstance(s, str) else _size(name, s) for s in axes] for name, axes in given.items()},
             {**samples, **{name: np.asarray(value) for name, value in (values or {}).items()}},
         )
 
@@ -83,6 +80,19 @@ def _read_samples(inputs: Samples | None) -> dict[str, Array]:
 def declared_axes(value: ValueInfoProto) -> list[Axis] | None:
     tensor_type = value.type.tensor_type
     return list(map(_axis, tensor_type.shape.dim)) if tensor_type.HasField("shape") else None
+
+
+def declare_shape(value: ValueInfoProto, shape: Shape) -> None:
+    """A formula becomes a label."""
+    declared = value.type.tensor_type.shape
+    declared.SetInParent()
+    del declared.dim[len(shape) :]
+    for index, size in enumerate(shape):
+        axis = declared.dim[index] if index < len(declared.dim) else declared.dim.add()
+        if type(size) is int:
+            axis.dim_value = size
+        else:
+            axis.dim_param = formula(size)
 
 
 def _axis(axis: TensorShapeProto.Dimension) -> Axis:
@@ -123,9 +133,7 @@ def _given_axes(name: str, declared: Sequence[Axis] | None, sizes: Sizes) -> Seq
         return given
     written = f"[{', '.join('?' if axis is None else str(axis) for axis in declared)}]"
     if len(given) != len(declared):
-        raise SizeError(
-            f"The input '{name}' has {len(declared)} axes, {written}, but {len(given)} were given."
-        )
+        raise SizeError(f"The input '{name}' has {len(declared)} axes, {written}, but {len(given)} were given.")
     for index, (fixed, axis) in enumerate(zip(declared, given, strict=True)):
         if type(fixed) is int and axis != fixed:
             raise SizeError(f"The input '{name}' is {written}: axis {index} is fixed, and cannot be {axis}.")
@@ -133,9 +141,7 @@ def _given_axes(name: str, declared: Sequence[Axis] | None, sizes: Sizes) -> Seq
 
 
 def _bind_labels(
-    declared: Mapping[str, Sequence[Axis] | None],
-    given: Mapping[str, Sequence[Axis] | None],
-    table: SymbolTable,
+    declared: Mapping[str, Sequence[Axis] | None], given: Mapping[str, Sequence[Axis] | None], table: SymbolTable
 ) -> dict[Axis, Axis]:
     """A size or a name given to one input's axis reaches every input that shares the axis's label."""
     choices: dict[str, dict[Axis, str]] = defaultdict(dict)
@@ -150,9 +156,7 @@ def _bind_labels(
             table.bind_label(label, source, None if others else axis)
             bound = table.lookup(label)
             if isinstance(bound, int) and set(chosen) != {bound}:
-                raise SizeError(
-                    f"'{label}' is given as {bound}, but the shape of '{source}' makes it {axis}."
-                )
+                raise SizeError(f"'{label}' is given as {bound}, but the shape of '{source}' makes it {axis}.")
         elif not others:
             renamed[label] = axis
     return renamed

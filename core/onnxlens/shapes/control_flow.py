@@ -127,9 +127,7 @@ class _Loop:
 
     def can_unroll(self, trips: Dim | None) -> bool:
         nodes = len(self.flow.node.subgraphs["body"].all_nodes()) + 1
-        return type(trips) is int and 0 < trips * nodes <= min(
-            MAX_UNROLLED_NODES, self.flow.walker.nodes_left
-        )
+        return type(trips) is int and 0 < trips * nodes <= min(MAX_UNROLLED_NODES, self.flow.walker.nodes_left)
 
     def unrolled(self, trips: int, stops: bool) -> list[Body] | None:
         """Each trip by itself. With `stops`, the first output is the condition; None if it is unknown."""

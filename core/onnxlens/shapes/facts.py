@@ -150,9 +150,7 @@ class Facts:
         for unknown, coefficient in addends.items():
             removable = isinstance(unknown, symbolic.Minimum | symbolic.Maximum) or _is_symbol(unknown)
             if removable and all(c % coefficient == 0 for c in addends.values()):
-                value: Any = dims.from_terms(
-                    {m: -c // coefficient for m, c in addends.items() if m != unknown}
-                )
+                value: Any = dims.from_terms({m: -c // coefficient for m, c in addends.items() if m != unknown})
                 if type(value) is int or not value.has(unknown):
                     solutions.append((unknown, value))
         return max(solutions, key=self._merit, default=None)

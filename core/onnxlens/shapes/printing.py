@@ -78,9 +78,7 @@ def when_zero(formulas: Sequence[Dim]) -> str | None:
 
 
 def _at_multiples(dim: Dim, names: Sequence[str], multiple: int) -> Dim:
-    return symbolic.substitute(
-        dim, frozenset((symbol(name), multiple * (symbol(name) + 1)) for name in names)
-    )
+    return symbolic.substitute(dim, frozenset((symbol(name), multiple * (symbol(name) + 1)) for name in names))
 
 
 def _rounded_names(dim: Dim) -> set[str]:

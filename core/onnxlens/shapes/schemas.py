@@ -39,9 +39,7 @@ def function_body(node: Node, view: NodeView) -> FunctionProto | None:
     else:
         return None
     function = FunctionProto.FromString(serialised)
-    function.attribute_proto.extend(
-        a.default_value for a in schema.attributes.values() if a.default_value.name
-    )
+    function.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
     return function if function.node else None
 
 

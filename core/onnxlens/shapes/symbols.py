@@ -45,9 +45,7 @@ class SymbolTable:
     def lookup(self, label: str) -> Dim | None:
         return self._by_label.get(label)
 
-    def fresh(
-        self, label: str, origin: Literal["input", "data"], source: str, size: int | None = None
-    ) -> Dim:
+    def fresh(self, label: str, origin: Literal["input", "data"], source: str, size: int | None = None) -> Dim:
         name = self._unused(identifier(label))
         self.symbols[name] = Symbol(name=name, origin=origin, label=label, source=source)
         size = self._bound.get(label, self._bound.get(name, size))

@@ -87,9 +87,7 @@ class Walker:
             if rule:
                 outputs = rule.infer(view)
             elif node.op in control_flow.RULES:
-                outputs, bodies = control_flow.RULES[node.op](
-                    control_flow.Flow(self, node, view, scope, seen)
-                )
+                outputs, bodies = control_flow.RULES[node.op](control_flow.Flow(self, node, view, scope, seen))
             else:
                 outputs, bodies = self._without_rule(node, view, scope)
             listed = [outputs] if isinstance(outputs, Tensor) else outputs[: len(node.outputs)]
@@ -99,8 +97,7 @@ class Walker:
         except OnnxLensError:
             raise
         except (Exception, SystemExit) as error:  # a malformed node or a faulty plugin costs one node
-            owner = f"the shape rule of {self._registry.owner(rule)}" if rule else "inference"
-            return (), (), f"{owner} failed: {type(error).__name__}: {first_line(error)}"
+            return ((), (), self._registry.blame(rule, error) if rule else f"it is malformed: {first_line(error)}")
 
     def _without_rule(self, node: Node, view: NodeView, scope: Scope) -> control_flow.Outcome:
         """Look inside a function if that is the only way to its cost or its shapes; otherwise ask onnx."""

@@ -13,9 +13,7 @@ Parameters = Callable[[NodeView], Mapping[int, Dim]]
 
 def _whatever_the_type(*indices: int) -> Parameters:
     """Quantized biases are int32, and are parameters all the same."""
-    return lambda node: {
-        i: product(node.shape(i)) for i in indices if node.has_input(i) and node.input(i).weight
-    }
+    return lambda node: {i: product(node.shape(i)) for i in indices if node.has_input(i) and node.input(i).weight}
 
 
 def packed_matrix(node: NodeView) -> Mapping[int, Dim]:

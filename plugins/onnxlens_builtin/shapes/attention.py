@@ -21,13 +21,9 @@ def _extended(node: NodeView, new: Shape, past: int) -> Shape:
 
 def attention(node: NodeView) -> list[Tensor]:
     query = _in_heads(node.shape(0), node.attr("q_num_heads", 1))
-    key, value = (
-        _extended(node, _in_heads(node.shape(i), node.attr("kv_num_heads", 1)), i + 3) for i in (1, 2)
-    )
+    key, value = (_extended(node, _in_heads(node.shape(i), node.attr("kv_num_heads", 1)), i + 3) for i in (1, 2))
     batch, heads, length, _ = query
-    output = (
-        (batch, heads, length, value[3]) if len(node.shape(0)) == 4 else (batch, length, heads * value[3])
-    )
+    output = (batch, heads, length, value[3]) if len(node.shape(0)) == 4 else (batch, length, heads * value[3])
     scores = (batch, heads, length, key[2])
     return [shaped(node, output), shaped(node, key), Tensor(node.dtype(2), value), shaped(node, scores)]
 
@@ -67,9 +63,7 @@ def group_query_attention(node: NodeView) -> list[Tensor]:
     (batch, length, width), heads, kv_heads = node.shape(0), node.attr("num_heads"), node.attr("kv_num_heads")
     size = floor_div(width, heads if node.has_input(1) else heads + 2 * kv_heads)
     past = _extended(node, (batch, kv_heads, 0, size), 3)[2]
-    present = Tensor(
-        node.dtype(3 if node.has_input(3) else 0), (batch, kv_heads, _kept(node, past, length), size)
-    )
+    present = Tensor(node.dtype(3 if node.has_input(3) else 0), (batch, kv_heads, _kept(node, past, length), size))
     return [shaped(node, (batch, length, heads * size)), present, present]
 
 

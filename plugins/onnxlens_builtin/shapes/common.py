@@ -55,7 +55,7 @@ def with_axis(shape: Sequence[Dim], axis: int, *sizes: Dim) -> tuple[Dim, ...]:
 
 
 def is_negative(node: NodeView, number: Dim) -> bool:
-    """Where the sizes decide, `-n` and `1 - n` are assumed to be; `n - 1`, `512 - n` and `m - n` not to be."""
+    """Where sizes decide, `-n` and `1 - n` are assumed to be, and `n - 1`, `512 - n` and `m - n` not."""
     known = node.at_least(number, 0)
     if known is not None:
         return not known

@@ -41,10 +41,7 @@ def slice_(node: NodeView) -> Tensor:
             shape[axis] = len(positions)
         else:
             unknown = start is None or end is None or type(step) is not int
-            picked[axis], shape[axis] = (
-                None,
-                node.new_size() if unknown else _length(node, size, start, end, step),
-            )
+            picked[axis], shape[axis] = (None, node.new_size() if unknown else _length(node, size, start, end, step))
     if None in picked.values():
         return shaped(node, shape)
     return rearranged(node, shape, lambda value, _: reduce(_take, picked.items(), value))
@@ -98,9 +95,7 @@ def top_k(node: NodeView) -> list[Tensor]:
 def one_hot(node: NodeView) -> Tensor:
     shape, depth = node.shape(0), node.sizes(1)[0]
     axis = axis_in(node.attr("axis", -1), len(shape) + 1)
-    return Tensor(
-        node.dtype(2), (*shape[:axis], int(depth) if isinstance(depth, float) else depth, *shape[axis:])
-    )
+    return Tensor(node.dtype(2), (*shape[:axis], int(depth) if isinstance(depth, float) else depth, *shape[axis:]))
 
 
 def non_zero(node: NodeView) -> Tensor:

@@ -17,9 +17,7 @@ _STEPS = {"ReduceMax": "Max", "ReduceMin": "Min", "ReduceProd": "Mul", "ReduceSu
 
 def _collapsed(node: NodeView, axes: Collection[int]) -> Shape:
     keep = node.attr("keepdims", 1)
-    return tuple(
-        1 if axis in axes else size for axis, size in enumerate(node.shape(0)) if keep or axis not in axes
-    )
+    return tuple(1 if axis in axes else size for axis, size in enumerate(node.shape(0)) if keep or axis not in axes)
 
 
 def reduce(node: NodeView) -> Tensor:

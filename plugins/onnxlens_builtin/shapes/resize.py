@@ -20,9 +20,7 @@ def resize(node: NodeView) -> Tensor:
     if node.has_input(3) and node.shape(3) != (0,):
         after = _within_policy(node, before, node.sizes(3))
     else:
-        scales = node.attr("scales", None) or node.elements(
-            2 if node.opset >= 11 and node.has_input(2) else 1
-        )
+        scales = node.attr("scales", None) or node.elements(2 if node.opset >= 11 and node.has_input(2) else 1)
         after = [_scaled(node, size, scale) for size, scale in zip(before, scales, strict=True)]
     for axis, size in zip(axes, after, strict=True):
         shape[axis] = size

@@ -80,8 +80,6 @@ RULES: Rules = {
     "SequenceEmpty": lambda node: Tensor(dtype_name(node.attr("dtype", 1)), items=()),
     "SequenceErase": sequence_erase,
     "SequenceInsert": sequence_insert,
-    "SequenceLength": lambda node: Tensor.of(
-        "int64", None if node.input(0).items is None else len(_items(node))
-    ),
+    "SequenceLength": lambda node: Tensor.of("int64", None if node.input(0).items is None else len(_items(node))),
     "SplitToSequence": split_to_sequence,
 }

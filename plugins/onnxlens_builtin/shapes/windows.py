@@ -81,9 +81,7 @@ def conv_transpose(node: NodeView) -> Tensor:
     node.require_equal(channels, depth)
     extra = node.attr("output_padding", None) or [0] * len(spatial)
     sizes = node.attr("output_shape", [])[-len(spatial) :] or [
-        w.size * w.stride
-        if _pads_to_same(node)
-        else (w.size - 1) * w.stride + w.span + more - w.before - w.after
+        w.size * w.stride if _pads_to_same(node) else (w.size - 1) * w.stride + w.span + more - w.before - w.after
         for w, more in zip(_windows(node, spatial, kernel), extra, strict=True)
     ]
     return shaped(node, (batch, filters * node.attr("group", 1), *sizes))
@@ -106,9 +104,7 @@ def max_unpool(node: NodeView) -> Tensor:
         return shaped(node, node.sizes(2))
     batch, channels, spatial = _parts(node, node.shape(0))
     windows = _windows(node, spatial, node.attr("kernel_shape"))
-    return shaped(
-        node, (batch, channels, *((w.size - 1) * w.stride + w.span - w.before - w.after for w in windows))
-    )
+    return shaped(node, (batch, channels, *((w.size - 1) * w.stride + w.span - w.before - w.after for w in windows)))
 
 
 def col2im(node: NodeView) -> Tensor:

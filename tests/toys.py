@@ -22,9 +22,7 @@ def model(text, opset=18, ir_version=10, **weights):
     built = onnx.parser.parse_model(f"<ir_version: {ir_version}, opset_import: [{imports}]>\ng {text}")
     random = np.random.default_rng(0)
     for name, weight in weights.items():
-        array = (
-            random.standard_normal(weight, np.float32) if isinstance(weight, tuple) else np.asarray(weight)
-        )
+        array = random.standard_normal(weight, np.float32) if isinstance(weight, tuple) else np.asarray(weight)
         built.graph.initializer.append(numpy_helper.from_array(array, name))
     return built
 

@@ -1,0 +1,54 @@
+"""Finding things in ONNX's protobuf messages, wherever they are nested."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
+
+from onnxlens.model.storage import AnyTensor
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def graphs_in(graph: GraphProto) -> list[GraphProto]:
+    """The graph and all those inside it, each before its own subgraphs."""
+    return [graph, *(inner for node in graph.node for body in subgraphs(node) for inner in graphs_in(body))]
+
+
+def replace_nodes(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
+    copies = GraphProto(node=nodes)
+    del graph.node[:]
+    graph.node.extend(copies.node)
+
+
+def stored_tensors(proto: ModelProto) -> Iterator[AnyTensor]:
+    """Every tensor in a model, wherever it is."""
+    yield from _in_graph(proto.graph)
+    for function in proto.functions:
+        yield from _in_attributes(function.attribute_proto)
+        yield from _in_nodes(function.node)
+
+
+def _in_graph(graph: GraphProto) -> Iterator[AnyTensor]:
+    yield from graph.initializer
+    yield from graph.sparse_initializer
+    yield from _in_nodes(graph.node)
+
+
+def _in_nodes(nodes: Iterable[NodeProto]) -> Iterator[AnyTensor]:
+    return _in_attributes(attribute for node in nodes for attribute in node.attribute)
+
+
+def _in_attributes(attributes: Iterable[AttributeProto]) -> Iterator[AnyTensor]:
+    for attribute in attributes:
+        if attribute.HasField("t"):
+            yield attribute.t
+        if attribute.HasField("sparse_tensor"):
+            yield attribute.sparse_tensor
+        yield from attribute.tensors
+        yield from attribute.sparse_tensors
+        for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+            yield from _in_graph(graph)

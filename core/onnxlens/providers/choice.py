@@ -1,0 +1,53 @@
+"""From `--ep`, `--ep-option` and `--ort-version` to providers."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from onnxlens.errors import UsageError, unknown_name
+from onnxlens.providers.conditions import version_tuple
+from onnxlens.providers.grouping import Provider
+from onnxlens.providers.table import ProviderTable
+from onnxlens.records import EpChecker
+from onnxlens.registry import Registry
+from onnxlens.settings import build_options, field_for
+
+Ep: TypeAlias = str | os.PathLike[str] | EpChecker
+"""A checker's name, the path of a table, or a checker."""
+
+
+def choose_providers(
+    ep: Ep | Sequence[Ep], settings: Mapping[str, Any], ort_version: str | None, registry: Registry
+) -> list[Provider]:
+    """Every registered checker if none is named. A setting goes to the checkers that have it, and one must."""
+    named = [ep] if isinstance(ep, str | os.PathLike | EpChecker) else list(dict.fromkeys(ep))
+    checkers = [_checker(each, registry) for each in named] or list(registry.ep_checkers.values())
+    for key in settings:
+        if not any(field_for(checker.options, key) for checker in checkers):
+            fields = (field.name for checker in checkers for field in dataclasses.fields(checker.options))
+            raise unknown_name("provider option", key, (name for name in fields if name != "ort_version"))
+    if ort_version is not None:
+        if not re.fullmatch(r"\d+\.\d+(\.\d+)?", ort_version):
+            raise UsageError(f"An ONNX Runtime version looks like 1.23, not '{ort_version}'.")
+        settings = {**settings, "ort_version": version_tuple(ort_version)}
+
+    def options(checker: EpChecker) -> Any:
+        own = {key: value for key, value in settings.items() if field_for(checker.options, key)}
+        return build_options(checker.options, own, checker.name)
+
+    return [Provider(checker, options(checker), registry) for checker in checkers]
+
+
+def _checker(ep: Ep, registry: Registry) -> EpChecker:
+    if isinstance(ep, EpChecker):
+        return ep
+    if isinstance(ep, str) and ep in registry.ep_checkers:
+        return registry.ep_checkers[ep]
+    if not Path(ep).suffix:
+        raise unknown_name("provider", os.fspath(ep), registry.ep_checkers)
+    return ProviderTable.read(ep).checker()

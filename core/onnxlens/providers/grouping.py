@@ -1,0 +1,110 @@
+"""How ONNX Runtime turns a provider's verdicts into partitions, in one pass over the graph.
+
+A node's wave is the latest of its producers' waves, or one more if it is refused and that producer
+is accepted. The accepted nodes of one wave are one group, connected or not.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnxlens.providers.offer import Group, OfferedNode
+from onnxlens.records import EpChecker
+from onnxlens.registry import Registry
+
+
+@dataclass
+class Assignment:
+    groups: list[Group] = field(default_factory=list)
+    refused: dict[OfferedNode, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Provider:
+    """A checker with its options, whose faults become refusals."""
+
+    checker: EpChecker
+    options: Any
+    registry: Registry
+
+    def assign(self, graphs: Iterable[Sequence[OfferedNode]]) -> Assignment:
+        assignment = Assignment()
+        for nodes in graphs:
+            for group in self._groups(nodes, assignment.refused):
+                if reason := self._reason(self.checker.drop_group, group):
+                    assignment.refused |= dict.fromkeys(group.nodes, reason)
+                else:
+                    assignment.groups.append(group)
+                    assignment.warnings += self._list(self.checker.warnings, group)
+        return assignment
+
+    def notes(self) -> list[str]:
+        return self._list(self.checker.notes)
+
+    def _groups(self, nodes: Sequence[OfferedNode], refused: dict[OfferedNode, str]) -> list[Group]:
+        stopped = _stopped(nodes, self._list(self.checker.stop_ops))
+        waves: dict[OfferedNode, int] = {}
+        members: dict[int, list[OfferedNode]] = defaultdict(list)
+        for unit in self._units(nodes):
+            node = unit[0]
+            producers = [producer for member in unit for producer in _producers(member) if producer in waves]
+            wave = max(map(waves.__getitem__, producers), default=0)
+            node.grouped_producers = frozenset(p for p in producers if waves[p] == wave and p not in refused)
+            if reason := stopped.get(node) or self._check(node):
+                refused |= dict.fromkeys(unit, reason)
+                wave += bool(node.grouped_producers)
+            else:
+                members[wave] += unit
+            waves |= dict.fromkeys(unit, wave)
+        return [Group(sorted(members[wave], key=lambda node: node._node.index)) for wave in sorted(members)]
+
+    def _units(self, nodes: Sequence[OfferedNode]) -> Iterator[Sequence[OfferedNode]]:
+        """Every node in one unit, each unit at the place of its first node."""
+        try:
+            units = list(self.checker.units(nodes, self.options)) if self.checker.units else []
+            unit_of = {member: tuple(unit) for unit in units for member in unit}
+        except (Exception, SystemExit) as error:
+            self.registry.blame(self.checker, error)
+            unit_of = {}
+        for node in nodes:
+            node.unit = unit_of.get(node, (node,))
+            if node.unit[0] is node:
+                yield node.unit
+
+    def _check(self, node: OfferedNode) -> str | None:
+        if node._node.subgraphs:
+            return "control flow always runs on the CPU"
+        return self._reason(self.checker.check, node)
+
+    def _reason(self, question: Callable[..., str | None] | None, about: object) -> str | None:
+        try:
+            answer = question(about, self.options) if question else None
+            if answer is not None and not (isinstance(answer, str) and answer):
+                raise TypeError(f"it gave {answer!r:.40} where None or a reason belongs")
+        except (Exception, SystemExit) as error:
+            return self.registry.blame(self.checker, error)
+        return answer
+
+    def _list(self, question: Callable[..., Iterable[str]] | None, *about: object) -> list[str]:
+        try:
+            return list(map(str, question(*about, self.options))) if question else []
+        except (Exception, SystemExit) as error:
+            return [self.registry.blame(self.checker, error)]
+
+
+def _producers(node: OfferedNode) -> Iterator[OfferedNode]:
+    return (operand.producer for operand in node._reads if operand.producer)
+
+
+def _stopped(nodes: Sequence[OfferedNode], stop_ops: Sequence[str]) -> dict[OfferedNode, str]:
+    stopped: dict[OfferedNode, str] = {}
+    for node in nodes if stop_ops else ():
+        if node.op_type in stop_ops:
+            stopped[node] = f"the provider stops at {node.op_type}, and takes nothing after it"
+        elif reason := next(filter(None, map(stopped.get, _producers(node))), None):
+            stopped[node] = reason
+    return stopped

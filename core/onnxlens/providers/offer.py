@@ -1,0 +1,185 @@
+"""A graph as a provider is offered it: with ONNX Runtime's knowledge of shapes, which is less than ours."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any
+
+from onnx import ValueInfoProto
+
+from onnxlens.errors import ModelError
+from onnxlens.model.dtypes import dtype_name
+from onnxlens.model.graph import Graph, Node, Weight
+from onnxlens.model.storage import Array, Model
+from onnxlens.model.view import ModelView
+from onnxlens.shapes.binding import declared_axes
+from onnxlens.shapes.node_view import attribute_value, attributes
+from onnxlens.shapes.schemas import find_schema
+
+
+@dataclass(eq=False, repr=False)
+class Operand:
+    """A value that a node reads or writes. Checkers only read it."""
+
+    name: str
+    dtype: str | None = None
+    shape: tuple[int | None, ...] | None = None
+    """None for a dynamic axis, or altogether if the rank is unknown."""
+    stored: bool = False
+    """Whether it is an initializer."""
+    constant: bool = False
+    """Whether it is an initializer that no caller can override."""
+    external: bool = False
+    """Whether the model keeps it in an external data file."""
+    graph_output: bool = False
+    depth: int = 0
+    """How many subgraphs down it is defined."""
+    producer: OfferedNode | None = None
+    consumers: list[OfferedNode] = field(default_factory=list)
+    _source: tuple[Model, Weight] | None = None
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def static(self) -> bool:
+        return self.shape is not None and None not in self.shape
+
+    @property
+    def in_raw_data(self) -> bool:
+        return bool(self._source and getattr(self._source[1].proto, "raw_data", b""))
+
+    @cached_property
+    def values(self) -> list[Any] | None:
+        """A small initializer's contents, as a flat list."""
+        array: Array | None = None
+        if self._source:
+            try:
+                array = self._source[0].array(self._source[1].proto)
+            except ModelError:  # its file is absent, so whatever needs it cannot be shown to hold
+                return None
+        return None if array is None else array.ravel().tolist()
+
+
+class OfferedNode:
+    """A node, as a provider's checker sees it."""
+
+    def __init__(self, node: Node, opsets: Mapping[str, int], operands: Mapping[str, Operand], depth: int) -> None:
+        self._node = node
+        self.name = node.name
+        self.domain, self.op_type = node.op
+        self.opsets = opsets
+        """The model's opset versions, by domain."""
+        self.version, self._defaults = _schema_facts(*node.op, opsets.get(self.domain, 1))
+        """The version of the op's schema: Relu in opset 12 has version 6."""
+        self.depth = depth
+        """0 in the main graph, and 1 or more in the body of an If, Loop or Scan."""
+        self.inputs = [operands[name] if name else None for name in node.inputs]
+        """None stands for an optional input that is listed with an empty name."""
+        self.outputs = [operands[name] if name else None for name in node.outputs]
+        self._reads = [operands[name] for name in node.reads]
+        self.unit: Sequence[OfferedNode] = (self,)
+        """The nodes that are judged together with this one, which comes first."""
+        self.grouped_producers: frozenset[OfferedNode] = frozenset()
+        """The producers of its inputs that are in the group which it would join."""
+
+    def input(self, index: int) -> Operand | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    @property
+    def data(self) -> Operand:
+        """The first input."""
+        return self.input(0) or Operand("")
+
+    @property
+    def result(self) -> Operand:
+        """The first output."""
+        return next(iter(self.outputs), None) or Operand("")
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        """An attribute as it is set, or else the schema's default, or else `default`."""
+        return self._attributes.get(name, default)
+
+    @cached_property
+    def _attributes(self) -> dict[str, Any]:
+        return {**self._defaults, **attributes(self._node.proto)}
+
+
+@cache
+def _schema_facts(domain: str, op_type: str, opset: int) -> tuple[int, Mapping[str, Any]]:
+    schema = find_schema(domain, op_type, opset)
+    if schema is None:
+        return 1, {}
+    defaults = (attribute.default_value for attribute in schema.attributes.values())
+    return schema.since_version, {default.name: attribute_value(default) for default in defaults if default.name}
+
+
+@dataclass(frozen=True)
+class Group:
+    """Nodes that a provider would compile as one partition."""
+
+    nodes: Sequence[OfferedNode]
+
+    @cached_property
+    def inputs(self) -> list[Operand]:
+        """What it reads and does not produce, constants included."""
+        own = set(self.nodes)
+        return list(dict.fromkeys(o for node in self.nodes for o in node._reads if o.producer not in own))
+
+    @cached_property
+    def outputs(self) -> list[Operand]:
+        own, made = set(self.nodes), (output for node in self.nodes for output in node.outputs if output)
+        return [output for output in made if output.graph_output or not own.issuperset(output.consumers)]
+
+
+def offered_graphs(view: ModelView, external: Container[str] = ()) -> list[list[OfferedNode]]:
+    """The nodes of the main graph and then of each subgraph. The model's declared shapes are believed."""
+    graphs = list(_offer(view, view.graph, {}, 0))
+    for operand in (operand for nodes in graphs for node in nodes for operand in node._reads):
+        operand.external = operand.stored and operand.name in external
+    return graphs
+
+
+def _offer(view: ModelView, graph: Graph, outer: Mapping[str, Operand], depth: int) -> Iterator[list[OfferedNode]]:
+    operands = {name: outer[name] for name in graph.captured}
+    declared = {v.name: v for v in (*graph.proto.output, *graph.proto.value_info, *graph.proto.input)}
+    for name in [value.name for value in graph.inputs] + [name for node in graph.nodes for name in node.outputs]:
+        operands[name] = _described(name, declared.get(name), depth)
+    overridable = {value.name for value in graph.proto.input}
+    for name, weight in graph.weights.items():
+        operands[name] = Operand(
+            name,
+            weight.dtype,
+            weight.shape,
+            stored=True,
+            constant=name not in overridable,
+            depth=depth,
+            _source=(view.model, weight),
+        )
+    for name in set(graph.outputs).difference(graph.captured):
+        operands[name].graph_output = True
+    nodes = [OfferedNode(node, view.opsets, operands, depth) for node in graph.nodes]
+    for node in nodes:
+        _connect(node)
+    yield nodes
+    for inner in (inner for node in graph.nodes for inner in node.subgraphs.values()):
+        yield from _offer(view, inner, operands, depth + 1)
+
+
+def _connect(node: OfferedNode) -> None:
+    for operand in node._reads:
+        if operand.depth == node.depth:  # a subgraph's reads count as its node's
+            operand.consumers.append(node)
+    for output in filter(None, node.outputs):
+        output.producer = node
+
+
+def _described(name: str, value: ValueInfoProto | None, depth: int) -> Operand:
+    if value is None:
+        return Operand(name, depth=depth)
+    axes = declared_axes(value)
+    shape = None if axes is None else tuple(axis if isinstance(axis, int) else None for axis in axes)
+    return Operand(name, dtype_name(value.type.tensor_type.elem_type), shape, depth=depth)

@@ -1,0 +1,83 @@
+"""A provider described as data: which ops it takes, and on what conditions."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from onnxlens.errors import UsageError
+from onnxlens.model.graph import OpKey
+from onnxlens.providers.conditions import Predicate, Rule, failures
+from onnxlens.providers.offer import Group, OfferedNode
+from onnxlens.records import EpChecker
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    ort_version: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProviderTable:
+    """A table of ops and conditions, read from TOML or from ONNX Runtime's Markdown."""
+
+    name: str
+    summary: str = ""
+    rules: Mapping[OpKey, Rule]
+    predicates: Mapping[str, Predicate] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    stop_ops: tuple[str, ...] = ()
+    drop_groups_of: tuple[str, ...] = ()
+    subgraphs: bool = False
+    ignore_domains: bool = False
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str], predicates: Mapping[str, Predicate] | None = None) -> ProviderTable:
+        """`predicates` are what the table's `require` lists may name."""
+        from onnxlens.providers import table_files
+
+        path = Path(path)
+        if path.suffix.lower() in (".md", ".markdown"):
+            return cls(name=path.stem, rules=table_files.read_markdown(path))
+        if path.suffix.lower() != ".toml":
+            raise UsageError(f"{path} is not a provider table. Its name must end in .toml or .md.")
+        return cls(**table_files.read_toml(path, predicates or {}), predicates=predicates or {})
+
+    def rule(self, node: OfferedNode) -> Rule | None:
+        return self.rules.get(("" if self.ignore_domains else node.domain, node.op_type))
+
+    def check(self, node: OfferedNode, options: Any) -> str | None:
+        """Why the table refuses the node, or None."""
+        if node.depth and not self.subgraphs:
+            return "it is inside an If, Loop or Scan"
+        rule = self.rule(node)
+        if rule is None:
+            return "the op is not supported"
+        return next(failures(node, rule, options, self.predicates), None)
+
+    def drop_group(self, group: Group, options: Any) -> str | None:
+        if all(node.op_type in self.drop_groups_of for node in group.nodes):
+            return "its group only moves data, which is not worth a partition"
+        return None
+
+    def caveats(self, group: Group, options: Any) -> Iterator[str]:
+        for node in group.nodes:
+            if note := (self.rule(node) or {}).get("note"):
+                yield f"{node.op_type}, not checked: {note}"
+
+    def checker(self, **overrides: Any) -> EpChecker:
+        """The checker that this table describes. Any field of `EpChecker` may be given instead."""
+        own: dict[str, Any] = {
+            "name": self.name,
+            "summary": self.summary,
+            "options": TableOptions,
+            "check": self.check,
+            "stop_ops": lambda _: self.stop_ops,
+            "drop_group": self.drop_group,
+            "warnings": self.caveats,
+            "notes": lambda _: self.notes,
+        }
+        return EpChecker(**own | overrides)

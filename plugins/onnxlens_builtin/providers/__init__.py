@@ -1,0 +1,14 @@
+"""Checkers for NNAPI and CoreML: tables in onnxlens_supported_ops, and predicates for what is irregular."""
+
+from collections.abc import Iterator
+
+from onnxlens.api import EpChecker, hookimpl
+
+
+@hookimpl
+def onnxlens_ep_checkers() -> Iterator[EpChecker]:
+    from onnxlens_builtin.providers import coreml, nnapi
+
+    yield nnapi.checker()
+    yield coreml.checker("coreml-neuralnetwork")
+    yield coreml.checker("coreml-mlprogram")

@@ -1,0 +1,151 @@
+"""The graph that providers are offered, the grouping, and the report."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+from toys import SAMPLE, model, saved
+
+import onnxlens
+from onnxlens.api import EpChecker
+
+
+def taking(*op_types, **more):
+    return EpChecker(name="npu", summary="", check=lambda node, _: None if node.op_type in op_types else "no", **more)
+
+
+def groups(provider):
+    return sorted(sorted(partition.nodes) for partition in provider.partitions)
+
+
+def random_graph(seed, count=30):
+    rng, values, nodes = random.Random(seed), ["x"], []
+    for index in range(count):
+        op = rng.choice(["Add", "Sub", "Tanh", "Abs", "Sinh", "Cosh"])
+        nodes.append((f"n{index}", op, rng.choices(values[-6:], k=2 if op in ("Add", "Sub") else 1)))
+        values.append(f"n{index}")
+    read = {name for *_, inputs in nodes for name in inputs}
+    outputs = ", ".join(f"float[1,8] {name}" for name in values if name not in read)
+    body = " ".join(f"{name} = {op}({', '.join(inputs)})" for name, op, inputs in nodes)
+    return nodes, model(f"(float[1,8] x) => ({outputs}) {{ {body} }}", opset=17)
+
+
+def queue_grouping(nodes, supported):
+    """ONNX Runtime's own procedure: rounds over the nodes that are ready."""
+    done, found = {"x"}, []
+    while len(done) <= len(nodes):
+        group = set()
+        for name, op, inputs in nodes:
+            if name not in done and done.issuperset(inputs) and (op in supported or group.isdisjoint(inputs)):
+                done.add(name)
+                group.update([name] * (op in supported))
+        found += [sorted(group)] * bool(group)
+    return sorted(found)
+
+
+SUPPORTED = ("Add", "Sub", "Tanh", "Abs")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_grouping_matches_the_queue_procedure(seed):
+    nodes, proto = random_graph(seed)
+    (npu,) = onnxlens.partition(proto, taking(*SUPPORTED), optimize=False).providers
+    assert groups(npu) == queue_grouping(nodes, SUPPORTED)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_grouping_matches_qualcomms_real_provider(seed):
+    qnn = pytest.importorskip("onnxruntime_qnn")
+    options = {"backend_path": qnn.get_qnn_htp_path(), "soc_model": "57"}
+    library = qnn.get_library_path() if seed else None
+    report = onnxlens.partition(
+        random_graph(seed)[1], taking(*SUPPORTED), optimize=False, live="QNN", live_options=options, live_library=library
+    )
+    predicted, real = report.providers
+    assert (real.live, real.nodes, real.crossing_bytes) == (True, 30, predicted.crossing_bytes)
+    assert groups(real) == groups(predicted)
+    assert len(real.partitions) > 1
+
+
+def test_a_provider_that_is_not_installed_is_explained(cli):
+    code, _, err = cli("partition", SAMPLE, "--live", "Imaginary")
+    assert (code, "no installed provider called 'imaginary'" in err) == (2, True)
+
+
+def test_the_graph_is_optimised_unless_that_is_skipped():
+    proto = model("(float[1,2] x) => (y) {i = Identity(x) m = MatMul(i, w) y = Add(m, b)}", w=(2, 2), b=(2,))
+    seen = [[r.op for r in onnxlens.partition(proto, taking(), optimize=on).providers[0].rejected] for on in (1, 0)]
+    assert seen == [["Gemm"], ["Identity", "MatMul", "Add"]]
+
+
+@pytest.mark.parametrize("dtype", ["float", "float16"])
+def test_hard_swish_is_offered_whole_and_no_casts_appear(dtype):
+    proto = model(f"({dtype}[1,4] x) => (y) {{a = Erf(x) i = Identity(a) h = HardSwish(i) y = Erf(h)}}")
+    report = onnxlens.partition(proto, taking("Erf", "HardSigmoid", "Mul"))
+    (npu,) = report.providers
+    assert (npu.nodes, groups(npu), [entry.op for entry in npu.rejected]) == (3, [["a"], ["y"]], ["HardSwish"])
+    assert "offered again in pieces" in report.notes[0]
+
+
+def test_shapes_are_no_stronger_than_the_runtimes_but_macs_use_ours():
+    proto = model("(float[n,4] x) => (y) {s = Shape(x) h = Mul(s, k) r = Expand(x, h) y = MatMul(r, w)}", k=[1, 1], w=(4, 2))
+    seen = {}
+    spy = EpChecker(name="spy", summary="", check=lambda node, _: seen.setdefault(node.name, node.data.shape) and None)
+    (result,) = onnxlens.partition(proto, spy, dims={"n": 1}, optimize=False).providers
+    assert (seen["y"], result.macs) == ((None, 4), 8)
+
+
+def test_a_model_that_the_runtime_cannot_load_is_judged_unoptimised():
+    report = onnxlens.partition(model("(float[2] x) => (y) {a = Relu(x) y = com.example.Odd(a)}"), "nnapi")
+    assert (report.optimized, report.providers[0].supported_nodes, report.providers[0].mac_share) == (False, 1, None)
+    assert "cannot load" in report.notes[0]
+
+
+def chain(*ops):
+    body = " ".join(f"v{index + 1} = {op}(v{index})" for index, op in enumerate(ops))
+    return model(f"(float[2] v0) => (v{len(ops)}) {{ {body} }}")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "verdict"),
+    [("TTTTe", "yes"), ("TTTe", "maybe"), ("TTee", "no"), ("TTeTT", "maybe"), ("TeTT", "no"), ("TTTeTTTeT", "no"), ("e", "no"), ("", "no")],
+)
+def test_verdicts(pattern, verdict):
+    report = onnxlens.partition(chain(*("Tanh" if letter == "T" else "Erf" for letter in pattern)), taking("Tanh"))
+    assert report.providers[0].verdict == verdict
+    assert report.conclusion.startswith("No provider" if verdict == "no" else "Worth trying: npu")
+    assert report.conclusion in " ".join(str(report).split())
+
+
+def test_shares_crossing_bytes_and_the_verdict_with_fixed_shapes():
+    proto = model("(float[batch,4] x) => (y) {a = MatMul(x, w) e = Erf(a) y = MatMul(e, v)}", w=(4, 6), v=np.ones((6, 1), np.float32))
+    report = onnxlens.partition(proto, "nnapi")
+    now, fixed = report.providers[0], report.providers[0].if_fixed
+    assert (now.supported_nodes, report.dynamic_inputs, report.dynamic_outputs) == (0, ("x",), ("y",))
+    assert [(part.macs, part.input_bytes, part.output_bytes) for part in fixed.partitions] == [(24, 16, 24), (6, 24, 4)]
+    assert (fixed.mac_share, report.reference_sizes) == (1, {"batch": 1})
+
+
+def test_the_old_checkers_flags(cli, tmp_path):
+    path = saved(chain("Identity", "Erf"), tmp_path / "m.onnx")
+    report = json.loads(cli("partition", path, "--skip_optimize", "--format", "json").out)
+    assert [(p["name"], p["nodes"]) for p in report["providers"]] == [("nnapi", 2), ("coreml-neuralnetwork", 2), ("coreml-mlprogram", 2)]
+    assert "Nodes that nnapi leaves" in cli("partition", path, "--log_level", "debug").out
+    assert "Nodes that nnapi leaves" not in cli("partition", path, "--log_level", "info").out
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--ep", "nnpai"], "Did you mean 'nnapi'"),
+        (["--ep-option", "api_levl=3"], "Did you mean 'api_level'"),
+        (["--ep-option", "api_level=high"], "whole number"),
+        (["--ep-option", "CPU_ONLY=1", "--ep-option", "CPU_DISABLED=1"], "cannot both"),
+        (["--ort-version", "new"], "looks like 1.23"),
+        (["--ep", "absent.toml"], "cannot be read"),
+    ],
+)
+def test_bad_usage(cli, flags, words):
+    code, _, err = cli("partition", SAMPLE, *flags)
+    assert (code, words in err) == (2, True)
