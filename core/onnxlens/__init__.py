@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from onnxlens.analysis.series import SweepReport as SweepReport
     from onnxlens.analysis.series import compare as compare
     from onnxlens.analysis.series import sweep as sweep
+    from onnxlens.analysis.transform import transform as transform
+    from onnxlens.analysis.transform_report import TransformReport as TransformReport
+    from onnxlens.analysis.transform_report import VerificationError as VerificationError
     from onnxlens.errors import ModelError as ModelError
     from onnxlens.errors import OnnxLensError as OnnxLensError
     from onnxlens.errors import PluginError as PluginError
@@ -36,6 +39,8 @@ else:
             "analysis.partition_report": "PartitionReport",
             "analysis.plugins": "plugins PluginsReport",
             "analysis.series": "compare sweep Comparison SweepReport",
+            "analysis.transform": "transform",
+            "analysis.transform_report": "TransformReport VerificationError",
             "errors": "OnnxLensError ModelError SizeError UsageError PluginError PluginWarning",
             "registry": "Registry",
             "reporting": "Report",

@@ -7,10 +7,14 @@ from onnxlens._lazy import lazy_exports
 if TYPE_CHECKING:
     from onnxlens.errors import SizeError as SizeError
     from onnxlens.errors import Unknown as Unknown
+    from onnxlens.errors import UsageError as UsageError
     from onnxlens.hookspecs import hookimpl as hookimpl
+    from onnxlens.model.dtypes import dtype_code as dtype_code
     from onnxlens.model.dtypes import dtype_name as dtype_name
     from onnxlens.model.dtypes import is_float as is_float
     from onnxlens.model.dtypes import numpy_dtype as numpy_dtype
+    from onnxlens.model.edit import Editor as Editor
+    from onnxlens.model.edit import GraphEditor as GraphEditor
     from onnxlens.model.storage import Array as Array
     from onnxlens.providers.offer import Group as Group
     from onnxlens.providers.offer import OfferedNode as OfferedNode
@@ -40,9 +44,10 @@ else:
     __all__, __getattr__ = lazy_exports(
         __name__,
         {
-            "errors": "SizeError Unknown",
+            "errors": "SizeError Unknown UsageError",
             "hookspecs": "hookimpl",
-            "model.dtypes": "dtype_name is_float numpy_dtype",
+            "model.dtypes": "dtype_code dtype_name is_float numpy_dtype",
+            "model.edit": "Editor GraphEditor",
             "model.storage": "Array",
             "providers.offer": "Group OfferedNode Operand",
             "providers.table": "ProviderTable",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -19,6 +19,18 @@ if TYPE_CHECKING:
 class Record:
     replaces: bool = False
     """Must be True to take the place of a built-in."""
+
+    def _validate(self) -> None:
+        """Catch at loading what would otherwise fail far from its cause."""
+        for field in fields(self):
+            value, kind = getattr(self, field.name), str(field.type)
+            wrong = (kind == "str" and not isinstance(value, str)) or (
+                kind.startswith("Callable") and not callable(value)
+            )
+            if wrong and not (value is None and kind.endswith("| None")):
+                raise TypeError(f"{type(self).__name__}.{field.name} cannot be {value!r:.40}")
+            if field.name == "options" and not is_dataclass(value()):
+                raise TypeError(f"{type(self).__name__}.options must be a dataclass")
 
 
 @dataclass(frozen=True, kw_only=True)

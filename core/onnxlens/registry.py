@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import re
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,16 +12,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import metadata
+from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 import pluggy
 
 from onnxlens import hookspecs
-from onnxlens.errors import PluginError, PluginWarning, first_line
+from onnxlens.errors import PluginError, PluginWarning, UsageError, first_line, unknown_name
 from onnxlens.records import EpChecker, Formatter, MacCounter, OpRecord, Record, ShapeRule, Transform
 
 R = TypeVar("R", bound=Record)
 
+DISABLE_VARIABLE = "ONNXLENS_DISABLE_PLUGINS"
 HOOKS: dict[str, type[Record]] = {
     "mac_counters": MacCounter,
     "shape_rules": ShapeRule,
@@ -33,23 +39,32 @@ class Plugin:
     name: str
     origin: metadata.Distribution | None = None
     builtin: bool = False
+    disabled: bool = False
     problem: str | None = None
     records: dict[str, list[Any]] = field(default_factory=dict)
 
 
 class Registry:
-    """The installed plugins, and any given here by name. A hook is called when it is first needed."""
+    """The installed plugins, and any given here. A hook is called when it is first needed.
 
-    def __init__(self, plugins: Mapping[str, object] | None = None) -> None:
+    Args:
+        plugins: More plugins: modules or other objects with hooks, or the paths of Python files.
+        disabled: Names of plugins to leave out, besides those in ONNXLENS_DISABLE_PLUGINS.
+    """
+
+    def __init__(self, plugins: Iterable[object] = (), disabled: Iterable[str] = ()) -> None:
         self._manager = pluggy.PluginManager(hookspecs.PROJECT)
         self._manager.add_hookspecs(hookspecs)
         self._owners: dict[int, Plugin] = {}
-        self.plugins: list[Plugin] = []
-        for entry in sorted(metadata.entry_points(group=hookspecs.ENTRY_POINT_GROUP), key=lambda e: e.name):
-            builtin = entry.module.partition(".")[0] == "onnxlens_builtin"
-            self._add(Plugin(entry.name, entry.dist, builtin), entry.load)
-        for name, plugin in (plugins or {}).items():
-            self._add(Plugin(name), lambda plugin=plugin: plugin)  # type: ignore[misc]
+        found, named = [*_installed(), *map(_given, plugins)], list(disabled)
+        self.plugins = [plugin for plugin, _ in found]
+        for name in set(named).difference(plugin.name for plugin in self.plugins):
+            raise unknown_name("plugin", name, (plugin.name for plugin in self.plugins))
+        off = {*named, *os.environ.get(DISABLE_VARIABLE, "").replace(",", " ").split()}
+        for plugin, load in found:
+            plugin.disabled = plugin.name in off
+            if not plugin.disabled:
+                self._add(plugin, load)
 
     @cached_property
     def mac_counters(self) -> Mapping[tuple[str, str], MacCounter]:
@@ -101,9 +116,14 @@ class Registry:
         return plugin.records[hook]
 
     def _add(self, plugin: Plugin, load: Callable[[], object]) -> None:
-        self.plugins.append(plugin)
         with self._isolated(plugin, "failed to load"):
-            self._manager.register(load(), str(id(plugin)))
+            loaded = load()
+            try:
+                self._manager.register(loaded, str(id(plugin)))
+                self._manager.check_pending()  # a mistyped hook would otherwise never be called
+            except pluggy.PluginValidationError as error:
+                self._manager.unregister(loaded)
+                raise TypeError(_hook_problem(error)) from error
 
     def _call(self, plugin: Plugin, hook: str) -> list[Any]:
         implementations = getattr(self._manager.hook, f"onnxlens_{hook}").get_hookimpls()
@@ -112,6 +132,7 @@ class Registry:
         for record in records:
             if not isinstance(record, HOOKS[hook]):
                 raise TypeError(f"it yielded {record!r:.40} where a {HOOKS[hook].__name__} belongs")
+            record._validate()
         return records
 
     @contextmanager
@@ -138,6 +159,34 @@ class Registry:
         message = f"{what}, which is built in. Give it replaces=True to have it used."
         warnings.warn(f"The plugin '{self._owners[id(outside[0])].name}' provides {message}", PluginWarning, 2)
         return next(record for record in rivals if record is not outside[0])
+
+
+def _installed() -> Iterator[tuple[Plugin, Callable[[], object]]]:
+    for entry in sorted(metadata.entry_points(group=hookspecs.ENTRY_POINT_GROUP), key=lambda entry: entry.name):
+        yield Plugin(entry.name, entry.dist, entry.module.partition(".")[0] == "onnxlens_builtin"), entry.load
+
+
+def _given(source: object) -> tuple[Plugin, Callable[[], object]]:
+    if not isinstance(source, str | os.PathLike):
+        return Plugin(getattr(source, "__name__", type(source).__name__)), lambda: source
+    path = Path(source)
+    if not path.is_file() or path.suffix != ".py":
+        raise UsageError(f"The plugin {path} is not a Python file. Check the path.")
+    return Plugin(path.stem), lambda: _import_file(path)
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = f"onnxlens_plugin_{path.stem}"
+    module = sys.modules[name] = ModuleType(name)  # dataclasses look their module up there
+    module.__file__ = str(path)
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _hook_problem(error: Exception) -> str:
+    hook = re.search(r"hook '(\w+)'", str(error))
+    name, known = hook[1] if hook else "a hook", [f"onnxlens_{hook}" for hook in HOOKS]
+    return f"{name} must take no arguments" if name in known else str(unknown_name("hook", name, known))
 
 
 def _key(record: Any) -> Any:

@@ -8,9 +8,9 @@ import re
 
 import pytest
 from onnx import TensorProto, parser
-from toys import model
 
 import onnxlens
+from toys import model
 
 REGISTRY = onnxlens.Registry()
 NN, MLP = "coreml-neuralnetwork", "coreml-mlprogram"
@@ -89,7 +89,11 @@ BOTH_COREML = [
     (f"{IMAGE}, {DOUBLE}", f'Resize<{ASYMMETRIC}, nearest_mode="floor", mode="«nearest|cubic»">(x, "", s)', "mode"),
     (f"{IMAGE}, {DOUBLE}", f'Resize<{NEAREST}, antialias=«0|1»>(x, "", s)', "antialias"),
     (f"{IMAGE}, {DOUBLE}", f'Resize<{NEAREST}, exclude_outside=«0|1»>(x, "", s)', "exclude_outside"),
-    (f"{IMAGE}, {DOUBLE}, float[0] r = {{}}", f'Resize<{NEAREST}«|, keep_aspect_ratio_policy="not_larger"»>(x, r, s)', "keep_aspect"),
+    (
+        f"{IMAGE}, {DOUBLE}, float[0] r = {{}}",
+        f'Resize<{NEAREST}«|, keep_aspect_ratio_policy="not_larger"»>(x, r, s)',
+        "keep_aspect",
+    ),
     (f"{IMAGE}, float[4] s« = {{1,1,2,2}}|»", f'Resize<{NEAREST}>(x, "", s)', "must be constant"),
     (f"float[n,2,4,«4|w»] x, {DOUBLE}", f'Resize<{NEAREST}>(x, "", s)', "last two axes must be fixed"),
     (f"{IMAGE}, float[4] s = {{1,«1|2»,2,2}}", f'Resize<{NEAREST}>(x, "", s)', "only the last two"),
@@ -179,7 +183,11 @@ ML_PROGRAM = [
     (f"{IMAGE}, float[4] s = {{1,1,0.5,«0.25|0.3»}}", f'Resize<{NEAREST}>(x, "", s)', "whole factors"),
     (f"{IMAGE}, {DOUBLE}", f'Resize<nearest_mode="floor"«, {ASYMMETRIC}|»>(x, "", s)', "half_pixel"),
     (f"{IMAGE}, {DOUBLE}", f'Resize<mode="linear"«|, {ASYMMETRIC}»>(x, "", s)', "asymmetric"),
-    (f"{IMAGE}, int64[4] s = {{1,2,2,«2|1»}}", 'Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel">(x, "", "", s)', "pytorch"),
+    (
+        f"{IMAGE}, int64[4] s = {{1,2,2,«2|1»}}",
+        'Resize<mode="linear", coordinate_transformation_mode="pytorch_half_pixel">(x, "", "", s)',
+        "pytorch",
+    ),
     ("int32[2,2] x", "Shape<end=«1|0»>(x)", "select some"),
     ("int32[2,2] x", "Shape<end=«-1|2»>(x)", "must be axes"),
     ("float[1,1,1,1«|,1»] x, int64[1] a = {0}", "Unsqueeze(x, a)", "rank 5"),
@@ -235,7 +243,11 @@ NNAPI = [
     ("float[«1|0»] x, int64[1] s = {0}", "Reshape(x, s)", "empty"),
     (f"{IMAGE}, {DOUBLE}", f'Resize<{ASYMMETRIC}«, nearest_mode="floor"|»>(x, "", s)', "nearest_mode floor"),
     (f"{IMAGE}, {DOUBLE}", 'Resize<mode="linear">(x, "", s)', "half_pixel", "api_level=«30|29»"),
-    (f"{IMAGE}, {DOUBLE}", 'Resize<mode="linear", coordinate_transformation_mode="«|pytorch_»half_pixel">(x, "", s)', "pytorch"),
+    (
+        f"{IMAGE}, {DOUBLE}",
+        'Resize<mode="linear", coordinate_transformation_mode="«|pytorch_»half_pixel">(x, "", s)',
+        "pytorch",
+    ),
     (f"{IMAGE}, {DOUBLE}", f'Resize<{NEAREST}«|, axes=[0,1,2,3]»>(x, "", s)', "axes"),
     (f"{IMAGE}, {DOUBLE}", f'Resize<{NEAREST}>(x, "", s)', "NCHW", "api_level=«29|28»"),
     (f"{IMAGE}, float[4] s = {{1,2,2,«1|2»}}", f'Resize<{NEAREST}>(x, "", s)', "channels"),
@@ -250,7 +262,11 @@ NNAPI = [
     ("float[4] x", "y, z = Split(x)", "version 13", "opset=«13|12»"),
     ("float[1,2] x, int64[1] a« = {0}|»", "Squeeze(x, a)", "must be constant"),
     ("float[1,1,1,«1|1,1»] x, int64[1] a = {0}", "Unsqueeze(x, a)", "rank 1, 2, 3 or 4"),
-    ("float[3,3] x, float[1,3,4] b, float[1,1,3] c", "a = NonMaxSuppression(b, c) f = Cast<to=1>(a) y = Relu(«x|f»)", "stops at"),
+    (
+        "float[3,3] x, float[1,3,4] b, float[1,1,3] c",
+        "a = NonMaxSuppression(b, c) f = Cast<to=1>(a) y = Relu(«x|f»)",
+        "stops at",
+    ),
     ("float[2] x", "a = Abs(x) y = Relu(a)", "stops at Abs", "partitioning_stop_ops=«Exp|Exp,Abs»"),
     # Quantization
     ("«uint8|int8»[2] q, float s = {1}", "DequantizeLinear(q, s)", "uint8"),
@@ -262,18 +278,39 @@ NNAPI = [
     (f"{QUANTIZED}, float t = {{2}}", qdq("Concat<axis=0>(x, x)", "t, z"), "share one scale", "api_level=«29|28»"),
     (f"{QUANTIZED}, float t = {{«0.00390625|1»}}", qdq("Softmax(x)", "t, z"), "1/256"),
     (f"{QUANTIZED}, int8[2,2,1,1] k« = {{1,2,3,4}}|», float ws = {{1}}", weighted("Conv"), "must be constant"),
-    (f"{QUANTIZED}, int8[1,2,1,1] k = {{1,2}}, float ws = {{1}}, int8 wz = {{«0|1»}}", weighted("Conv", "ws, wz"), "zero point 0"),
-    (f"{QUANTIZED}, «int8|uint8»[2,2,1,1] k = {{1,2,3,4}}, float[2] ws = {{1,2}}", weighted("Conv"), "one constant scale"),
-    (f"{QUANTIZED}, int8[2,2,1,1] k = {{1,2,3,4}}, float[2] ws = {{1,2}}", weighted("Conv"), "per-channel", "api_level=«29|28»"),
+    (
+        f"{QUANTIZED}, int8[1,2,1,1] k = {{1,2}}, float ws = {{1}}, int8 wz = {{«0|1»}}",
+        weighted("Conv", "ws, wz"),
+        "zero point 0",
+    ),
+    (
+        f"{QUANTIZED}, «int8|uint8»[2,2,1,1] k = {{1,2,3,4}}, float[2] ws = {{1,2}}",
+        weighted("Conv"),
+        "one constant scale",
+    ),
+    (
+        f"{QUANTIZED}, int8[2,2,1,1] k = {{1,2,3,4}}, float[2] ws = {{1,2}}",
+        weighted("Conv"),
+        "per-channel",
+        "api_level=«29|28»",
+    ),
     (f"uint8[1,2] q, {Q}, int8[2,2] k = {{1,2,3,4}}, float[2] ws = {{1,2}}", weighted("«Gemm|MatMul»"), "per-channel"),
     (f"uint8[«|1,»1,1] q, {Q}, int8[«|1,»1,1] k = {{1}}, float ws = {{1}}", weighted("MatMul"), "rank 2"),
     (f"{QUANTIZED}, uint8[1,2,1,1] k = {{1,2}}", "«|com.microsoft.»QLinearConv(q, s, z, k, s, z, s, z)", "ONNX's own"),
-    (f"{QUANTIZED}, uint8[1,2,1,1] k = {{1,2}}, int32[1] b« = {{1}}|»", "QLinearConv(q, s, z, k, s, z, s, z, b)", "bias"),
+    (
+        f"{QUANTIZED}, uint8[1,2,1,1] k = {{1,2}}, int32[1] b« = {{1}}|»",
+        "QLinearConv(q, s, z, k, s, z, s, z, b)",
+        "bias",
+    ),
     (f"uint8[1,1] q, {Q}, uint8[1,1] k« = {{1}}|»", "QLinearMatMul(q, s, z, k, s, z, s, z)", "constant"),
     (f"uint8[1,1,1,«1|1,1»] q, {Q}", "com.microsoft.QLinearMul(q, s, z, q, s, z, s, z)", "rank 4 or less"),
     (f"{QUANTIZED}, float t = {{«0.00390625|1»}}", "com.microsoft.QLinearSigmoid(q, s, z, t, z)", "1/256"),
     (QUANTIZED, "a = com.microsoft.QLinearAdd(q, s, z, q, s, z, s, z) y = Transpose(«a|q»)", "same partition"),
-    (QUANTIZED, "x = DequantizeLinear(q, s, z) r = Add(x, x) a = QuantizeLinear(r, s, z) y = «DequantizeLinear(a, s)|Transpose(a)»", "same partition"),
+    (
+        QUANTIZED,
+        "x = DequantizeLinear(q, s, z) r = Add(x, x) a = QuantizeLinear(r, s, z) y = «DequantizeLinear(a, s)|Transpose(a)»",
+        "same partition",
+    ),
 ]
 CASES = [(ep, *case) for ep in (NN, MLP) for case in BOTH_COREML] + [
     (ep, *case) for ep, cases in ((NN, NEURAL_NETWORK), (MLP, ML_PROGRAM), ("nnapi", NNAPI)) for case in cases
@@ -302,7 +339,9 @@ def refusal(*case):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case[0]} {case[2][:30]} {case[3]}")
 def test_both_sides(case):
     ep, inputs, nodes, words, *options = case
-    good, bad = ([re.sub("«(.*?)\\|(.*?)»", side, part) for part in (inputs, nodes, *options)] for side in ("\\1", "\\2"))
+    good, bad = (
+        [re.sub("«(.*?)\\|(.*?)»", side, part) for part in (inputs, nodes, *options)] for side in ("\\1", "\\2")
+    )
     assert refusal(ep, *good) is None
     assert words in (refusal(ep, *bad) or "accepted")
 
@@ -314,8 +353,18 @@ def test_both_sides(case):
         (MLP, "float[2] x, int64[n] a", "b = Relu(x) y = Tile(b, a)", None),
         (MLP, f"{IMAGE}, {FLOATS}", "ConvTranspose(x, w)", "without `pads`"),
         ("nnapi", "float[4] x, int64[2] s = {2,2}", "y, z = Split(x, s)", "num_outputs"),
-        ("nnapi", f"{IMAGE}, float[0] e = {{}}, int64[4] s = {{1,2,8,8}}", f"Resize<{NEAREST}>(x, e, e, s)", "empty scales"),
-        ("nnapi", f"uint8[1,1] q, {Q}", "a = DequantizeLinear(q, s) b = DequantizeLinear(q, s) y = Gemm<transB=1>(a, b)", "QuantizeLinear after"),
+        (
+            "nnapi",
+            f"{IMAGE}, float[0] e = {{}}, int64[4] s = {{1,2,8,8}}",
+            f"Resize<{NEAREST}>(x, e, e, s)",
+            "empty scales",
+        ),
+        (
+            "nnapi",
+            f"uint8[1,1] q, {Q}",
+            "a = DequantizeLinear(q, s) b = DequantizeLinear(q, s) y = Gemm<transB=1>(a, b)",
+            "QuantizeLinear after",
+        ),
     ],
 )
 def test_what_is_accepted_and_then_fails_is_warned_of(ep, inputs, nodes, words):
@@ -365,7 +414,9 @@ def test_subgraphs(ep, options, taken):
 
 
 def test_an_initializer_that_is_also_an_input_is_not_constant():
-    text = '<ir_version: {}, opset_import: ["" : 13]> g (float[1,1] x, float[1,1] w = {{1}}) => (y) {{y = MatMul(x, w)}}'
+    text = (
+        '<ir_version: {}, opset_import: ["" : 13]> g (float[1,1] x, float[1,1] w = {{1}}) => (y) {{y = MatMul(x, w)}}'
+    )
     old, new = (onnxlens.partition(parser.parse_model(text.format(ir)), NN, optimize=False) for ir in (3, 4))
     assert old.providers[0].supported_nodes == 1
     assert "also a graph input" in new.providers[0].rejected[0].reason

@@ -5,10 +5,10 @@ import random
 
 import numpy as np
 import pytest
-from toys import SAMPLE, model, saved
 
 import onnxlens
 from onnxlens.api import EpChecker
+from toys import SAMPLE, model, saved
 
 
 def taking(*op_types, **more):
@@ -60,7 +60,12 @@ def test_grouping_matches_qualcomms_real_provider(seed):
     options = {"backend_path": qnn.get_qnn_htp_path(), "soc_model": "57"}
     library = qnn.get_library_path() if seed else None
     report = onnxlens.partition(
-        random_graph(seed)[1], taking(*SUPPORTED), optimize=False, live="QNN", live_options=options, live_library=library
+        random_graph(seed)[1],
+        taking(*SUPPORTED),
+        optimize=False,
+        live="QNN",
+        live_options=options,
+        live_library=library,
     )
     predicted, real = report.providers
     assert (real.live, real.nodes, real.crossing_bytes) == (True, 30, predicted.crossing_bytes)
@@ -89,7 +94,9 @@ def test_hard_swish_is_offered_whole_and_no_casts_appear(dtype):
 
 
 def test_shapes_are_no_stronger_than_the_runtimes_but_macs_use_ours():
-    proto = model("(float[n,4] x) => (y) {s = Shape(x) h = Mul(s, k) r = Expand(x, h) y = MatMul(r, w)}", k=[1, 1], w=(4, 2))
+    proto = model(
+        "(float[n,4] x) => (y) {s = Shape(x) h = Mul(s, k) r = Expand(x, h) y = MatMul(r, w)}", k=[1, 1], w=(4, 2)
+    )
     seen = {}
     spy = EpChecker(name="spy", summary="", check=lambda node, _: seen.setdefault(node.name, node.data.shape) and None)
     (result,) = onnxlens.partition(proto, spy, dims={"n": 1}, optimize=False).providers
@@ -109,7 +116,16 @@ def chain(*ops):
 
 @pytest.mark.parametrize(
     ("pattern", "verdict"),
-    [("TTTTe", "yes"), ("TTTe", "maybe"), ("TTee", "no"), ("TTeTT", "maybe"), ("TeTT", "no"), ("TTTeTTTeT", "no"), ("e", "no"), ("", "no")],
+    [
+        ("TTTTe", "yes"),
+        ("TTTe", "maybe"),
+        ("TTee", "no"),
+        ("TTeTT", "maybe"),
+        ("TeTT", "no"),
+        ("TTTeTTTeT", "no"),
+        ("e", "no"),
+        ("", "no"),
+    ],
 )
 def test_verdicts(pattern, verdict):
     report = onnxlens.partition(chain(*("Tanh" if letter == "T" else "Erf" for letter in pattern)), taking("Tanh"))
@@ -119,7 +135,11 @@ def test_verdicts(pattern, verdict):
 
 
 def test_shares_crossing_bytes_and_the_verdict_with_fixed_shapes():
-    proto = model("(float[batch,4] x) => (y) {a = MatMul(x, w) e = Erf(a) y = MatMul(e, v)}", w=(4, 6), v=np.ones((6, 1), np.float32))
+    proto = model(
+        "(float[batch,4] x) => (y) {a = MatMul(x, w) e = Erf(a) y = MatMul(e, v)}",
+        w=(4, 6),
+        v=np.ones((6, 1), np.float32),
+    )
     report = onnxlens.partition(proto, "nnapi")
     now, fixed = report.providers[0], report.providers[0].if_fixed
     assert (now.supported_nodes, report.dynamic_inputs, report.dynamic_outputs) == (0, ("x",), ("y",))
@@ -130,7 +150,11 @@ def test_shares_crossing_bytes_and_the_verdict_with_fixed_shapes():
 def test_the_old_checkers_flags(cli, tmp_path):
     path = saved(chain("Identity", "Erf"), tmp_path / "m.onnx")
     report = json.loads(cli("partition", path, "--skip_optimize", "--format", "json").out)
-    assert [(p["name"], p["nodes"]) for p in report["providers"]] == [("nnapi", 2), ("coreml-neuralnetwork", 2), ("coreml-mlprogram", 2)]
+    assert [(p["name"], p["nodes"]) for p in report["providers"]] == [
+        ("nnapi", 2),
+        ("coreml-neuralnetwork", 2),
+        ("coreml-mlprogram", 2),
+    ]
     assert "Nodes that nnapi leaves" in cli("partition", path, "--log_level", "debug").out
     assert "Nodes that nnapi leaves" not in cli("partition", path, "--log_level", "info").out
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import onnxruntime
 import pytest
-from toys import model
 
 import onnxlens
 from onnxlens.api import ProviderTable
+from toys import model
 
 MODEL = model("(float[1,2] x) => (y) {a = Relu(x) b = Softmax<axis=0>(a) c = com.microsoft.QuickGelu(b) y = Erf(c)}")
 MARKDOWN = "|Operator|Note|\n|---|---|\n|ai.onnx:Relu||\n|ai.onnx:Softmax|last axis only|\n|com.microsoft:QuickGelu||\n"
@@ -34,7 +34,10 @@ def judged(path, content):
 )
 def test_markdown_tables(tmp_path, content):
     npu = judged(tmp_path / "npu.md", content)
-    assert ([part.nodes for part in npu.partitions], npu.warnings) == ([("a", "b", "c")], ("Softmax, not checked: last axis only",))
+    assert ([part.nodes for part in npu.partitions], npu.warnings) == (
+        [("a", "b", "c")],
+        ("Softmax, not checked: last axis only",),
+    )
 
 
 @pytest.mark.filterwarnings("ignore:The op 'Argmax'")
@@ -47,7 +50,10 @@ def test_onnx_runtimes_own_tables():
 @pytest.mark.parametrize("content", [TOML, "\ufeff" + TOML.replace("\n", "\r\n"), TOML.encode("utf-16")])
 def test_toml_tables(tmp_path, content):
     npu = judged(tmp_path / "table.toml", content)
-    assert (npu.name, [entry.reason for entry in npu.rejected]) == ("npu", ["axis must be -1, not 0", "the op is not supported"])
+    assert (npu.name, [entry.reason for entry in npu.rejected]) == (
+        "npu",
+        ["axis must be -1, not 0", "the op is not supported"],
+    )
 
 
 def test_a_table_extends_another(tmp_path):
@@ -59,7 +65,11 @@ def test_a_table_extends_another(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
-        ("t.md", MARKDOWN.replace("Softmax", "Sofmax"), "line 4: There is no op called 'Sofmax'. Did you mean 'Softmax'"),
+        (
+            "t.md",
+            MARKDOWN.replace("Softmax", "Sofmax"),
+            "line 4: There is no op called 'Sofmax'. Did you mean 'Softmax'",
+        ),
         ("t.md", "# Nothing here\n", "holds no table"),
         ("t.toml", TOML.replace("attributes", "atributes"), "line 10: .*Did you mean 'attributes'"),
         ("t.toml", TOML.replace("Softmax", "Sofmax"), "line 9: .*Did you mean 'Softmax'"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from onnxlens.reporting import Cell
+from onnxlens.reporting import Cell, Tone
 from onnxlens.shapes import dims
 from onnxlens.shapes.dims import Dim
 
@@ -38,6 +38,20 @@ def figure(quantity: str, value: Dim | float, *, lower_bound: bool = False) -> C
     else:
         text = bytes_text(value) if quantity.endswith("bytes") else count_text(value)
     return Cell(f"≥ {text}" if lower_bound else text, dims.plain(value))
+
+
+def change_row(label: str, quantity: str, before: float | None, after: float | None) -> list[str | Cell]:
+    """A figure before and after, and the change. Less is good, except of intensity; one op's count is neither."""
+    counted = quantity in ("nodes", "ops")
+    cells = [
+        Cell("unknown") if n is None else Cell(f"{n:,}", n) if counted else figure(quantity, n) for n in (before, after)
+    ]
+    if before is None or after is None or before == after:
+        return [label, *cells, Cell("", None if before is None or after is None else 0)]
+    share = percent(abs(after - before) / before) if before else "new"
+    text = f"{after - before:+,}" if counted else f"{'+' if after > before else '-'}{share}".replace("+new", "new")
+    tone: Tone = "plain" if quantity == "ops" else "good" if (after < before) != (quantity == "intensity") else "bad"
+    return [label, *cells, Cell(text, after - before, tone=tone)]
 
 
 def brief_formula(dim: Dim) -> str | None:

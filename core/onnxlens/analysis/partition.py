@@ -19,11 +19,11 @@ from onnxlens.model.load import ModelSource
 from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.providers.grouping import Assignment, Provider
 from onnxlens.providers.offer import Group, OfferedNode, Operand
-from onnxlens.providers.scene import Scene, at_reference, build_scene
+from onnxlens.providers.scene import Scene, build_scene
 from onnxlens.registry import Registry
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.shapes.dims import is_static
-from onnxlens.shapes.reference import open_symbols, realistic_sizes
+from onnxlens.shapes.reference import at_reference, input_sizes
 from onnxlens.shapes.walk import Inference, infer
 
 
@@ -73,8 +73,7 @@ def report_partitions(
     inference: Inference, given: Sizes, scene: Scene, providers: Sequence[Provider], registry: Registry
 ) -> PartitionReport:
     results, notes = [judge(scene, provider) for provider in providers], list(scene.notes)
-    symbols = open_symbols(inference)
-    sizes = {name: n for name, n in realistic_sizes(inference).items() if symbols[name].origin == "input"}
+    sizes = input_sizes(inference)
     if sizes and providers:
         try:
             fixed = infer(inference.view, at_reference(inference, given), registry)

@@ -20,6 +20,7 @@ class PluginInfo:
     provides: Mapping[str, list[str]]
     """By hook, the ops or names."""
     replaces: list[str]
+    disabled: bool
     problem: str | None
 
 
@@ -50,7 +51,7 @@ def _note(plugin: PluginInfo) -> Note:
     title = f"{plugin.name} {plugin.version or ''}".strip()
     if plugin.problem:
         return Note(title, [*lines, plugin.problem], "bad")
-    return Note(title, lines or ["provides nothing"])
+    return Note(title, lines or ["disabled" if plugin.disabled else "provides nothing"])
 
 
 def plugins(*, registry: Registry | None = None) -> PluginsReport:
@@ -66,5 +67,6 @@ def _info(plugin: Plugin, registry: Registry) -> PluginInfo:
         version=plugin.origin.version if plugin.origin else None,
         provides={hook: list(map(label, found)) for hook, found in records.items() if found},
         replaces=[label(record) for found in records.values() for record in found if record.replaces],
+        disabled=plugin.disabled,
         problem=plugin.problem,
     )

@@ -8,15 +8,18 @@ from typing import Annotated
 
 import typer
 
-from onnxlens.cli import cost, partition, plugins
+import onnxlens
+from onnxlens.cli import cost, partition, plugins, transform
 from onnxlens.cli.output import complain
-from onnxlens.errors import OnnxLensError, first_line
+from onnxlens.errors import OnnxLensError, UsageError, first_line
 
 BAD_INPUT = 2
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (cost.cost, partition.partition, plugins.plugins):
-    app.command()(command)
+app.command()(cost.cost)
+app.command()(partition.partition)
+app.command(context_settings=transform.PASS_THROUGH)(transform.transform)
+app.command()(plugins.plugins)
 
 
 def _print_version(wanted: bool) -> None:
@@ -32,20 +35,35 @@ def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
+    plugin: Annotated[list[str] | None, typer.Option(metavar="FILE.py", help="Load a plugin from a file.")] = None,
+    disable_plugin: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Turn a plugin off.")] = None,
+    debug: Annotated[bool, typer.Option("--debug", help="Show a traceback on failure.")] = False,
 ) -> None:
     """What an ONNX model costs, where it will run, and whether a change helped.
 
-    Add --debug to any command to see a traceback when it fails.
+    --plugin, --disable-plugin and --debug may also follow any command.
     """
+
+
+def _take(flag: str, words: list[str]) -> list[str]:
+    """Remove a flag and its values from wherever they stand: plugins must load before commands are built."""
+    values = []
+    while found := [index for index, word in enumerate(words) if word.partition("=")[0] == flag]:
+        _, joined, value = words.pop(found[0]).partition("=")
+        if not joined and found[0] == len(words):
+            raise UsageError(f"{flag} needs a value.")
+        values.append(value if joined else words.pop(found[0]))
+    return values
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run a command and return its exit code."""
-    debug = "--debug" in arguments
+    debug, words = "--debug" in arguments, [word for word in arguments if word != "--debug"]
     try:
+        files, disabled = _take("--plugin", words), _take("--disable-plugin", words)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
-            app([word for word in arguments if word != "--debug"], prog_name="onnxlens")
+            app(words, prog_name="onnxlens", obj=lambda: onnxlens.Registry(files, disabled))
     except SystemExit as stop:
         return int(stop.code or 0)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

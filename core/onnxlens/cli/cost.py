@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 import onnxlens
 from onnxlens.cli import options
@@ -10,6 +10,7 @@ from onnxlens.errors import UsageError
 
 
 def cost(
+    context: Context,
     models: Annotated[list[Path], Argument(metavar="MODEL...", help="One ONNX file, or several to compare.")],
     dim: options.Dims = None,
     shape: options.Shapes = None,
@@ -28,7 +29,7 @@ def cost(
 
     Example: onnxlens cost model.onnx --dim batch=1 --by module
     """
-    registry = onnxlens.Registry()
+    registry = context.obj()
     destination = Destination(registry, format, output)
     common = {**options.size_arguments(dim, shape, value, inputs), "registry": registry}
     ranking: dict[str, Any] = {"by": by or (depth and "module"), "depth": depth, "top": top}

@@ -24,6 +24,7 @@ Format = Annotated[
 Output = Annotated[
     Path | None, Option("-o", "--output", metavar="FILE", help="Write the report here; its suffix picks the format.")
 ]
+ExternalData = Annotated[bool, Option("--external-data", help="Save the weights in OUT.data.")]
 Providers = Annotated[
     list[str] | None,
     Option(

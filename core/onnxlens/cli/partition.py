@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 import onnxlens
 from onnxlens.cli import options
@@ -12,6 +12,7 @@ _LOG_LEVELS = ("debug", "info", "warning", "error")
 
 
 def partition(
+    context: Context,
     model: options.Model,
     ep: options.Providers = None,
     ep_option: options.ProviderOptions = None,
@@ -36,7 +37,7 @@ def partition(
     """
     if log_level not in _LOG_LEVELS:
         raise unknown_name("log level", log_level, _LOG_LEVELS)
-    registry = onnxlens.Registry()
+    registry = context.obj()
     destination = Destination(registry, format, output)
     providers = options.provider_arguments(ep, ep_option, ort_version, skip_optimize or old_skip_optimize)
     # With no checker to take them, --ep-option can only mean the live provider's.

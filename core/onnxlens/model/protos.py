@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
+from typing import Any
 
+from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
 from onnxlens.model.storage import AnyTensor
@@ -16,6 +18,11 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
 def graphs_in(graph: GraphProto) -> list[GraphProto]:
     """The graph and all those inside it, each before its own subgraphs."""
     return [graph, *(inner for node in graph.node for body in subgraphs(node) for inner in graphs_in(body))]
+
+
+def remove_named(items: RepeatedCompositeFieldContainer[Any], names: Container[str]) -> None:
+    for position in reversed([position for position, item in enumerate(items) if item.name in names]):
+        del items[position]
 
 
 def replace_nodes(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:

@@ -47,6 +47,14 @@ def in_memory(model: Model) -> ModelProto:
     return whole
 
 
+def saved_size(model: Model) -> int:
+    """What `save` would write, to within the few bytes that frame each tensor."""
+    on_disk = (tensor for tensor in _dense_tensors(model.proto) if tensor.data_location == TensorProto.EXTERNAL)
+    return model.proto.ByteSize() + sum(
+        model.extent(t).length - t.ByteSize() + without_pointer(t).ByteSize() for t in on_disk
+    )
+
+
 def wants_external_data(model: Model) -> bool:
     tensors = _dense_tensors(model.proto)
     return any(map(is_external, tensors)) or sum(map(payload_bytes, tensors)) > MAX_INLINE_BYTES

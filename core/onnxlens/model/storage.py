@@ -21,6 +21,7 @@ Array: TypeAlias = NDArray[Any]
 AnyTensor: TypeAlias = TensorProto | SparseTensorProto
 
 RAW_DATA = 9
+_COMMON_WEIGHTS: dict[str | None, str] = {"float32": "<f4", "float16": "<f2"}
 _CHUNK_BYTES = 8 << 20
 
 
@@ -63,6 +64,12 @@ class Model:
         try:
             if isinstance(tensor, SparseTensorProto):
                 return self._densify(tensor)
+            if tensor.data_location == TensorProto.EXTERNAL and dtype_name(tensor.data_type) in _COMMON_WEIGHTS:
+                extent = self.extent(tensor)
+                if extent.field == RAW_DATA:  # spares three copies
+                    self.require(extent)
+                    raw = np.fromfile(extent.file, np.uint8, extent.length, offset=extent.offset)
+                    return raw.view(_COMMON_WEIGHTS[dtype_name(tensor.data_type)]).reshape(tuple(tensor.dims))
             return numpy_helper.to_array(self.filled(tensor))
         except (ValueError, TypeError, KeyError, IndexError, DecodeError) as error:
             name = dense_parts(tensor)[0].name

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import onnx
 from onnx import GraphProto, helper
@@ -21,7 +21,7 @@ from onnxlens.providers.offer import OfferedNode, offered_graphs
 from onnxlens.registry import Registry
 from onnxlens.shapes import dims
 from onnxlens.shapes.binding import Sizes, declare_shape, declared_axes
-from onnxlens.shapes.reference import realistic_sizes
+from onnxlens.shapes.reference import at_reference, realistic_sizes
 from onnxlens.shapes.schemas import find_schema
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.shapes.walk import Inference, infer
@@ -56,14 +56,6 @@ def build_scene(inference: Inference, given: Sizes, registry: Registry, *, optim
     return Scene(loaded, offered_graphs(view, external), macs, value_bytes, model is not loaded, tuple(notes))
 
 
-def at_reference(inference: Inference, given: Sizes) -> Sizes:
-    """The user's sizes, with realistic ones for the inputs' axes that are still open."""
-    sizes = realistic_sizes(inference)
-    known = {name: tensor.shape for name, tensor in inference.inputs.items() if tensor.shape is not None}
-    shapes = {name: [dims.substitute(size, sizes) for size in shape] for name, shape in known.items()}
-    return replace(given, dims={}, shapes=shapes, shared=True)
-
-
 def _bound(inference: Inference) -> Model:
     """The model with the bound sizes written into its inputs, and every node named."""
     view = inference.view
@@ -77,7 +69,7 @@ def _bound(inference: Inference) -> Model:
             forget_shapes(proto)
         for value in proto.input if graph is view.graph else ():
             if value.name in shapes:
-                declare_shape(value, shapes[value.name])
+                declare_shape(value, [size if type(size) is int else dims.formula(size) for size in shapes[value.name]])
 
     return flattened(view, finish)
 

@@ -24,7 +24,7 @@ from onnxlens.registry import Registry
 from onnxlens.runtime.feeds import feeds
 from onnxlens.runtime.session import RunError, open_session, run
 from onnxlens.shapes.binding import Sizes
-from onnxlens.shapes.reference import open_symbols, realistic_sizes
+from onnxlens.shapes.reference import input_sizes
 from onnxlens.shapes.steps import Call, Trace
 from onnxlens.shapes.walk import Inference, infer
 
@@ -34,8 +34,7 @@ _MAX_EVENTS = 1_000_000  # where the profiler stops recording
 
 
 def measure(inference: Inference, given: Sizes, registry: Registry) -> Inference:
-    symbols = open_symbols(inference)
-    sizes = {name: n for name, n in realistic_sizes(inference).items() if symbols[name].origin == "input"}
+    sizes = input_sizes(inference)
     tagged = _Tagged(inference.view)
     with tempfile.TemporaryDirectory(prefix="onnxlens-") as folder:
         try:

@@ -8,6 +8,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,8 +19,8 @@ from onnxlens.errors import SizeError, UsageError, first_line, unknown_name
 from onnxlens.model.dtypes import dtype_name, numpy_dtype
 from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array
-from onnxlens.shapes.dims import Dim, Shape, formula
-from onnxlens.shapes.symbols import SymbolTable
+from onnxlens.shapes.dims import Dim
+from onnxlens.shapes.symbols import SymbolTable, identifier
 from onnxlens.shapes.tensor import Tensor, as_elements
 
 Samples: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
@@ -57,6 +58,19 @@ class Sizes:
     def with_dims(self, dims: Mapping[str, int]) -> Sizes:
         return replace(self, dims={**self.dims, **dims})
 
+    def without_applied_dims(self, graph: Graph) -> Sizes:
+        """Less the names that the model no longer has because it is fixed at their size, so commands repeat."""
+        axes = [axis for value in graph.inputs for axis in declared_axes(value) or ()]
+        labels = [a for a in (*axes, *(a for shape in self.shapes.values() for a in shape)) if isinstance(a, str)]
+        labels += [f"{v.name}_{i}" for v in graph.inputs for i, a in enumerate(declared_axes(v) or ()) if a is None]
+        open_names = [*labels, *map(identifier, labels)]
+        kept = {
+            n: size
+            for n, size in self.dims.items()
+            if size not in axes or get_close_matches(n, open_names, cutoff=0.75)
+        }
+        return replace(self, dims=kept)
+
 
 def _size(name: str, size: object) -> int:
     if isinstance(size, bool) or not isinstance(size, numbers.Integral) or not 0 <= int(size) < 2**63:
@@ -82,17 +96,18 @@ def declared_axes(value: ValueInfoProto) -> list[Axis] | None:
     return list(map(_axis, tensor_type.shape.dim)) if tensor_type.HasField("shape") else None
 
 
-def declare_shape(value: ValueInfoProto, shape: Shape) -> None:
-    """A formula becomes a label."""
+def declare_shape(value: ValueInfoProto, axes: Sequence[Axis]) -> None:
     declared = value.type.tensor_type.shape
     declared.SetInParent()
-    del declared.dim[len(shape) :]
-    for index, size in enumerate(shape):
-        axis = declared.dim[index] if index < len(declared.dim) else declared.dim.add()
-        if type(size) is int:
-            axis.dim_value = size
-        else:
-            axis.dim_param = formula(size)
+    del declared.dim[len(axes) :]
+    for index, axis in enumerate(axes):
+        dim = declared.dim[index] if index < len(declared.dim) else declared.dim.add()
+        if isinstance(axis, int):
+            dim.dim_value = axis
+        elif axis is not None:
+            dim.dim_param = axis
+        elif _axis(dim) is not None:
+            dim.ClearField("value")
 
 
 def _axis(axis: TensorShapeProto.Dimension) -> Axis:

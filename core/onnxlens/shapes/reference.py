@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from onnxlens.shapes import dims
+from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.symbols import Symbol
 from onnxlens.shapes.walk import Inference
 
@@ -18,6 +20,20 @@ _ALTERNATIVES = (256, 128, 64, 32, 16, 8, 4, 2, 1, 512, 1024)
 
 def realistic_sizes(inference: Inference) -> dict[str, int]:
     return next(_satisfying(inference, _REALISTIC))
+
+
+def input_sizes(inference: Inference) -> dict[str, int]:
+    """The realistic sizes, less those that depend on data."""
+    symbols = open_symbols(inference)
+    return {name: size for name, size in realistic_sizes(inference).items() if symbols[name].origin == "input"}
+
+
+def at_reference(inference: Inference, given: Sizes) -> Sizes:
+    """The user's sizes, with realistic ones for the inputs' axes that are still open."""
+    sizes = realistic_sizes(inference)
+    known = {name: tensor.shape for name, tensor in inference.inputs.items() if tensor.shape is not None}
+    shapes = {name: [dims.substitute(size, sizes) for size in shape] for name, shape in known.items()}
+    return replace(given, dims={}, shapes=shapes, shared=True)
 
 
 def small_sizes(inference: Inference) -> Iterator[dict[str, int]]:

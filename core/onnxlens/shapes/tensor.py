@@ -29,7 +29,7 @@ class Tensor:
     value: Array | None = None
     items: tuple[Tensor, ...] | None = None
     weight: Weight | None = None
-    """Set by the core on a stored tensor."""
+    """Set by the core on a stored tensor. It stays set where a rule returns its input as it is."""
     hidden_by: str | None = None
     """Set by the core on a value of unknown shape: the node or input at fault."""
 

@@ -126,7 +126,7 @@ def _standard(tensor: Tensor, facts: Facts) -> Tensor:
     if value is not None and not set(map(type, value.flat)) <= {int, float, bool, type(None)}:
         elements = [e if e is None or isinstance(e, int | float) else facts.resolve(e) for e in value.flat]
         value = np.array(elements, dtype=object).reshape(value.shape)
-    if shape is tensor.shape and value is tensor.value and tensor.weight is None:
+    if shape is tensor.shape and value is tensor.value:
         return tensor
     return Tensor(tensor.dtype, shape, value)
 

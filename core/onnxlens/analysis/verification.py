@@ -1,0 +1,77 @@
+"""What it takes for two models to count as the same, and the record of whether they did."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from onnxlens.analysis.figures import capped, sizes_text
+from onnxlens.errors import UsageError
+from onnxlens.reporting import Cell, Note, Section, Table
+
+_RELATIVE = {"float64": 1e-9, "float32": 5e-5, "float16": 1e-2}
+_APPROXIMATE = 2e-2
+_NOISE_FLOOR = 0.02  # outputs smaller than this are held to the absolute error allowed at this size
+_MAX_OUTPUTS = 6
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element may be off by `atol + rtol * |expected|`."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    half_precision: bool = False
+    """Whether the model computes in float16, whatever its outputs' types."""
+    approximate: bool = False
+
+    def __post_init__(self) -> None:
+        if not all(bound is None or bound >= 0 for bound in (self.rtol, self.atol)):
+            raise UsageError("rtol and atol must be zero or more.")
+
+    def bounds(self, dtype: str, scale: float) -> tuple[float, float]:
+        """By default both follow from the type; `atol` also from the output's largest value."""
+        relative = _RELATIVE.get(dtype, 0.0)
+        if relative:
+            relative = max(relative, _RELATIVE["float16"] * self.half_precision, _APPROXIMATE * self.approximate)
+        atol = relative * max(scale, _NOISE_FLOOR)
+        return relative if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
+
+
+@dataclass(frozen=True)
+class OutputError:
+    name: str
+    largest_error: float | None
+    """None if the output is gone, changed shape, or is finite on only one side."""
+    largest_value: float | None
+    within_tolerance: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification:
+    status: Literal["verified", "failed", "not verified"]
+    reason: str = ""
+    outputs: tuple[OutputError, ...] = ()
+    sizes: Mapping[str, int] = field(default_factory=dict)
+
+    def _sections(self, title: str | None = None) -> list[Section]:
+        at = f" at {sizes_text(self.sizes)}" if self.sizes else ""
+        heading = f"{title or self.status.capitalize()}{at}"
+        if not self.outputs:
+            return [Note(heading, [self.reason], "bad" if self.status == "failed" else "plain")]
+        worst = sorted(self.outputs, key=lambda o: (o.within_tolerance, -(o.largest_error or 0)))
+        rows = [_row(output) for output in worst[:_MAX_OUTPUTS]]
+        rows += [[more, "", "", ""] for more in capped([""] * len(worst), _MAX_OUTPUTS)[_MAX_OUTPUTS:]]
+        return [Table(heading, ("Output", "Largest error", "Largest value", "Within tolerance"), rows)]
+
+    def _plain(self) -> dict[str, Any]:
+        outputs = list(map(asdict, self.outputs))
+        return {"status": self.status, "reason": self.reason, "outputs": outputs, "sizes": dict(self.sizes)}
+
+
+def _row(output: OutputError) -> list[str | Cell]:
+    numbers = (output.largest_error, output.largest_value)
+    cells = [Cell("not comparable" if number is None else f"{number:.3g}", number) for number in numbers]
+    within = Cell("yes", "yes", tone="good") if output.within_tolerance else Cell("no", "no", tone="bad")
+    return [output.name, *cells, within]

@@ -1,0 +1,111 @@
+"""`onnxlens transform NAME`: each transform is a command whose flags come from its options dataclass."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Context, Exit, Option
+
+import onnxlens
+from onnxlens.cli import options
+from onnxlens.cli.output import Destination, complain, progress_bar
+from onnxlens.errors import UsageError, unknown_name
+
+if TYPE_CHECKING:
+    from onnxlens.records import Transform
+
+PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
+_OWN = "own_"  # keeps a transform's fields apart from the parameters below
+
+
+def transform(context: Context) -> None:
+    """Rewrite a model, verify that it computes the same, and save it.
+
+    Example: onnxlens transform fuse-layernorm model.onnx -o fused.onnx
+    """
+    registry, words = context.obj(), context.args
+    if words and not words[0].startswith("-") and words[0] not in registry.transforms:
+        raise unknown_name("transform", words[0], registry.transforms)
+    group = typer.Typer(
+        rich_markup_mode=None, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+    )
+    group.callback(help=transform.__doc__, context_settings={"help_option_names": ["-h", "--help"]})(lambda: None)
+    for name, record in sorted(registry.transforms.items()):
+        example = f"Example: onnxlens transform {name} model.onnx -o out.onnx"
+        command = _command(record, registry) if words[:1] == [name] else lambda: None
+        group.command(name, help=f"{record.summary}\n\n{example}", short_help=record.summary)(command)
+    group(words, prog_name="onnxlens transform")
+
+
+def _command(record: "Transform", registry: "onnxlens.Registry") -> Callable[..., None]:
+    def command(
+        model: Annotated[Path | None, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)] = None,
+        output: Annotated[Path | None, Option("-o", "--output", metavar="OUT", help="Without it, a dry run.")] = None,
+        no_verify: Annotated[bool, Option("--no-verify", help="Do not run before and after.")] = False,
+        rtol: Annotated[float | None, Option(min=0, metavar="X", help="The relative error allowed.")] = None,
+        atol: Annotated[float | None, Option(min=0, metavar="X", help="The absolute error allowed.")] = None,
+        external_data: options.ExternalData = False,
+        dim: options.Dims = None,
+        shape: options.Shapes = None,
+        value: options.Values = None,
+        inputs: options.Inputs = None,
+        format: options.Format = None,
+        verbose: Annotated[bool, Option("--verbose", hidden=True)] = False,
+        old_input: Annotated[Path | None, Option("--input", hidden=True)] = None,
+        old_external_data: Annotated[bool, Option("--external_data", hidden=True)] = False,
+        **own: Any,
+    ) -> None:
+        source, destination = model or old_input, Destination(registry, format)
+        if source is None:
+            raise UsageError(f"Name the model: onnxlens transform {record.name} MODEL -o OUT")
+        given = {name.split("_", 2)[2]: flag for name, flag in own.items() if flag is not None}
+        try:
+            with progress_bar() as progress:
+                report = onnxlens.transform(
+                    source,
+                    record.name,
+                    output,
+                    options=given,
+                    verify=not no_verify,
+                    rtol=rtol,
+                    atol=atol,
+                    external_data=external_data or old_external_data,
+                    progress=progress,
+                    registry=registry,
+                    **options.size_arguments(dim, shape, value, inputs),
+                )
+        except onnxlens.VerificationError as error:
+            destination.emit(error.report)
+            complain("error", str(error))
+            raise Exit(1) from error
+        destination.emit(dataclasses.replace(report, verbose=verbose))
+
+    *shared, _ = inspect.signature(command).parameters.values()
+    parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in shared]
+    parameters[2:2] = _flags(record.options)
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def _flags(options_class: type) -> Iterator[inspect.Parameter]:
+    """Values stay words here; the library converts them, as it does for any caller."""
+    from onnxlens.settings import field_types, item_type
+
+    kinds = field_types(options_class)
+    for field in dataclasses.fields(options_class):
+        kind, flag = kinds[field.name], field.name.replace("_", "-")
+        words: Any = bool if kind is bool else list[str] if item_type(kind) else str
+        plain = kind is not bool and isinstance(field.default, int | float | str)
+        text = f"{field.metadata.get('help', '')}{f'  [default: {field.default}]' * plain}"
+        spelling = f"--{flag}/--no-{flag}" if field.default is True else f"--{flag}"
+        metavar = None if kind is bool else field.metadata.get("metavar", "VALUE")
+        for number, name in enumerate((spelling, *field.metadata.get("aliases", ()))):
+            option = Option(name, help=text, metavar=metavar, hidden=number > 0, show_default=False)
+            annotation = Annotated[words | None, option]
+            yield inspect.Parameter(
+                f"{_OWN}{number}_{field.name}", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+            )

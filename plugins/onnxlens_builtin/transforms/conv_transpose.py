@@ -1,0 +1,29 @@
+"""A ConvTranspose whose patches do not overlap, as a 1×1 Conv and a DepthToSpace."""
+
+import numpy as np
+
+from onnxlens_builtin.transforms.rewriting import Draft, node_rewrite, optional_input, require
+
+
+def _rewrite(draft: Draft) -> str:
+    weight, settings = draft.constant(1, "weight"), draft.attributes
+    require(weight.ndim == 4 and weight.shape[2] == weight.shape[3], "its kernel is not a 2-D square")
+    channels, _, block, _ = weight.shape
+    require(settings.get("strides", [1, 1]) == [block, block], "its kernel differs from its stride")
+    require(settings.get("group", 1) == 1 and set(settings.get("dilations", ())) <= {1}, "it is grouped or dilated")
+    padded = any(settings.get("pads", ())) or any(settings.get("output_padding", ())) or "output_shape" in settings
+    require(not padded, "its output is padded or cropped")
+    # DepthToSpace in DCR mode reads channel (row * block + column) * filters + filter.
+    pointwise = np.ascontiguousarray(weight.transpose(2, 3, 1, 0).reshape(-1, channels, 1, 1))
+    bias = [np.tile(draft.constant(2, "bias"), block * block)] if optional_input(draft.node, 2) else []
+    stacked = draft.add("Conv", draft.node.input[0], pointwise, *bias, kernel_shape=[1, 1])
+    if block > 1:
+        draft.add("DepthToSpace", stacked, blocksize=block)
+    return "ConvTranspose written as a 1×1 Conv and DepthToSpace"
+
+
+TRANSFORMS = [
+    node_rewrite(
+        "conv-transpose-to-conv", "Write ConvTranspose as a 1×1 Conv and DepthToSpace.", "ConvTranspose", _rewrite
+    )
+]

@@ -1,0 +1,31 @@
+"""HardSigmoid and HardSwish as arithmetic around a Clip to (0, 6), which is the Relu6 that NPUs have."""
+
+import math
+
+from onnxlens_builtin.transforms.rewriting import Draft, node_rewrite
+
+
+def _rewrite(draft: Draft) -> str:
+    """max(0, min(1, αx + β)) = Clip(6αx + 6β, 0, 6) / 6."""
+    x, swish = draft.node.input[0], draft.node.op_type == "HardSwish"
+    alpha, beta = draft.attributes.get("alpha", 1 / 6 if swish else 0.2), draft.attributes.get("beta", 0.5)
+    scaled = x if math.isclose(6 * alpha, 1, rel_tol=1e-7) else draft.add("Mul", x, draft.floats(6 * alpha))
+    shifted = draft.add("Add", scaled, draft.floats(6 * beta))
+    if draft.graph.editor.opset >= 11:
+        clipped = draft.add("Clip", shifted, draft.floats(0), draft.floats(6))
+    else:
+        clipped = draft.add("Clip", shifted, min=0.0, max=6.0)
+    gate = draft.add("Mul", clipped, draft.floats(1 / 6))
+    if swish:
+        draft.add("Mul", x, gate)
+    return f"{draft.node.op_type} written as arithmetic and a Clip"
+
+
+TRANSFORMS = [
+    node_rewrite(
+        "expand-hard-sigmoid",
+        "Write HardSigmoid and HardSwish with a Clip to (0, 6).",
+        "HardSigmoid HardSwish",
+        _rewrite,
+    )
+]

@@ -1,0 +1,141 @@
+"""Initializers to sparse ones in COO form, and back. This changes storage only: runtimes expand them on load."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+from onnx import TensorProto, numpy_helper
+
+from onnxlens.api import Array, Editor, GraphEditor, Transform, UsageError, dtype_name, is_float
+from onnxlens_builtin.transforms.rewriting import Unsuitable, require
+
+_SPARSE_IR_VERSION = 6
+_INDEX_BYTES = 8
+_LOADABLE = "bfloat16 bool float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
+_LONGEST_SHAPE_TABLE = 1024
+
+# The inputs whose contents decide an output's shape, as the position of the first and the one past the last.
+_SHAPE_INPUTS = {
+    **dict.fromkeys("BlackmanWindow ConstantOfShape HammingWindow HannWindow MelWeightMatrix Range".split(), (0, 3)),
+    **dict.fromkeys("AffineGrid CenterCropPad Col2Im DFT Expand Pad Reshape Resize Slice Split".split(), (1, 5)),
+    **dict.fromkeys("OneHot STFT SplitToSequence Squeeze Tile TopK Unsqueeze Upsample".split(), (1, 2)),
+    "MaxUnpool": (2, 3),
+    "Reduce": (1, 2),
+}
+
+
+@dataclass(frozen=True)
+class SparsifyOptions:
+    threshold: float = field(
+        default=0.5,
+        metadata={"help": "The least share of zeros.", "metavar": "SHARE", "aliases": ["--sparsity_threshold"]},
+    )
+    tolerance: float = field(default=1e-6, metadata={"help": "Floats within this are zero.", "metavar": "X"})
+    exclude: tuple[str, ...] = field(default=(), metadata={"help": "Keep this tensor dense.", "metavar": "NAME"})
+    allow_growth: bool = field(default=False, metadata={"help": "Convert even where that takes more room."})
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.threshold <= 1 or self.tolerance < 0:
+            raise ValueError("the threshold must be from 0 to 1, and the tolerance zero or more.")
+
+
+def _sparsify(editor: Editor, options: SparsifyOptions) -> None:
+    excluded, for_shapes = _excluded(editor, options), _shape_sources(editor)
+    for graph in editor.graphs():
+        converted = []
+        for position, tensor in enumerate(graph.proto.initializer):
+            try:
+                require(tensor.name not in excluded, "excluded")
+                require(tensor.name not in for_shapes, "shapes depend on it")
+                _add_sparse(graph, tensor, options)
+                converted.append(position)
+            except Unsuitable as reason:
+                editor.left(tensor.name, str(reason))
+        if converted:
+            editor.require_ir_version(_SPARSE_IR_VERSION)
+        for position in reversed(converted):
+            del graph.proto.initializer[position]
+        editor.changed("initializer made sparse", len(converted))
+
+
+def _excluded(editor: Editor, options: SparsifyOptions) -> set[str]:
+    protos = [graph.proto for graph in editor.graphs()]
+    known = {t.name for g in protos for t in (*g.initializer, *(sparse.values for sparse in g.sparse_initializer))}
+    names = {name for word in options.exclude for name in ([word] if word in known else word.split(";")) if name}
+    for name in sorted(names - known):
+        raise UsageError(f"--exclude names '{name}', but the model has no such initializer.")
+    return names
+
+
+def _shape_sources(editor: Editor) -> set[str]:
+    """The values that reach an input such as a Reshape's target, directly or through shape arithmetic."""
+    pending = [
+        (graph, name)
+        for graph in editor.graphs()
+        for node in graph.nodes()
+        for name in node.input[
+            slice(*_SHAPE_INPUTS.get("Reduce" if node.op_type.startswith("Reduce") else node.op_type, (0, 0)))
+        ]
+    ]
+    found: set[str] = set()
+    while pending:
+        graph, name = pending.pop()
+        if (
+            name not in found
+            and math.prod(size for size in graph.tensor(name).shape or () if type(size) is int) <= _LONGEST_SHAPE_TABLE
+        ):
+            found.add(name)
+            if (producer := graph.producer(name)) and producer.op_type not in ("Shape", "Size"):
+                pending += [(graph, source) for source in producer.input]
+    return found
+
+
+def _add_sparse(graph: GraphEditor, tensor: TensorProto, options: SparsifyOptions) -> None:
+    dtype = dtype_name(tensor.data_type)
+    require(tensor.dims and all(tensor.dims), "a scalar or an empty tensor cannot be sparse")
+    require(dtype in _LOADABLE, f"ONNX Runtime does not load sparse {dtype}")
+    require(not graph.is_output(tensor.name), "it is a graph output")
+    dense = graph.editor.array(tensor).reshape(-1)
+    kept = _nonzero(dense, options.tolerance if is_float(dtype) else 0)
+    count = np.count_nonzero(kept)
+    require((dense.size - count) / dense.size >= options.threshold, "too few zeros")
+    require(options.allow_growth or count * (dense.itemsize + _INDEX_BYTES) < dense.nbytes, "it would grow")
+    positions, sparse = np.flatnonzero(kept), graph.proto.sparse_initializer.add(dims=tensor.dims)
+    _store(sparse.values, dense[positions], like=tensor)
+    _store(sparse.indices, positions.astype(np.int64, copy=False), like=TensorProto())
+
+
+def _nonzero(array: Array, tolerance: float) -> Array:
+    """NaN fails every comparison, so what is kept is what is not known to be small."""
+    if not tolerance:
+        return np.asarray(array != 0)
+    wide = array if array.itemsize > 2 else array.astype(np.float32)
+    return np.asarray(~((wide <= tolerance) & (wide >= -tolerance)))
+
+
+def _store(target: TensorProto, array: Array, like: TensorProto) -> None:
+    target.CopyFrom(numpy_helper.from_array(array, like.name or None))
+    target.metadata_props.extend(like.metadata_props)
+    if like.doc_string:
+        target.doc_string = like.doc_string
+
+
+def _densify(editor: Editor, options: object) -> None:
+    for graph in editor.graphs():
+        for sparse in graph.proto.sparse_initializer:
+            _store(graph.proto.initializer.add(), editor.array(sparse), like=sparse.values)
+        editor.changed("initializer made dense", len(graph.proto.sparse_initializer))
+        del graph.proto.sparse_initializer[:]
+
+
+TRANSFORMS = [
+    Transform(
+        name="sparsify",
+        summary="Store weights that are mostly zeros as sparse tensors.",
+        apply=_sparsify,
+        options=SparsifyOptions,
+    ),
+    Transform(name="densify", summary="Store sparse initializers as ordinary ones.", apply=_densify),
+]
