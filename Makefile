@@ -4,7 +4,8 @@ BIN := .venv/bin
 .PHONY: demo test lint benchmark
 
 demo: .venv/with-nothing
-	$(BIN)/onnxlens cost docs/examples/sample.onnx --by module
+	$(BIN)/onnxlens report docs/examples/sample.onnx
+	$(BIN)/onnxlens report docs/examples/sample.onnx -o report.html
 
 test: .venv/with-test
 	$(BIN)/pytest -n auto

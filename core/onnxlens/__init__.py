@@ -8,8 +8,18 @@ from typing import TYPE_CHECKING
 from onnxlens._lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from onnxlens.analysis.advice_report import AdviceReport as AdviceReport
+    from onnxlens.analysis.advise import advise as advise
+    from onnxlens.analysis.annotate import AnnotateReport as AnnotateReport
+    from onnxlens.analysis.annotate import annotate as annotate
+    from onnxlens.analysis.check import check as check
+    from onnxlens.analysis.check_report import CheckReport as CheckReport
     from onnxlens.analysis.cost import cost as cost
     from onnxlens.analysis.cost_report import CostReport as CostReport
+    from onnxlens.analysis.diff import diff as diff
+    from onnxlens.analysis.diff_report import DiffReport as DiffReport
+    from onnxlens.analysis.full_report import FullReport as FullReport
+    from onnxlens.analysis.full_report import report as report
     from onnxlens.analysis.partition import partition as partition
     from onnxlens.analysis.partition_report import PartitionReport as PartitionReport
     from onnxlens.analysis.plugins import PluginsReport as PluginsReport
@@ -33,6 +43,14 @@ else:
     __all__, __getattr__ = lazy_exports(
         __name__,
         {
+            "analysis.advice_report": "AdviceReport",
+            "analysis.advise": "advise",
+            "analysis.annotate": "annotate AnnotateReport",
+            "analysis.check": "check",
+            "analysis.check_report": "CheckReport",
+            "analysis.diff": "diff",
+            "analysis.diff_report": "DiffReport",
+            "analysis.full_report": "report FullReport",
             "analysis.cost": "cost",
             "analysis.cost_report": "CostReport",
             "analysis.partition": "partition",

@@ -78,6 +78,8 @@ class Transform(NamedRecord):
     """A dataclass whose fields all have defaults. Each becomes a flag."""
     rewrites: Collection[str] = ()
     """The op types that it removes or rewrites. `advise` tries it where a provider refuses one."""
+    fixes_shapes: bool = False
+    """Whether it makes dynamic shapes static. `advise` tries it first on a model that has some."""
     approximate: bool = False
     """Whether outputs are meant to change a little."""
 

@@ -45,6 +45,8 @@ class Note(NamedTuple):
     title: str
     lines: Sequence[str]
     tone: Tone = "plain"
+    commands: bool = False
+    """Whether the lines are shell commands, which must survive being copied."""
 
 
 Section: TypeAlias = Table | Note
@@ -83,6 +85,13 @@ class Report(ABC):
             return formatter.render(self) + ""
         except (Exception, SystemExit) as error:
             raise PluginError(f"No report was written: {registry.blame(formatter, error)}") from error
+
+    def _repr_html_(self) -> str:
+        """For notebooks. The frame keeps the page's style and script to itself."""
+        from html import escape
+
+        frame = 'sandbox="allow-scripts" style="width: 100%; height: 36rem; border: 0; resize: vertical"'
+        return f'<iframe {frame} srcdoc="{escape(self.render("html"))}"></iframe>'
 
     def __str__(self) -> str:
         return self.render()

@@ -122,6 +122,9 @@ def _names(numeric: Ledger, by: By, depth: int | None) -> list[str]:
         return [op_label(entry.node.op) for entry in numeric.entries]
     if by == "node":
         return [entry.node.name for entry in numeric.entries]
-    paths = [module_path(entry.node) for entry in numeric.entries]
-    depth = depth or telling_depth(paths, [int(entry.macs) for entry in numeric.entries])
-    return [module_name(path, depth) for path in paths]
+    depth = depth or default_depth(numeric)
+    return [module_name(module_path(entry.node), depth) for entry in numeric.entries]
+
+
+def default_depth(numeric: Ledger) -> int:
+    return telling_depth([module_path(e.node) for e in numeric.entries], [int(e.macs) for e in numeric.entries])

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
-from onnxlens.analysis.breakdown import By, CostRow, Costs, Group, ranked_groups, summed
+from onnxlens.analysis.breakdown import By, CostRow, Costs, Group, default_depth, ranked_groups, summed
 from onnxlens.analysis.figures import plural
 from onnxlens.analysis.ledger import Ledger
 from onnxlens.reporting import Report, Section
@@ -129,7 +129,8 @@ class CostReport(Costs, Report):
         return cost_sections(self)
 
     def _fields(self) -> dict[str, Any]:
-        modules = (summed(self._ledger, g) for g in ranked_groups(self._numeric, "module", self._depth, 0))
+        depth = self._depth or default_depth(self._numeric)
+        modules = (summed(self._ledger, group) for group in ranked_groups(self._numeric, "module", depth, 0))
         return {
             "model": self.model,
             "opsets": dict(self.opsets),
@@ -148,6 +149,7 @@ class CostReport(Costs, Report):
             "peak": self.peak and asdict(self.peak),
             "by": self.by,
             "breakdown": list(map(_row, self.breakdown)),
+            "module_depth": depth,
             "modules": list(map(_row, modules)),
             "plugins": list(self.plugins),
         }

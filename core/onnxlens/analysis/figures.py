@@ -48,8 +48,10 @@ def change_row(label: str, quantity: str, before: float | None, after: float | N
     ]
     if before is None or after is None or before == after:
         return [label, *cells, Cell("", None if before is None or after is None else 0)]
-    share = percent(abs(after - before) / before) if before else "new"
-    text = f"{after - before:+,}" if counted else f"{'+' if after > before else '-'}{share}".replace("+new", "new")
+    if counted:
+        text = f"{after - before:+,}"
+    else:
+        text = "new" if not before else f"{after / before - 1:+.1%}" if abs(after / before - 1) >= 0.0005 else "<0.1%"
     tone: Tone = "plain" if quantity == "ops" else "good" if (after < before) != (quantity == "intensity") else "bad"
     return [label, *cells, Cell(text, after - before, tone=tone)]
 

@@ -43,6 +43,8 @@ class Ledger:
     unused_parameters: int
     unused_weight_bytes: int
     uncounted: dict[Node, str]
+    unsized_nodes: set[Node]
+    """The nodes whose traffic leaves out something unknown."""
     lower_bounds: tuple[str, ...]
     """The totals that leave out something unknown."""
     unsized: tuple[str, ...]
@@ -66,7 +68,7 @@ def build_ledger(inference: Inference, registry: Registry, reference: Mapping[st
     entries, unread = _with_weights(entries, counting, memory, inference.view.weights)
     gaps = {
         ("macs", "flops"): counting.uncounted,
-        ("memory_traffic_bytes",): counting.unsized_traffic,
+        ("memory_traffic_bytes",): counting.unsized_nodes,
         ("peak_activation_bytes", "peak_memory_bytes"): memory.unsized_activations,
         ("derived_weight_bytes",): memory.unsized_derived,
     }
@@ -76,6 +78,7 @@ def build_ledger(inference: Inference, registry: Registry, reference: Mapping[st
         sum(map(counting.parameters, unread)),
         sum(weight.stored_bytes for weight in unread),
         counting.uncounted,
+        counting.unsized_nodes,
         tuple(name for names, gap in gaps.items() if gap for name in names),
         tuple(memory.unsized_activations),
     )
@@ -112,7 +115,7 @@ class _Counting:
         self._bytes: dict[Tensor, Dim | None] = {}
         self.readers: dict[Weight, int] = {}
         self.uncounted: dict[Node, str] = {}
-        self.unsized_traffic = False
+        self.unsized_nodes: set[Node] = set()
 
     def parameters(self, weight: Weight) -> int:
         return self._logical.get(weight, 0 if weight.dtype in _INDEX_TYPES else math.prod(weight.shape))
@@ -183,22 +186,22 @@ class _Counting:
 
     def _traffic(self, node: Node, view: NodeView, counter: MacCounter | None) -> Dim:
         moved = [self._size(tensor) for name, tensor in zip(node.outputs, view.outputs, strict=True) if name]
-        if counter is None or counter.bytes_read is None:
-            return dims.total(moved + [self._size(tensor) for tensor in view.inputs if tensor])
         try:
-            moved.append(self._ask(counter, counter.bytes_read, view))
+            if counter and counter.bytes_read:
+                moved.append(self._ask(counter, counter.bytes_read, view))
+            else:
+                moved += [self._size(tensor) for tensor in view.inputs if tensor]
         except Unknown:
-            self.unsized_traffic = True
-        return dims.total(moved)
+            moved.append(None)
+        known = [size for size in moved if size is not None]
+        if len(known) < len(moved):
+            self.unsized_nodes.add(node)
+        return dims.total(known)
 
-    def _size(self, tensor: Tensor) -> Dim:
+    def _size(self, tensor: Tensor) -> Dim | None:
         if tensor not in self._bytes:
             self._bytes[tensor] = tensor.size_in_bytes
-        size = self._bytes[tensor]
-        if size is None:
-            self.unsized_traffic = True
-            return 0
-        return size
+        return self._bytes[tensor]
 
     def _ask(self, counter: MacCounter, question: Callable[[NodeView], Dim], view: NodeView) -> Dim:
         try:

@@ -61,7 +61,7 @@ def partition(
         raise UsageError("Options or a library were given for a live provider, but none is named. Add --live.")
     providers = [] if live and not ep else choose_providers(ep, ep_options or {}, ort_version, registry)
     inference = infer(open_view(model, registry), given, registry)
-    scene = build_scene(inference, given, registry, optimize=optimize)
+    scene = build_scene(inference, at_reference(inference, given), registry, optimize=optimize)
     report = report_partitions(inference, given, scene, providers, registry)
     if live:
         result = _live(scene, live, live_options or {}, Path(live_library) if live_library else None, optimize)
@@ -77,7 +77,7 @@ def report_partitions(
     if sizes and providers:
         try:
             fixed = infer(inference.view, at_reference(inference, given), registry)
-            fixed_scene = build_scene(fixed, given, registry, optimize=scene.optimized)
+            fixed_scene = build_scene(fixed, at_reference(inference, given), registry, optimize=scene.optimized)
             results = [replace(r, if_fixed=judge(fixed_scene, p)) for r, p in zip(results, providers, strict=True)]
         except SizeError:
             notes.append("The model does not run at the sizes tried for fixed shapes. Give some with --dim.")

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import onnxlens
-from onnxlens.cli import cost, partition, plugins, transform
+from onnxlens.cli import advise, annotate, check, cost, diff, partition, plugins, report, transform
 from onnxlens.cli.output import complain
 from onnxlens.errors import OnnxLensError, UsageError, first_line
 
@@ -19,7 +19,8 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions
 app.command()(cost.cost)
 app.command()(partition.partition)
 app.command(context_settings=transform.PASS_THROUGH)(transform.transform)
-app.command()(plugins.plugins)
+for command in advise.advise, diff.diff, check.check, annotate.annotate, report.report, plugins.plugins:
+    app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -20,7 +20,7 @@ def cost(
     depth: Annotated[int | None, Option(min=1, metavar="N", help="Levels of a module's path.")] = None,
     top: Annotated[int | None, Option(min=0, metavar="N", help="Rows to show; 0 is all.")] = None,
     sweep: Annotated[str | None, Option(metavar="NAME=A,B,C", help="A row for each of these sizes.")] = None,
-    run: Annotated[bool, Option("--run", help="Run once to settle what depends on data.")] = False,
+    run: options.Run = False,
     strict: Annotated[bool, Option("--strict", help="Exit 1 if any node is uncounted.")] = False,
     format: options.Format = None,
     output: options.Output = None,

@@ -24,6 +24,9 @@ Format = Annotated[
 Output = Annotated[
     Path | None, Option("-o", "--output", metavar="FILE", help="Write the report here; its suffix picks the format.")
 ]
+Run = Annotated[bool, Option("--run", help="Run once to settle what depends on data.")]
+Rtol = Annotated[float | None, Option("--rtol", min=0, metavar="X", help="The relative error allowed.")]
+Atol = Annotated[float | None, Option("--atol", min=0, metavar="X", help="The absolute error allowed.")]
 ExternalData = Annotated[bool, Option("--external-data", help="Save the weights in OUT.data.")]
 Providers = Annotated[
     list[str] | None,

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import typer
+
 from onnxlens.errors import UsageError, unknown_name
 from onnxlens.files import atomic, writing
 from onnxlens.text import printable
@@ -64,6 +66,19 @@ def _print(text: str) -> None:
 
 def complain(level: str, message: str) -> None:
     print(f"{level}: {printable(message)}", file=sys.stderr)
+
+
+@contextmanager
+def verifying(destination: Destination) -> Iterator[None]:
+    """A failed verification shows its report and exits 1."""
+    from onnxlens import VerificationError
+
+    try:
+        yield
+    except VerificationError as error:
+        destination.emit(error.report)
+        complain("error", str(error))
+        raise typer.Exit(1) from error
 
 
 @contextmanager

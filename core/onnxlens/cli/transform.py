@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Argument, Context, Exit, Option
+from typer import Argument, Context, Option
 
 import onnxlens
 from onnxlens.cli import options
-from onnxlens.cli.output import Destination, complain, progress_bar
+from onnxlens.cli.output import Destination, progress_bar, verifying
 from onnxlens.errors import UsageError, unknown_name
 
 if TYPE_CHECKING:
@@ -45,8 +45,8 @@ def _command(record: "Transform", registry: "onnxlens.Registry") -> Callable[...
         model: Annotated[Path | None, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)] = None,
         output: Annotated[Path | None, Option("-o", "--output", metavar="OUT", help="Without it, a dry run.")] = None,
         no_verify: Annotated[bool, Option("--no-verify", help="Do not run before and after.")] = False,
-        rtol: Annotated[float | None, Option(min=0, metavar="X", help="The relative error allowed.")] = None,
-        atol: Annotated[float | None, Option(min=0, metavar="X", help="The absolute error allowed.")] = None,
+        rtol: options.Rtol = None,
+        atol: options.Atol = None,
         external_data: options.ExternalData = False,
         dim: options.Dims = None,
         shape: options.Shapes = None,
@@ -62,25 +62,20 @@ def _command(record: "Transform", registry: "onnxlens.Registry") -> Callable[...
         if source is None:
             raise UsageError(f"Name the model: onnxlens transform {record.name} MODEL -o OUT")
         given = {name.split("_", 2)[2]: flag for name, flag in own.items() if flag is not None}
-        try:
-            with progress_bar() as progress:
-                report = onnxlens.transform(
-                    source,
-                    record.name,
-                    output,
-                    options=given,
-                    verify=not no_verify,
-                    rtol=rtol,
-                    atol=atol,
-                    external_data=external_data or old_external_data,
-                    progress=progress,
-                    registry=registry,
-                    **options.size_arguments(dim, shape, value, inputs),
-                )
-        except onnxlens.VerificationError as error:
-            destination.emit(error.report)
-            complain("error", str(error))
-            raise Exit(1) from error
+        with verifying(destination), progress_bar() as progress:
+            report = onnxlens.transform(
+                source,
+                record.name,
+                output,
+                options=given,
+                verify=not no_verify,
+                rtol=rtol,
+                atol=atol,
+                external_data=external_data or old_external_data,
+                progress=progress,
+                registry=registry,
+                **options.size_arguments(dim, shape, value, inputs),
+            )
         destination.emit(dataclasses.replace(report, verbose=verbose))
 
     *shared, _ = inspect.signature(command).parameters.values()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from onnx import GraphProto, NodeProto, numpy_helper
@@ -88,7 +88,7 @@ class Editor:
     def _taken(self) -> Counter[str]:
         names: list[str] = []
         for graph in graphs_in(self.proto.graph):
-            named = (*graph.input, *graph.output, *graph.value_info, *graph.initializer, *graph.node)
+            named: tuple[Any, ...] = (*graph.input, *graph.output, *graph.value_info, *graph.initializer, *graph.node)
             names += [item.name for item in named] + [tensor.values.name for tensor in graph.sparse_initializer]
             names += [name for node in graph.node for name in node.output]
         return Counter(dict.fromkeys(names, 0))

@@ -54,7 +54,7 @@ class Provider:
             producers = [producer for member in unit for producer in _producers(member) if producer in waves]
             wave = max(map(waves.__getitem__, producers), default=0)
             node.grouped_producers = frozenset(p for p in producers if waves[p] == wave and p not in refused)
-            if reason := stopped.get(node) or self._check(node):
+            if reason := stopped.get(node) or self.refusal(node):
                 refused |= dict.fromkeys(unit, reason)
                 wave += bool(node.grouped_producers)
             else:
@@ -75,7 +75,7 @@ class Provider:
             if node.unit[0] is node:
                 yield node.unit
 
-    def _check(self, node: OfferedNode) -> str | None:
+    def refusal(self, node: OfferedNode) -> str | None:
         if node._node.subgraphs:
             return "control flow always runs on the CPU"
         return self._reason(self.checker.check, node)

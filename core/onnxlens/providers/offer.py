@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 from onnx import ValueInfoProto
@@ -15,8 +15,8 @@ from onnxlens.model.graph import Graph, Node, Weight
 from onnxlens.model.storage import Array, Model
 from onnxlens.model.view import ModelView
 from onnxlens.shapes.binding import declared_axes
-from onnxlens.shapes.node_view import attribute_value, attributes
-from onnxlens.shapes.schemas import find_schema
+from onnxlens.shapes.node_view import attributes
+from onnxlens.shapes.schemas import schema_facts
 
 
 @dataclass(eq=False, repr=False)
@@ -73,7 +73,7 @@ class OfferedNode:
         self.domain, self.op_type = node.op
         self.opsets = opsets
         """The model's opset versions, by domain."""
-        self.version, self._defaults = _schema_facts(*node.op, opsets.get(self.domain, 1))
+        self.version, self._defaults = schema_facts(*node.op, opsets.get(self.domain, 1))
         """The version of the op's schema: Relu in opset 12 has version 6."""
         self.depth = depth
         """0 in the main graph, and 1 or more in the body of an If, Loop or Scan."""
@@ -106,15 +106,6 @@ class OfferedNode:
     @cached_property
     def _attributes(self) -> dict[str, Any]:
         return {**self._defaults, **attributes(self._node.proto)}
-
-
-@cache
-def _schema_facts(domain: str, op_type: str, opset: int) -> tuple[int, Mapping[str, Any]]:
-    schema = find_schema(domain, op_type, opset)
-    if schema is None:
-        return 1, {}
-    defaults = (attribute.default_value for attribute in schema.attributes.values())
-    return schema.since_version, {default.name: attribute_value(default) for default in defaults if default.name}
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from onnxlens.providers.offer import OfferedNode, offered_graphs
 from onnxlens.registry import Registry
 from onnxlens.shapes import dims
 from onnxlens.shapes.binding import Sizes, declare_shape, declared_axes
-from onnxlens.shapes.reference import at_reference, realistic_sizes
+from onnxlens.shapes.reference import realistic_sizes
 from onnxlens.shapes.schemas import find_schema
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.shapes.walk import Inference, infer
@@ -43,13 +43,14 @@ class Scene:
         return [node for nodes in self.graphs for node in nodes]
 
 
-def build_scene(inference: Inference, given: Sizes, registry: Registry, *, optimize: bool) -> Scene:
+def build_scene(inference: Inference, measured_at: Sizes, registry: Registry, *, optimize: bool) -> Scene:
+    """Providers see the sizes that `inference` binds. MACs and bytes are counted at `measured_at`."""
     loaded = _bound(inference)
     model, notes = _optimised(loaded) if optimize else (loaded, [])
     view = ModelView(_with_runtime_shapes(model, inference, registry), opaque=registry.mac_counters)
     macs, value_bytes = None, dict[str, int]()
     with suppress(SizeError):  # the reference sizes are only a guess
-        macs, value_bytes = _measures(infer(view, at_reference(inference, given), registry), registry)
+        macs, value_bytes = _measures(infer(view, measured_at, registry), registry)
     if macs is None:
         notes.append("The MACs of some nodes are unknown, so there are no MAC shares. `onnxlens cost` says why.")
     external = {w.name for w in inference.view.weights if any(map(is_external, dense_parts(w.proto)))}

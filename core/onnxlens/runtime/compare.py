@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import defs, helper
 
 from onnxlens.analysis.verification import OutputError, Tolerance, Verification
 from onnxlens.model.graph import op_key, opset_versions
@@ -89,7 +89,9 @@ def _seeded(model: Model) -> Model:
         if op_key(node) in seeds and all(attribute.name != "seed" for attribute in node.attribute):
             seed = zlib.crc32(node.output[0].encode()) % 10_000
             node.attribute.append(
-                helper.make_attribute("seed", float(seed) if seeds[op_key(node)].type.name == "FLOAT" else seed)
+                helper.make_attribute(
+                    "seed", float(seed) if seeds[op_key(node)].type == defs.OpSchema.AttrType.FLOAT else seed
+                )
             )
     return model
 

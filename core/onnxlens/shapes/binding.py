@@ -96,6 +96,10 @@ def declared_axes(value: ValueInfoProto) -> list[Axis] | None:
     return list(map(_axis, tensor_type.shape.dim)) if tensor_type.HasField("shape") else None
 
 
+def axes_text(axes: Sequence[Axis] | None) -> str:
+    return "of any shape" if axes is None else f"[{', '.join('?' if axis is None else str(axis) for axis in axes)}]"
+
+
 def declare_shape(value: ValueInfoProto, axes: Sequence[Axis]) -> None:
     declared = value.type.tensor_type.shape
     declared.SetInParent()
@@ -146,7 +150,7 @@ def _given_axes(name: str, declared: Sequence[Axis] | None, sizes: Sizes) -> Seq
             given = shape
     if given is None or declared is None:
         return given
-    written = f"[{', '.join('?' if axis is None else str(axis) for axis in declared)}]"
+    written = axes_text(declared)
     if len(given) != len(declared):
         raise SizeError(f"The input '{name}' has {len(declared)} axes, {written}, but {len(given)} were given.")
     for index, (fixed, axis) in enumerate(zip(declared, given, strict=True)):

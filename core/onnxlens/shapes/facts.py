@@ -29,19 +29,19 @@ class Facts:
         self._rewrites: frozenset[tuple[Dim, Dim]] = frozenset()
         self._floors: dict[Dim, int] = {}
         self._required: dict[Dim, str] = {}
-        self._sizes: set[Dim] = set()
+        self.axes: set[Dim] = set()
 
     def fork(self) -> Facts:
         """Facts for a subgraph that may not run, so that what it needs is not asked of the rest."""
         forked = copy(self)
         forked.assumptions, forked._required = {}, {}
-        forked._floors, forked._sizes = dict(self._floors), set(self._sizes)
+        forked._floors, forked.axes = dict(self._floors), set(self.axes)
         return forked
 
     def adopt(self, forked: Facts) -> None:
         """Take over all that was learnt in a subgraph that is sure to run."""
         self.assumptions = {**self.assumptions, **forked.assumptions}
-        self._rewrites, self._floors, self._sizes = forked._rewrites, forked._floors, forked._sizes
+        self._rewrites, self._floors, self.axes = forked._rewrites, forked._floors, forked.axes
 
     def adopt_common(self, a: Facts, b: Facts) -> None:
         """Take over what both branches of an If need."""
@@ -67,8 +67,8 @@ class Facts:
     def size(self, dim: Dim) -> Dim:
         """Resolve an axis of a tensor, and remember that it cannot be negative."""
         dim = self.resolve(dim)
-        if type(dim) is not int and dim not in self._sizes:
-            self._sizes.add(dim)
+        if type(dim) is not int and dim not in self.axes:
+            self.axes.add(dim)
             self._raise_floor(dim)
         return dim
 
@@ -118,7 +118,7 @@ class Facts:
         """Whether formulas stay true with these sizes put in."""
         try:
             zeros = [dims.substitute(assumption.zero, sizes) for assumption in self.assumptions.values()]
-            axes = [dims.substitute(size, sizes) for size in self._sizes]
+            axes = [dims.substitute(size, sizes) for size in self.axes]
         except ZeroDivisionError:
             return False
         open_zeros = any(zero != 0 and type(zero) is int for zero in zeros)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,7 +14,7 @@ from onnxlens.errors import Unknown, first_line
 from onnxlens.model.dtypes import dtype_code, dtype_name, numpy_dtype
 from onnxlens.model.graph import Node
 from onnxlens.shapes.dims import Dim, formula
-from onnxlens.shapes.node_view import NodeView
+from onnxlens.shapes.node_view import NodeView, attribute_value
 from onnxlens.shapes.tensor import Tensor
 
 
@@ -21,6 +23,16 @@ def find_schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
         return defs.get_schema(op_type, opset, domain)
     except (defs.SchemaError, TypeError):
         return None
+
+
+@cache
+def schema_facts(domain: str, op_type: str, opset: int) -> tuple[int, Mapping[str, Any]]:
+    """The version of the op's schema, and its attributes' defaults."""
+    schema = find_schema(domain, op_type, opset)
+    if schema is None:
+        return 1, {}
+    defaults = (attribute.default_value for attribute in schema.attributes.values())
+    return schema.since_version, {default.name: attribute_value(default) for default in defaults if default.name}
 
 
 def function_body(node: Node, view: NodeView) -> FunctionProto | None:

@@ -15,3 +15,6 @@ def _renderer(module: str) -> Callable[..., Any]:
 def onnxlens_formatters() -> Iterator[Formatter]:
     yield Formatter(name="text", suffix=".txt", render=_renderer("text"), render_terminal=_renderer("text"))
     yield Formatter(name="json", suffix=".json", render=_renderer("json"))
+    yield Formatter(name="markdown", suffix=".md", render=_renderer("markdown"))
+    yield Formatter(name="csv", suffix=".csv", render=_renderer("csv"))
+    yield Formatter(name="html", suffix=".html", render=_renderer("html"))

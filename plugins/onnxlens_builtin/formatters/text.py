@@ -34,16 +34,19 @@ class _Page:
     def section(self, section: Table | Note) -> list[str]:
         if isinstance(section, Note):
             heading = self.heading(section.title, section.tone)
-            body = [piece for line in section.lines for piece in self._wrapped(line)]
+            body = [
+                piece
+                for line in section.lines
+                for piece in ([printable(line)] if section.commands else self._wrapped(line))
+            ]
         else:
             heading, body = self.heading(section.title), self._table(section)
         return [*heading, *(_INDENT + line.rstrip() for line in body)]
 
     def _wrapped(self, line: str) -> list[str]:
-        if line.startswith("$ "):  # a command must survive being copied
-            return [printable(line)]
-        options = {"break_long_words": False, "break_on_hyphens": False}
-        return textwrap.wrap(printable(line), self.width, subsequent_indent=_INDENT, **options)  # type: ignore[arg-type]
+        return textwrap.wrap(
+            printable(line), self.width, subsequent_indent=_INDENT, break_long_words=False, break_on_hyphens=False
+        )
 
     def _styled(self, text: str, style: str) -> str:
         return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.colour and style in _STYLES else text

@@ -14,6 +14,9 @@ def _apply(editor: Editor, options: object) -> None:
 
 TRANSFORMS = [
     Transform(
-        name="fix-shapes", summary="Write --dim and --shape into the model, and all shapes that follow.", apply=_apply
+        name="fix-shapes",
+        summary="Write --dim and --shape into the model, and all shapes that follow.",
+        apply=_apply,
+        fixes_shapes=True,
     )
 ]

@@ -170,7 +170,7 @@ class _Search:
         require(may_expand or not expands, "its scale broadcasts the result to a larger shape")
         array = None if expands or not (self._shape and wanted and is_static(wanted)) else self._graph.constant(name)
         if array is not None and set(array.shape[: self._axis]) <= {1}:
-            return np.broadcast_to(array.reshape(array.shape[self._axis :]), wanted).copy()
+            return np.broadcast_to(array.reshape(array.shape[self._axis :]), wanted or ()).copy()
         require(not needed, "its scale or bias varies along axes that are not normalised")
         return None
 

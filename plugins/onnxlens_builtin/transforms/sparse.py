@@ -13,7 +13,10 @@ from onnxlens_builtin.transforms.rewriting import Unsuitable, require
 
 _SPARSE_IR_VERSION = 6
 _INDEX_BYTES = 8
-_LOADABLE = "bfloat16 bool float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
+_LOADABLE = """
+    bfloat16 bool float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz float16 float32 float64
+    int8 int16 int32 int64 uint8 uint16 uint32 uint64
+""".split()
 _LONGEST_SHAPE_TABLE = 1024
 
 # The inputs whose contents decide an output's shape, as the position of the first and the one past the last.

@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Context, Exit, Option
+
+import onnxlens
+from onnxlens.cli import options
+from onnxlens.cli.output import Destination, complain
+
+
+def check(
+    context: Context,
+    model: options.Model,
+    max: Annotated[list[str] | None, Option(metavar="K=V", help="A limit, such as macs=2G.")] = None,
+    baseline: Annotated[Path | None, Option(metavar="OLD", help="An earlier model or JSON report.")] = None,
+    max_increase: Annotated[list[str] | None, Option(metavar="K=V", help="Growth allowed, such as macs=5%.")] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="Use this and not the nearest pyproject.toml.")] = None,
+    run: options.Run = False,
+    ep: options.Providers = None,
+    ep_option: options.ProviderOptions = None,
+    ort_version: options.OrtVersion = None,
+    skip_optimize: options.SkipOptimize = False,
+    dim: options.Dims = None,
+    shape: options.Shapes = None,
+    value: options.Values = None,
+    inputs: options.Inputs = None,
+    format: options.Format = None,
+    output: options.Output = None,
+) -> None:
+    """Exit 1 if a model is over budget, or if that cannot be known.
+
+    Example: onnxlens check model.onnx --dim batch=1 --max macs=2G
+    """
+    from onnxlens.analysis.budgets import nearest_config
+
+    registry = context.obj()
+    destination = Destination(registry, format, output)
+    report = onnxlens.check(
+        model,
+        max=dict(options.pairs("--max", max, "macs=2G")),
+        baseline=baseline,
+        max_increase=dict(options.pairs("--max-increase", max_increase, "macs=5%")),
+        config=config or nearest_config(Path.cwd()),
+        run=run,
+        registry=registry,
+        **options.provider_arguments(ep, ep_option, ort_version, skip_optimize),
+        **options.size_arguments(dim, shape, value, inputs),
+    )
+    destination.emit(report)
+    for failure in report.failures:
+        complain("error", failure)
+    raise Exit(0 if report.passed else 1)

@@ -1,0 +1,49 @@
+
+// Elements are only ever given text, never markup.
+const byId = (id) => document.getElementById(id);
+
+function filled(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node.addEventListener(name, value);
+    else node.setAttribute(name, value);
+  }
+  node.append(...children);
+  return node;
+}
+
+const html = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
+
+function svg(tag, attributes = {}, ...children) {
+  const namespace = byId("svg-sample").namespaceURI;
+  return filled(document.createElementNS(namespace, tag), attributes, children);
+}
+
+// A row of buttons of which one is pressed. Returns a function that tells which.
+function toggle(id, labels, onChange, initial = 0) {
+  let chosen = initial;
+  const draw = () => byId(id).replaceChildren(...labels.map((label, index) => {
+    const click = () => { chosen = index; draw(); onChange(); };
+    return html("button", { type: "button", "aria-pressed": index === chosen, click }, label);
+  }));
+  if (labels.length > 1) draw();
+  return () => chosen;
+}
+
+function scaled(value, step, units) {
+  let number = Number(value);
+  let power = 0;
+  for (; Math.abs(number) >= 999.5 && power < units.length - 1; power++) number /= step;
+  const text = power === 0 && Number.isInteger(number) ? String(number) : number.toPrecision(3);
+  return `${text} ${units[power]}`.trim();
+}
+
+const countText = (value) => scaled(value, 1000, ["", "K", "M", "G", "T", "P", "E"]);
+const bytesText = (value) => scaled(value, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"]);
+const exactText = (value) => value.toLocaleString("en-US");
+const plural = (count, noun) => `${exactText(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+function percent(share) {
+  if (share === null) return "–";
+  if (share === 0 || share === 1) return `${100 * share}%`;
+  return share < 0.0005 ? "<0.1%" : share >= 0.9995 ? ">99.9%" : `${(100 * share).toFixed(1)}%`;
+}
