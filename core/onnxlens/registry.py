@@ -122,7 +122,8 @@ class Registry:
                 self._manager.register(loaded, str(id(plugin)))
                 self._manager.check_pending()  # a mistyped hook would otherwise never be called
             except pluggy.PluginValidationError as error:
-                self._manager.unregister(loaded)
+                if self._manager.is_registered(loaded):
+                    self._manager.unregister(loaded)
                 raise TypeError(_hook_problem(error)) from error
 
     def _call(self, plugin: Plugin, hook: str) -> list[Any]:
@@ -184,7 +185,7 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _hook_problem(error: Exception) -> str:
-    hook = re.search(r"hook '(\w+)'", str(error))
+    hook = re.search(r"hook '?(onnxlens_\w+)", str(error))
     name, known = hook[1] if hook else "a hook", [f"onnxlens_{hook}" for hook in HOOKS]
     return f"{name} must take no arguments" if name in known else str(unknown_name("hook", name, known))
 

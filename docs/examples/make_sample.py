@@ -64,7 +64,7 @@ nodes[-1].output[0] = "scores"
 image = helper.make_tensor_value_info("image", TensorProto.FLOAT, ["batch", 3, "height", "width"])
 scores = helper.make_tensor_value_info("scores", TensorProto.FLOAT, ["batch", CLASSES])
 graph = helper.make_graph(nodes, "sample", [image], [scores], weights)
-model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=7)
 
 if __name__ == "__main__":
     onnx.checker.check_model(model, full_check=True)

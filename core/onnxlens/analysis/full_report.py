@@ -75,7 +75,6 @@ class FullReport(Report):
             }
             for entry in ledger.entries
         ]
-        first = self.partition.providers[:1]
         decided = [symbol.name for symbol in self.cost.symbols if facts.rewrites(symbol.name)]
         return {
             "nodes": nodes,
@@ -84,8 +83,6 @@ class FullReport(Report):
             "conditions": [[text, index(assumption.zero)] for text, assumption in facts.assumptions.items()],
             "axes": sorted(map(index, sorted(facts.axes, key=algebra.formula))),
             "totals": {name: index(getattr(self.cost, name)) for name in QUANTITIES if name != "intensity"},
-            "provider_order": [name for result in first for name in result.order],
-            "fixed_order": [name for result in first if result.if_fixed for name in result.if_fixed.order],
             "formulas": list(map(algebra.formula, formulas)),
         }
 

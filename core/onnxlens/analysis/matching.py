@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import TypeAlias
 
 from onnxlens.analysis.structure import Edge, Structure, Vertex
@@ -69,8 +70,9 @@ class _Matcher:
             self._spread(_alike)
         for ours, theirs in self._buckets(self._before, self._after, lambda vertex: vertex.above):
             self._pair_in_order(ours, theirs)
-        for a, b in list(self.pairs.items()):
-            self._pair_replacements(a, b)
+        pending = list(self.pairs)
+        while pending:
+            pending += self._pair_replacements(pending.pop())
 
     def free(self, vertices: Iterable[Vertex]) -> list[Vertex]:
         return [vertex for vertex in dict.fromkeys(vertices) if vertex not in self._taken]
@@ -127,12 +129,19 @@ class _Matcher:
                     self._pair_in_order(*twins)
         self._frontier = waiting
 
-    def _pair_replacements(self, a: Vertex, b: Vertex) -> None:
-        """Where a pair's inputs come from different ops, the one became the other, or one of those behind it."""
-        for ours, theirs in _sources(a, b):
+    def _pair_replacements(self, a: Vertex) -> Iterator[Vertex]:
+        """Where a pair's inputs come from different ops, one became the other, or became one behind it.
+
+        Yields the vertices that found kin, as what lies behind those is worth a look too.
+        """
+        for ours, theirs in _sources(a, self.pairs[a]):
             if ours.node and theirs.node and self.free([ours, theirs]) == [ours, theirs]:
-                candidates = [(x, y) for x in self._behind(ours) for y in self._behind(theirs)]
-                self.pair(*max(candidates, key=lambda pair: _kinship(*pair)))
+                others = self._behind(theirs)
+                nearest = ((x, max(others, key=partial(_kinship, x))) for x in self._behind(ours))
+                kin = next((pair for pair in nearest if any(_kinship(*pair))), None)
+                self.pair(*kin or (ours, theirs))
+                if kin:
+                    yield kin[0]
 
     def _behind(self, vertex: Vertex) -> list[Vertex]:
         found = [vertex]
@@ -159,7 +168,5 @@ def _sources(a: Vertex, b: Vertex) -> Iterator[tuple[Vertex, Vertex]]:
 def _kinship(a: Vertex, b: Vertex) -> tuple[bool, bool]:
     """MatMul and MatMulInteger read a weight of one shape, and one's name is in the other's."""
     shapes = [{s.shape for s in vertex.sources if isinstance(s, Weight) and len(s.shape) > 1} for vertex in (a, b)]
-    ours, theirs = (vertex.op.rpartition("::")[2] for vertex in (a, b))
-    return bool(shapes[0] & shapes[1]), ours != theirs and (ours in theirs or theirs in ours) and min(
-        len(ours), len(theirs)
-    ) > 3
+    shorter, longer = sorted((vertex.op.rpartition("::")[2] for vertex in (a, b)), key=len)
+    return bool(shapes[0] & shapes[1]), shorter == longer or (shorter in longer and len(shorter) > 3)

@@ -116,7 +116,7 @@ def _result(scene: Scene, name: str, assignment: Assignment, notes: Sequence[str
     refused = (node for node in scene.nodes if node in assignment.refused)
     return ProviderResult(
         name=name,
-        order=tuple(node.name for node in scene.nodes),
+        order=tuple(node.name for node in assignment.order),
         subgraph_nodes=sum(map(len, scene.graphs[1:])),
         macs=macs(scene.nodes),
         partitions=tuple(partitions),

@@ -40,7 +40,7 @@ class ProviderResult:
 
     name: str
     order: tuple[str, ...] = field(repr=False)
-    """Every node that it was offered, in running order, those in subgraphs last."""
+    """Every node that it was offered, with each partition's together and those in subgraphs last."""
     subgraph_nodes: int
     macs: int | None
     partitions: tuple[Partition, ...] = field(repr=False)
@@ -87,6 +87,7 @@ class ProviderResult:
             **{name: getattr(self, name) for name in figures.split()},
             "partitions": [{**asdict(part), "nodes": list(part.nodes)} for part in self.partitions],
             "rejected": [vars(rejection).copy() for rejection in self.rejected],
+            "order": list(self.order),
             "warnings": list(self.warnings),
             "notes": list(self.notes),
             "if_fixed": self.if_fixed and self.if_fixed._plain(),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -110,9 +111,11 @@ def _save_with_data(model: Model, path: Path, shared: set[Path]) -> Path | None:
         data.unlink()
         return None
     if data != usual and usual.resolve() not in shared:
-        with suppress(OSError):  # without hard links, the spare name serves
+        # Back to the usual name by the same means. A hard link would be quicker, but onnx refuses those.
+        with suppress(OSError), _removed_on_failure(usual, path):
             usual.unlink()
-            usual.hardlink_to(data)
+            with data.open("rb") as source, atomic(usual) as file:
+                shutil.copyfileobj(source, file, 8 << 20)
             saved = load(path)
             _point(filter(is_external, _dense_tensors(saved.proto)), usual)
             _replace(saved, path)

@@ -21,6 +21,8 @@ class Assignment:
     groups: list[Group] = field(default_factory=list)
     refused: dict[OfferedNode, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    order: list[OfferedNode] = field(default_factory=list)
+    """An order in which all nodes could run, with each group's nodes together."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Provider:
     def assign(self, graphs: Iterable[Sequence[OfferedNode]]) -> Assignment:
         assignment = Assignment()
         for nodes in graphs:
-            for group in self._groups(nodes, assignment.refused):
+            for group in self._groups(nodes, assignment):
                 if reason := self._reason(self.checker.drop_group, group):
                     assignment.refused |= dict.fromkeys(group.nodes, reason)
                 else:
@@ -45,8 +47,8 @@ class Provider:
     def notes(self) -> list[str]:
         return self._list(self.checker.notes)
 
-    def _groups(self, nodes: Sequence[OfferedNode], refused: dict[OfferedNode, str]) -> list[Group]:
-        stopped = _stopped(nodes, self._list(self.checker.stop_ops))
+    def _groups(self, nodes: Sequence[OfferedNode], assignment: Assignment) -> list[Group]:
+        refused, stopped = assignment.refused, _stopped(nodes, self._list(self.checker.stop_ops))
         waves: dict[OfferedNode, int] = {}
         members: dict[int, list[OfferedNode]] = defaultdict(list)
         for unit in self._units(nodes):
@@ -60,6 +62,7 @@ class Provider:
             else:
                 members[wave] += unit
             waves |= dict.fromkeys(unit, wave)
+        assignment.order += sorted(nodes, key=lambda node: (waves[node], node not in refused))
         return [Group(sorted(members[wave], key=lambda node: node._node.index)) for wave in sorted(members)]
 
     def _units(self, nodes: Sequence[OfferedNode]) -> Iterator[Sequence[OfferedNode]]:

@@ -38,6 +38,8 @@ class _Search:
             ((v, e) for n, e in _both_orders(shifted) if (v := self._made_by(n, "ReduceMean"))), None
         )
         if not found:
+            guarded = shifted and any(scalar(self._graph, name) for name in shifted.input)
+            require(not (guarded and self._reader(root, "Div", "Reciprocal")), "its variance is not a ReduceMean")
             return None
         variance, epsilon = found[0], scalar(self._graph, found[1])
         if epsilon is None:

@@ -9,7 +9,8 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from onnxlens.api import Array, Editor, GraphEditor, Transform, UsageError, dtype_name, is_float
-from onnxlens_builtin.transforms.rewriting import Unsuitable, require
+from onnxlens_builtin.op_tables import by_op
+from onnxlens_builtin.transforms.rewriting import Unsuitable, optional_input, require
 
 _SPARSE_IR_VERSION = 6
 _INDEX_BYTES = 8
@@ -19,13 +20,20 @@ _LOADABLE = """
 """.split()
 _LONGEST_SHAPE_TABLE = 1024
 
-# The inputs whose contents decide an output's shape, as the position of the first and the one past the last.
+# The inputs whose contents decide an output's shape.
 _SHAPE_INPUTS = {
-    **dict.fromkeys("BlackmanWindow ConstantOfShape HammingWindow HannWindow MelWeightMatrix Range".split(), (0, 3)),
-    **dict.fromkeys("AffineGrid CenterCropPad Col2Im DFT Expand Pad Reshape Resize Slice Split".split(), (1, 5)),
-    **dict.fromkeys("OneHot STFT SplitToSequence Squeeze Tile TopK Unsqueeze Upsample".split(), (1, 2)),
-    "MaxUnpool": (2, 3),
-    "Reduce": (1, 2),
+    op_type: positions
+    for _, op_type, positions in by_op(
+        {
+            "BlackmanWindow ConstantOfShape HammingWindow HannWindow MelWeightMatrix Range": (0, 1, 2),
+            "AffineGrid CenterCropPad Expand OneHot Reshape Split SplitToSequence Squeeze Tile TopK": (1,),
+            "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd": (1,),
+            "ReduceSum ReduceSumSquare Unsqueeze Upsample": (1,),
+            "Col2Im DFT Resize Slice": (1, 2, 3, 4),
+            "MaxUnpool": (2,),
+            "Pad STFT": (1, 3),
+        }
+    )
 }
 
 
@@ -74,21 +82,13 @@ def _excluded(editor: Editor, options: SparsifyOptions) -> set[str]:
 
 def _shape_sources(editor: Editor) -> set[str]:
     """The values that reach an input such as a Reshape's target, directly or through shape arithmetic."""
-    pending = [
-        (graph, name)
-        for graph in editor.graphs()
-        for node in graph.nodes()
-        for name in node.input[
-            slice(*_SHAPE_INPUTS.get("Reduce" if node.op_type.startswith("Reduce") else node.op_type, (0, 0)))
-        ]
-    ]
-    found: set[str] = set()
+    nodes = [(graph, node) for graph in editor.graphs() for node in graph.nodes(*_SHAPE_INPUTS)]
+    pending = [(graph, optional_input(node, index)) for graph, node in nodes for index in _SHAPE_INPUTS[node.op_type]]
+    found = {""}
     while pending:
         graph, name = pending.pop()
-        if (
-            name not in found
-            and math.prod(size for size in graph.tensor(name).shape or () if type(size) is int) <= _LONGEST_SHAPE_TABLE
-        ):
+        elements = math.prod(size for size in graph.tensor(name).shape or () if type(size) is int)
+        if name not in found and elements <= _LONGEST_SHAPE_TABLE:
             found.add(name)
             if (producer := graph.producer(name)) and producer.op_type not in ("Shape", "Size"):
                 pending += [(graph, source) for source in producer.input]

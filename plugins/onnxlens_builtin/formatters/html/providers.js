@@ -1,10 +1,10 @@
 
 // Runs of neighbouring nodes that share a partition, or share the CPU.
-function runsOf(provider, order) {
+function runsOf(provider) {
   const partitionOf = new Map(provider.partitions.flatMap((part, index) => part.nodes.map((name) => [name, index])));
   const reasonOf = new Map(provider.rejected.map(({ node, op, reason }) => [node, `${op}: ${reason}`]));
   const runs = [];
-  order.forEach((name, start) => {
+  provider.order.forEach((name, start) => {
     const partition = partitionOf.get(name);
     if (!runs.length || runs.at(-1).partition !== partition) runs.push({ partition, start, name, length: 0, reasons: new Set() });
     runs.at(-1).length++;
@@ -13,15 +13,15 @@ function runsOf(provider, order) {
   return runs;
 }
 
-function strip(provider, order) {
-  const boxes = runsOf(provider, order).map(({ partition, start, name, length, reasons }) => {
+function strip(provider) {
+  const boxes = runsOf(provider).map(({ partition, start, name, length, reasons }) => {
     const onCpu = partition === undefined;
     const where = `${onCpu ? "On the CPU" : `Partition ${partition + 1}`}: ${plural(length, "node")} from ${name}`;
     const look = onCpu ? { class: "cpu" } : { style: `--hue:${(150 + 67 * partition) % 360}` };
     const title = svg("title", {}, [where, ...[...reasons].slice(0, 8)].join("\n"));
     return svg("rect", { x: start, width: length, height: 1, ...look }, title);
   });
-  const frame = { viewBox: `0 0 ${order.length || 1} 1`, preserveAspectRatio: "none", "shape-rendering": "crispEdges" };
+  const frame = { viewBox: `0 0 ${provider.nodes || 1} 1`, preserveAspectRatio: "none", "shape-rendering": "crispEdges" };
   return svg("svg", { class: "strip", ...frame }, ...boxes);
 }
 
@@ -58,7 +58,7 @@ function drawProviders(fixed) {
       html("div", { class: "heading" },
         html("h3", {}, `${provider.name}: `, html("span", { class: tone }, provider.verdict)),
         `${figures}; ${exactText(provider.supported_nodes)} of ${plural(provider.nodes, "node")}`),
-      strip(provider, fixed ? graph.fixed_order : graph.provider_order),
+      strip(provider),
       ...reasonList(provider),
       ...provider.warnings.map((warning) => html("p", { class: "bad" }, warning)),
       ...plan(provider.name),

@@ -1,0 +1,183 @@
+"""Plain assertions for plugin authors. Each takes a small model that uses what the plugin provides.
+
+Pass `registry=onnxlens.Registry([my_module])` to test a plugin that is not installed.
+"""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, helper, parser
+
+import onnxlens
+from onnxlens.analysis.cost import open_view
+from onnxlens.errors import unknown_name
+from onnxlens.model.dtypes import dtype_name
+from onnxlens.model.flatten import flattened, forget_shapes
+from onnxlens.model.load import ModelSource, load
+from onnxlens.model.save import in_memory
+from onnxlens.providers.choice import Ep, choose_providers
+from onnxlens.providers.offer import OfferedNode
+from onnxlens.records import Transform
+from onnxlens.registry import Registry
+from onnxlens.reporting import Report
+from onnxlens.runtime.feeds import feeds
+from onnxlens.runtime.session import open_session, run
+from onnxlens.shapes.binding import Sizes
+from onnxlens.shapes.dims import substitute
+from onnxlens.shapes.reference import small_sizes
+from onnxlens.shapes.walk import infer
+
+__all__ = ["assert_checker", "assert_counter", "assert_formatter", "assert_shape_rule", "assert_transform"]
+
+
+def _expect(holds: object, message: str) -> None:
+    if not holds:
+        raise AssertionError(message)
+
+
+def assert_counter(
+    model: ModelSource, macs: int, *, dims: Mapping[str, int] | None = None, registry: Registry | None = None
+) -> None:
+    """The model costs `macs` at these sizes, and its formula with the sizes left open gives the same."""
+    for bound, how in (dims, "at fixed sizes"), (None, "from the formula"):
+        report = onnxlens.cost(model, dims=bound, registry=registry)
+        _expect(report.complete, f"Uncounted {how}: {report.uncounted}")
+        sizes = {s.name: (dims or {}).get(s.label, (dims or {}).get(s.name)) for s in report.symbols}
+        counted = substitute(report.macs, {name: size for name, size in sizes.items() if size is not None})
+        _expect(counted == macs, f"Expected {macs} MACs, but got {counted} {how}")
+
+
+def assert_shape_rule(
+    model: ModelSource,
+    *,
+    dims: Mapping[str, int] | None = None,
+    values: Mapping[str, Any] | None = None,
+    registry: Registry | None = None,
+) -> None:
+    """Every value has the type and shape that it has in ONNX Runtime, as a number and as a formula.
+
+    For the runtime to run a custom op, the model must define it as a local function.
+    """
+    registry, given = registry or Registry(), Sizes.of(dims, None, values)
+    view = open_view(model, registry)
+    first = infer(view, given, registry)
+    sizes = {**first.facts.table.settled, **next(small_sizes(first))}
+    names = [name for node in view.graph.nodes for name in node.outputs if name]
+    exposed = flattened(view, lambda _, proto: forget_shapes(proto))
+    del exposed.proto.graph.output[:]
+    for name in names:
+        exposed.proto.graph.output.add(name=name)
+    results = run(open_session(exposed), next(feeds(first.inputs, given, sizes)))
+    for inference in first, infer(view, replace(given, dims={}), registry):
+        known = {
+            n: size
+            for n, size in sizes.items()
+            if getattr(inference.facts.table.symbols.get(n), "origin", "") == "input"
+        }
+        for name, real in zip(names, results, strict=True):
+            tensor = inference.body.scope.tensors[name]
+            _expect(tensor.is_known, f"'{name}' is hidden by {tensor.hidden_by}")
+            if isinstance(real, np.ndarray):
+                _compare(name, tensor.dtype, [substitute(size, known) for size in tensor.shape or ()], real)
+
+
+def _compare(name: str, dtype: str | None, shape: list[Any], real: Any) -> None:
+    agrees = len(shape) == real.ndim and all(
+        type(a) is not int or a == b for a, b in zip(shape, real.shape, strict=True)
+    )
+    _expect(agrees, f"'{name}' is inferred as {shape}, but is {list(real.shape)} in ONNX Runtime")
+    real_type = dtype_name(helper.np_dtype_to_tensor_dtype(real.dtype))
+    _expect(dtype == real_type, f"'{name}' is inferred as {dtype}, but is {real_type} in ONNX Runtime")
+
+
+def assert_transform(model: ModelSource, transform: str | Transform, **arguments: Any) -> ModelProto:
+    """It changes the model, keeps the outputs, leaves its input alone, and changes nothing a second time.
+
+    The arguments are those of `onnxlens.transform`. Returns the transformed model.
+    """
+    original = in_memory(load(model))
+    before = original.SerializeToString()
+    try:
+        report = onnxlens.transform(original, transform, **arguments)
+    except onnxlens.VerificationError as error:
+        raise AssertionError(f"The result is not equivalent:\n{error.report}") from error
+    _expect(report.verification.status == "verified", f"Not verified. {report.verification.reason}")
+    _expect(original.SerializeToString() == before, "The input was changed")
+    result = report.to_proto()
+    _expect(result != original, f"Nothing changed, so nothing was tested:\n{report}")
+    _expect(report.applied[0].changes, "The model changed, but `editor.changed` was not called")
+    again = onnxlens.transform(result, transform, **{**arguments, "verify": False})
+    _expect(again.to_proto() == result and not again.applied[0].changes, "A second application changes the model")
+    return result
+
+
+def assert_checker(
+    model: ModelSource, ep: Ep, *, ep_options: Mapping[str, Any] | None = None, registry: Registry | None = None
+) -> dict[str, str]:
+    """Each node, as written, is accepted or refused with a reason. Returns the reasons by node."""
+    registry, faults = registry or Registry(), []
+    (provider,) = choose_providers(ep, ep_options or {}, None, registry)
+
+    def watched(node: OfferedNode, options: Any) -> str | None:
+        try:
+            reason = provider.checker.check(node, options)
+        except Exception as error:
+            faults.append(f"it raised {error!r} on '{node.name}'")
+            return "fault"
+        if reason is not None and not (isinstance(reason, str) and reason.strip()):
+            faults.append(f"it gave {reason!r} for '{node.name}', which is neither None nor a reason")
+        return reason
+
+    checker = replace(provider.checker, check=watched)
+    report = onnxlens.partition(model, checker, ep_options=ep_options, optimize=False, registry=registry)
+    _expect(not faults, f"The checker is faulty: {'; '.join(faults[:3])}")
+    return {rejection.node: rejection.reason for rejection in report.providers[0].rejected}
+
+
+def assert_formatter(name: str, *, registry: Registry | None = None) -> None:
+    """It renders every kind of report as text, also empty, partial and symbolic ones."""
+    registry = registry or Registry()
+    if name not in registry.formatters:
+        raise unknown_name("format", name, registry.formatters)
+    for report in _sample_reports(registry):
+        text = registry.formatters[name].render(report)
+        _expect(isinstance(text, str) and text.strip(), f"It gave {text!r:.40} for a {report.kind} report")
+
+
+def _sample_reports(registry: Registry) -> list[Report]:
+    header = '<ir_version: 9, opset_import: ["" : 18, "com.example" : 1]> sample '
+    symbolic, partial, empty = (
+        parser.parse_model(header + graph)
+        for graph in (
+            "(float[n,2] x) => (float[n,2] y) <float[2,2] w = {1,2,3,4}> {m = MatMul(x, w) y = HardSigmoid(m)}",
+            "(float[1,2] x) => (float[?,?] y) {u = com.example.Unknown(x) y = MatMul(u, u)}",
+            "(float[1,2] x) => (float[1,2] x) {}",
+        )
+    )
+    shared: dict[str, Any] = {"registry": registry}
+    reports: list[Report] = [
+        onnxlens.plugins(**shared),
+        onnxlens.sweep(symbolic, "n", [1, 8], **shared),
+        onnxlens.compare([symbolic, partial, "absent.onnx"], **shared),
+        onnxlens.compare([], **shared),
+    ]
+    for model in symbolic, partial, empty:
+        fixed = {"shapes": {"x": [1, 2]}, **shared}
+        with tempfile.TemporaryDirectory() as folder:
+            reports.append(onnxlens.annotate(model, Path(folder) / "annotated.onnx", **shared))
+        reports += [
+            onnxlens.cost(model, **shared),
+            onnxlens.partition(model, explain=True, **shared),
+            onnxlens.transform(model, "fix-shapes", **fixed),
+            onnxlens.advise(model, "nnapi", **shared),
+            onnxlens.diff(symbolic, model, run=True, **shared),
+            onnxlens.check(model, max={"macs": 1}, baseline=symbolic, max_increase={"parameters": "5%"}, **fixed),
+            onnxlens.report(model, **shared),
+        ]
+    return reports

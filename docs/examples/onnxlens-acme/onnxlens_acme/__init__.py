@@ -1,0 +1,103 @@
+"""An imaginary vendor's plugin. Its op, com.acme::LowRank(x, down, up), computes (x @ down) @ up."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from onnx import helper, parser
+
+from onnxlens.api import (
+    Cell,
+    Formatter,
+    MacCounter,
+    ProviderTable,
+    ShapeRule,
+    Table,
+    Tensor,
+    Transform,
+    hookimpl,
+    printable,
+    product,
+)
+
+
+def low_rank_shape(node):
+    *leading, width = node.shape(0)
+    node.require_equal(width, node.shape(1)[0])
+    return Tensor(node.dtype(0), (*leading, node.shape(2)[1]))
+
+
+@hookimpl
+def onnxlens_shape_rules():
+    yield ShapeRule(domain="com.acme", op_type="LowRank", infer=low_rank_shape)
+
+
+def low_rank_macs(node):
+    """Each row of x meets every weight once."""
+    return product(node.shape(0)[:-1]) * (product(node.shape(1)) + product(node.shape(2)))
+
+
+@hookimpl
+def onnxlens_mac_counters():
+    yield MacCounter(domain="com.acme", op_type="LowRank", count=low_rank_macs)
+
+
+def aligned(node, options):
+    rank = node.input(1).shape[1]
+    return None if rank % 8 == 0 else f"the rank must be a multiple of 8, not {rank}"
+
+
+@hookimpl
+def onnxlens_ep_checkers():
+    yield ProviderTable.read(Path(__file__).with_name("acme-npu.toml"), {"aligned": aligned}).checker()
+
+
+# With this in the model, any runtime can run the op, and so the fusion can be verified.
+DEFINITION = """
+<domain: "com.acme", opset_import: ["" : {opset}]>
+LowRank (x, down, up) => (y) {{ narrow = MatMul(x, down) y = MatMul(narrow, up) }}
+"""
+
+
+@dataclass(frozen=True)
+class FuseOptions:
+    max_rank: int = field(default=64, metadata={"help": "Leave wider pairs alone."})
+
+
+def fuse_low_rank(editor, options):
+    for graph in editor.graphs():
+        for second in graph.nodes("MatMul"):
+            first = graph.producer(second.input[0])
+            if first is None or first.op_type != "MatMul":
+                continue
+            down, up = graph.constant(first.input[1]), graph.constant(second.input[1])
+            if down is None or up is None or down.ndim != 2 or up.ndim != 2:
+                editor.left(second, "its weights are not constant matrices")
+            elif len(up) > options.max_rank:
+                editor.left(second, f"its rank is above {options.max_rank}")
+            else:
+                fused = helper.make_node("LowRank", [*first.input, second.input[1]], second.output, domain="com.acme")
+                graph.replace(second, [fused])
+                editor.changed("pair of MatMuls fused into LowRank")
+    if editor.changes and all(entry.domain != "com.acme" for entry in editor.proto.opset_import):
+        editor.require_ir_version(8)
+        editor.proto.opset_import.add(domain="com.acme", version=1)
+        editor.proto.functions.append(parser.parse_function(DEFINITION.format(opset=editor.opset)))
+
+
+@hookimpl
+def onnxlens_transforms():
+    summary = "Fuse pairs of MatMuls into Acme's LowRank."
+    yield Transform(name="acme-fuse", summary=summary, apply=fuse_low_rank, options=FuseOptions, rewrites=["MatMul"])
+
+
+def tab_separated(report):
+    rows = [[report.title]]
+    for section in report.sections():
+        rows += section.rows if isinstance(section, Table) else [[line] for line in section.lines]
+    texts = ([printable(cell.text if isinstance(cell, Cell) else cell) for cell in row] for row in rows)
+    return "".join("\t".join(row) + "\n" for row in texts)
+
+
+@hookimpl
+def onnxlens_formatters():
+    yield Formatter(name="tabs", suffix=".tabs", render=tab_separated)

@@ -1,0 +1,73 @@
+import shlex
+
+import onnxlens
+from onnxlens.api import EpChecker
+from toys import model, saved
+
+DETECTOR = model(
+    """(float[n,2,h,w] x) => (float[n,2,?,?] y) {
+        a = Conv(x, k) b = HardSigmoid(a) c = Conv(b, k) d = ConvTranspose<strides=[2,2]>(c, up) y = Conv(d, k)
+    }""",
+    k=(2, 2, 1, 1),
+    up=(2, 2, 2, 2),
+)
+GELU = model("(float[1,8] x) => (float[1,8] y) {a = MatMul(x, w) g = Gelu(a) y = MatMul(g, w)}", 20, w=(8, 8))
+
+
+def test_following_the_commands_gives_what_was_promised(cli, tmp_path):
+    source = saved(DETECTOR, tmp_path / "my model.onnx")
+    advice = onnxlens.advise(source, "nnapi", shapes={"x": [1, 2, 8, 8]})
+    assert [step.transform for step in advice.steps] == ["fix-shapes", "conv-transpose-to-conv", "expand-hard-sigmoid"]
+    assert [(step.before.partitions, step.after.partitions) for step in advice.steps] == [(0, 3), (3, 2), (2, 1)]
+    for step in advice.steps:
+        assert cli(*shlex.split(step.command)[1:]).code == 0
+    (nnapi,) = onnxlens.partition(tmp_path / "my model.nnapi.onnx", "nnapi").providers
+    assert (len(nnapi.partitions), nnapi.mac_share) == (1, 1)
+    assert str(advice).count("latency") == 1
+
+
+def test_apply_verifies_and_saves(cli, tmp_path):
+    source, target = saved(DETECTOR, tmp_path / "m.onnx"), tmp_path / "o.onnx"
+    code, out, _ = cli("advise", source, "--ep", "nnapi", "--apply", "-o", target)
+    assert (code, "Verified" in out, "guesses n=1, h=224, w=224" in out) == (0, True, True)
+    assert onnxlens.partition(target, "nnapi").providers[0].verdict == "yes"
+    assert cli("advise", source, "--ep", "nnapi", "-o", target).code == 2
+
+
+def test_steps_that_help_only_together():
+    proto = model("(float[n,2,9] x) => (float[n,3,?] y) {y = Conv(x, k)}", k=(3, 2, 3))
+    advice = onnxlens.advise(proto, "nnapi")
+    assert [(step.transform, step.after.mac_share) for step in advice.steps] == [("fix-shapes", 0), ("1d-to-2d", 1)]
+
+
+def test_an_approximate_step_needs_permission_and_shows_its_error():
+    exact, loose = (onnxlens.advise(GELU, "nnapi", allow_approximate=allowed) for allowed in (False, True))
+    assert (exact.steps, exact.approximate_left) == ((), ("gelu-to-tanh",))
+    assert (loose.after.partitions, loose.steps[0].transform) == (1, "gelu-to-tanh")
+    assert 0 < loose.steps[0].error.outputs[0].largest_error < 0.01
+
+
+def test_blockers_are_ranked_by_what_would_be_gained():
+    proto = model(
+        "(float[1,8] x) => (float[1,8] y) {s = Sinh(x) t = Sinh(s) a = MatMul(t, w) e = Erf(a) y = MatMul(e, w)}",
+        w=(8, 8),
+    )
+    blockers = onnxlens.advise(proto, "nnapi").blockers
+    assert [(blocker.op, blocker.nodes, blocker.if_taken.partitions) for blocker in blockers] == [
+        ("Erf", 1, 1),
+        ("Sinh", 2, 2),
+    ]
+
+
+def test_a_vendors_table_takes_part(tmp_path):
+    (tmp_path / "npu.md").write_text("".join(f"|{op}||\n" for op in ("Conv", "DepthToSpace", "HardSigmoid")))
+    assert [step.transform for step in onnxlens.advise(DETECTOR, tmp_path / "npu.md").steps] == [
+        "conv-transpose-to-conv"
+    ]
+
+
+def test_a_rewrite_is_judged_after_the_optimiser():
+    # With a fixed shape and a bias, ONNX Runtime makes the Gemm itself, so the rewrite gains nothing.
+    proto = model("(float[2,3,8] x) => (float[2,3,8] y) {m = MatMul(x, w) y = Add(m, b)}", w=(8, 8), b=(8,))
+    npu = EpChecker(name="npu", summary="", check=lambda node, _: "no" if node.op_type == "MatMul" else None)
+    assert [len(onnxlens.advise(proto, npu, optimize=on).steps) for on in (True, False)] == [0, 1]

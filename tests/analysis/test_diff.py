@@ -1,0 +1,131 @@
+import random
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+import onnxlens
+from toys import SAMPLE, model, saved
+
+BODY = "a = MatMul(x, w) b = Relu(a) c = MatMul(b, v) d = Softmax<axis=1>(c) y = Add(d, x)"
+
+
+def chain(body=BODY, ports="(float[n,20] x) => (float[n,20] y)", **weights):
+    return model(f"{ports} {{ {body} }}", **{"w": (20, 20), "v": (20, 20), **weights})
+
+
+def edits(before, after):
+    report = onnxlens.diff(before, after)
+    return {
+        **{f"-{ref.node}": ref.op for ref in report.nodes_removed},
+        **{f"+{ref.node}": ref.op for ref in report.nodes_added},
+        **{change.node: "; ".join(change.changes) for change in report.nodes_changed},
+        **{change.name: change.largest_difference for change in report.weights_changed},
+    }
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("axis=1", "axis=0", {"d": "axis: 1 → 0"}),
+        ("Relu", "Tanh", {"b": "Relu → Tanh"}),
+        ("b = Relu(a) c = MatMul(b,", "c = MatMul(a,", {"-b": "Relu"}),
+        ("y = Add(d, x)", "e = Abs(d) y = Add(e, x)", {"+e": "Abs"}),
+        ("Add(d, x)", "Add(d, b)", {"y": "input 1: x → b"}),
+        ("a = MatMul(x, w)", "[renamed] a = MatMul(x, w)", {}),
+    ],
+)
+def test_one_edit_is_one_line(old, new, expected):
+    assert edits(chain(), chain(BODY.replace(old, new))) == expected
+
+
+def scrambled(proto, seed):
+    """The same model with all inner names exchanged, and its nodes in another order."""
+    rng, graph = random.Random(seed), proto.graph
+    names = [name for node in graph.node[:-1] for name in node.output] + [tensor.name for tensor in graph.initializer]
+    fresh = dict(zip(names, rng.sample(names, len(names)), strict=True))
+    nodes = [
+        helper.make_node(n.op_type, *([fresh.get(name, name) for name in side] for side in (n.input, n.output)))
+        for n in graph.node
+    ]
+    for copy, node in zip(nodes, graph.node, strict=True):
+        copy.attribute.extend(node.attribute)
+    weights = [numpy_helper.from_array(numpy_helper.to_array(t), fresh[t.name]) for t in graph.initializer]
+    shuffled = helper.make_graph(rng.sample(nodes, len(nodes)), "g", graph.input, graph.output, weights)
+    return helper.make_model(shuffled, opset_imports=proto.opset_import)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_renaming_and_reordering_are_no_change(seed):
+    report = onnxlens.diff(SAMPLE, scrambled(onnx.load(SAMPLE), seed))
+    assert "No change" in str(report)
+
+
+@pytest.mark.parametrize("position", range(0, 45, 4))
+def test_an_insertion_anywhere_in_a_renamed_model_is_one_node(position):
+    proto = onnx.load(SAMPLE)
+    node = proto.graph.node[position]
+    proto.graph.node.insert(position + 1, helper.make_node("Neg", ["moved"], node.output))
+    node.output[0] = "moved"
+    assert list(edits(SAMPLE, scrambled(proto, position)).values()) == ["Neg"]
+
+
+def test_the_layer_that_was_removed_is_told_from_its_twins():
+    def stack(layers):
+        body = " ".join(
+            f"m{n} = MatMul({f'r{p}' if p else 'x'}, w{n}) r{n} = Relu(m{n})"
+            for p, n in zip([0, *layers], layers, strict=False)
+        )
+        return chain(f"{body} y = Abs(r{layers[-1]})", **{f"w{n}": np.full((20, 20), n, np.float32) for n in layers})
+
+    found = edits(stack([1, 2, 3, 4]), stack([1, 3, 4]))
+    assert (found["-m2"], sorted(found.values())) == ("MatMul", ["MatMul", "Relu"])
+
+
+def test_weights_are_compared_from_disk(tmp_path):
+    before, after = np.zeros((2, 1200, 1000), np.float32)
+    before[0, 0] = after[0, 0] = np.nan
+    after[-1, -1] = 0.25
+    paths = [
+        saved(model("(float[1,1200] x) => (y) {y = MatMul(x, w)}", w=w), tmp_path / f"{n}.onnx")
+        for n, w in enumerate((before, after))
+    ]
+    assert edits(*paths) == {"w": 0.25}
+    assert edits(paths[0], paths[0]) == {}
+
+
+def test_absent_weights_are_not_called_equal(tmp_path):
+    path = saved(chain(), tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
+    (tmp_path / "w.bin").unlink()
+    text = str(onnxlens.diff(path, path))
+    assert ("2 weights not compared" in text, "No change" in text) == (True, False)
+
+
+def test_subgraphs():
+    text = "(float[2] x, bool c) => (y) {{y = If<then_branch = t () => (a) {{a = Relu(x)}}, else_branch = e () => (b) {{b = Elu<alpha={}>(x)}}>(c)}}"
+    assert edits(model(text.format(1.0)), model(text.format(2.0))) == {"b": "alpha: 1.0 → 2.0"}
+
+
+def test_quantization_reads_as_a_change_of_op_and_of_weights():
+    quantized = "q{0}, s{0}, z{0} = DynamicQuantizeLinear({1}) i{0} = MatMulInteger(q{0}, {0}, z{0}) f{0} = Cast<to=1>(i{0}) {2} = Mul(f{0}, s{0})".format
+    body = BODY.replace("a = MatMul(x, w)", quantized("w", "x", "a")).replace(
+        "c = MatMul(b, v)", quantized("v", "b", "c")
+    )
+    text = str(onnxlens.diff(chain(), chain(body, w=np.ones((20, 20), np.int8), v=np.ones((20, 20), np.int8))))
+    assert "2 × MatMul → MatMulInteger" in text
+    assert "2 × float32 → int8" in text
+
+
+def test_fixing_a_shape_changes_the_interface_and_not_the_cost():
+    report = onnxlens.diff(chain(), chain(ports="(float[3,20] x) => (float[n,20] y)"))
+    assert report.interface == ("input x float32 [n, 20] → x float32 [3, 20]",)
+    assert report.before.macs == report.after.macs == 3 * 800
+
+
+def test_lists_are_capped_and_outputs_compared(cli, tmp_path):
+    doubled = chain(w=np.ones((20, 20), np.float32), v=np.ones((20, 20), np.float32))
+    out = cli(
+        "diff", saved(chain(), tmp_path / "a.onnx"), saved(doubled, tmp_path / "b.onnx"), "--limit", 1, "--run"
+    ).out
+    assert ("and 1 more" in out, "Largest error" in out) == (True, True)

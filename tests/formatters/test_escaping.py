@@ -1,0 +1,65 @@
+"""Names from a model stay text in every format."""
+
+import csv
+import html
+import io
+import json
+
+import jsonschema
+import pytest
+
+import onnxlens
+from onnxlens.testing import _sample_reports
+from toys import ROOT, SAMPLE, model
+
+
+def rendered(name, format):
+    proto = model("(float[3] x) => (y) {y = MatMul(x, w)}", w=(3, 500))
+    proto.graph.node[0].name = name
+    return onnxlens.cost(proto, by="node").render(format)
+
+
+def test_text():
+    text = rendered("[bold]a\x1b[2J\n\u202e", "text")
+    assert "[bold]a\\x1b[2J\\n\\u202e" in text
+    assert "\x1b" not in text
+
+
+def test_wide_characters_keep_columns_aligned():
+    heading, row = [line for line in rendered("注意力", "text").splitlines() if "FLOP/B" in line or "100%" in line]
+    assert len(row) + 3 == len(heading)
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", " =1", 'a,"b"'])
+def test_csv(name):
+    rows = list(csv.reader(io.StringIO(rendered(name, "csv"))))
+    assert [name if name.startswith("a") else f"'{name.strip()}", "1500"] in [row[:2] for row in rows]
+
+
+def test_markdown():
+    text = rendered("a|b\n<img src=x> [l](u) `c` *d* @team https://x.y", "markdown")
+    assert r"| a\|b\\n\<img src=x\> \[l\](u) \`c\` \*d\* @<!-- -->team https\://x.y |" in text
+
+
+def test_html_and_notebooks():
+    page = rendered("</script><img src=x>", "html")
+    assert ("&lt;/script&gt;&lt;img src=x&gt;" in page, "<img" in page) == (True, False)
+    report = onnxlens.cost(SAMPLE)
+    assert html.escape(report.render("html")) in report._repr_html_()
+
+
+def test_colour_is_for_terminals_that_want_it():
+    report, terminal = onnxlens.cost(SAMPLE), onnxlens.Registry().formatters["text"].render_terminal
+    assert ["\x1b[1m" in terminal(report, 100, colour) for colour in (True, False)] == [True, False]
+
+
+def test_every_kind_of_report_meets_the_published_schema():
+    schema = json.loads((ROOT / "docs/schema.json").read_text())
+    validator = jsonschema.Draft202012Validator(schema)
+    reports = [*_sample_reports(onnxlens.Registry()), onnxlens.report(SAMPLE)]
+    for report in reports:
+        validator.validate(json.loads(report.render("json")))
+    assert {report.kind for report in reports} - {"comparison"} == set(schema["$defs"]["kind"]["enum"]) - {"error"}
+    broken = onnxlens.cost(SAMPLE).data()
+    del broken["totals"]["macs"]
+    assert not validator.is_valid(broken)
