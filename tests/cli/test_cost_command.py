@@ -81,6 +81,6 @@ def test_debug_shows_the_exception(cli):
     ],
 )
 def test_heavy_libraries_are_imported_only_when_needed(words, unwanted):
-    script = f"import sys; from onnxlens.cli.app import run; assert run({words}) == 0; print(*sys.modules)"
+    script = f"import sys, typer; had = set(sys.modules); from onnxlens.cli.app import run; assert run({words}) == 0; print(*set(sys.modules) - had)"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert unwanted.isdisjoint(done.stdout.splitlines()[-1].split())

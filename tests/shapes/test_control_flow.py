@@ -1,6 +1,7 @@
 """If, Loop, Scan and functions."""
 
 import numpy as np
+import onnx
 import pytest
 import sympy
 
@@ -110,6 +111,7 @@ def test_functions_pass_attributes_on_and_keep_their_defaults():
     assert (dict(report.op_counts), report.parameters) == ({"local::Outer": 2}, 3)
 
 
+@pytest.mark.skipif(not onnx.defs.has("FlexAttention", "ai.onnx.preview"), reason="needs a newer onnx")
 def test_a_schema_function_without_a_counter_is_looked_into():
     proto = model("(float[1,2,3,4] q, float[1,2,5,4] k) => (y) {y = ai.onnx.preview.FlexAttention(q, k, k)}", 26)
     proto.opset_import.add(domain="ai.onnx.preview", version=1)

@@ -28,7 +28,8 @@ class BudgetResult:
 
     @property
     def label(self) -> str:
-        return f"{self.quantity}{f' on {self.provider}' if self.provider else ''}{' increase' * (self.baseline is not None)}"
+        provider = f" on {self.provider}" if self.provider else ""
+        return f"{self.quantity}{provider}{'' if self.baseline is None else ' increase'}"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from onnx import ValueInfoProto
+
 from onnxlens.analysis.cost import cost_of, open_view
 from onnxlens.analysis.diff_report import DEFAULT_LIMIT, DiffReport, NodeChange, NodeRef, WeightChange
 from onnxlens.analysis.matching import match
@@ -175,7 +177,9 @@ def _interface(ours: Structure, theirs: Structure, pairs: Pairs) -> Iterator[str
 def _ports(structure: Structure) -> dict[Vertex, str]:
     graph = structure.view.graph
     ports = zip((*structure.inputs, *structure.outputs), (*graph.inputs, *graph.proto.output), strict=True)
-    return {
-        vertex: f"{value.name} {dtype_name(value.type.tensor_type.elem_type) or 'untyped'} {axes_text(declared_axes(value))}"
-        for vertex, value in ports
-    }
+    return {vertex: _port_text(value) for vertex, value in ports}
+
+
+def _port_text(value: ValueInfoProto) -> str:
+    dtype = dtype_name(value.type.tensor_type.elem_type)
+    return f"{value.name} {dtype or 'untyped'} {axes_text(declared_axes(value))}"

@@ -198,7 +198,7 @@ def _partition_lines(result: ProviderResult) -> Iterator[str]:
     if result.subgraph_nodes:
         yield f"{result.subgraph_nodes:,} of the nodes are in subgraphs"
     if result.mac_share is not None and abs(result.mac_share - result.node_share) > _TELLING_GAP:
-        yield f"By MACs it takes {percent(result.mac_share)}, not the {percent(result.node_share)} that its nodes suggest"
+        yield f"It takes {percent(result.node_share)} of the nodes, but {percent(result.mac_share)} of the MACs"
 
 
 def _reasons(result: ProviderResult, limit: int) -> Table:
