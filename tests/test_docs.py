@@ -1,0 +1,77 @@
+"""The documentation's commands and code really run, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+
+from onnxlens.analysis.budgets import read_config
+from onnxlens.api import ProviderTable
+from toys import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs/plugin-tutorial.md"
+ACME = ROOT / "docs/examples/onnxlens-acme"
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def clone(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "docs/examples", tmp_path / "docs/examples")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+def test_commands(page, clone, cli):
+    for line in "".join(blocks(page, "sh")).splitlines():
+        program, *words = shlex.split(line, comments=True)
+        as_if_installed = ["--plugin", ACME / "onnxlens_acme/__init__.py"] if "acme" in line or "tabs" in line else []
+        result = cli(*words, *as_if_installed * ("--plugin" not in words))
+        assert (program, result.code, "warning" in result.err) == ("onnxlens", 0, False), line + result.err
+
+
+@pytest.mark.parametrize(
+    "code", [code for page in PAGES if page != TUTORIAL for code in blocks(page, "python")], ids=len
+)
+def test_python_prints_what_its_comments_say(code, clone, capsys):
+    exec(code, {})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*  # (.*)", code)
+
+
+def test_the_tutorial_shows_the_example_plugin_whole():
+    *parts, test = blocks(TUTORIAL, "python")
+    assert (ACME / "onnxlens_acme/__init__.py").read_text().endswith("\n\n".join(parts))
+    assert (ACME / "test_acme.py").read_text().endswith(test)
+    assert blocks(TUTORIAL, "toml") == [
+        (ACME / name).read_text() for name in ("onnxlens_acme/acme-npu.toml", "pyproject.toml")
+    ]
+
+
+def test_the_sample_files_in_the_pages_are_read(tmp_path):
+    for page, language, name in (
+        ("provider-tables", "toml", "t.toml"),
+        ("provider-tables", "markdown", "t.md"),
+        ("check", "toml", "c.toml"),
+    ):
+        (tmp_path / name).write_text(blocks(ROOT / f"docs/{page}.md", language)[0])
+    assert all(("", "Conv") in ProviderTable.read(tmp_path / name).rules for name in ("t.toml", "t.md"))
+    assert read_config(tmp_path / "c.toml")["max"] == {"macs": "2G", "partitions": 1}
+
+
+def test_links_and_the_table_of_pages():
+    links = {
+        (page.parent / target).resolve() for page in PAGES for target in re.findall(r"\]\(([^)#]+)", page.read_text())
+    }
+    assert [link for link in links if not link.exists()] == []
+    assert [page for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_every_commands_help_has_an_example(cli):
+    commands = re.findall(r"^  (\w+) ", cli("--help").out.partition("Commands:")[2], re.MULTILINE)
+    assert len(commands) == 9
+    assert all(f"Example: onnxlens {command}" in cli(command, "--help").out for command in commands)
