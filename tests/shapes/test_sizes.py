@@ -117,3 +117,11 @@ def test_the_callers_model_is_left_alone():
     before = POSITIONS.SerializeToString()
     onnxlens.cost(POSITIONS, dims={"seq": 3}, run=True)
     assert POSITIONS.SerializeToString() == before
+
+
+def test_a_height_that_must_pool_to_one_row_is_given_as_a_range():
+    proto = model(
+        "(float[1,1,H,W] x) => (y) {p = MaxPool<kernel_shape=[40,1], strides=[40,1]>(x) y = Squeeze(p, axis)}", axis=[2]
+    )
+    report = onnxlens.cost(proto)
+    assert (report.assumptions, report.reference_sizes) == (("40 <= H <= 79",), {"H": 48, "W": 224})

@@ -126,7 +126,7 @@ class PartitionReport(Report):
         )
         if parts:
             return f"Worth trying: {'; '.join(parts)}."
-        return "No provider is worth trying yet. `onnxlens advise` looks for changes."
+        return "No provider is worth trying yet. The advise command looks for changes."
 
     def sections(self) -> Sequence[Section]:
         notes = [*self.notes, *[f"Outside plugins: {', '.join(self.plugins)}"] * bool(self.plugins)]

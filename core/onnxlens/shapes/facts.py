@@ -149,6 +149,12 @@ class Facts:
         solutions = []
         for unknown, coefficient in addends.items():
             removable = isinstance(unknown, symbolic.Minimum | symbolic.Maximum) or _is_symbol(unknown)
+            if isinstance(unknown, symbolic.FloorDiv):  # only for a number, as in (height + 15)//48 == 1
+                removable = (
+                    addends.keys() <= {unknown, 1}
+                    and unknown.args[1].is_Integer
+                    and _is_symbol(_split_constant(unknown)[0])
+                )
             if removable and all(c % coefficient == 0 for c in addends.values()):
                 value: Any = dims.from_terms({m: -c // coefficient for m, c in addends.items() if m != unknown})
                 if type(value) is int or not value.has(unknown):
@@ -193,8 +199,17 @@ def _inequality(nonnegative: Dim) -> str:
 def _solved_equation(unknown: Any, value: Dim) -> str:
     from onnxlens.shapes import symbolic
 
-    if isinstance(unknown, symbolic.Maximum) and len(unknown.args) == 2 and unknown.args[1] == 0 != value:
+    if (
+        isinstance(unknown, symbolic.Maximum)
+        and len(unknown.args) == 2
+        and unknown.args[1] == 0
+        and isinstance(unknown.args[0], symbolic.Minimum)
+    ):
         unknown = unknown.args[0]  # the length of a slice, which is never negative anyway
+    if isinstance(unknown, symbolic.FloorDiv):
+        dividend, divisor = unknown.args
+        part, constant = _split_constant(simplify(dividend - divisor * value))
+        return f"{max(-constant, 0)} <= {formula(part)} <= {divisor - 1 - constant}"
     others = [arg for arg in unknown.args if simplify(arg) != value]
     if not isinstance(unknown, symbolic.Maximum | symbolic.Minimum) or len(others) == len(unknown.args):
         return f"{formula(unknown)} == {formula(value)}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 
 from onnxlens.shapes import dims
 from onnxlens.shapes.binding import Sizes
@@ -12,14 +13,14 @@ from onnxlens.shapes.symbols import Symbol
 from onnxlens.shapes.walk import Inference
 
 _LENGTH = re.compile(r"seq|len|time|token|past|cache|frame|sample|phon", re.IGNORECASE)
-_TOTAL = re.compile(r"total_seq|past.*_seq.*_seq", re.IGNORECASE)
+_TOTAL = re.compile(r"total_seq|past.*_seq.*_seq", re.IGNORECASE)  # a cache and as many new tokens again
 _REALISTIC = {"batch": 1, "image": 224, "length": 128, "data": 256}
 _SMALL = {"batch": 2, "image": 64, "length": 8, "data": 8}
-_ALTERNATIVES = (256, 128, 64, 32, 16, 8, 4, 2, 1, 512, 1024)
+_ALTERNATIVES = (256, 128, 48, 64, 32, 16, 8, 4, 2, 1, 512, 1024)
 
 
 def realistic_sizes(inference: Inference) -> dict[str, int]:
-    return next(_satisfying(inference, _REALISTIC))
+    return _satisfying(inference, _REALISTIC)
 
 
 def input_sizes(inference: Inference) -> dict[str, int]:
@@ -39,20 +40,22 @@ def at_reference(inference: Inference, given: Sizes) -> Sizes:
 def small_sizes(inference: Inference) -> Iterator[dict[str, int]]:
     """Sizes that meet the model's assumptions, smallest first; a model may need more than it shows."""
     for by_role in _SMALL, _REALISTIC, {**_REALISTIC, "length": 512}:
-        yield next(_satisfying(inference, by_role))
+        yield _satisfying(inference, by_role)
 
 
-def _satisfying(inference: Inference, by_role: Mapping[str, int]) -> Iterator[dict[str, int]]:
+def _satisfying(inference: Inference, by_role: Mapping[str, int]) -> dict[str, int]:
+    """The usual sizes, with one of them or one kind moved if the model's assumptions need that."""
     roles = {name: _role(symbol, inference) for name, symbol in open_symbols(inference).items()}
-    scale = {name: 2 if _TOTAL.search(name) else 1 for name in roles}  # the past and as much again
-    choices = [by_role, *({**by_role, role: size} for size in _ALTERNATIVES for role in by_role)]
-    for choice in choices:
-        free = {name: choice[role] * scale[name] for name, role in roles.items()}
+    usual = {name: by_role[role] * (2 if _TOTAL.search(name) else 1) for name, role in roles.items()}
+    of_inputs = [[name] for name, role in roles.items() if role != "data"]
+    movable = [*of_inputs, *([name for name in roles if roles[name] == role] for role in by_role)]
+    others = ({**usual, **dict.fromkeys(names, size)} for size in _ALTERNATIVES for names in movable)
+    for free in chain([usual], others):
         # A symbol that others decide, such as total = past + seq, follows them.
         sizes = {name: dims.substitute(inference.facts.resolve(dims.symbol(name)), free) for name in free}
         if dims.is_static(sizes.values()) and inference.facts.hold_at(sizes):
-            yield sizes
-    yield {name: by_role[role] for name, role in roles.items()}
+            return sizes
+    return usual
 
 
 def open_symbols(inference: Inference) -> dict[str, Symbol]:
