@@ -57,9 +57,9 @@ class Registry:
         self._manager.add_hookspecs(hookspecs)
         self._owners: dict[int, Plugin] = {}
         found, named = [*_installed(), *map(_given, plugins)], list(disabled)
-        self.plugins = [plugin for plugin, _ in found]
-        for name in set(named).difference(plugin.name for plugin in self.plugins):
-            raise unknown_name("plugin", name, (plugin.name for plugin in self.plugins))
+        self._plugins = [plugin for plugin, _ in found]
+        for name in set(named).difference(plugin.name for plugin in self._plugins):
+            raise unknown_name("plugin", name, (plugin.name for plugin in self._plugins))
         off = {*named, *os.environ.get(DISABLE_VARIABLE, "").replace(",", " ").split()}
         for plugin, load in found:
             plugin.disabled = plugin.name in off
@@ -68,46 +68,32 @@ class Registry:
 
     @cached_property
     def mac_counters(self) -> Mapping[tuple[str, str], MacCounter]:
-        return self.collect("mac_counters")
+        return self._collect("mac_counters")
 
     @cached_property
     def shape_rules(self) -> Mapping[tuple[str, str], ShapeRule]:
-        return self.collect("shape_rules")
+        return self._collect("shape_rules")
 
     @cached_property
     def formatters(self) -> Mapping[str, Formatter]:
-        return self.collect("formatters")
+        return self._collect("formatters")
 
     @cached_property
     def transforms(self) -> Mapping[str, Transform]:
-        return self.collect("transforms")
+        return self._collect("transforms")
 
     @cached_property
     def ep_checkers(self) -> Mapping[str, EpChecker]:
-        return self.collect("ep_checkers")
+        return self._collect("ep_checkers")
 
-    def blame(self, record: Record, error: BaseException) -> str:
-        """The reason to give when a record's code raises. An outside plugin also costs one warning."""
-        plugin, problem = self._owners.get(id(record)), f"{type(error).__name__}: {first_line(error)}"
-        if plugin is None:
-            return f"{label(record)} failed: {problem}"
-        if not plugin.builtin:
-            self._warn(plugin, f"failed on {label(record)}: {problem}")
-        return f"the plugin '{plugin.name}' failed on {label(record)}: {problem}"
-
-    def outside_owners(self, records: Iterable[Record | None]) -> tuple[str, ...]:
-        """The plugins, other than built-ins, that these records come from."""
-        owners = {self._owners[id(record)] for record in records if id(record) in self._owners}
-        return tuple(sorted(plugin.name for plugin in owners if not plugin.builtin))
-
-    def collect(self, hook: str) -> dict[Any, Any]:
+    def _collect(self, hook: str) -> dict[Any, Any]:
         claims = defaultdict(list)
-        for plugin in self.plugins:
-            for record in self.provided(plugin, hook):
+        for plugin in self._plugins:
+            for record in self._provided(plugin, hook):
                 claims[_key(record)].append(record)
         return {key: records[0] if len(records) == 1 else self._settle(records) for key, records in claims.items()}
 
-    def provided(self, plugin: Plugin, hook: str) -> list[Any]:
+    def _provided(self, plugin: Plugin, hook: str) -> list[Any]:
         if hook not in plugin.records:
             plugin.records[hook] = []
             with self._isolated(plugin, f"failed in onnxlens_{hook}"):
@@ -162,6 +148,28 @@ class Registry:
         return next(record for record in rivals if record is not outside[0])
 
 
+def blame(registry: Registry, record: Record, error: BaseException) -> str:
+    """The reason to give when a record's code raises. An outside plugin also costs one warning."""
+    plugin, problem = registry._owners.get(id(record)), f"{type(error).__name__}: {first_line(error)}"
+    if plugin is None:
+        return f"{label(record)} failed: {problem}"
+    if not plugin.builtin:
+        registry._warn(plugin, f"failed on {label(record)}: {problem}")
+    return f"the plugin '{plugin.name}' failed on {label(record)}: {problem}"
+
+
+def outside_owners(registry: Registry, records: Iterable[Record | None]) -> tuple[str, ...]:
+    """The plugins, other than built-ins, that these records come from."""
+    owners = {registry._owners[id(record)] for record in records if id(record) in registry._owners}
+    return tuple(sorted(plugin.name for plugin in owners if not plugin.builtin))
+
+
+def provisions(registry: Registry) -> Iterator[tuple[Plugin, dict[str, list[Any]]]]:
+    """Each plugin, with its records by hook."""
+    for plugin in registry._plugins:
+        yield plugin, {hook: registry._provided(plugin, hook) for hook in HOOKS}
+
+
 def _installed() -> Iterator[tuple[Plugin, Callable[[], object]]]:
     for entry in sorted(metadata.entry_points(group=hookspecs.ENTRY_POINT_GROUP), key=lambda entry: entry.name):
         yield Plugin(entry.name, entry.dist, entry.module.partition(".")[0] == "onnxlens_builtin"), entry.load
@@ -173,7 +181,7 @@ def _given(source: object) -> tuple[Plugin, Callable[[], object]]:
     path = Path(source)
     if not path.is_file() or path.suffix != ".py":
         raise UsageError(f"The plugin {path} is not a Python file. Check the path.")
-    return Plugin(path.stem), lambda: _import_file(path)
+    return Plugin(path.resolve().parent.name if path.stem == "__init__" else path.stem), lambda: _import_file(path)
 
 
 def _import_file(path: Path) -> ModuleType:

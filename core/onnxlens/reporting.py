@@ -75,7 +75,7 @@ class Report(ABC):
 
     def render(self, format: str = "text", *, registry: Registry | None = None) -> str:
         """The report in a format that some plugin provides."""
-        from onnxlens.registry import Registry
+        from onnxlens.registry import Registry, blame
 
         registry = registry or Registry()
         if format not in registry.formatters:
@@ -84,7 +84,7 @@ class Report(ABC):
         try:
             return formatter.render(self) + ""
         except (Exception, SystemExit) as error:
-            raise PluginError(f"No report was written: {registry.blame(formatter, error)}") from error
+            raise PluginError(f"No report was written: {blame(registry, formatter, error)}") from error
 
     def _repr_html_(self) -> str:
         """For notebooks. The frame keeps the page's style and script to itself."""

@@ -129,3 +129,9 @@ def test_lists_are_capped_and_outputs_compared(cli, tmp_path):
         "diff", saved(chain(), tmp_path / "a.onnx"), saved(doubled, tmp_path / "b.onnx"), "--limit", 1, "--run"
     ).out
     assert ("and 1 more" in out, "Largest error" in out) == (True, True)
+
+
+def test_a_fusion_changes_no_weight_and_a_new_opset_no_attribute():
+    report = onnxlens.diff(SAMPLE, onnxlens.transform(SAMPLE, "fuse-layernorm").to_proto())
+    assert (report.weights_changed, report.values_added) == ((), ())
+    assert [change.changes for change in report.nodes_changed] == [("Add → LayerNormalization",)]

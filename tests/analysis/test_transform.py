@@ -167,3 +167,47 @@ def test_an_interrupted_save_leaves_a_whole_model(tmp_path, monkeypatch, fault, 
 def test_bad_usage(cli, words, message):
     code, _, err = cli("transform", *words)
     assert (code, message in err) == (2, True)
+
+
+@pytest.mark.parametrize("external_data", [False, True])
+def test_the_inputs_data_survives_a_result_that_no_longer_reads_it(tmp_path, external_data):
+    proto = model(
+        "(float[1,20,2,2] x) => (float[1,20,4,4] y) {y = ConvTranspose<strides=[2,2]>(x, w)}", w=(20, 20, 2, 2)
+    )
+    saved(proto, tmp_path / "m.onnx", save_as_external_data=True, location="m.onnx.data").rename(tmp_path / "old.onnx")
+    before = listing(tmp_path)
+    onnxlens.transform(
+        tmp_path / "old.onnx", "conv-transpose-to-conv", tmp_path / "m.onnx", external_data=external_data
+    )
+    assert listing(tmp_path).items() > before.items()
+    assert "m.onnx.1.data" in listing(tmp_path)
+
+
+def test_another_models_data_is_left_alone(tmp_path):
+    onnxlens.transform(LINEAR, EXPAND, tmp_path / "m.onnx.1", external_data=True)
+    before = listing(tmp_path)
+    for external_data in True, True, False:
+        onnxlens.transform(LINEAR, EXPAND, tmp_path / "m.onnx", external_data=external_data)
+    assert listing(tmp_path).items() > before.items()
+
+
+@pytest.mark.parametrize("name", ["m.onnxtxt", "m.json", "m.html"])
+def test_a_model_is_not_saved_under_a_name_for_text(tmp_path, name):
+    with pytest.raises(onnxlens.UsageError, match="binary format"):
+        onnxlens.transform(LINEAR, EXPAND, tmp_path / name)
+
+
+def test_outputs_that_are_all_nan_verify_nothing():
+    proto = model("(float[4] x) => (float[4] y) {a = Abs(x) n = Neg(a) l = Log(n) y = HardSigmoid(l)}")
+    assert onnxlens.transform(proto, "densify").verification.status == "not verified"
+
+
+def test_a_result_that_differs_only_at_size_1_fails():
+    proto = model("(float[b,3,5,8] x) => (y) {s = Squeeze(x) y = MatMul(s, w)}", w=(8, 4))
+    with pytest.raises(onnxlens.VerificationError):
+        onnxlens.transform(proto, "matmul-to-gemm")
+
+
+def test_a_default_that_callers_can_override_is_not_baked_in():
+    proto = model('(float[4] x, int32[2] p = {1, 2}) => (float[?] y) {c = Cast<to=7>(p) y = Pad<mode="edge">(x, c)}')
+    assert onnxlens.transform(proto, "pad-to-concat").to_proto() == proto

@@ -102,6 +102,7 @@ def test_sparse_initializers_initializers_as_inputs_and_unsorted_nodes():
         (b"GGUF\x03\0\0\0", "GGUF"),
         (b"\x1c\0\0\0TFL3", "TFLite"),
         (b"\x14\0\0\0ORTM", ".ort format"),
+        (LINEAR.SerializeToString().replace(b"MatMul", b"Mat\x80ul"), "not UTF-8"),
         (b"plain words", "not an ONNX model"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -52,7 +52,7 @@ def test_every_payload_is_skipped_and_comes_back(path, tmp_path):
     loaded = load(path)
     assert loaded.proto.ByteSize() < 1500 < len(BYTES) / 10
     assert in_memory(loaded) == ORIGINAL
-    save(loaded, tmp_path / "copy.onnx")
+    save(loaded, tmp_path / "copy.onnx", loaded)
     assert onnx.load(tmp_path / "copy.onnx") == ORIGINAL
 
 

@@ -125,3 +125,37 @@ def test_a_schema_function_without_a_counter_is_looked_into():
 )
 def test_a_run_agrees_with_inference(proto, values, macs):
     assert onnxlens.cost(proto, values=values, run=True).macs == macs
+
+
+def test_a_loop_that_never_runs_asks_nothing_of_the_sizes():
+    proto = model(
+        """(float[n,3] x, int64 trips) => (y) {
+            y = Loop<body = b (int64 i, bool go, float[?,3] s) => (bool more, float[?,3] t) {
+                more = Identity(go) first = Squeeze(x, zero) t = Add(s, first)
+            }>(trips, "", x)
+        }""",
+        zero=[0],
+    )
+    assert onnxlens.cost(proto, dims={"n": 5}, values={"trips": 0}).complete
+    assert onnxlens.cost(proto).assumptions == ("n == 1 in the body of 'y'",)
+
+
+def test_a_sweep_takes_the_branch_that_each_size_decides():
+    proto = model(
+        """(float[n,8] x) => (y) {
+            s = Shape<end=1>(x) c = Greater(s, four)
+            y = If<then_branch = t () => (a) {a = MatMul(x, w)}, else_branch = e () => (b) {b = Relu(x)}>(c)
+        }""",
+        four=[4],
+        w=(8, 8),
+    )
+    assert [row.macs for row in onnxlens.sweep(proto, "n", [2, 5]).rows] == [0, 5 * 64]
+
+
+def test_a_subgraph_that_is_not_walked_is_not_free():
+    proto = model(
+        "(float[4] x) => (float[4] y) {y = com.example.Odd<body = b () => (a) {a = MatMul(x, w)}>(x)}", w=(4, 9)
+    )
+    report = onnxlens.cost(proto)
+    assert {"peak_activation_bytes", "memory_traffic_bytes"} <= set(report.lower_bounds)
+    assert [(row.name, row.parameters) for row in report.breakdown] == [("com.example::Odd", 36)]

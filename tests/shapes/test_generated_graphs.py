@@ -25,7 +25,7 @@ LAYERS = st.one_of(
     st.builds(
         """{{y}}_a = Constant<value_ints=[{0}]>() {{y}}_b = Constant<value_ints=[{1}]>()
         {{y}}_c = Constant<value_ints=[{2}]>() {{y}} = Slice({{x}}, {{y}}_a, {{y}}_b, two, {{y}}_c)""".format,
-        *(INDICES, INDICES.filter(lambda end: end < 2**63 - 1), st.sampled_from([1, 1, 2, 3, -1, -2])),
+        *(INDICES, INDICES, st.sampled_from([1, 1, 2, 3, -1, -2])),
     ),
     st.builds(
         '{{y}}_s = Constant<value_floats=[1.0,1.0,{0},2.0]>() {{y}} = Resize({{x}}, "", {{y}}_s)'.format,

@@ -124,4 +124,36 @@ def test_a_height_that_must_pool_to_one_row_is_given_as_a_range():
         "(float[1,1,H,W] x) => (y) {p = MaxPool<kernel_shape=[40,1], strides=[40,1]>(x) y = Squeeze(p, axis)}", axis=[2]
     )
     report = onnxlens.cost(proto)
-    assert (report.assumptions, report.reference_sizes) == (("40 <= H <= 79",), {"H": 48, "W": 224})
+    assert (report.assumptions[-1], report.reference_sizes) == ("40 <= H <= 79", {"H": 48, "W": 224})
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "MaxPool<kernel_shape=[3], strides=[2]>(x)",
+        'ConvTranspose<auto_pad="SAME_UPPER", strides=[2]>(x, w)',
+        "Slice(x, back, most, back, back)",
+    ],
+)
+def test_corners_where_the_runtime_decides(node):
+    proto = model(f"(float[1,1,2] x) => (y) {{y = {node}}}", w=(1, 1, 1), back=[-1], most=[2**63 - 1])
+    assert onnxlens.cost(proto).outputs[0].shape == run(proto, x=np.zeros((1, 1, 2), np.float32))[0].shape
+
+
+@pytest.mark.parametrize(
+    ("text", "assumption"),
+    [
+        ("(float[n,8] x, int64[2] s) => (y) {y = Expand(x, s)}", "expand_0 == n"),
+        ("(float[n,8] x, float[3,8] z) => (y) {y = Add(x, z)}", "n is 1 or 3"),
+        ("(float[n,8] x) => (float[1,8] y) {y = com.example.Odd(x)}", "'y' has the shape that the file declares"),
+    ],
+)
+def test_what_is_not_forced_is_listed(text, assumption):
+    assert assumption in onnxlens.cost(model(text)).assumptions
+
+
+def test_a_size_from_data_stays_within_its_bounds():
+    proto = model("(float[4] x) => (y) {y = NonZero(x)}")
+    assert onnxlens.cost(proto).reference_sizes == {"nonzero_0": 4}
+    with pytest.raises(SizeError):
+        onnxlens.cost(proto, dims={"nonzero_0": 5})

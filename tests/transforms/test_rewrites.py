@@ -75,9 +75,9 @@ def test_pad_on_listed_axes():
 
 
 @few
-@given(st.lists(small, min_size=3, max_size=5), small, st.sampled_from([9, 13]), axis_sets)
+@given(st.lists(small, min_size=3, max_size=5), small, st.sampled_from([9, 14]), axis_sets)
 def test_matmul(shape, width, opset, dynamic):
-    x = floats(*shape)
+    x, dynamic = floats(*shape), dynamic if opset == 14 else dynamic & {1}
     proto = model(f"{typed(x, dynamic)} {{y = MatMul(x, w)}}", opset, w=(shape[-1], width))
     ops = rewritten(proto, "matmul-to-gemm", x)
     assert (ops[:2], ops[-1]) == (["Reshape", "Gemm"], "Reshape")

@@ -22,7 +22,7 @@ from onnxlens.model.load import ModelSource
 from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.providers.grouping import Provider
 from onnxlens.providers.offer import OfferedNode
-from onnxlens.registry import Registry
+from onnxlens.registry import Registry, outside_owners
 from onnxlens.reporting import Progress, no_progress
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.shapes.reference import input_sizes
@@ -90,7 +90,7 @@ def advice_for(planner: Planner, provider: Provider, allow_approximate: bool = F
         guessed_sizes=input_sizes(planner.inference) if fixes_shapes else {},
         approximate_left=() if allow_approximate else tuple(withheld),
         notes=states[-1].scene.notes,
-        plugins=planner.registry.outside_owners([provider.checker, *states[-1].applied]),
+        plugins=outside_owners(planner.registry, [provider.checker, *states[-1].applied]),
     )
 
 
@@ -137,7 +137,7 @@ def _blockers(state: State, provider: Provider) -> list[Blocker]:
     for op, counts in reasons.items():
 
         def lenient(node: OfferedNode, options: Any, op: str = op) -> str | None:
-            taken = any(op_label(member._node.op) == op for member in node.unit)
+            taken = any(op_label((member.domain, member.op_type)) == op for member in node.unit)
             return None if taken else provider.refusal(node)
 
         result = judge(state.scene, replace(provider, checker=replace(provider.checker, check=lenient)))

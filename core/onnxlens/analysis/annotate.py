@@ -77,7 +77,7 @@ def annotate(
     writer.model(copy.proto)
     if copy.proto != source.proto:  # otherwise the size would grow by the annotations that are there already
         writer.put(copy.proto, model_size=str(cost.model_bytes))
-    save(copy, Path(output), external_data=external_data)
+    save(copy, Path(output), source, external_data=external_data)
     return AnnotateReport(cost=cost, output=os.fspath(output), prefix=prefix)
 
 
@@ -108,7 +108,7 @@ class _Writer:
     def __init__(self, prefix: str, cost: CostReport, shapes: KnownShapes) -> None:
         self._prefix, self._cost, self._shapes = prefix, cost, shapes
         self._entries: dict[int, list[Entry]] = defaultdict(list)
-        for entry in cost._ledger.entries:
+        for entry in cost._detail.ledger.entries:
             self._entries[id(entry.node.written)].append(entry)
 
     def model(self, proto: Any) -> None:
@@ -137,7 +137,7 @@ class _Writer:
         return total
 
     def _work(self, entry: Entry) -> _Work:
-        ledger = self._cost._ledger
+        ledger = self._cost._detail.ledger
         return _Work(
             entry.macs, entry.traffic, entry.node not in ledger.uncounted, entry.node not in ledger.unsized_nodes
         )

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from onnxlens.analysis.ledger import Ledger
 from onnxlens.analysis.modules import module_name, module_path, telling_depth
+from onnxlens.errors import UsageError, unknown_name
 from onnxlens.model.graph import op_label
 from onnxlens.shapes import dims
 from onnxlens.shapes.dims import Dim
+from onnxlens.shapes.facts import Facts
 
 By: TypeAlias = Literal["op", "module", "node"]
 
@@ -28,6 +31,22 @@ QUANTITIES = {
     "intensity": "FLOPs per byte",
 }
 UNUSED = "(unused weights)"
+DEFAULT_TOP = 5
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """How the breakdown is grouped and cut."""
+
+    by: By = "op"
+    depth: int | None = None
+    top: int = DEFAULT_TOP
+
+    def __post_init__(self) -> None:
+        if self.by not in get_args(By):
+            raise unknown_name("breakdown", self.by, get_args(By))
+        if self.top < 0 or (self.depth is not None and self.depth < 1):
+            raise UsageError("`top` must be 0 or more, and `depth` 1 or more.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +95,36 @@ class Group(NamedTuple):
     members: Sequence[int]
     """Positions in the ledger's entries."""
     with_unused: bool = False
+
+
+@dataclass(frozen=True)
+class CostDetail:
+    """What a cost report is drawn from, for the analyses that build on one."""
+
+    ledger: Ledger
+    reference_sizes: Mapping[str, int]
+    ranking: Ranking
+    facts: Facts
+
+    @cached_property
+    def numeric(self) -> Ledger:
+        return self.ledger.at(self.reference_sizes)
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return ranked_groups(self.numeric, self.ranking.by, self.ranking.depth, self.ranking.top)
+
+    @cached_property
+    def peak_position(self) -> int:
+        live = self.numeric.timeline.live_bytes()
+        return live.index(max(live))
+
+    @cached_property
+    def module_depth(self) -> int:
+        return self.ranking.depth or default_depth(self.numeric)
+
+    def modules(self, depth: int | None) -> list[CostRow]:
+        return [summed(self.ledger, group) for group in ranked_groups(self.numeric, "module", depth, 0)]
 
 
 def whole(ledger: Ledger) -> CostRow:

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from onnxlens.analysis.baseline import Baseline, saved_report
-from onnxlens.analysis.breakdown import ranked_groups, summed
 from onnxlens.analysis.budgets import Amount, read_amount, read_config
 from onnxlens.analysis.check_report import BudgetResult, CheckReport
 from onnxlens.analysis.cost import cost_of, open_view
 from onnxlens.analysis.cost_report import CostReport
+from onnxlens.analysis.figures import capped
 from onnxlens.analysis.partition import judge
 from onnxlens.errors import UsageError
 from onnxlens.model.load import ModelSource
@@ -111,10 +111,15 @@ class _Subject:
 
     @cached_property
     def cost(self) -> CostReport:
-        if self.run:  # a run would choose the open sizes itself
-            self._require_bound(
-                s.name for s in cost_of(self.view, self.sizes, self.registry).symbols if s.origin == "input"
+        missing = [value.name for value in self.view.graph.inputs if value.name not in self.sizes.values]
+        if self.run and missing:
+            names = ", ".join(capped(missing, 4))
+            raise UsageError(
+                f"A budget cannot rest on made-up inputs. For --run, give {names} with --inputs or --value."
             )
+        if self.run:  # a run would choose the open sizes itself
+            symbols = cost_of(self.view, self.sizes, self.registry).symbols
+            self._require_bound(symbol.name for symbol in symbols if symbol.origin == "input")
         return cost_of(self.view, self.sizes, self.registry, run=self.run)
 
     @cached_property
@@ -154,7 +159,7 @@ class _Subject:
     def _require_bound(self, names: Iterable[str]) -> None:
         if open_names := sorted(names):
             flags = " ".join(f"--dim {name}=N" for name in open_names[:6])
-            raise UsageError(f"The budget depends on sizes that are not bound. Add {flags}, or use --shape.")
+            raise UsageError(f"The budget depends on unbound sizes. Add {flags}; --run measures those from data.")
 
     def _result(
         self, quantity: str, provider: str | None, value: float, limit: Fraction, old: Baseline | None
@@ -183,9 +188,7 @@ class _Subject:
         field = _BY_MODULE.get(quantity, quantity)
         if field is None:
             return {}
-        ledger, before = self.cost._numeric, old.modules(field) if old else {}
-        rows = (
-            summed(ledger, group) for group in ranked_groups(ledger, "module", old.module_depth if old else None, 0)
-        )
-        rises = sorted(((int(getattr(row, field) - before.get(row.name, 0)), row.name) for row in rows), reverse=True)
+        rows, before = self.cost._detail.modules(old.module_depth if old else None), old.modules(field) if old else {}
+        held = {row.name: algebra.substitute(getattr(row, field), self.cost.reference_sizes) for row in rows}
+        rises = sorted(((int(amount - before.get(name, 0)), name) for name, amount in held.items()), reverse=True)
         return {name: rise for rise, name in rises[:_MAX_MODULES] if rise > 0}

@@ -3,41 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from types import MappingProxyType
-from typing import Any, get_args
+from typing import Any
 
-from onnxlens.analysis.breakdown import By, Costs, whole
+from onnxlens.analysis.breakdown import DEFAULT_TOP, By, CostDetail, Costs, Ranking, whole
 from onnxlens.analysis.cost_report import CostReport, Port, Uncounted
 from onnxlens.analysis.ledger import build_ledger
-from onnxlens.errors import UsageError, unknown_name
 from onnxlens.model.graph import op_label
 from onnxlens.model.load import ModelSource, load
 from onnxlens.model.storage import Model
 from onnxlens.model.view import ModelView
-from onnxlens.registry import Registry
+from onnxlens.registry import Registry, outside_owners
 from onnxlens.shapes import dims as algebra
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.shapes.reference import open_symbols, realistic_sizes
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.shapes.walk import Inference, infer
-
-DEFAULT_TOP = 5
-
-
-@dataclass(frozen=True)
-class Ranking:
-    """How the breakdown is grouped and cut."""
-
-    by: By = "op"
-    depth: int | None = None
-    top: int = DEFAULT_TOP
-
-    def __post_init__(self) -> None:
-        if self.by not in get_args(By):
-            raise unknown_name("breakdown", self.by, get_args(By))
-        if self.top < 0 or (self.depth is not None and self.depth < 1):
-            raise UsageError("`top` must be 0 or more, and `depth` 1 or more.")
 
 
 def cost(
@@ -111,12 +93,9 @@ def report_costs(
         uncounted=tuple(Uncounted(node.name, op_label(node.op), why) for node, why in ledger.uncounted.items()),
         lower_bounds=ledger.lower_bounds,
         measured=measured,
-        plugins=registry.outside_owners(records),
+        plugins=outside_owners(registry, records),
         by=ranking.by,
-        _depth=ranking.depth,
-        _top=ranking.top,
-        _ledger=ledger,
-        _conditions=tuple(facts.assumptions.values()),
+        _detail=CostDetail(ledger, reference, ranking, facts),
     )
 
 

@@ -7,13 +7,11 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
-from onnxlens.analysis.breakdown import By, CostRow, Costs, Group, default_depth, ranked_groups, summed
+from onnxlens.analysis.breakdown import By, CostDetail, CostRow, Costs, summed
 from onnxlens.analysis.figures import plural
-from onnxlens.analysis.ledger import Ledger
 from onnxlens.reporting import Report, Section
 from onnxlens.shapes import dims
 from onnxlens.shapes.dims import Shape
-from onnxlens.shapes.facts import Assumption
 from onnxlens.shapes.symbols import Symbol
 
 _LARGEST_TENSORS = 5
@@ -77,10 +75,7 @@ class CostReport(Costs, Report):
     plugins: tuple[str, ...]
     """The plugins, other than built-ins, that shaped this report."""
     by: By
-    _depth: int | None = field(compare=False)
-    _top: int = field(compare=False)
-    _ledger: Ledger = field(compare=False)
-    _conditions: tuple[Assumption, ...] = field(compare=False)
+    _detail: CostDetail = field(compare=False)
 
     @property
     def complete(self) -> bool:
@@ -90,30 +85,15 @@ class CostReport(Costs, Report):
     @cached_property
     def breakdown(self) -> tuple[CostRow, ...]:
         """Ranked rows that add up to the totals."""
-        return tuple(summed(self._ledger, group) for group in self._groups)
+        return tuple(summed(self._detail.ledger, group) for group in self._detail.groups)
 
     @cached_property
     def peak(self) -> Peak | None:
-        timeline, entries = self._numeric.timeline, self._numeric.entries
-        if not entries:
-            return None
-        position = self._peak_position
-        largest = sorted(timeline.live_at(position), key=lambda life: -life.size)[:_LARGEST_TENSORS]
-        node = next(entry.node for entry in entries if entry.position == position)
-        return Peak(node.name, timeline.live_bytes()[position], {life.name: int(life.size) for life in largest})
-
-    @cached_property
-    def _peak_position(self) -> int:
-        live = self._numeric.timeline.live_bytes()
-        return live.index(max(live))
-
-    @cached_property
-    def _numeric(self) -> Ledger:
-        return self._ledger.at(self.reference_sizes)
-
-    @cached_property
-    def _groups(self) -> list[Group]:
-        return ranked_groups(self._numeric, self.by, self._depth, self._top)
+        numeric, position = self._detail.numeric, self._detail.peak_position
+        node = next((entry.node for entry in numeric.entries if entry.position == position), None)
+        live = sorted((life for life in numeric.timeline.live_at(position) if life.size), key=lambda life: -life.size)
+        largest = {life.name: int(life.size) for life in live[:_LARGEST_TENSORS]}
+        return Peak(node.name, numeric.timeline.live_bytes()[position], largest) if node else None
 
     @property
     def title(self) -> str:
@@ -129,8 +109,6 @@ class CostReport(Costs, Report):
         return cost_sections(self)
 
     def _fields(self) -> dict[str, Any]:
-        depth = self._depth or default_depth(self._numeric)
-        modules = (summed(self._ledger, group) for group in ranked_groups(self._numeric, "module", depth, 0))
         return {
             "model": self.model,
             "opsets": dict(self.opsets),
@@ -149,8 +127,8 @@ class CostReport(Costs, Report):
             "peak": self.peak and asdict(self.peak),
             "by": self.by,
             "breakdown": list(map(_row, self.breakdown)),
-            "module_depth": depth,
-            "modules": list(map(_row, modules)),
+            "module_depth": self._detail.module_depth,
+            "modules": list(map(_row, self._detail.modules(self._detail.module_depth))),
             "plugins": list(self.plugins),
         }
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from onnxlens.analysis.breakdown import QUANTITIES, CostRow, summed, whole
+from onnxlens.analysis.breakdown import QUANTITIES, Group, summed, whole
 from onnxlens.analysis.figures import brief_formula, bytes_text, capped, figure, percent, plural, sizes_text
 from onnxlens.reporting import Cell, Note, Section, Table
 from onnxlens.shapes import dims
@@ -54,7 +54,7 @@ def at_reference(report: CostReport) -> str:
 
 def numeric_totals(report: CostReport) -> dict[str, int | float]:
     """Every total as a number, at the reference sizes."""
-    costs = whole(report._numeric) if report.reference_sizes else report
+    costs = whole(report._detail.numeric) if report.reference_sizes else report
     return {name: getattr(costs if hasattr(costs, name) else report, name) for name in QUANTITIES}
 
 
@@ -85,14 +85,14 @@ def gaps(report: CostReport) -> Iterator[Note]:
     ]
     if lines:
         title = f"Uncounted: {plural(len(report.uncounted), 'node')}, so the MACs are a lower bound"
-        yield Note(title, capped(lines, 2 * _MAX_LINES if report._top else 0), "bad")
-    if unsized := report._ledger.unsized:
+        yield Note(title, capped(lines, 2 * _MAX_LINES if report._detail.ranking.top else 0), "bad")
+    if unsized := report._detail.ledger.unsized:
         line = f"{plural(len(unsized), 'value')} of unknown size, the first of them '{unsized[0]}'"
         yield Note("Memory figures are lower bounds", [line], "bad")
 
 
 def conditions(report: CostReport) -> Iterator[Note]:
-    limit = _MAX_LINES if report._top else 0
+    limit = _MAX_LINES if report._detail.ranking.top else 0
     used = dims.symbol_names(report.macs)
     from_data = sorted((s for s in report.symbols if s.origin == "data"), key=lambda s: s.name not in used)
     if from_data:
@@ -109,14 +109,14 @@ def conditions(report: CostReport) -> Iterator[Note]:
 
 def _assumptions(report: CostReport) -> Sequence[str]:
     """The many equations by which a feature pyramid lines up are put as the one rule that meets them."""
-    aligning = [a for a in report._conditions if "==" in a.text and "//" in a.text]
-    if len(aligning) < 2 or not report._top:
+    aligning = [a for a in report._detail.facts.assumptions.values() if "==" in a.text and "//" in a.text]
+    if len(aligning) < 2 or not report._detail.ranking.top:
         return report.assumptions
     from onnxlens.shapes.printing import when_zero
 
     if not (condition := when_zero([assumption.zero for assumption in aligning])):
         return report.assumptions
-    rest = [assumption.text for assumption in report._conditions if assumption not in aligning]
+    rest = [assumption.text for assumption in report._detail.facts.assumptions.values() if assumption not in aligning]
     return [f"rounded sizes agree where paths join, as they do when {condition}", *rest]
 
 
@@ -146,22 +146,42 @@ def _formulas(report: CostReport) -> Iterator[str]:
         yield f"MACs {'=' if report.complete else '≥'} {brief_formula(report.macs) or long}"
     for name in "memory_traffic_bytes", "peak_activation_bytes":
         quantity = getattr(report, name)
-        if not isinstance(quantity, int) and not report._top:
+        if not isinstance(quantity, int) and not report._detail.ranking.top:
             sign = "≥" if name in report.lower_bounds else "="
             yield f"{QUANTITIES[name]} (bytes) {sign} {dims.formula(quantity)}"
 
 
 def _breakdown(report: CostReport) -> Table:
-    rows = [summed(report._numeric, group) for group in report._groups]
-    macs = sum(row.macs for row in rows)
+    ledger = report._detail.numeric
+    macs = sum(entry.macs for entry in ledger.entries)
 
-    def cells(row: CostRow) -> list[str | Cell]:
+    def cells(group: Group) -> list[str | Cell]:
+        row, nodes = summed(ledger, group), [ledger.entries[member].node for member in group.members]
+        partial = {
+            "macs": any(node in ledger.uncounted for node in nodes),
+            "memory_traffic_bytes": not ledger.unsized_nodes.isdisjoint(nodes),
+            "peak_activation_bytes": bool(ledger.unsized and nodes),
+        }
+        figures = {
+            name: figure(name, getattr(row, name), lower_bound=partial.get(name, False))
+            for name in ("macs", *_ROW_COLUMNS)
+        }
+        if partial["macs"] or partial["memory_traffic_bytes"]:
+            figures["intensity"] = Cell("?")
         share = row.macs / macs if macs else 0.0
-        rest = (figure(name, getattr(row, name)) for name in _ROW_COLUMNS)
-        return [row.name, figure("macs", row.macs), Cell(percent(share), share, share), *rest]
+        return [
+            row.name,
+            figures.pop("macs"),
+            Cell("?", None, 0) if partial["macs"] else Cell(percent(share), share, share),
+            *figures.values(),
+        ]
 
     columns = (report.by.capitalize(), "MACs", "Share", *_ROW_COLUMNS.values())
-    return Table(f"By {report.by}{', at those sizes' * bool(report.reference_sizes)}", columns, list(map(cells, rows)))
+    return Table(
+        f"By {report.by}{', at those sizes' * bool(report.reference_sizes)}",
+        columns,
+        list(map(cells, report._detail.groups)),
+    )
 
 
 def _peak(report: CostReport) -> Note:
@@ -170,7 +190,7 @@ def _peak(report: CostReport) -> Note:
     module = report.peak.node.rpartition("/")[0] + "/"
     largest = list(report.peak.tensors.items())[:3]
     tensors = ", ".join(f"{name.removeprefix(module)} ({bytes_text(size)})" for name, size in largest)
-    live = report._ledger.timeline.peak([report._peak_position])
+    live = report._detail.ledger.timeline.peak([report._detail.peak_position])
     formula = None if isinstance(live, int) else brief_formula(live)
     lines = [f"Bytes live there = {formula}"] if formula else []
     return Note(f"Peak at {report.peak.node}", [*lines, f"Largest: {tensors}"])
@@ -178,4 +198,4 @@ def _peak(report: CostReport) -> Note:
 
 def _op_counts(report: CostReport) -> str:
     counts = (f"{op}×{count:,}" for op, count in report.op_counts.items())
-    return ", ".join(capped(counts, report._top and max(report._top, _MAX_OPS)))
+    return ", ".join(capped(counts, report._detail.ranking.top and max(report._detail.ranking.top, _MAX_OPS)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -55,7 +56,7 @@ def diff(
     check_shared_names(given, costs)
     ours, theirs = map(Structure, views)
     pairs = match(ours, theirs)
-    weights, paired = _weight_pairs(pairs, *views), set(pairs.values())
+    weights, paired = _weight_pairs(pairs, ours, theirs), set(pairs.values())
     removed = [vertex for vertex in ours.vertices if vertex.node and vertex not in pairs]
     added = [vertex for vertex in theirs.vertices if vertex.node and vertex not in paired]
     changes = (_node_change(a, pairs[a], pairs, paired) for a in ours.vertices if a.node and a in pairs)
@@ -97,11 +98,11 @@ def _fixed_on_one_side(*views: ModelView) -> dict[str, list[int]]:
 def _node_change(a: Vertex, b: Vertex, pairs: Pairs, paired: set[Vertex]) -> NodeChange | None:
     if a.op != b.op:
         return NodeChange(a.name, a.op, b.name, b.op, (f"{a.op} → {b.op}",))
-    changes = [
-        f"{name}: {a.attributes.get(name, 'unset')} → {b.attributes.get(name, 'unset')}"
+    values = {
+        name: [v.attributes.get(name, v.defaults.get(name, "unset")) for v in (a, b)]
         for name in {**a.attributes, **b.attributes}
-        if repr(a.attributes.get(name)) != repr(b.attributes.get(name))
-    ]
+    }
+    changes = [f"{name}: {old} → {new}" for name, (old, new) in values.items() if repr(old) != repr(new)]
     changes += [f"input {index}: {old} → {new}" for index, old, new in _rewired(a, b, pairs, paired)]
     return NodeChange(a.name, a.op, b.name, b.op, tuple(changes)) if changes else None
 
@@ -124,18 +125,28 @@ def _source_name(source: Source) -> str:
     return source.name if source else "nothing"
 
 
-def _weight_pairs(pairs: Pairs, ours: ModelView, theirs: ModelView) -> list[tuple[Weight, Weight]]:
-    """Weights that paired nodes read in the same place, and then those that are left and share a name."""
+def _weight_pairs(pairs: Pairs, ours: Structure, theirs: Structure) -> list[tuple[Weight, Weight]]:
+    """Weights that paired nodes read in the same place; then those that start alike; then namesakes."""
     found: dict[tuple[Weight, Weight], None] = {}
     for a, b in pairs.items():
         for old, new in zip(a.sources, b.sources, strict=False):
-            if isinstance(old, Weight) and isinstance(new, Weight) and (a.op == b.op or old.shape == new.shape):
+            if isinstance(old, Weight) and isinstance(new, Weight) and (a.op == b.op or _same_matrix(old, new)):
                 found[old, new] = None
-    used = {weight for pair in found for weight in pair}
-    spare = {(weight.name, weight.shape): weight for weight in theirs.weights if weight not in used}
-    named = [(w, spare[w.name, w.shape]) for w in ours.weights if w not in used and (w.name, w.shape) in spare]
-    order = {weight: position for position, weight in enumerate(ours.weights)}
-    return sorted([*found, *named], key=lambda pair: order[pair[0]])
+    for key in Structure.sample, lambda _, weight: weight.name:
+        used = {weight for pair in found for weight in pair}
+        spare = defaultdict(list)
+        for weight in (weight for weight in reversed(theirs.view.weights) if weight not in used):
+            spare[weight.shape, key(theirs, weight)].append(weight)
+        for weight in (weight for weight in ours.view.weights if weight not in used):
+            if twins := spare[weight.shape, key(ours, weight)]:
+                found[weight, twins.pop()] = None
+    order = {weight: position for position, weight in enumerate(ours.view.weights)}
+    return sorted(found, key=lambda pair: order[pair[0]])
+
+
+def _same_matrix(a: Weight, b: Weight) -> bool:
+    """Between different ops, the same place means little unless the shape is telling."""
+    return a.shape == b.shape and len(a.shape) > 1
 
 
 def _weight_changes(

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from onnxlens.analysis.advice_report import CAVEAT, AdviceReport
 from onnxlens.analysis.advise import advice_for
-from onnxlens.analysis.breakdown import QUANTITIES
-from onnxlens.analysis.cost import Ranking, open_view, report_costs
+from onnxlens.analysis.breakdown import QUANTITIES, Ranking
+from onnxlens.analysis.cost import open_view, report_costs
 from onnxlens.analysis.cost_report import CostReport
 from onnxlens.analysis.modules import module_path
 from onnxlens.analysis.partition import report_partitions
@@ -23,7 +23,6 @@ from onnxlens.registry import Registry
 from onnxlens.reporting import Note, Progress, Report, Section, no_progress
 from onnxlens.shapes import dims as algebra
 from onnxlens.shapes.binding import Samples, Sizes
-from onnxlens.shapes.facts import Facts
 from onnxlens.shapes.reference import at_reference
 from onnxlens.shapes.walk import infer
 
@@ -35,7 +34,6 @@ class FullReport(Report):
     cost: CostReport
     partition: PartitionReport
     advice: tuple[AdviceReport, ...]
-    _facts: Facts = field(compare=False)
 
     @property
     def title(self) -> str:
@@ -57,7 +55,7 @@ class FullReport(Report):
 
     def _graph(self) -> dict[str, Any]:
         """Each node's costs and each activation's life. A quantity here is an index into `formulas`."""
-        ledger, facts, formulas = self.cost._ledger, self._facts, dict[algebra.Dim, int]()
+        ledger, facts, formulas = self.cost._detail.ledger, self.cost._detail.facts, dict[algebra.Dim, int]()
 
         def index(quantity: algebra.Dim) -> int:
             return formulas.setdefault(quantity, len(formulas))
@@ -75,13 +73,22 @@ class FullReport(Report):
             }
             for entry in ledger.entries
         ]
+
+        def is_open(quantity: algebra.Dim) -> bool:
+            """A size from data that others decide has no field on the page."""
+            return algebra.symbol_names(quantity) <= self.cost.reference_sizes.keys()
+
         decided = [symbol.name for symbol in self.cost.symbols if facts.rewrites(symbol.name)]
         return {
             "nodes": nodes,
             "activations": [[life.name, index(life.size), life.first, life.last] for life in ledger.timeline.lifetimes],
             "decided_sizes": {name: index(facts.resolve(algebra.symbol(name))) for name in decided},
-            "conditions": [[text, index(assumption.zero)] for text, assumption in facts.assumptions.items()],
-            "axes": sorted(map(index, sorted(facts.axes, key=algebra.formula))),
+            "conditions": [
+                [text, index(assumption.zero)]
+                for text, assumption in facts.assumptions.items()
+                if is_open(assumption.zero)
+            ],
+            "axes": sorted(map(index, sorted(filter(is_open, facts.axes), key=algebra.formula))),
             "totals": {name: index(getattr(self.cost, name)) for name in QUANTITIES if name != "intensity"},
             "formulas": list(map(algebra.formula, formulas)),
         }
@@ -118,4 +125,4 @@ def report(
     needy = [provider for provider, result in zip(providers, partition.providers, strict=True) if result.rejected]
     planner = Planner(inference, given, registry, optimize, progress) if advice and needy else None
     plans = tuple(advice_for(planner, provider) for provider in needy if planner)
-    return FullReport(cost=cost, partition=partition, advice=plans, _facts=inference.facts)
+    return FullReport(cost=cost, partition=partition, advice=plans)

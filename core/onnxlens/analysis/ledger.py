@@ -13,7 +13,7 @@ from onnxlens.analysis.memory import MemoryWalk, Timeline
 from onnxlens.errors import OnnxLensError, Unknown
 from onnxlens.model.graph import Node, Weight
 from onnxlens.records import MacCounter
-from onnxlens.registry import Registry
+from onnxlens.registry import Registry, blame
 from onnxlens.shapes import dims
 from onnxlens.shapes.control_flow import IF, RULES
 from onnxlens.shapes.dims import Dim
@@ -55,7 +55,8 @@ class Ledger:
             return self
         put = cache(lambda dim: dims.substitute(dim, sizes))
         entries = [
-            Entry(e.node, e.position, put(e.macs), put(e.traffic), *e[4:6], put(e.derived_bytes)) for e in self.entries
+            e._replace(macs=put(e.macs), traffic=put(e.traffic), derived_bytes=put(e.derived_bytes))
+            for e in self.entries
         ]
         return replace(self, entries=entries, timeline=self.timeline.map(put))
 
@@ -96,11 +97,10 @@ def _with_weights(
     for (index, _), size in memory.derived.items():
         derived[index].append(size)
     for index in filter(lambda index: index in owned or index in derived, by_index):
-        by_index[index] = Entry(
-            *by_index[index][:4],
-            sum(map(counting.parameters, owned[index])),
-            sum(weight.stored_bytes for weight in owned[index]),
-            dims.total(derived[index]),
+        by_index[index] = by_index[index]._replace(
+            parameters=sum(map(counting.parameters, owned[index])),
+            weight_bytes=sum(weight.stored_bytes for weight in owned[index]),
+            derived_bytes=dims.total(derived[index]),
         )
     return list(by_index.values()), owned[None]
 
@@ -124,7 +124,7 @@ class _Counting:
         entries = []
         for own_position, step in enumerate(body.steps):
             at = own_position if position is None else position
-            entries += self._nested(step, at) if step.bodies else [self._leaf(step, at)]
+            entries += self._nested(step, at) if step.bodies else [self._leaf(step, at, body.scope.tensors)]
 
         def settle(dim: Dim) -> Dim:
             return self._facts.resolve(body.scope.facts.resolve(dims.product((dim, body.repeats))))
@@ -157,12 +157,14 @@ class _Counting:
         number = dims.substitute(dim, self._reference)
         return number if type(number) is int else 0
 
-    def _leaf(self, step: Step, position: int) -> Entry:
+    def _leaf(self, step: Step, position: int, tensors: Mapping[str, Tensor]) -> Entry:
         node, view = step.node, step.view
         counter = self._counters.get(node.op)
-        for tensor in view.inputs:
-            if tensor and tensor.weight:
-                self.readers.setdefault(tensor.weight, node.index)
+        for name in node.reads:
+            if weight := tensors[name].weight:
+                self.readers.setdefault(weight, node.index)
+        for graph in node.subgraphs.values():
+            self.readers |= dict.fromkeys(graph.all_weights(), node.index)
         macs: Dim = 0
         try:
             if counter is None:
@@ -194,7 +196,7 @@ class _Counting:
         except Unknown:
             moved.append(None)
         known = [size for size in moved if size is not None]
-        if len(known) < len(moved):
+        if len(known) < len(moved) or node.subgraphs:
             self.unsized_nodes.add(node)
         return dims.total(known)
 
@@ -211,7 +213,7 @@ class _Counting:
         except (Unknown, OnnxLensError):
             raise
         except (Exception, SystemExit) as error:
-            raise Unknown(self._registry.blame(counter, error)) from error
+            raise Unknown(blame(self._registry, counter, error)) from error
         return answer
 
 

@@ -99,6 +99,8 @@ class MemoryWalk:
             for name in filter(None, node.outputs):
                 active.add(name)
                 born[name] = position
+            if node.subgraphs and not bodies:
+                self.unsized_activations[f"inside {node.name}"] = None
             if bodies:
                 peak = self._inner_peak(bodies, active.intersection(node.reads))
                 inner.append(Lifetime(f"inside {node.name}", peak, position, position))

@@ -20,7 +20,7 @@ from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.providers.grouping import Assignment, Provider
 from onnxlens.providers.offer import Group, OfferedNode, Operand
 from onnxlens.providers.scene import Scene, build_scene
-from onnxlens.registry import Registry
+from onnxlens.registry import Registry, outside_owners
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.shapes.dims import is_static
 from onnxlens.shapes.reference import at_reference, input_sizes
@@ -81,7 +81,7 @@ def report_partitions(
             results = [replace(r, if_fixed=judge(fixed_scene, p)) for r, p in zip(results, providers, strict=True)]
         except SizeError:
             notes.append("The model does not run at the sizes tried for fixed shapes. Give some with --dim.")
-    ports = {o.name: o for node in scene.graphs[0] for o in (*node._reads, *node.outputs) if o}
+    ports = {o.name: o for node in scene.graphs[0] for o in (*node.reads, *node.outputs) if o}
     made = {output: None for node in scene.nodes for output in node.outputs if output}
     return PartitionReport(
         model=inference.view.model.name,
@@ -93,7 +93,7 @@ def report_partitions(
         dynamic_values=sum(not value.static for value in made),
         reference_sizes=sizes,
         notes=tuple(notes),
-        plugins=registry.outside_owners(provider.checker for provider in providers),
+        plugins=outside_owners(registry, (provider.checker for provider in providers)),
     )
 
 
@@ -103,7 +103,7 @@ def judge(scene: Scene, provider: Provider) -> ProviderResult:
 
 def _result(scene: Scene, name: str, assignment: Assignment, notes: Sequence[str]) -> ProviderResult:
     def macs(nodes: Iterable[OfferedNode]) -> int | None:
-        return None if scene.macs is None else sum(scene.macs.get(node._node.index, 0) for node in nodes)
+        return None if scene.macs is None else sum(scene.macs.get(node.index, 0) for node in nodes)
 
     def crossing(operands: Iterable[Operand]) -> int | None:
         sizes = [scene.value_bytes.get(operand.name) for operand in operands if not operand.stored]
@@ -120,7 +120,9 @@ def _result(scene: Scene, name: str, assignment: Assignment, notes: Sequence[str
         subgraph_nodes=sum(map(len, scene.graphs[1:])),
         macs=macs(scene.nodes),
         partitions=tuple(partitions),
-        rejected=tuple(Rejection(n.name, op_label(n._node.op), assignment.refused[n], macs([n])) for n in refused),
+        rejected=tuple(
+            Rejection(n.name, op_label((n.domain, n.op_type)), assignment.refused[n], macs([n])) for n in refused
+        ),
         warnings=tuple(
             f"{text} ({plural(n, 'time')})" if n > 1 else text for text, n in Counter(assignment.warnings).items()
         ),

@@ -7,10 +7,11 @@ from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 from onnxlens.analysis.figures import capped, plural
-from onnxlens.registry import HOOKS, Plugin, Registry, label
+from onnxlens.records import Record
+from onnxlens.registry import Plugin, Registry, label, provisions
 from onnxlens.reporting import Note, Report, Section
 
-_MAX_NAMES = 8
+_MAX_NAMES = 12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +44,7 @@ class PluginsReport(Report):
 
 def _note(plugin: PluginInfo) -> Note:
     lines = [
-        f"{hook.replace('_', ' ')} ({len(names)}): {', '.join(capped(names, _MAX_NAMES))}"
+        f"{hook.replace('_', ' ')} ({len(names)}): {', '.join(capped(sorted(names), _MAX_NAMES))}"
         for hook, names in plugin.provides.items()
     ]
     if plugin.replaces:
@@ -56,12 +57,10 @@ def _note(plugin: PluginInfo) -> Note:
 
 def plugins(*, registry: Registry | None = None) -> PluginsReport:
     """Each plugin, with what it provides or replaces, or why it failed."""
-    registry = registry or Registry()
-    return PluginsReport(tuple(_info(plugin, registry) for plugin in registry.plugins))
+    return PluginsReport(tuple(_info(*provided) for provided in provisions(registry or Registry())))
 
 
-def _info(plugin: Plugin, registry: Registry) -> PluginInfo:
-    records = {hook: registry.provided(plugin, hook) for hook in HOOKS}
+def _info(plugin: Plugin, records: Mapping[str, Sequence[Record]]) -> PluginInfo:
     return PluginInfo(
         name=plugin.name,
         version=plugin.origin.version if plugin.origin else None,

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple
 
-from onnxlens.analysis.breakdown import QUANTITIES, Costs
-from onnxlens.analysis.cost import Ranking, cost_of, open_view, report_costs
+from onnxlens.analysis.breakdown import QUANTITIES, Costs, Ranking
+from onnxlens.analysis.cost import cost_of, open_view, report_costs
 from onnxlens.analysis.cost_report import CostReport
 from onnxlens.analysis.cost_sections import conditions, gaps, total_cells
 from onnxlens.analysis.figures import figure, plural, sizes_text
-from onnxlens.errors import OnnxLensError, UsageError, unknown_name
+from onnxlens.errors import OnnxLensError, SizeError, UsageError, unknown_name
 from onnxlens.model.load import ModelSource
 from onnxlens.registry import Registry
 from onnxlens.reporting import SCHEMA_VERSION, Cell, Note, Progress, Report, Section, Table, no_progress
@@ -102,8 +102,11 @@ def sweep(
     def row(size: int) -> SweepRow:
         point = Sizes.of({names[dim]: size}).dims
         # Where an assumption is in doubt, only a fresh walk can tell a different cost from an error.
-        settled = inference.facts.hold_at(point) and not inference.facts.rewrites(names[dim])
-        costs = base if settled else cost_of(view, given.with_dims(point), registry)
+        settled = inference.facts.hold_at(point) and not inference.facts.may_mislead(names[dim])
+        try:
+            costs = base if settled else cost_of(view, given.with_dims(point), registry)
+        except SizeError as error:
+            raise SizeError(f"The sweep stops at {dim}={size}. {error}") from error
         return SweepRow(**_quantities(costs, point), size=size, lower_bounds=costs.lower_bounds)
 
     return SweepReport(cost=base, symbol=names[dim], rows=tuple(map(row, sizes)))
@@ -112,6 +115,9 @@ def sweep(
 class Failure(NamedTuple):
     model: str
     error: str
+
+    def __str__(self) -> str:
+        return self.error if self.model in self.error else f"{self.model}: {self.error}"
 
 
 @dataclass(frozen=True)
@@ -146,7 +152,7 @@ class Comparison(Report):
         notes = [
             Note("Open sizes, taken to be", sizes),
             Note("Uncounted", partial, "bad"),
-            Note("Failed", [f"{failure.model}: {failure.error}" for failure in self.failures], "bad"),
+            Note("Failed", list(map(str, self.failures)), "bad"),
         ]
         return [Table("Totals", ("Model", *_MODEL_COLUMNS.values()), rows), *(n for n in notes if n.lines)]
 

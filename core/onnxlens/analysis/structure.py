@@ -37,6 +37,7 @@ class Vertex:
     name: str
     node: Node | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    defaults: Mapping[str, Any] = field(default_factory=dict)
     sources: list[Source] = field(default_factory=list)
     """Its inputs and then, for control flow, what its subgraphs return."""
     readers: list[Vertex] = field(default_factory=list)
@@ -79,12 +80,14 @@ class Structure:
                 sources.pop()
             for _, body in sorted(node.subgraphs.items()):
                 sources += self._add_graph(body, values, "body input")[1]
-            vertex = self._add(Vertex(op_label(node.op), node.name, node, self._attributes(node), sources))
+            vertex = self._add(
+                Vertex(op_label(node.op), node.name, node, self._attributes(node), self._defaults(node), sources)
+            )
             values |= {name: Edge(vertex, index, name) for index, name in enumerate(node.outputs) if name}
         return inputs, [values[name] for name in graph.outputs]
 
     def _add(self, vertex: Vertex) -> Vertex:
-        samples = [self._sample(source) for source in vertex.sources if isinstance(source, Weight)]
+        samples = [self.sample(source) for source in vertex.sources if isinstance(source, Weight)]
         vertex.fingerprint = tuple(sample for sample in samples if len(sample) >= _SMALLEST_TELLING_WEIGHT) or None
         vertex.above = hash((vertex.own, *map(self._source_hash, vertex.sources)))
         for source in vertex.sources:
@@ -95,19 +98,23 @@ class Structure:
 
     def _source_hash(self, source: Source) -> Hashable:
         if isinstance(source, Weight):
-            sample = self._sample(source)
+            sample = self.sample(source)
             return source.shape, sample if len(sample) < _SMALLEST_TELLING_WEIGHT else None
         return source and (source.vertex.above, source.output)
 
-    def _sample(self, weight: Weight) -> bytes:
+    def sample(self, weight: Weight) -> bytes:
         if weight not in self._samples:
             self._samples[weight] = _first_bytes(self.view.model, weight)
         return self._samples[weight]
 
     def _attributes(self, node: Node) -> dict[str, Any]:
-        """With the schema's defaults, so that spelling one out is no change."""
+        """Without those at their defaults, so that spelling one out is no change."""
         given = {a.name: self._attribute(a) for a in node.proto.attribute if a.name not in node.subgraphs}
-        return {**schema_facts(*node.op, self.view.opsets.get(node.op[0], 1))[1], **given}
+        defaults = self._defaults(node)
+        return {name: value for name, value in given.items() if name not in defaults or defaults[name] != value}
+
+    def _defaults(self, node: Node) -> Mapping[str, Any]:
+        return schema_facts(*node.op, self.view.opsets.get(node.op[0], 1))[1]
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         if attribute.type == AttributeProto.TENSOR:

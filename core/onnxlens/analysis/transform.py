@@ -12,14 +12,14 @@ from onnxlens.analysis.cost import open_view, report_costs
 from onnxlens.analysis.transform_report import Applied, Snapshot, TransformReport, VerificationError
 from onnxlens.analysis.verification import Tolerance, Verification
 from onnxlens.errors import ModelError, OnnxLensError, PluginError, SizeError, UsageError, unknown_name
-from onnxlens.model.edit import Editor
+from onnxlens.model.edit import EditLog, Editor
 from onnxlens.model.graph import op_label
 from onnxlens.model.load import ModelSource, load
-from onnxlens.model.save import copy_of, save, saved_size
+from onnxlens.model.save import check_target, copy_of, save, saved_size
 from onnxlens.model.storage import Model
 from onnxlens.model.validate import new_checker_error
 from onnxlens.records import Transform
-from onnxlens.registry import Registry
+from onnxlens.registry import Registry, blame, outside_owners
 from onnxlens.reporting import Progress, no_progress
 from onnxlens.settings import build_options
 from onnxlens.shapes.binding import Samples, Sizes
@@ -88,16 +88,15 @@ class Step:
             sizes = replace(given, values={}, shared=True) if bound else Sizes()
             return KnownShapes(infer(open_view(edited, registry), sizes, registry))
 
-        result = copy_of(model)
-        editor = Editor(result, shapes)
+        result, log = copy_of(model), EditLog()
         try:
-            self.transform.apply(editor, self.options)
+            self.transform.apply(Editor(result, shapes, log), self.options)
         except OnnxLensError:
             raise
         except (Exception, SystemExit) as error:
-            raise PluginError(f"Nothing was written: {registry.blame(self.transform, error)}") from error
-        left = {reason: tuple(names) for reason, names in editor.left_alone.items()}
-        return result, Applied(self.transform.name, dict(editor.changes), left)
+            raise PluginError(f"Nothing was written: {blame(registry, self.transform, error)}") from error
+        left = {reason: tuple(names) for reason, names in log.left_alone.items()}
+        return result, Applied(self.transform.name, dict(log.changes), left)
 
 
 @dataclass(frozen=True)
@@ -109,6 +108,8 @@ class Job:
     progress: Progress = no_progress
 
     def run(self, output: Path | None, tolerance: Tolerance | None, external_data: bool = False) -> TransformReport:
+        if output:
+            check_target(output)
         stages, view = len(self.steps) + 2, open_view(self.source, self.registry)
         before = infer(view, self.given.without_applied_dims(view.graph), self.registry)
         result, applied = self.source, []
@@ -124,7 +125,7 @@ class Job:
             before=self._snapshot(self.source, before, before.view.model_bytes),
             after=self._snapshot(result, before, saved_size(result)),
             reference_sizes=input_sizes(before),
-            plugins=self.registry.outside_owners(step.transform for step in self.steps),
+            plugins=outside_owners(self.registry, (step.transform for step in self.steps)),
             _result=result,
         )
         if report.verification.status == "failed":
@@ -132,7 +133,7 @@ class Job:
         if output is None:
             return report
         self.progress("saving", stages - 1, stages)
-        save(result, output, external_data=external_data)
+        save(result, output, self.source, external_data=external_data)
         written = open_view(output, self.registry)
         after = report.after and replace(report.after, model_bytes=written.model_bytes)
         return replace(report, output=str(output), after=after, _result=written.model)

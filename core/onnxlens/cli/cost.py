@@ -46,7 +46,7 @@ def cost(
         report = onnxlens.cost(models[0], run=run, **common, **ranking)
     destination.emit(report)
     for failure in getattr(report, "failures", ()):
-        complain("error", f"{failure.model}: {failure.error}")
+        complain("error", str(failure))
     if getattr(report, "failures", ()):
         raise Exit(2)
     if strict and not report.complete:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -23,16 +24,21 @@ if TYPE_CHECKING:
 ShapeSource: TypeAlias = Callable[[Model, bool], "KnownShapes"]
 
 
+@dataclass
+class EditLog:
+    changes: Counter[str] = field(default_factory=Counter)
+    left_alone: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+
 class Editor:
     """A private copy of a model, for one transform to change."""
 
-    def __init__(self, model: Model, shapes: ShapeSource) -> None:
+    def __init__(self, model: Model, shapes: ShapeSource, log: EditLog) -> None:
         self._model = model
         self._shape_source = shapes
         self.proto = model.proto
         """Edit it freely, but read tensors with `array`: large ones are still on disk."""
-        self.changes: Counter[str] = Counter()
-        self.left_alone: dict[str, list[str]] = defaultdict(list)
+        self._log = log
         self.main = GraphEditor(self, self.proto.graph, None)
 
     @property
@@ -46,12 +52,12 @@ class Editor:
     def changed(self, what: str, times: int = 1) -> None:
         """Report a change. Equal words are counted together."""
         if times:
-            self.changes[what] += times
+            self._log.changes[what] += times
 
     def left(self, subject: NodeProto | str, reason: str) -> None:
         """Report a node or a value that was considered and left alone."""
         name = subject if isinstance(subject, str) else subject.name or subject.output[0]
-        self.left_alone[reason].append(name)
+        self._log.left_alone[reason].append(name)
 
     def array(self, tensor: AnyTensor) -> Array:
         """The contents of a stored tensor, dense, wherever they lie."""
@@ -154,6 +160,8 @@ class GraphEditor:
             return home.constant(known.weight.name)
         if known.value is None or not all(isinstance(element, int | float) for element in known.value.flat):
             return None
+        if home._rests_on_default(name):
+            return None
         return np.array(known.value.tolist()).astype(numpy_dtype(known.dtype))
 
     def add_constant(self, stem: str, array: Array) -> str:
@@ -233,6 +241,17 @@ class GraphEditor:
         for position in reversed(range(len(self.proto.sparse_initializer))):
             if self.proto.sparse_initializer[position].values.name == name:
                 del self.proto.sparse_initializer[position]
+
+    def _rests_on_default(self, name: str) -> bool:
+        """Whether a value follows from an initializer that is also an input, and so can be overridden."""
+        main = self.editor.main
+        defaults = main._inputs & main._stored.keys() if self.editor.proto.ir_version >= 4 else set()
+        pending, seen = [name] * bool(defaults), set()
+        while pending:
+            if (source := pending.pop()) not in seen and (node := self.producer(source)):
+                pending += node.input
+            seen.add(source)
+        return not defaults.isdisjoint(seen)
 
     def _is_used(self, name: str) -> bool:
         return bool(self.consumers(name)) or self.is_output(name)

@@ -56,4 +56,4 @@ class _Binder:
                 self.bind_graph(attribute.g)
 
     def _rename(self, name: str) -> str:
-        return self._names.get(name, self._prefix + name)
+        return self._names.get(name, f"{self._prefix}{name}")

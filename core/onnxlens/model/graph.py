@@ -21,13 +21,25 @@ def op_label(op: OpKey) -> str:
     return f"{op[0]}::{op[1]}" if op[0] else op[1]
 
 
+def plain_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
 def op_key(node: NodeProto) -> OpKey:
-    domain = node.domain
-    return "" if domain == "ai.onnx" else domain, node.op_type
+    return plain_domain(node.domain), node.op_type
 
 
 def opset_versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
-    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
+    return {plain_domain(str(entry.domain)): entry.version for entry in imports}
+
+
+def require_text(*names: str) -> None:
+    """protobuf hands over a string that is not UTF-8 as bytes."""
+    try:
+        "".join(names)
+    except TypeError:
+        name = next(name for name in names if not isinstance(name, str))
+        raise ModelError(f"The name {name!r:.60} is not UTF-8, so the model is damaged. Export it again.") from None
 
 
 class Weight:
@@ -36,6 +48,7 @@ class Weight:
     __slots__ = ("dtype", "name", "proto", "shape")
 
     def __init__(self, name: str, proto: AnyTensor) -> None:
+        require_text(name)
         self.name = name
         self.proto = proto
         self.shape = tuple(proto.dims)
@@ -87,6 +100,7 @@ class Graph:
         producers = _producers(nodes, given)
         self.nodes = _sorted(nodes, producers)
         read = dict.fromkeys([*(name for node in nodes for name in node.reads), *self.outputs])
+        require_text(*given, *producers, *read, *(text for node in nodes for text in (node.name, *node.op)))
         self.captured = [name for name in read if name not in producers and name not in given]
         """The values that this graph takes from the graphs around it."""
 

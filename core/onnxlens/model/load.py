@@ -16,7 +16,7 @@ from onnxlens.model.storage import Model
 
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
 
-_TEXT_FORMATS = {
+TEXT_FORMATS = {
     **dict.fromkeys((".txtpb", ".textproto", ".prototxt", ".pbtxt"), "textproto"),
     **dict.fromkeys((".json", ".onnxjson"), "json"),
     **dict.fromkeys((".onnxtxt", ".onnxtext"), "onnxtxt"),
@@ -62,8 +62,8 @@ def _parse(path: Path) -> onnx.ModelProto:
         head = file.read(256)
         if what := diagnose.other_format(head):
             raise ModelError(f"{path} is {what}")
-        if path.suffix.lower() in _TEXT_FORMATS:
-            return _parse_text(path, _TEXT_FORMATS[path.suffix.lower()])
+        if path.suffix.lower() in TEXT_FORMATS:
+            return _parse_text(path, TEXT_FORMATS[path.suffix.lower()])
         try:
             return onnx.ModelProto.FromString(wire.strip_weights(file, size))
         except (wire.Malformed, DecodeError) as error:

@@ -8,16 +8,16 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import BinaryIO
 
 from onnx import ModelProto, TensorProto, numpy_helper
 
-from onnxlens.errors import ModelError
+from onnxlens.errors import ModelError, UsageError
 from onnxlens.files import atomic, writing
 from onnxlens.model import wire
-from onnxlens.model.load import load
+from onnxlens.model.load import TEXT_FORMATS, load
 from onnxlens.model.protos import stored_tensors
 from onnxlens.model.storage import RAW_DATA, Extent, Model, dense_parts, is_external, payload_bytes, without_pointer
 
@@ -25,6 +25,7 @@ MAX_INLINE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
 _RAW_LAYOUT = {4, RAW_DATA, 10}  # packed floats and doubles are laid out as raw data is
 _PAYLOAD_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
+_REPORT_SUFFIXES = (".csv", ".html", ".md", ".txt")
 _PAGE_BYTES = 4096
 _ALWAYS_INLINE_BYTES = 8192  # a runtime's shape inference reads small tensors, and only inline ones
 
@@ -56,9 +57,8 @@ def saved_size(model: Model) -> int:
     )
 
 
-def wants_external_data(model: Model) -> bool:
-    tensors = _dense_tensors(model.proto)
-    return any(map(is_external, tensors)) or sum(map(payload_bytes, tensors)) > MAX_INLINE_BYTES
+def _data_files(model: Model) -> set[Path]:
+    return {model.extent(tensor).file for tensor in _dense_tensors(model.proto) if is_external(tensor)}
 
 
 def by_reference(model: Model) -> tuple[bytes, Path | None]:
@@ -80,28 +80,43 @@ def by_reference(model: Model) -> tuple[bytes, Path | None]:
     return proto.SerializeToString(), folder
 
 
-def save(model: Model, path: Path, *, external_data: bool = False) -> None:
-    """Weights go to `<path>.data` when asked, when any were external, or above protobuf's 2 GB."""
-    sources = {model.extent(t).file for t in _dense_tensors(model.proto) if is_external(t)}
-    replaces_source = model.path is not None and path.exists() and path.samefile(model.path)
-    shared = set() if replaces_source else sources
+def check_target(path: Path) -> None:
+    if path.suffix.lower() in (*TEXT_FORMATS, *_REPORT_SUFFIXES):
+        raise UsageError(f"Models are saved in ONNX's binary format, which the name {path} would belie. Use .onnx.")
+
+
+def save(model: Model, path: Path, source: Model, *, external_data: bool = False) -> None:
+    """Save what was made from `source`, whose own files stay whole unless `path` is the source.
+
+    Weights go to `<path>.data` when asked, when the source had external data, or above protobuf's 2 GB.
+    """
+    check_target(path)
+    needed, old = _data_files(source), _own_data(path)
+    if not (source.path and path.exists() and path.resolve() == source.path.resolve()):
+        old = {file for file in old if file.resolve() not in needed}
     with writing(path):
-        if external_data or wants_external_data(model):
-            kept = _save_with_data(copy_of(model), path, shared)
+        if external_data or needed or sum(map(payload_bytes, _dense_tensors(model.proto))) > MAX_INLINE_BYTES:
+            old.discard(_save_with_data(copy_of(model), path, old))
         else:
-            kept = None
             _replace(model, path)
-        own_data = re.compile(rf"{re.escape(path.name)}(\.\d+)?\.data")
-        for old in path.parent.iterdir():
-            if own_data.fullmatch(old.name) and old != kept and old.resolve() not in shared:
-                old.unlink()
+        for file in old:
+            file.unlink(missing_ok=True)
 
 
-def _save_with_data(model: Model, path: Path, shared: set[Path]) -> Path | None:
+def _own_data(path: Path) -> set[Path]:
+    """The data files that the model now at `path` refers to and that are named after it, so are its alone."""
+    try:
+        tensors = _dense_tensors(load(path).proto)
+    except ModelError:
+        return set()
+    names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return {path.with_name(n) for n in names if re.fullmatch(rf"{re.escape(path.name)}(\.\d+)?\.data", str(n))}
+
+
+def _save_with_data(model: Model, path: Path, replaceable: set[Path]) -> Path:
     """The data is written under a name that nothing refers to, so one rename switches both files."""
     usual = path.with_name(f"{path.name}.data")
-    spares = (path.with_name(f"{path.name}.{number}.data") for number in count(1))
-    data = next(filter(_is_free, spares)) if os.path.lexists(usual) else usual
+    data = next(filter(_is_free, chain([usual], (path.with_name(f"{path.name}.{n}.data") for n in count(1)))))
     with _removed_on_failure(data, path):
         with atomic(data) as file:
             moved = _move_weights(model, file)
@@ -109,18 +124,23 @@ def _save_with_data(model: Model, path: Path, shared: set[Path]) -> Path | None:
         _replace(model, path)
     if not moved:
         data.unlink()
-        return None
-    if data != usual and usual.resolve() not in shared:
-        # Back to the usual name by the same means. A hard link would be quicker, but onnx refuses those.
-        with suppress(OSError), _removed_on_failure(usual, path):
-            usual.unlink()
-            with data.open("rb") as source, atomic(usual) as file:
-                shutil.copyfileobj(source, file, 8 << 20)
-            saved = load(path)
-            _point(filter(is_external, _dense_tensors(saved.proto)), usual)
-            _replace(saved, path)
+    elif usual in replaceable and data != usual:
+        with suppress(OSError):  # on a full disk, the spare name serves
+            _move_data(path, data, usual)
             return usual
     return data
+
+
+def _move_data(path: Path, old: Path, new: Path) -> None:
+    """By copying, so that the model is whole throughout. A hard link would be quicker, but onnx refuses those."""
+    with _removed_on_failure(new, path):
+        new.unlink(missing_ok=True)
+        with old.open("rb") as source, atomic(new) as file:
+            shutil.copyfileobj(source, file, 8 << 20)
+        saved = load(path)
+        _point(filter(is_external, _dense_tensors(saved.proto)), new)
+        _replace(saved, path)
+    old.unlink()
 
 
 def _is_free(path: Path) -> bool:

@@ -11,7 +11,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorPro
 
 from onnxlens.errors import ModelError
 from onnxlens.model.functions import instantiate
-from onnxlens.model.graph import Graph, Node, OpKey, Weight, op_key, op_label, opset_versions
+from onnxlens.model.graph import Graph, Node, OpKey, Weight, op_key, op_label, opset_versions, require_text
 from onnxlens.model.storage import AnyTensor, Model
 
 MAX_NESTING = 64
@@ -77,6 +77,7 @@ class ModelView:
         for proto in protos:
             op = op_key(proto)
             if call is None:
+                require_text(*op)
                 self.op_counts[op] += 1
             written = call.written if call else proto
             if op == _CONSTANT:
@@ -116,6 +117,7 @@ class ModelView:
         """How many nodes these expand to and how deeply they nest, found without expanding them."""
         total = depth = 0
         for node in nodes:
+            require_text(node.name, *node.input, *node.output, *(attribute.name for attribute in node.attribute))
             inner = [self._measure(a.g.node, (*callers, None)) for a in node.attribute if a.HasField("g")]
             if function := self.local_function(node):
                 inner.append(self._measure_function(function, callers))
@@ -148,7 +150,7 @@ def constant_tensor(node: NodeProto) -> AnyTensor:
                 return attribute.t
             case "sparse_value":
                 return attribute.sparse_tensor
-            case name if name.startswith("value_"):
+            case str(name) if name.startswith("value_"):
                 return _literal(attribute)
     raise ModelError(f"The Constant node '{node.name}' has no value or no output. Export again.")
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from onnxlens.providers.offer import Group, OfferedNode
 from onnxlens.records import EpChecker
-from onnxlens.registry import Registry
+from onnxlens.registry import Registry, blame
 
 
 @dataclass
@@ -63,7 +63,7 @@ class Provider:
                 members[wave] += unit
             waves |= dict.fromkeys(unit, wave)
         assignment.order += sorted(nodes, key=lambda node: (waves[node], node not in refused))
-        return [Group(sorted(members[wave], key=lambda node: node._node.index)) for wave in sorted(members)]
+        return [Group(sorted(members[wave], key=lambda node: node.index)) for wave in sorted(members)]
 
     def _units(self, nodes: Sequence[OfferedNode]) -> Iterator[Sequence[OfferedNode]]:
         """Every node in one unit, each unit at the place of its first node."""
@@ -71,7 +71,7 @@ class Provider:
             units = list(self.checker.units(nodes, self.options)) if self.checker.units else []
             unit_of = {member: tuple(unit) for unit in units for member in unit}
         except (Exception, SystemExit) as error:
-            self.registry.blame(self.checker, error)
+            blame(self.registry, self.checker, error)
             unit_of = {}
         for node in nodes:
             node.unit = unit_of.get(node, (node,))
@@ -79,7 +79,7 @@ class Provider:
                 yield node.unit
 
     def refusal(self, node: OfferedNode) -> str | None:
-        if node._node.subgraphs:
+        if node.has_subgraphs:
             return "control flow always runs on the CPU"
         return self._reason(self.checker.check, node)
 
@@ -89,18 +89,18 @@ class Provider:
             if answer is not None and not (isinstance(answer, str) and answer):
                 raise TypeError(f"it gave {answer!r:.40} where None or a reason belongs")
         except (Exception, SystemExit) as error:
-            return self.registry.blame(self.checker, error)
+            return blame(self.registry, self.checker, error)
         return answer
 
     def _list(self, question: Callable[..., Iterable[str]] | None, *about: object) -> list[str]:
         try:
             return list(map(str, question(*about, self.options))) if question else []
         except (Exception, SystemExit) as error:
-            return [self.registry.blame(self.checker, error)]
+            return [blame(self.registry, self.checker, error)]
 
 
 def _producers(node: OfferedNode) -> Iterator[OfferedNode]:
-    return (operand.producer for operand in node._reads if operand.producer)
+    return (operand.producer for operand in node.reads if operand.producer)
 
 
 def _stopped(nodes: Sequence[OfferedNode], stop_ops: Sequence[str]) -> dict[OfferedNode, str]:

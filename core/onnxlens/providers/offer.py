@@ -68,8 +68,11 @@ class OfferedNode:
     """A node, as a provider's checker sees it."""
 
     def __init__(self, node: Node, opsets: Mapping[str, int], operands: Mapping[str, Operand], depth: int) -> None:
-        self._node = node
+        self._proto = node.proto
         self.name = node.name
+        self.index = node.index
+        """Rises through the graph, and is unique in the model."""
+        self.has_subgraphs = bool(node.subgraphs)
         self.domain, self.op_type = node.op
         self.opsets = opsets
         """The model's opset versions, by domain."""
@@ -80,7 +83,8 @@ class OfferedNode:
         self.inputs = [operands[name] if name else None for name in node.inputs]
         """None stands for an optional input that is listed with an empty name."""
         self.outputs = [operands[name] if name else None for name in node.outputs]
-        self._reads = [operands[name] for name in node.reads]
+        self.reads = [operands[name] for name in node.reads]
+        """The inputs that are given, and the outer values that its subgraphs read."""
         self.unit: Sequence[OfferedNode] = (self,)
         """The nodes that are judged together with this one, which comes first."""
         self.grouped_producers: frozenset[OfferedNode] = frozenset()
@@ -105,7 +109,7 @@ class OfferedNode:
 
     @cached_property
     def _attributes(self) -> dict[str, Any]:
-        return {**self._defaults, **attributes(self._node.proto)}
+        return {**self._defaults, **attributes(self._proto)}
 
 
 @dataclass(frozen=True)
@@ -118,7 +122,7 @@ class Group:
     def inputs(self) -> list[Operand]:
         """What it reads and does not produce, constants included."""
         own = set(self.nodes)
-        return list(dict.fromkeys(o for node in self.nodes for o in node._reads if o.producer not in own))
+        return list(dict.fromkeys(o for node in self.nodes for o in node.reads if o.producer not in own))
 
     @cached_property
     def outputs(self) -> list[Operand]:
@@ -129,7 +133,7 @@ class Group:
 def offered_graphs(view: ModelView, external: Container[str] = ()) -> list[list[OfferedNode]]:
     """The nodes of the main graph and then of each subgraph. The model's declared shapes are believed."""
     graphs = list(_offer(view, view.graph, {}, 0))
-    for operand in (operand for nodes in graphs for node in nodes for operand in node._reads):
+    for operand in (operand for nodes in graphs for node in nodes for operand in node.reads):
         operand.external = operand.stored and operand.name in external
     return graphs
 
@@ -161,7 +165,7 @@ def _offer(view: ModelView, graph: Graph, outer: Mapping[str, Operand], depth: i
 
 
 def _connect(node: OfferedNode) -> None:
-    for operand in node._reads:
+    for operand in node.reads:
         if operand.depth == node.depth:  # a subgraph's reads count as its node's
             operand.consumers.append(node)
     for output in filter(None, node.outputs):

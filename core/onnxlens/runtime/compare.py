@@ -46,6 +46,8 @@ def compare_runs(before: Inference, after: Model, given: Sizes, tolerance: Toler
         _error(name, [e[name] for e in expected], [r.get(name) for r in results], tolerance) for name in expected[0]
     ]
     if all(error.within_tolerance for error in errors):
+        if not any(map(_tells_something, _arrays([list(outputs.values()) for outputs in expected]))):
+            return Verification(status="not verified", reason="No output is finite. Give real inputs with --inputs.")
         return Verification(status="verified", outputs=tuple(errors), sizes=sizes)
     return Verification(
         status="failed", reason="Outputs differ beyond the tolerance.", outputs=tuple(errors), sizes=sizes
@@ -60,16 +62,20 @@ def _reference_runs(inference: Inference, given: Sizes) -> tuple[dict[str, int],
         except RunError as error:
             errors.append(error)
             continue
-        made_up = [name for name, array in feed.items() if name not in given.values and array.dtype.kind == "f"]
-        quiet = {
-            **feed,
-            **{name: np.asarray(feed[name] * _QUIET, feed[name].dtype) for name in made_up if feed[name].ndim > 1},
-        }
-        if any(quiet[name] is not feed[name] for name in feed):
+        for other in _variations(inference, given, sizes, feed):
             with suppress(RunError):
-                trials.append((quiet, _outputs(session, quiet)))
+                trials.append((other, _outputs(session, other)))
         return sizes, trials
     raise errors[0]
+
+
+def _variations(inference: Inference, given: Sizes, sizes: Mapping[str, int], feed: Feed) -> Iterator[Feed]:
+    """A quiet feed, and one with every open size 1, at which Squeeze and broadcasting behave differently."""
+    loud = [n for n, array in feed.items() if n not in given.values and array.dtype.kind == "f" and array.ndim > 1]
+    if loud:
+        yield {**feed, **{name: np.asarray(feed[name] * _QUIET, feed[name].dtype) for name in loud}}
+    if set(sizes.values()) - {1} and not given.values:
+        yield next(feeds(inference.inputs, given, dict.fromkeys(sizes, 1)))
 
 
 def _candidates(inference: Inference, given: Sizes) -> Iterator[tuple[dict[str, int], Feed]]:
@@ -111,6 +117,10 @@ def _arrays(output: Any) -> Iterator[Array]:
             yield from _arrays(item)
     elif output is not None:
         yield np.asarray(output)
+
+
+def _tells_something(array: Array) -> bool:
+    return bool(np.isfinite(array).any() if array.dtype.kind == "f" else array.size)
 
 
 def _error(name: str, expected: Sequence[Any], actual: Sequence[Any], tolerance: Tolerance) -> OutputError:

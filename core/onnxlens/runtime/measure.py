@@ -16,6 +16,7 @@ from typing import Any
 
 from onnx import GraphProto, TensorProto, helper
 
+from onnxlens.analysis.figures import capped
 from onnxlens.model.flatten import flattened, forget_shapes
 from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array, Model
@@ -42,7 +43,11 @@ def measure(inference: Inference, given: Sizes, registry: Registry) -> Inference
         except RunError as error:
             advice = "Give real inputs with --inputs or --value, or leave out --run."
             raise RunError(f"{tagged.with_real_names(str(error))}. {advice}") from error
-    return infer(inference.view, given.with_dims(sizes), registry, tagged.trace(events))
+    measured = infer(inference.view, given.with_dims(sizes), registry, tagged.trace(events))
+    if made_up := [name for name in inference.inputs if name not in given.values]:
+        names = ", ".join(capped(made_up, 4))
+        measured.facts.assume(f"made-up contents for {names} behave as real ones; see --inputs and --value", "")
+    return measured
 
 
 def _profile(model: Model, folder: Path, attempts: Iterable[Mapping[str, Array]]) -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from onnxlens.errors import OnnxLensError, first_line
+from onnxlens.errors import OnnxLensError
 from onnxlens.model.save import by_reference
 from onnxlens.model.storage import Array, Model
 
@@ -79,4 +79,4 @@ def reason(error: Exception) -> str:
         r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Non-zero status code returned "
         r"|\S+\.(?:cc|h|cpp):\d+ .*?\)(?: const)?(?: \[with .*?\])? "
     )
-    return first_line(Exception(re.sub(noise, "", str(error)))).rstrip(". ")
+    return " ".join(re.sub(noise, "", str(error)).split())[:300].rstrip(". ")

@@ -84,7 +84,7 @@ def _runnable_branches(flow: Flow) -> tuple[Body, ...]:
 def _either(view: NodeView, a: Tensor, b: Tensor) -> Tensor:
     if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
         return Tensor(a.dtype or b.dtype, hidden_by=a.hidden_by or b.hidden_by)
-    shape = tuple(x if x == y else view.new_size() for x, y in zip(a.shape, b.shape, strict=True))
+    shape = tuple(x if x == y else view.new_size(maximum(x, y)) for x, y in zip(a.shape, b.shape, strict=True))
     return Tensor(a.dtype, shape, a.value if _same_value(a, b) else None)
 
 
@@ -139,26 +139,32 @@ class _Loop:
                 return bodies if _scalar(state[0]) is False else None
         return bodies
 
-    def run(self, trips: Dim | None, limit: Dim | None = None) -> tuple[Sequence[Tensor], tuple[Body, ...]]:
-        """The final state and the bodies. `trips` is None where the loop's condition decides."""
-        facts = self.flow.scope.facts
+    def run(self, trips: Dim | None, limit: Dim | None = None) -> Outcome:
+        """The final state and the bodies. `trips` is None where the loop's condition decides, up to `limit`."""
+        facts, node = self.flow.scope.facts, self.flow.node
         symbols = len(facts.table.symbols)
         body, state, exact = self.any_trip()
         if trips is None and _scalar(state[0]) is True:
             trips = limit
-        most = limit if trips is None else trips
+        most: Any = limit if trips is None else trips
         if (trips is None or not exact or self.flow.seen) and self.can_unroll(most):
             facts.table.forget_after(symbols)
-            if bodies := self.unrolled(most, stops=trips is None):  # type: ignore[arg-type]
+            if bodies := self.unrolled(most, stops=trips is None):
                 for trip in bodies:
-                    facts.quote(trip.scope.facts, f"in the body of '{self.flow.node.name}'")
+                    self._learn_from(trip, surely_runs=False)
                 return bodies[-1].outputs[: len(state)], tuple(bodies)
             facts.table.forget_after(symbols)
-            body, state, exact = self.any_trip()
-        facts.adopt(body.scope.facts)
+            body, state, _ = self.any_trip()
+        self._learn_from(body, surely_runs=trips is not None and facts.at_least(trips, 1) is True)
         if len(facts.table.symbols) > symbols:
-            self.flow.view.assume(f"sizes inside {self.flow.node} are the same on every trip")
-        return state, (replace(body, repeats=self.flow.view.new_size() if trips is None else trips),)
+            self.flow.view.assume(f"sizes inside {node} are the same on every trip")
+        return state, (replace(body, repeats=self.flow.view.new_size(limit) if trips is None else trips),)
+
+    def _learn_from(self, body: Body, surely_runs: bool) -> None:
+        if surely_runs:
+            self.flow.scope.facts.adopt(body.scope.facts)
+        else:
+            self.flow.scope.facts.quote(body.scope.facts, f"in the body of '{self.flow.node.name}'")
 
 
 def _stacked(bodies: Sequence[Body], first: int, axes: Sequence[int]) -> list[Tensor]:
@@ -182,7 +188,13 @@ def _loop(flow: Flow) -> Outcome:
         limit = None if is_static([limit]) and limit >= _FOREVER else maximum(limit, 0)
     runs = flow.runs("body")
     trips = len(runs) if runs is not None else 0 if _scalar(condition) is False else None
-    final, bodies = loop.run(trips, limit if isinstance(_scalar(condition), bool) else None)
+    try:
+        final, bodies = loop.run(0 if limit == 0 else trips, limit if isinstance(_scalar(condition), bool) else None)
+    except SizeError:
+        if 0 not in (trips, limit):
+            raise
+        unwalked = Scope(flow.scope.view, flow.node.subgraphs["body"], flow.scope.facts, {})
+        return state[1:], (Body(unwalked, [], repeats=0),)  # a body that never runs need not be able to
     if bodies[0].repeats == 0:
         final = state
     return [*final[1:], *_stacked(bodies, len(state), ())], bodies

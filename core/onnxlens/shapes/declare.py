@@ -36,7 +36,7 @@ class KnownShapes:
         for graph, tensors in self._graphs.values():
             declared = {value.name for value in (*graph.input, *graph.output, *graph.value_info)}
             for name in (name for node in graph.node for name in node.output if name and name not in declared):
-                if tensors[name].dtype and tensors[name].shape is not None:
+                if name in tensors and tensors[name].dtype and tensors[name].shape is not None:
                     graph.value_info.add(name=name)
             for value in (*graph.output, *graph.value_info, *(() if graph is main else graph.input)):
                 changed += self._declare(value, tensors.get(value.name, Tensor()))

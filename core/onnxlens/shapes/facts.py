@@ -54,8 +54,8 @@ class Facts:
             if text not in self.assumptions:
                 self._record(replace(assumption, text=f"{text} {condition}"))
 
-    def assume(self, text: str, node: str) -> None:
-        self._record(Assumption(text, node))
+    def assume(self, text: str, node: str, zero: Dim = 0) -> None:
+        self._record(Assumption(text, node, zero))
 
     def resolve(self, dim: Dim) -> Dim:
         if type(dim) is int or not self._rewrites:
@@ -93,8 +93,8 @@ class Facts:
             self._required[part] = _inequality(simplify(part + constant))
             self._record(Assumption(self._required[part], node, dims.minimum(part + constant, 0)))
 
-    def equate(self, a: Dim, b: Dim, node: str) -> Dim:
-        """Learn that two sizes are equal, and return the simpler of them."""
+    def equate(self, a: Dim, b: Dim, node: str, forced: bool = True) -> Dim:
+        """Learn that two sizes are equal, and return the simpler. A broadcast does not force that."""
         a, b = self.resolve(a), self.resolve(b)
         if a == b:
             return a
@@ -106,13 +106,18 @@ class Facts:
             self._record(Assumption(_equation(a, b), node, difference))
             return min(a, b, key=lambda dim: len(formula(dim)))
         self._rewrite(*solution)
-        if not self._is_data(solution[0]):
+        if not (forced and self._is_data(solution[0])):
             self._record(Assumption(_solved_equation(*solution), node, difference))
         return self.resolve(a)
 
     def rewrites(self, name: str) -> bool:
         """Whether formulas do without this symbol because other sizes decide it."""
         return self.resolve(dims.symbol(name)) != dims.symbol(name)
+
+    def may_mislead(self, name: str) -> bool:
+        """Whether a walk with this symbol bound could find more than putting its size into the formulas."""
+        zeros = [(assumption.zero, "==" in text) for text, assumption in self.assumptions.items()]
+        return self.rewrites(name) or any(z == 0 or (equal and name in dims.symbol_names(z)) for z, equal in zeros)
 
     def hold_at(self, sizes: Mapping[str, int]) -> bool:
         """Whether formulas stay true with these sizes put in."""

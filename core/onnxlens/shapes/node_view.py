@@ -12,7 +12,7 @@ from onnxlens.errors import ModelError, SizeError, Unknown
 from onnxlens.model.dtypes import dtype_name
 from onnxlens.model.graph import Node
 from onnxlens.model.storage import Array
-from onnxlens.shapes.dims import Dim, Shape, formula, is_static
+from onnxlens.shapes.dims import Dim, Shape, formula, is_static, product
 from onnxlens.shapes.scope import Scope
 from onnxlens.shapes.tensor import Tensor
 
@@ -114,9 +114,15 @@ class NodeView:
             known[source] = [self.new_size() if size is None else size for size in self.elements(index)]
         return list(known[source])
 
-    def new_size(self) -> Dim:
+    def new_size(self, at_most: Dim | None = None) -> Dim:
         """A symbol for a size that only data can tell."""
-        return self._scope.facts.table.fresh(f"{self.op_type.lower()}_{self._node.index}", "data", self.name)
+        table = self._scope.facts.table
+        size = table.fresh(f"{self.op_type.lower()}_{self._node.index}", "data", self.name)
+        if at_most is not None and type(size) is not int:
+            table.ceilings[formula(size)] = at_most
+        elif at_most is not None:
+            self.require_at_least(at_most, size)
+        return size
 
     def at_least(self, a: Dim, b: Dim) -> bool | None:
         """Whether a >= b, or None if that depends on sizes that are not bound."""
@@ -153,11 +159,12 @@ class NodeView:
         a, b = facts.resolve(a), facts.resolve(b)
         for one, other in (a, b), (b, a):
             if type(other) is int and other != 1 and type(one) is not int:
-                return other  # whether `one` turns out to be 1 or the same
+                facts.assume(f"{formula(one)} is 1 or {other}", self.name, product((one - 1, one - other)))
+                return other
             if one == 1 or (type(one) is not int and facts.at_least(1, one)):
                 return other
         try:
-            return self.require_equal(a, b)
+            return facts.equate(a, b, self.name, forced=False)
         except SizeError:
             raise SizeError(f"the sizes {formula(a)} and {formula(b)} do not broadcast") from None
 

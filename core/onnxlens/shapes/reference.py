@@ -13,6 +13,7 @@ from onnxlens.shapes.symbols import Symbol
 from onnxlens.shapes.walk import Inference
 
 _LENGTH = re.compile(r"seq|len|time|token|past|cache|frame|sample|phon", re.IGNORECASE)
+_STATE = re.compile(r"state|^[hc]\d?$", re.IGNORECASE)
 _TOTAL = re.compile(r"total_seq|past.*_seq.*_seq", re.IGNORECASE)  # a cache and as many new tokens again
 _REALISTIC = {"batch": 1, "image": 224, "length": 128, "data": 256}
 _SMALL = {"batch": 2, "image": 64, "length": 8, "data": 8}
@@ -51,6 +52,9 @@ def _satisfying(inference: Inference, by_role: Mapping[str, int]) -> dict[str, i
     movable = [*of_inputs, *([name for name in roles if roles[name] == role] for role in by_role)]
     others = ({**usual, **dict.fromkeys(names, size)} for size in _ALTERNATIVES for names in movable)
     for free in chain([usual], others):
+        for name, ceiling in inference.facts.table.ceilings.items():
+            if name in free and type(most := dims.substitute(inference.facts.resolve(ceiling), free)) is int:
+                free[name] = min(free[name], most)
         # A symbol that others decide, such as total = past + seq, follows them.
         sizes = {name: dims.substitute(inference.facts.resolve(dims.symbol(name)), free) for name in free}
         if dims.is_static(sizes.values()) and inference.facts.hold_at(sizes):
@@ -76,10 +80,11 @@ def _role(symbol: Symbol, inference: Inference) -> str:
     shape, size = inference.inputs[symbol.source].shape or (), dims.symbol(symbol.name)
     if _LENGTH.search(symbol.label.removeprefix(symbol.source)) or size not in shape or len(shape) < 2:
         return "length"
-    if shape[0] == size or _leads_elsewhere(size, inference):
+    is_state = len(shape) == 3 and shape[1] == size and _STATE.search(symbol.source)  # [layers, batch, width]
+    if is_state or _is_a_first_axis(size, inference):
         return "batch"
     return "image" if len(shape) >= 4 else "length"
 
 
-def _leads_elsewhere(size: dims.Dim, inference: Inference) -> bool:
+def _is_a_first_axis(size: dims.Dim, inference: Inference) -> bool:
     return any(tensor.shape and tensor.shape[0] == size for tensor in inference.inputs.values())

@@ -33,6 +33,8 @@ class SymbolTable:
         self.symbols: dict[str, Symbol] = {}
         self.settled: dict[str, int] = {}
         """The symbols that were given a size, and so appear in no formula."""
+        self.ceilings: dict[str, Dim] = {}
+        """The most that some sizes from data can be."""
         self._bound = bound
         self._by_label: dict[str, Dim] = {}
 

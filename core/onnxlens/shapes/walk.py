@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from onnxlens.errors import ModelError, OnnxLensError, SizeError, Unknown, first_line
 from onnxlens.model.graph import Graph, Node
 from onnxlens.model.view import MAX_EXPANDED_NODES, ModelView
-from onnxlens.registry import Registry
+from onnxlens.registry import Registry, blame
 from onnxlens.shapes import control_flow, schemas
 from onnxlens.shapes.binding import Sizes, bind_inputs
 from onnxlens.shapes.dims import Dim, Shape, formula, is_static
@@ -67,7 +67,7 @@ class Walker:
         try:
             outputs, bodies, problem = self._infer(node, view, scope, seen)
             if seen:
-                outputs = _as_measured(node, view, outputs, seen)
+                outputs = _as_measured(node, view, outputs, scope, seen)
         except NodeSizeError:
             raise
         except SizeError as error:
@@ -97,7 +97,7 @@ class Walker:
         except OnnxLensError:
             raise
         except (Exception, SystemExit) as error:  # a malformed node or a faulty plugin costs one node
-            return ((), (), self._registry.blame(rule, error) if rule else f"it is malformed: {first_line(error)}")
+            return ((), (), blame(self._registry, rule, error) if rule else f"it is malformed: {first_line(error)}")
 
     def _without_rule(self, node: Node, view: NodeView, scope: Scope) -> control_flow.Outcome:
         """Look inside a function if that is the only way to its cost or its shapes; otherwise ask onnx."""
@@ -142,33 +142,32 @@ def _completed(
         tensor = outputs[index] if index < len(outputs) else Tensor()
         if not tensor.is_known:
             declared = scope.declared(name)
+            if declared.is_known:
+                view.assume(f"'{name}' has the shape that the file declares")
             hidden_by = None if declared.is_known else tensor.hidden_by or culprit
             tensor = Tensor(tensor.dtype or declared.dtype, declared.shape, hidden_by=hidden_by)
         completed.append(tensor)
     return completed
 
 
-def _as_measured(node: Node, view: NodeView, outputs: Sequence[Tensor], seen: Call) -> Sequence[Tensor]:
+def _as_measured(node: Node, view: NodeView, outputs: Sequence[Tensor], scope: Scope, seen: Call) -> Sequence[Tensor]:
     named = [index for index, name in enumerate(node.outputs) if name]
     if len(named) != len(seen.shapes):
         return outputs
     measured = [*outputs, *[Tensor()] * (len(node.outputs) - len(outputs))]
     for index, shape in zip(named, seen.shapes, strict=True):
         inferred = measured[index]
-        if inferred.shape != shape:
+        if inferred.shape != shape and inferred.items is None:
             for size, real in zip(inferred.shape or (), shape, strict=False):
                 with suppress(SizeError):  # the run has the last word
                     view.require_equal(size, real)
-            measured[index] = replace(inferred, shape=shape, value=None, hidden_by=None)
+            measured[index] = Tensor(inferred.dtype or scope.declared(node.outputs[index]).dtype, shape)
     return measured
 
 
 def _size_message(node: Node, view: NodeView, error: SizeError) -> str:
     shapes = ", ".join(shape_text(tensor.shape) for tensor in view.inputs if tensor)
-    return (
-        f"The model cannot run at these sizes: at {node}, {error} (its inputs are {shapes}). "
-        "Check the sizes given with --dim and --shape."
-    )
+    return f"The model cannot run at these sizes: at {node}, {error} (its inputs are {shapes}). Try other sizes."
 
 
 def shape_text(shape: Shape | Sequence[Dim | None] | None) -> str:

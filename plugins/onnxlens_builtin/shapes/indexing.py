@@ -23,6 +23,7 @@ from onnxlens_builtin.shapes.common import (
 )
 
 _TO_THE_END = 10**9  # exporters write this, 2**31 - 1 or 2**63 - 1
+_LARGEST_INTEGERS = (2**31 - 1, 2**63 - 1)
 
 
 def slice_(node: NodeView) -> Tensor:
@@ -36,12 +37,17 @@ def slice_(node: NodeView) -> Tensor:
         size: Any = shape[axis]
         if step == 0:
             raise SizeError("a slice's step is 0")
+        if type(step) is int and step < 0 and end in _LARGEST_INTEGERS:
+            end = -end  # ONNX Runtime reads these as "to the end" in either direction
         if is_static((size, start, end, step)):
             positions = picked[axis] = _positions(size, start, end, step)
             shape[axis] = len(positions)
         else:
             unknown = start is None or end is None or type(step) is not int
-            picked[axis], shape[axis] = (None, node.new_size() if unknown else _length(node, size, start, end, step))
+            picked[axis], shape[axis] = (
+                None,
+                node.new_size(size) if unknown else _length(node, size, start, end, step),
+            )
     if None in picked.values():
         return shaped(node, shape)
     return rearranged(node, shape, lambda value, _: reduce(_take, picked.items(), value))
@@ -102,17 +108,21 @@ def non_zero(node: NodeView) -> Tensor:
     value, rank = node.value(0), len(node.shape(0))
     if value is not None and rank and all(isinstance(element, int | float) for element in value.flat):
         return Tensor.of("int64", np.array(np.nonzero(value)).astype(object))
-    return Tensor("int64", (max(rank, 1), node.new_size()))
+    return Tensor("int64", (max(rank, 1), node.new_size(product(node.shape(0)))))
 
 
 def compress(node: NodeView) -> Tensor:
     condition, axis = node.value(1), node.attr("axis", None)
-    count = node.new_size() if condition is None or None in condition else int(np.count_nonzero(condition))
+    count = (
+        node.new_size(product(node.shape(1)))
+        if condition is None or None in condition
+        else int(np.count_nonzero(condition))
+    )
     return shaped(node, [count] if axis is None else with_axis(node.shape(0), axis, count))
 
 
 def unique(node: NodeView) -> list[Tensor]:
-    shape, axis, count = node.shape(0), node.attr("axis", None), node.new_size()
+    shape, axis, count = node.shape(0), node.attr("axis", None), node.new_size(product(node.shape(0)))
     values = shaped(node, [count] if axis is None else with_axis(shape, axis, count))
     inverse = Tensor("int64", (product(shape) if axis is None else shape[axis],))
     return [values, Tensor("int64", (count,)), inverse, Tensor("int64", (count,))]

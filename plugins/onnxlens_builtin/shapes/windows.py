@@ -42,9 +42,18 @@ def _positions(node: NodeView, window: _Window) -> Dim:
         return ceil_div(size, stride)
     room = size + before + after - span
     if not node.attr("ceil_mode", 0):
-        return floor_div(room, stride) + 1
+        return floor_div(room, stride) + 1 if "Pool" not in node.op_type else _pooled(node, window, room)
     # The last window must start inside the input, or in the padding before it.
     return smaller(node, ceil_div(room, stride) + 1, ceil_div(size + before, stride))
+
+
+def _pooled(node: NodeView, window: _Window, room: Dim) -> Dim:
+    """Runtimes round towards zero, so an input a little smaller than the kernel still gives one output."""
+    if type(room) is int:
+        return (room // window.stride if room >= 0 else -(-room // window.stride)) + 1
+    if window.stride > 1 and not node.at_least(window.before + window.after + 1, window.span):
+        node.require_at_least(room, 0)
+    return floor_div(room, window.stride) + 1
 
 
 def _channels_last(node: NodeView) -> bool:
@@ -80,11 +89,16 @@ def conv_transpose(node: NodeView) -> Tensor:
     depth, filters, *kernel = node.shape(1)
     node.require_equal(channels, depth)
     extra = node.attr("output_padding", None) or [0] * len(spatial)
-    sizes = node.attr("output_shape", [])[-len(spatial) :] or [
-        w.size * w.stride if _pads_to_same(node) else (w.size - 1) * w.stride + w.span + more - w.before - w.after
-        for w, more in zip(_windows(node, spatial, kernel), extra, strict=True)
-    ]
+    windows = zip(_windows(node, spatial, kernel), extra, strict=True)
+    sizes = node.attr("output_shape", [])[-len(spatial) :] or [_spread(node, *each) for each in windows]
     return shaped(node, (batch, filters * node.attr("group", 1), *sizes))
+
+
+def _spread(node: NodeView, window: _Window, extra: int) -> Dim:
+    whole = (window.size - 1) * window.stride + window.span + extra
+    if _pads_to_same(node):  # padding only ever crops
+        return smaller(node, window.size * window.stride, whole)
+    return whole - window.before - window.after
 
 
 def pool(node: NodeView) -> list[Tensor]:

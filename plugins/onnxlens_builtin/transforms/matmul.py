@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from onnxlens.api import Array, Shape
 from onnxlens_builtin.transforms.rewriting import Draft, indices, node_rewrite, require
 
 
@@ -16,16 +15,18 @@ def _rewrite(draft: Draft) -> str | None:
     zeros = draft.floats(np.zeros(matrix.shape[1]))
     rows = draft.add("Reshape", x, indices(-1, matrix.shape[0]))
     result = draft.add("Gemm", rows, weight, *[zeros] * (graph.editor.opset < 11))  # C was required then
-    draft.add("Reshape", result, _target(draft, draft.shape()[:-1], len(zeros)))
+    _restore_axes(draft, result, len(zeros))
     return "MatMul written as Reshape, Gemm and Reshape"
 
 
-def _target(draft: Draft, leading: Shape, width: int) -> str | Array:
-    sizes = [size if type(size) is int else -1 for size in leading]
+def _restore_axes(draft: Draft, rows: str, width: int) -> None:
+    sizes = [size if type(size) is int else -1 for size in draft.shape()[:-1]]
     if sizes.count(-1) <= 1:
-        return indices(*sizes, width)
+        draft.add("Reshape", rows, indices(*sizes, width))
+        return
+    require(draft.graph.editor.opset >= 14, "below opset 14, Reshape cannot restore two dynamic axes if one is 0")
     measured = draft.add("Gather", draft.add("Shape", draft.node.input[0]), indices(*range(len(sizes))))
-    return draft.add("Concat", measured, indices(width), axis=0)
+    draft.add("Reshape", rows, draft.add("Concat", measured, indices(width), axis=0), allowzero=1)
 
 
 TRANSFORMS = [node_rewrite("matmul-to-gemm", "Write a batched MatMul by a constant as a Gemm.", "MatMul", _rewrite)]

@@ -64,6 +64,9 @@ def _sparsify(editor: Editor, options: SparsifyOptions) -> None:
                 converted.append(position)
             except Unsuitable as reason:
                 editor.left(tensor.name, str(reason))
+        for node in graph.nodes("Constant"):
+            if not graph.tensor(node.output[0]).is_small:
+                editor.left(node, "it is a Constant node, not an initializer")
         if converted:
             editor.require_ir_version(_SPARSE_IR_VERSION)
         for position in reversed(converted):

@@ -77,8 +77,12 @@ def fuse_low_rank(editor, options):
             else:
                 fused = helper.make_node("LowRank", [*first.input, second.input[1]], second.output, domain="com.acme")
                 graph.replace(second, [fused])
+                define_low_rank(editor)
                 editor.changed("pair of MatMuls fused into LowRank")
-    if editor.changes and all(entry.domain != "com.acme" for entry in editor.proto.opset_import):
+
+
+def define_low_rank(editor):
+    if all(entry.domain != "com.acme" for entry in editor.proto.opset_import):
         editor.require_ir_version(8)
         editor.proto.opset_import.add(domain="com.acme", version=1)
         editor.proto.functions.append(parser.parse_function(DEFINITION.format(opset=editor.opset)))
@@ -93,7 +97,8 @@ def onnxlens_transforms():
 def tab_separated(report):
     rows = [[report.title]]
     for section in report.sections():
-        rows += section.rows if isinstance(section, Table) else [[line] for line in section.lines]
+        body = [section.columns, *section.rows] if isinstance(section, Table) else [[line] for line in section.lines]
+        rows += [[], [section.title], *filter(None, body)]
     texts = ([printable(cell.text if isinstance(cell, Cell) else cell) for cell in row] for row in rows)
     return "".join("\t".join(row) + "\n" for row in texts)
 
