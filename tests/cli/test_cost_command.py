@@ -84,3 +84,10 @@ def test_heavy_libraries_are_imported_only_when_needed(words, unwanted):
     script = f"import sys, typer; had = set(sys.modules); from onnxlens.cli.app import run; assert run({words}) == 0; print(*set(sys.modules) - had)"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert unwanted.isdisjoint(done.stdout.splitlines()[-1].split())
+
+
+def test_the_process_keeps_its_output_and_its_exit_code(tmp_path):
+    path = saved(model("(float[1] x) => (y) {y = com.example.Odd(x)}"), tmp_path / "m.onnx")
+    command = [sys.executable, "-m", "onnxlens", "cost", path, "--strict", "--format", "json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, json.loads(done.stdout)["complete"], "--strict" in done.stderr) == (1, False, True)

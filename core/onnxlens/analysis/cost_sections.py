@@ -48,7 +48,7 @@ def at_reference(report: CostReport) -> str:
     if len(minor) < 3:
         minor = []
     named = {name: size for name, size in report.reference_sizes.items() if name not in minor}
-    others = [f"{len(minor)} more at {report.reference_sizes[minor[0]]}"] if minor else []
+    others = [f"and {len(minor)} more from data"] if minor else []
     return f" at {', '.join(filter(None, [sizes_text(named), *others]))}" if report.reference_sizes else ""
 
 

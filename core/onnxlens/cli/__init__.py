@@ -1,8 +1,10 @@
 """The command line: the only code that prints."""
 
+import atexit
 import gc
 import os
 import sys
+from contextlib import suppress
 
 
 def main() -> None:
@@ -10,8 +12,17 @@ def main() -> None:
     # does no linear algebra, and leaves nothing that needs tearing down.
     gc.disable()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    codes: list[int] = []
+    atexit.register(_skip_teardown, codes)  # registered first, so every other handler runs before it
     from onnxlens.cli.app import run
 
-    code = run(sys.argv[1:])
-    gc.freeze()
-    sys.exit(code)
+    codes.append(run(sys.argv[1:]))
+    sys.exit(codes[0])
+
+
+def _skip_teardown(codes: list[int]) -> None:
+    if codes:
+        with suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(codes[0])

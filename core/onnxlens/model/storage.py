@@ -71,16 +71,18 @@ class Model:
                     raw = np.fromfile(extent.file, np.uint8, extent.length, offset=extent.offset)
                     return raw.view(_COMMON_WEIGHTS[dtype_name(tensor.data_type)]).reshape(tuple(tensor.dims))
             return numpy_helper.to_array(self.filled(tensor))
-        except (ValueError, TypeError, KeyError, IndexError, DecodeError) as error:
-            name = dense_parts(tensor)[0].name
-            raise ModelError(f"Tensor '{name}' is damaged ({first_line(error)}). Export again.") from error
+        except (ValueError, TypeError, KeyError, IndexError) as error:
+            raise _damaged(tensor, error) from error
 
     def filled(self, tensor: TensorProto) -> TensorProto:
         """The tensor with its payload in it."""
         if tensor.data_location != TensorProto.EXTERNAL:
             return tensor
         extent, whole = self.extent(tensor), without_pointer(tensor)
-        whole.MergeFromString(b"".join([wire.field_header(extent.field, extent.length), *self.read(extent)]))
+        try:
+            whole.MergeFromString(b"".join([wire.field_header(extent.field, extent.length), *self.read(extent)]))
+        except DecodeError as error:
+            raise _damaged(tensor, error) from error
         return whole
 
     def extent(self, tensor: TensorProto) -> Extent:
@@ -127,6 +129,10 @@ class Model:
         else:
             dense.reshape(-1)[indices] = values
         return dense
+
+
+def _damaged(tensor: AnyTensor, error: Exception) -> ModelError:
+    return ModelError(f"Tensor '{dense_parts(tensor)[0].name}' is damaged ({first_line(error)}). Export again.")
 
 
 def _contained(model: Path, location: str) -> Path:

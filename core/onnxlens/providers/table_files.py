@@ -54,8 +54,8 @@ def find_op(written: str) -> OpKey:
     domain, op_type = re.fullmatch(r"(?:(.*?)\s*(?::+|\.))?\s*([^:.]*)", written.strip(), re.DOTALL).groups()  # type: ignore[union-attr]
     if domain not in (None, "", "ai.onnx"):
         return domain, op_type
-    if op_type in _onnx_ops():
-        return _onnx_ops()[op_type]
+    if defs.has(op_type):
+        return "", op_type
     others = {op[1]: op for op in sorted(_runtime_ops(), reverse=True) if not (domain and op[0])}
     known = {**others, **_onnx_ops()}
     spelt = next((name for name in (op_type, *known) if name in known and name.lower() == op_type.lower()), None)
