@@ -41,7 +41,7 @@ def cost_sections(report: CostReport) -> list[Section]:
     return [section for section in sections if (section.rows if isinstance(section, Table) else section.lines)]
 
 
-def at_reference(report: CostReport) -> str:
+def reference_text(report: CostReport) -> str:
     """The reference sizes in a title. Many minor ones that come from data are only counted."""
     used = dims.symbol_names(report.macs)
     minor = [s.name for s in report.symbols if s.origin == "data" and s.name not in used]
@@ -71,7 +71,7 @@ def totals_table(report: CostReport) -> Table:
     macs = cells["macs"]
     if isinstance(macs.value, int) and 1000 <= macs.value < 10**18:
         cells["macs"] = macs._replace(text=f"{macs.text} ({macs.value:,})")
-    return Table(f"Totals{at_reference(report)}", (), [(QUANTITIES[name], cells[name]) for name in cells])
+    return Table(f"Totals{reference_text(report)}", (), [(QUANTITIES[name], cells[name]) for name in cells])
 
 
 def gaps(report: CostReport) -> Iterator[Note]:

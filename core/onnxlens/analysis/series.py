@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple
 
-from onnxlens.analysis.breakdown import QUANTITIES, Costs, Ranking
+from onnxlens.analysis.breakdown import Costs, Ranking
 from onnxlens.analysis.cost import cost_of, open_view, report_costs
 from onnxlens.analysis.cost_report import CostReport
-from onnxlens.analysis.cost_sections import conditions, gaps, total_cells
+from onnxlens.analysis.cost_sections import conditions, gaps, reference_text, total_cells
 from onnxlens.analysis.figures import figure, plural, sizes_text
 from onnxlens.errors import OnnxLensError, SizeError, UsageError, unknown_name
 from onnxlens.model.load import ModelSource
@@ -18,9 +18,16 @@ from onnxlens.registry import Registry
 from onnxlens.reporting import SCHEMA_VERSION, Cell, Note, Progress, Report, Section, Table, no_progress
 from onnxlens.shapes import dims as algebra
 from onnxlens.shapes.binding import Samples, Sizes
+from onnxlens.shapes.symbols import identifier
 from onnxlens.shapes.walk import infer
 
-_SWEEP_COLUMNS = ("macs", "memory_traffic_bytes", "peak_activation_bytes", "peak_memory_bytes", "intensity")
+_SWEEP_COLUMNS = {
+    "macs": "MACs",
+    "memory_traffic_bytes": "Traffic",
+    "peak_activation_bytes": "Activations",
+    "peak_memory_bytes": "Peak memory",
+    "intensity": "FLOP/B",
+}
 _MODEL_COLUMNS = {
     "macs": "MACs",
     "parameters": "Params",
@@ -59,7 +66,7 @@ class SweepReport(Report):
         open_names = {name for row in self.rows for name in algebra.symbol_names(row.memory_traffic_bytes)}
         others = {name: size for name, size in self.cost.reference_sizes.items() if name in open_names}
         title = f"By {self.symbol}{f' at {sizes_text(others)}' if others else ''}"
-        columns = (self.symbol, *(QUANTITIES[name] for name in _SWEEP_COLUMNS))
+        columns = (self.symbol, *_SWEEP_COLUMNS.values())
         rows = [[Cell(str(row.size), row.size), *self._cells(row)] for row in self.rows]
         return [*gaps(self.cost), Table(title, columns, rows), *conditions(self.cost)]
 
@@ -147,10 +154,10 @@ class Comparison(Report):
     def sections(self) -> Sequence[Section]:
         cells = [(report.model, total_cells(report)) for report in self.reports]
         rows: list[list[str | Cell]] = [[name, *(c[column] for column in _MODEL_COLUMNS)] for name, c in cells]
-        sizes = [f"{r.model}: {sizes_text(r.reference_sizes)}" for r in self.reports if r.reference_sizes]
+        sizes = [f"{r.model}{reference_text(r)}" for r in self.reports if r.reference_sizes]
         partial = [f"{r.model}: {plural(len(r.uncounted), 'node')}" for r in self.reports if r.uncounted]
         notes = [
-            Note("Open sizes, taken to be", sizes),
+            Note("Open sizes", sizes),
             Note("Uncounted", partial, "bad"),
             Note("Failed", list(map(str, self.failures)), "bad"),
         ]
@@ -204,8 +211,6 @@ def model_names(sources: Sequence[ModelSource]) -> list[str]:
 
 def check_shared_names(given: Sizes, reports: Sequence[CostReport]) -> None:
     """Raise if a name that was given for several models is known to none of them."""
-    from onnxlens.shapes.symbols import identifier
-
     inputs = [port.name for report in reports for port in report.inputs]
     for name in (*given.shapes, *given.values):
         if name not in inputs:

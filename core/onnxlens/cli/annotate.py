@@ -20,7 +20,7 @@ def annotate(
     inputs: options.Inputs = None,
     format: options.Format = None,
 ) -> None:
-    """Write costs and shapes into a copy of a model, for Netron to show.
+    """Write costs and shapes into a model, for Netron to show.
 
     Example: onnxlens annotate model.onnx -o annotated.onnx
     """

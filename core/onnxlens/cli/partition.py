@@ -31,7 +31,7 @@ def partition(
     old_skip_optimize: Annotated[bool, Option("--skip_optimize", hidden=True)] = False,
     log_level: Annotated[str, Option("--log_level", hidden=True)] = "info",
 ) -> None:
-    """Show what NNAPI, CoreML or another provider takes, and why not the rest.
+    """Show what NNAPI, CoreML or your provider takes, and why.
 
     Example: onnxlens partition model.onnx --ep nnapi --dim batch=1
     """

@@ -22,7 +22,7 @@ def report(
     format: options.Format = None,
     output: options.Output = None,
 ) -> None:
-    """Put cost, partitions and advice together, as text or an interactive page.
+    """Put cost, partitions and advice on one page.
 
     Example: onnxlens report model.onnx -o report.html
     """
