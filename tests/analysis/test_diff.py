@@ -135,3 +135,13 @@ def test_a_fusion_changes_no_weight_and_a_new_opset_no_attribute():
     report = onnxlens.diff(SAMPLE, onnxlens.transform(SAMPLE, "fuse-layernorm").to_proto())
     assert (report.weights_changed, report.values_added) == ((), ())
     assert [change.changes for change in report.nodes_changed] == [("Add → LayerNormalization",)]
+
+
+def test_qdq_wrapping_adds_nodes_and_changes_only_weights():
+    wrap = "{0}q = QuantizeLinear({0}, s) {0}d = DequantizeLinear({0}q, s)".format
+    body = f"""wd = DequantizeLinear(w, s) vd = DequantizeLinear(v, s) {wrap("x")} a = MatMul(xd, wd) {wrap("a")}
+        b = Relu(ad) {wrap("b")} c = MatMul(bd, vd) {wrap("c")} d = Softmax<axis=1>(cd) {wrap("d")} y = Add(dd, xd)"""
+    ones = np.ones((20, 20), np.int8)
+    report = onnxlens.diff(chain(), chain(body, w=ones, v=ones, s=np.float32(1)))
+    assert (report.nodes_removed, report.nodes_changed, len(report.nodes_added)) == ((), (), 12)
+    assert [change.after for change in report.weights_changed] == ["int8 [20, 20]"] * 2

@@ -159,3 +159,12 @@ def test_a_subgraph_that_is_not_walked_is_not_free():
     report = onnxlens.cost(proto)
     assert {"peak_activation_bytes", "memory_traffic_bytes"} <= set(report.lower_bounds)
     assert [(row.name, row.parameters) for row in report.breakdown] == [("com.example::Odd", 36)]
+
+
+def test_deeply_nested_loops_with_counters_are_not_expanded():
+    body = "t0 = MatMul(s0, w) c0 = Add(k0, one)"
+    for n in range(25):
+        head = f"b (int64 i{n}, bool g{n}, float[2,2] s{n}, int64 k{n}) => (bool g{n}, t{n}, c{n})"
+        body = f't{n + 1}, c{n + 1} = Loop<body = {head} {{ {body} }}>(three, "", s{n + 1}, one)'
+    proto = model(f"(float[2,2] s25) => (t25) {{ {body} }}", w=(2, 2), one=np.int64(1), three=np.int64(3))
+    assert onnxlens.cost(proto).macs == 8 * 3**25

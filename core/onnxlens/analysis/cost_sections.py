@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from onnxlens.analysis.breakdown import QUANTITIES, Group, summed, whole
 from onnxlens.analysis.figures import brief_formula, bytes_text, capped, figure, percent, plural, sizes_text
+from onnxlens.analysis.ledger import Ledger
 from onnxlens.reporting import Cell, Note, Section, Table
 from onnxlens.shapes import dims
 from onnxlens.shapes.walk import shape_text
@@ -154,34 +155,24 @@ def _formulas(report: CostReport) -> Iterator[str]:
 def _breakdown(report: CostReport) -> Table:
     ledger = report._detail.numeric
     macs = sum(entry.macs for entry in ledger.entries)
-
-    def cells(group: Group) -> list[str | Cell]:
-        row, nodes = summed(ledger, group), [ledger.entries[member].node for member in group.members]
-        partial = {
-            "macs": any(node in ledger.uncounted for node in nodes),
-            "memory_traffic_bytes": not ledger.unsized_nodes.isdisjoint(nodes),
-            "peak_activation_bytes": bool(ledger.unsized and nodes),
-        }
-        figures = {
-            name: figure(name, getattr(row, name), lower_bound=partial.get(name, False))
-            for name in ("macs", *_ROW_COLUMNS)
-        }
-        if partial["macs"] or partial["memory_traffic_bytes"]:
-            figures["intensity"] = Cell("?")
-        share = row.macs / macs if macs else 0.0
-        return [
-            row.name,
-            figures.pop("macs"),
-            Cell("?", None, 0) if partial["macs"] else Cell(percent(share), share, share),
-            *figures.values(),
-        ]
-
+    title = f"By {report.by}{', at those sizes' if report.reference_sizes else ''}"
     columns = (report.by.capitalize(), "MACs", "Share", *_ROW_COLUMNS.values())
-    return Table(
-        f"By {report.by}{', at those sizes' * bool(report.reference_sizes)}",
-        columns,
-        list(map(cells, report._detail.groups)),
-    )
+    return Table(title, columns, [_breakdown_row(ledger, group, macs) for group in report._detail.groups])
+
+
+def _breakdown_row(ledger: Ledger, group: Group, all_macs: dims.Dim) -> list[str | Cell]:
+    row, nodes = summed(ledger, group), [ledger.entries[member].node for member in group.members]
+    partial = {
+        "macs": any(node in ledger.uncounted for node in nodes),
+        "memory_traffic_bytes": not ledger.unsized_nodes.isdisjoint(nodes),
+        "peak_activation_bytes": bool(ledger.unsized and nodes),
+    }
+    cells = {n: figure(n, getattr(row, n), lower_bound=partial.get(n, False)) for n in ("macs", *_ROW_COLUMNS)}
+    if partial["macs"] or partial["memory_traffic_bytes"]:
+        cells["intensity"] = Cell("?")
+    share = row.macs / all_macs if all_macs else 0.0
+    share_cell = Cell("?", share=0) if partial["macs"] else Cell(percent(share), share, share)
+    return [row.name, cells.pop("macs"), share_cell, *cells.values()]
 
 
 def _peak(report: CostReport) -> Note:

@@ -129,7 +129,7 @@ def _weight_pairs(pairs: Pairs, ours: Structure, theirs: Structure) -> list[tupl
     """Weights that paired nodes read in the same place; then those that start alike; then namesakes."""
     found: dict[tuple[Weight, Weight], None] = {}
     for a, b in pairs.items():
-        for old, new in zip(a.sources, b.sources, strict=False):
+        for old, new in zip(map(_stored, a.sources), map(_stored, b.sources), strict=False):
             if isinstance(old, Weight) and isinstance(new, Weight) and (a.op == b.op or _same_matrix(old, new)):
                 found[old, new] = None
     for key in Structure.sample, lambda _, weight: weight.name:
@@ -142,6 +142,12 @@ def _weight_pairs(pairs: Pairs, ours: Structure, theirs: Structure) -> list[tupl
                 found[weight, twins.pop()] = None
     order = {weight: position for position, weight in enumerate(ours.view.weights)}
     return sorted(found, key=lambda pair: order[pair[0]])
+
+
+def _stored(source: Source) -> Source:
+    """The weight behind a node that only prepares it."""
+    prepared = isinstance(source, Edge) and source.vertex.sources and not source.vertex.computes
+    return source.vertex.sources[0] if isinstance(source, Edge) and prepared else source
 
 
 def _same_matrix(a: Weight, b: Weight) -> bool:

@@ -70,6 +70,7 @@ class _Matcher:
             self._spread(_alike)
         for ours, theirs in self._buckets(self._before, self._after, lambda vertex: vertex.above):
             self._pair_in_order(ours, theirs)
+        self.pair_unique(self._before, self._after, _named_layer)
         pending = list(self.pairs)
         while pending:
             pending += self._pair_replacements(pending.pop())
@@ -135,7 +136,12 @@ class _Matcher:
         Yields the vertices that found kin, as what lies behind those is worth a look too.
         """
         for ours, theirs in _sources(a, self.pairs[a]):
-            if ours.node and theirs.node and self.free([ours, theirs]) == [ours, theirs]:
+            if (
+                ours.node
+                and theirs.node
+                and ours.computes == theirs.computes
+                and self.free([ours, theirs]) == [ours, theirs]
+            ):
                 others = self._behind(theirs)
                 nearest = ((x, max(others, key=partial(_kinship, x))) for x in self._behind(ours))
                 kin = next((pair for pair in nearest if any(_kinship(*pair))), None)
@@ -146,9 +152,15 @@ class _Matcher:
     def _behind(self, vertex: Vertex) -> list[Vertex]:
         found = [vertex]
         for each in found:
-            sources = (source.vertex for source in each.sources if isinstance(source, Edge) and source.vertex.node)
+            sources = (source.vertex for source in each.sources if isinstance(source, Edge) and source.vertex.computes)
             found += [source for source in self.free(sources) if source not in found][: _MAX_REPLACEMENT - len(found)]
         return found
+
+
+def _named_layer(vertex: Vertex) -> Hashable:
+    """The weakest evidence, for a layer whose neighbours and weights have all changed."""
+    shapes = tuple(source.shape for source in vertex.sources if isinstance(source, Weight) and len(source.shape) > 1)
+    return (vertex.op, vertex.name, shapes) if shapes else None
 
 
 def _alike(vertex: Vertex) -> Hashable:
@@ -165,8 +177,8 @@ def _sources(a: Vertex, b: Vertex) -> Iterator[tuple[Vertex, Vertex]]:
             yield ours.vertex, theirs.vertex
 
 
-def _kinship(a: Vertex, b: Vertex) -> tuple[bool, bool]:
-    """MatMul and MatMulInteger read a weight of one shape, and one's name is in the other's."""
+def _kinship(a: Vertex, b: Vertex) -> tuple[bool, bool, bool]:
+    """Whether they are one op; failing that, MatMul and MatMulInteger share a weight's shape and a name."""
     shapes = [{s.shape for s in vertex.sources if isinstance(s, Weight) and len(s.shape) > 1} for vertex in (a, b)]
     shorter, longer = sorted((vertex.op.rpartition("::")[2] for vertex in (a, b)), key=len)
-    return bool(shapes[0] & shapes[1]), shorter == longer or (shorter in longer and len(shorter) > 3)
+    return shorter == longer, bool(shapes[0] & shapes[1]), shorter in longer and len(shorter) > 3

@@ -48,6 +48,11 @@ class Vertex:
     below: int = 0
     """A hash of it and all that depends on it."""
 
+    @property
+    def computes(self) -> bool:
+        """False for a graph's input, and for a node that only prepares weights, as by dequantizing them."""
+        return any(isinstance(source, Edge) for source in self.sources)
+
     @cached_property
     def own(self) -> int:
         return hash((self.op, repr(sorted(self.attributes.items()))))

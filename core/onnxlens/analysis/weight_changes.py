@@ -37,8 +37,7 @@ def largest_difference(ours: Model, a: Weight, theirs: Model, b: Weight) -> floa
 
 def _chunks(model: Model, weight: Weight) -> Iterator[Array]:
     proto, bits = weight.proto, dtype_bits(weight.dtype) or 1
-    on_disk = isinstance(proto, TensorProto) and proto.data_location == TensorProto.EXTERNAL
-    extent = model.extent(proto) if isinstance(proto, TensorProto) and on_disk else None
+    extent = model.extent(proto) if isinstance(proto, TensorProto) and proto.data_location else None
     if extent is None or extent.field != RAW_DATA or bits % 8:
         flat = model.array(proto).reshape(-1)
         yield from (flat[start : start + _CHUNK_ELEMENTS] for start in range(0, flat.size, _CHUNK_ELEMENTS))

@@ -172,8 +172,7 @@ def _move_weights(model: Model, file: BinaryIO) -> list[TensorProto]:
     """Small and sparse tensors stay in the model, where onnx's checker and shape inference need them."""
     moved = []
     for tensor in stored_tensors(model.proto):
-        large = isinstance(tensor, TensorProto) and tensor.data_type != TensorProto.STRING
-        if isinstance(tensor, TensorProto) and large and payload_bytes(tensor) > wire.LARGE_BYTES:
+        if isinstance(tensor, TensorProto) and not tensor.string_data and payload_bytes(tensor) > wire.LARGE_BYTES:
             _move(model, tensor, file)
             moved.append(tensor)
         else:

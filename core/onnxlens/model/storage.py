@@ -32,7 +32,6 @@ class Extent(NamedTuple):
     offset: int
     length: int
     field: int
-    inline: bool
 
 
 class Model:
@@ -92,9 +91,9 @@ class Model:
             raise ModelError(f"Tensor '{tensor.name}' has a damaged offset or length. Export again.")
         offset, length, field = map(int, numbers)
         if field and self.path:
-            return Extent(self.path, offset, length, field, inline=True)
+            return Extent(self.path, offset, length, field)
         file = self._data_file(str(entries.get("location", "")))
-        return Extent(file, offset, length or payload_bytes(tensor), RAW_DATA, inline=False)
+        return Extent(file, offset, length or payload_bytes(tensor), RAW_DATA)
 
     def require(self, extent: Extent) -> None:
         """Raise unless the bytes are there to be read."""

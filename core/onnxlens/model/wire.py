@@ -45,7 +45,6 @@ class TooDeep(Malformed):
 
 class Field(NamedTuple):
     number: int
-    sized: bool
     start: int
     body: int
     end: int
@@ -74,7 +73,7 @@ def fields(file: BinaryIO, start: int, end: int) -> Iterator[Field]:
             length = _FIXED_WIDTHS[wire_type]
         else:
             raise Malformed
-        field = Field(tag >> 3, wire_type == _SIZED, start, start + used, start + used + length)
+        field = Field(tag >> 3, start, start + used, start + used + length)
         if field.end > end:
             raise Truncated
         yield field

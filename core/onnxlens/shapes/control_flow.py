@@ -106,7 +106,9 @@ class _Loop:
 
     def any_trip(self) -> tuple[Body, Sequence[Tensor], bool]:
         """A walk that stands for every trip, the state that it starts from, and whether that is exact."""
-        facts, state = self.flow.scope.facts, self.state
+        facts, varying = self.flow.scope.facts, self.flow.walker.varying_state[self.flow.node.index]
+        # Contents that changed on an earlier visit are not tried again, or nested loops would double at each level.
+        state = [replace(tensor, value=None) if at in varying else tensor for at, tensor in enumerate(self.state)]
         symbols = len(facts.table.symbols)
         while True:
             facts.table.forget_after(symbols)
@@ -115,6 +117,7 @@ class _Loop:
             if all(new is old for new, old in zip(widened, state, strict=True)):
                 known = all(tensor.is_known for tensor in (*state, *body.outputs))
                 return body, state, known and len(facts.table.symbols) == symbols
+            varying.update(at for at, tensor in enumerate(widened) if tensor is not state[at])
             state = widened
 
     def _widen(self, before: Tensor, after: Tensor) -> Tensor:

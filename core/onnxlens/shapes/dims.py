@@ -95,6 +95,11 @@ def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     return _algebra().substitute(dim, frozenset((symbol(name), size) for name, size in sizes.items()))
 
 
+def rewrite(dim: Dim, replacements: frozenset[tuple[Dim, Dim]]) -> Dim:
+    """Like `substitute`, for any unknown: a symbol, a rounding or a clamp."""
+    return _algebra().substitute(dim, replacements)
+
+
 def symbol_names(dim: Dim) -> frozenset[str]:
     return frozenset() if isinstance(dim, int | float) else _algebra().symbol_names(dim)
 

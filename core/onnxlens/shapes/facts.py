@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from onnxlens.errors import SizeError
@@ -60,9 +61,7 @@ class Facts:
     def resolve(self, dim: Dim) -> Dim:
         if type(dim) is int or not self._rewrites:
             return simplify(dim)
-        from onnxlens.shapes import symbolic
-
-        return symbolic.substitute(dim, self._rewrites)
+        return dims.rewrite(dim, self._rewrites)
 
     def size(self, dim: Dim) -> Dim:
         """Resolve an axis of a tensor, and remember that it cannot be negative."""
@@ -86,11 +85,11 @@ class Facts:
         if holds is False:
             raise SizeError(f"it needs {formula(self.resolve(a))} to be at least {formula(self.resolve(b))}")
         if holds is None:
-            part, constant = _split_constant(self.resolve(a - b))
+            part, constant = _equations().split_constant(self.resolve(a - b))
             if weaker := self._required.get(part):
                 self.assumptions.pop(weaker, None)
             self._raise_floor(part + constant)
-            self._required[part] = _inequality(simplify(part + constant))
+            self._required[part] = _equations().inequality_text(simplify(part + constant))
             self._record(Assumption(self._required[part], node, dims.minimum(part + constant, 0)))
 
     def equate(self, a: Dim, b: Dim, node: str, forced: bool = True) -> Dim:
@@ -101,13 +100,13 @@ class Facts:
         if self.at_least(a, b) is False or self.at_least(b, a) is False:
             raise SizeError(f"it needs the sizes {formula(a)} and {formula(b)} to be equal")
         difference = simplify(a - b)
-        solution = self._solve(difference)
+        solution = max(_equations().solutions(difference), key=self._merit, default=None)
         if solution is None:
-            self._record(Assumption(_equation(a, b), node, difference))
+            self._record(Assumption(_equations().equation_text(a, b), node, difference))
             return min(a, b, key=lambda dim: len(formula(dim)))
         self._rewrite(*solution)
         if not (forced and self._is_data(solution[0])):
-            self._record(Assumption(_solved_equation(*solution), node, difference))
+            self._record(Assumption(_equations().solution_text(*solution), node, difference))
         return self.resolve(a)
 
     def rewrites(self, name: str) -> bool:
@@ -133,98 +132,32 @@ class Facts:
         self.assumptions.setdefault(assumption.text, assumption)
 
     def _raise_floor(self, nonnegative: Dim) -> None:
-        part, constant = _split_constant(nonnegative)
+        part, constant = _equations().split_constant(nonnegative)
         self._floors[part] = max(-constant, self._floors.get(part, -constant))
 
     def _is_nonnegative(self, dim: Dim) -> bool:
-        part, constant = _split_constant(dim)
+        part, constant = _equations().split_constant(dim)
         return self._floors.get(part, -math.inf) + constant >= 0 or not dims.may_be_negative(dim)
 
     def _rewrite(self, unknown: Dim, value: Dim) -> None:
-        from onnxlens.shapes import symbolic
-
         new = frozenset([(unknown, value)])
-        self._rewrites = new | {(old, symbolic.substitute(known, new)) for old, known in self._rewrites}
-
-    def _solve(self, zero: Dim) -> tuple[Dim, Dim] | None:
-        """An unknown that the equation lets us do without, and what it equals."""
-        from onnxlens.shapes import symbolic
-
-        addends = dims.terms(zero)
-        solutions = []
-        for unknown, coefficient in addends.items():
-            removable = isinstance(unknown, symbolic.Minimum | symbolic.Maximum) or _is_symbol(unknown)
-            if isinstance(unknown, symbolic.FloorDiv):  # only for a number, as in (height + 15)//48 == 1
-                removable = (
-                    addends.keys() <= {unknown, 1}
-                    and unknown.args[1].is_Integer
-                    and _is_symbol(_split_constant(unknown)[0])
-                )
-            if removable and all(c % coefficient == 0 for c in addends.values()):
-                value: Any = dims.from_terms({m: -c // coefficient for m, c in addends.items() if m != unknown})
-                if type(value) is int or not value.has(unknown):
-                    solutions.append((unknown, value))
-        return max(solutions, key=self._merit, default=None)
+        self._rewrites = new | {(old, dims.rewrite(known, new)) for old, known in self._rewrites}
 
     def _merit(self, solution: tuple[Dim, Dim]) -> tuple[object, ...]:
         """Do without clamps, then sizes from data, then sums such as `total`, then the later symbol."""
         unknown, value = solution
-        if not _is_symbol(unknown):
+        if not _equations().is_symbol(unknown):
             return 2, formula(unknown)
         is_sum = all(coefficient > 0 for coefficient in dims.terms(value).values())
         return self._is_data(unknown), is_sum, list(self.table.symbols).index(formula(unknown))
 
     def _is_data(self, unknown: Dim) -> bool:
-        return _is_symbol(unknown) and self.table.symbols[formula(unknown)].origin == "data"
+        return _equations().is_symbol(unknown) and self.table.symbols[formula(unknown)].origin == "data"
 
 
-def _is_symbol(dim: Dim) -> bool:
-    return getattr(dim, "is_Symbol", False)
+@cache
+def _equations() -> Any:
+    """Imported late, as it brings sympy."""
+    from onnxlens.shapes import equations
 
-
-def _split_constant(nonnegative: Dim) -> tuple[Dim, int]:
-    """The two parts of `nonnegative >= 0`, in its plainest form: x//4 - 8 >= 0 is x - 32 >= 0."""
-    from onnxlens.shapes import symbolic
-
-    constant = dims.terms(nonnegative).get(1, 0)
-    part = simplify(nonnegative - constant)
-    if isinstance(part, symbolic.FloorDiv) and part.args[1].is_Integer:
-        return _split_constant(part.args[0] + constant * part.args[1])
-    return part, constant
-
-
-def _inequality(nonnegative: Dim) -> str:
-    larger = dims.from_terms({m: c for m, c in dims.terms(nonnegative).items() if c > 0})
-    smaller = simplify(larger - nonnegative)
-    if type(larger) is int:
-        return f"{formula(smaller)} <= {larger}"
-    return f"{formula(larger)} >= {formula(smaller)}"
-
-
-def _solved_equation(unknown: Any, value: Dim) -> str:
-    from onnxlens.shapes import symbolic
-
-    if (
-        isinstance(unknown, symbolic.Maximum)
-        and len(unknown.args) == 2
-        and unknown.args[1] == 0
-        and isinstance(unknown.args[0], symbolic.Minimum)
-    ):
-        unknown = unknown.args[0]  # the length of a slice, which is never negative anyway
-    if isinstance(unknown, symbolic.FloorDiv):
-        dividend, divisor = unknown.args
-        part, constant = _split_constant(simplify(dividend - divisor * value))
-        return f"{max(-constant, 0)} <= {formula(part)} <= {divisor - 1 - constant}"
-    others = [arg for arg in unknown.args if simplify(arg) != value]
-    if not isinstance(unknown, symbolic.Maximum | symbolic.Minimum) or len(others) == len(unknown.args):
-        return f"{formula(unknown)} == {formula(value)}"
-    sign = 1 if isinstance(unknown, symbolic.Maximum) else -1
-    return " and ".join(_inequality(simplify(sign * (value - other))) for other in others)
-
-
-def _equation(a: Dim, b: Dim) -> str:
-    for rounded, whole in (a, b), (b, a):
-        for multiple in dims.terms(rounded).values():
-            if multiple > 1 and simplify(multiple * dims.floor_div(whole, multiple)) == rounded:
-                return f"{formula(whole)} is a multiple of {multiple}"
-    return f"{formula(a)} == {formula(b)}"
+    return equations

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -51,6 +52,8 @@ class Walker:
         self._view = view
         self._registry = registry
         self._rules = registry.shape_rules
+        self.varying_state: dict[int, set[int]] = defaultdict(set)
+        """By a loop's index, the places in its state whose contents change from trip to trip."""
         self.nodes_left = 2 * MAX_EXPANDED_NODES  # nested loops are walked more than once
 
     def walk(self, graph: Graph, given: Mapping[str, Tensor], facts: Facts, trace: Trace | None) -> Body:

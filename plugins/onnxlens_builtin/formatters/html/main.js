@@ -9,7 +9,10 @@ const HEADLINES = [
 ];
 const CURVES = [HEADLINES[0], HEADLINES[4]];
 
-const fields = new Map(cost.symbols.map(({ name }) => {
+// Sizes from data can be many, so those that MACs depend on come first.
+const inMacs = new Set(String(cost.totals.macs).match(/\w+/g));
+const isMinor = ({ name, origin }) => origin === "data" && !inMacs.has(name);
+const fields = new Map([...cost.symbols].sort((a, b) => isMinor(a) - isMinor(b)).map(({ name }) => {
   const field = html("input", { type: "number", min: 0, max: 1e15, required: "", name, value: cost.reference_sizes[name] });
   field.readOnly = Object.hasOwn(graph.decided_sizes, name);
   return [name, field];
