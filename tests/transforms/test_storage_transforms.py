@@ -136,3 +136,20 @@ def test_fix_shapes_writes_inputs_outputs_and_value_info():
     assert "float[2,16,16,?]" in values["/stem/Conv_output"]
     with pytest.raises(onnxlens.UsageError, match="Did you mean 'batch'"):
         onnxlens.transform(SAMPLE, "fix-shapes", dims={"bacth": 3})
+
+
+def test_sparsify_reaches_subgraphs_and_old_ir_versions():
+    branch = "b () => (float[100] o{0}) {{o{0} = Add(x, {1})}}".format
+    body = f"y = If<then_branch = {branch(1, 'inner')}, else_branch = {branch(2, 'outer')}>(c)"
+    proto = model(
+        f"(float[100] x, bool c, float[100] outer) => (float[100] y) {{{body}}}", 9, 4, outer=mostly_zeros(0.9)
+    )
+    proto.graph.node[0].attribute[0].g.initializer.append(numpy_helper.from_array(mostly_zeros(0.9), "inner"))
+    result = assert_transform(proto, "sparsify")
+    graphs = result.graph, result.graph.node[0].attribute[0].g
+    assert ([len(graph.sparse_initializer) for graph in graphs], result.ir_version) == ([1, 1], 6)
+
+
+def test_wrap_an_output_that_is_a_weight_or_is_listed_twice():
+    proto = model("(float16[2] x) => (float16[2] y, float16[2] w, float16[2] y) {y = Add(x, w)}", w=np.float16([1, 2]))
+    assert set(port_types(assert_transform(proto, "wrap-fp16")).values()) == {"FLOAT"}
