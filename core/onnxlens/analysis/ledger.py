@@ -112,7 +112,6 @@ class _Counting:
         self._registry = registry
         self._counters = registry.mac_counters
         self._logical: dict[Weight, int] = {}
-        self._bytes: dict[Tensor, Dim | None] = {}
         self.readers: dict[Weight, int] = {}
         self.uncounted: dict[Node, str] = {}
         self.unsized_nodes: set[Node] = set()
@@ -187,23 +186,18 @@ class _Counting:
         return note
 
     def _traffic(self, node: Node, view: NodeView, counter: MacCounter | None) -> Dim:
-        moved = [self._size(tensor) for name, tensor in zip(node.outputs, view.outputs, strict=True) if name]
+        moved = [tensor.size_in_bytes for name, tensor in zip(node.outputs, view.outputs, strict=True) if name]
         try:
             if counter and counter.bytes_read:
                 moved.append(self._ask(counter, counter.bytes_read, view))
             else:
-                moved += [self._size(tensor) for tensor in view.inputs if tensor]
+                moved += [tensor.size_in_bytes for tensor in view.inputs if tensor]
         except Unknown:
             moved.append(None)
         known = [size for size in moved if size is not None]
         if len(known) < len(moved) or node.subgraphs:
             self.unsized_nodes.add(node)
         return dims.total(known)
-
-    def _size(self, tensor: Tensor) -> Dim | None:
-        if tensor not in self._bytes:
-            self._bytes[tensor] = tensor.size_in_bytes
-        return self._bytes[tensor]
 
     def _ask(self, counter: MacCounter, question: Callable[[NodeView], Dim], view: NodeView) -> Dim:
         try:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
-from onnx import GraphProto, NodeProto, OperatorSetIdProto, SparseTensorProto, ValueInfoProto
+from onnx import GraphProto, NodeProto, OperatorSetIdProto, SparseTensorProto, TensorProto, ValueInfoProto
 
 from onnxlens.errors import ModelError
-from onnxlens.model.dtypes import dtype_name
+from onnxlens.model.dtypes import dtype_bits, dtype_name
 from onnxlens.model.storage import AnyTensor, dense_parts, payload_bytes
 
 OpKey: TypeAlias = tuple[str, str]
@@ -51,13 +52,15 @@ class Weight:
         require_text(name)
         self.name = name
         self.proto = proto
-        self.shape = tuple(proto.dims)
+        self.shape = tuple(proto.dims[:])
         self.dtype = dtype_name((proto.values if isinstance(proto, SparseTensorProto) else proto).data_type)
         if self.shape and min(self.shape) < 0:
             raise ModelError(f"Tensor '{name}' has the negative shape {list(self.shape)}. Export again.")
 
     @property
     def stored_bytes(self) -> int:
+        if isinstance(self.proto, TensorProto) and (bits := dtype_bits(self.dtype)):  # spares reading the proto
+            return (math.prod(self.shape) * bits + 7) // 8
         return sum(map(payload_bytes, dense_parts(self.proto)))
 
 

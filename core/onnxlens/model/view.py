@@ -52,6 +52,7 @@ class ModelView:
         self.graph = self._build(model.proto.graph, None)
         self.graph.rename_repeated_nodes()
         self._check_closed()
+        require_text(*(text for op in self.op_counts for text in op))
         self.weights = self.graph.all_weights()
         self.model_bytes = model.size(weight.proto for weight in self.weights)
 
@@ -74,10 +75,9 @@ class ModelView:
         return Graph(proto, nodes, weights)
 
     def _nodes(self, protos: Iterable[NodeProto], call: _Call | None, weights: dict[str, Weight]) -> Iterator[Node]:
-        for proto in protos:
+        for proto in protos:  # below, `[:]` is several times quicker than iterating over a protobuf field
             op = op_key(proto)
             if call is None:
-                require_text(*op)
                 self.op_counts[op] += 1
             written = call.written if call else proto
             if op == _CONSTANT:
@@ -87,7 +87,7 @@ class ModelView:
                 inner = _Call(written, function, self._prefix(proto))
                 yield from self._nodes(instantiate(function, proto, inner.prefix), inner, weights)
             else:
-                subgraphs = {a.name: self._build(a.g, call) for a in proto.attribute if a.HasField("g")}
+                subgraphs = {a.name: self._build(a.g, call) for a in proto.attribute[:] if a.HasField("g")}
                 yield Node(proto, op, next(self._indices), subgraphs, written)
 
     def _prefix(self, call: NodeProto) -> str:
@@ -144,7 +144,7 @@ def _check_nesting(levels: int) -> None:
 
 def constant_tensor(node: NodeProto) -> AnyTensor:
     """What a Constant node holds, in whichever attribute."""
-    for attribute in node.attribute if node.output else ():
+    for attribute in node.attribute[:] if node.output else ():
         match attribute.name:
             case "value":
                 return attribute.t

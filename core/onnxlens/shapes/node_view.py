@@ -58,7 +58,7 @@ class NodeView:
 
     def attr(self, name: str, default: Any = _REQUIRED) -> Any:
         """An attribute as a number, a str, a list of those, or a `Tensor`."""
-        for attribute in self._node.proto.attribute:
+        for attribute in self._node.proto.attribute[:]:
             if attribute.name == name:
                 if attribute.type == AttributeProto.TENSOR:
                     return self._scope.stored_tensor(dtype_name(attribute.t.data_type), attribute.t)

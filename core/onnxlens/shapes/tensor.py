@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -51,14 +52,19 @@ class Tensor:
         if self.items is not None:
             sizes = [item.size_in_bytes for item in self.items]
             return None if None in sizes else sum(filter(None, sizes))
-        bits = dtype_bits(self.dtype)
-        if self.shape is None or bits is None:
-            return None
-        return ceil_div(product((bits, *self.shape)), 8) if bits % 8 else product((bits // 8, *self.shape))
+        return None if self.shape is None else _packed_bytes(self.dtype, tuple(self.shape))
 
     @property
     def is_known(self) -> bool:
         return self.shape is not None or self.items is not None
+
+
+@lru_cache(maxsize=1 << 12)  # a graph has thousands of values but few distinct shapes
+def _packed_bytes(dtype: str | None, shape: Shape) -> Dim | None:
+    bits = dtype_bits(dtype)
+    if bits is None:
+        return None
+    return ceil_div(product((bits, *shape)), 8) if bits % 8 else product((bits // 8, *shape))
 
 
 def as_elements(array: Array) -> Array | None:

@@ -75,7 +75,7 @@ class Walker:
             raise
         except SizeError as error:
             raise NodeSizeError(_size_message(node, view, error)) from error
-        if len(outputs) != len(node.outputs) or not all(tensor.shape is not None for tensor in outputs):
+        if len(outputs) != len(node.outputs) or None in [tensor.shape for tensor in outputs]:
             outputs = _completed(node, view, outputs, scope, problem)
         view.outputs = outputs
         tensors.update(zip(node.outputs, outputs, strict=True))
