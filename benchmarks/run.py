@@ -104,13 +104,15 @@ def partition(models, scratch):
 
 
 def transform(models, scratch):
-    table("Transform, unverified", "onnxlens", "Memory", "`onnx.load` and `onnx.save`", "Ratio")
+    table("Transform", "onnxlens", "Memory", "`onnx.load` and `onnx.save`", "Ratio")
     pruned, target = made("pruned", scratch / "pruned.onnx"), scratch / "out.onnx"
     copy = python("import sys, onnx; onnx.save(onnx.load(sys.argv[1]), sys.argv[2])", pruned, target)
     ours, floor = side_by_side(onnxlens("transform", "sparsify", pruned, "-o", target, "--no-verify"), copy)
-    row("sparsify, 100 million weights", seconds(ours), memory(ours), seconds(floor), times(ours, floor))
-    wrap = once(onnxlens("transform", "wrap-fp16", made("huge", scratch / "huge.onnx"), "-o", target, "--no-verify"))
-    row("wrap-fp16, 5 GB of external data", seconds(wrap), memory(wrap), "–", "–")
+    row("sparsify, 100 million weights, unverified", seconds(ours), memory(ours), seconds(floor), times(ours, floor))
+    huge = made("huge", scratch / "huge.onnx")
+    for label, flags in {"unverified": ["--no-verify"], "verified": []}.items():
+        wrap = once(onnxlens("transform", "wrap-fp16", huge, "-o", target, *flags))
+        row(f"wrap-fp16, 5 GB of external data, {label}", seconds(wrap), memory(wrap), "–", "–")
 
 
 PARTS = {part.__name__: part for part in (start_up, fixed, symbolic, scale, partition, transform)}

@@ -48,6 +48,8 @@ def session_options(folder: Path | None) -> Any:
 def open_session(model: Model, profile_in: Path | None = None) -> Any:
     serialised, folder = by_reference(model)
     ort, options = onnxruntime(), session_options(folder)
+    # The default order widens every float16 weight before it uses any, which takes five times their size.
+    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
     if profile_in:
         options.enable_profiling = True
         options.profile_file_prefix = str(profile_in / "profile")
