@@ -18,6 +18,7 @@ from onnxlens.model.load import ModelSource, load
 from onnxlens.model.save import check_target, copy_of, save, saved_size
 from onnxlens.model.storage import Model
 from onnxlens.model.validate import new_checker_error
+from onnxlens.model.view import ModelView
 from onnxlens.records import Transform
 from onnxlens.registry import Registry, blame, outside_owners
 from onnxlens.reporting import Progress, no_progress
@@ -118,12 +119,14 @@ class Job:
             result, outcome = step.apply(result, self.given, self.registry)
             applied.append(outcome)
         self.progress("verifying", stages - 2, stages)
+        after_view, verification = self._verify(before, result, tolerance)
+        reference = at_reference(before, self.given)
         report = TransformReport(
             model=self.source.name,
             applied=tuple(applied),
-            verification=self._verify(before, result, tolerance),
-            before=self._snapshot(self.source, before, before.view.model_bytes),
-            after=self._snapshot(result, before, saved_size(result)),
+            verification=verification,
+            before=self._snapshot(view, reference, view.model_bytes),
+            after=self._snapshot(after_view, reference, saved_size(result)) if after_view else None,
             reference_sizes=input_sizes(before),
             plugins=outside_owners(self.registry, (step.transform for step in self.steps)),
             _result=result,
@@ -138,28 +141,28 @@ class Job:
         after = report.after and replace(report.after, model_bytes=written.model_bytes)
         return replace(report, output=str(output), after=after, _result=written.model)
 
-    def _verify(self, before: Inference, result: Model, tolerance: Tolerance | None) -> Verification:
+    def _verify(
+        self, before: Inference, result: Model, tolerance: Tolerance | None
+    ) -> tuple[ModelView | None, Verification]:
+        """The result's view, if it opens, and the verdict on it."""
+        view = None
         try:
-            open_view(result, self.registry)
+            view = open_view(result, self.registry)
             error = new_checker_error(self.source, result)
         except ModelError as broken:
             error = str(broken)
         if error:
-            return Verification(status="failed", reason=f"The result is not a valid model. {error}")
+            return view, Verification(status="failed", reason=f"The result is not a valid model. {error}")
         if tolerance is None:
-            return Verification(status="not verified", reason="The run was skipped, as asked.")
+            return view, Verification(status="not verified", reason="The run was skipped, as asked.")
         from onnxlens.runtime.compare import compare_runs
 
         approximate = any(step.transform.approximate for step in self.steps)
-        return compare_runs(before, result, self.given, replace(tolerance, approximate=approximate))
+        return view, compare_runs(before, result, self.given, replace(tolerance, approximate=approximate))
 
-    def _snapshot(self, model: Model, before: Inference, size: int) -> Snapshot | None:
+    def _snapshot(self, view: ModelView, sizes: Sizes, size: int) -> Snapshot:
         try:
-            view = open_view(model, self.registry)
-        except ModelError:
-            return None
-        try:
-            costs = report_costs(infer(view, at_reference(before, self.given), self.registry), self.registry)
+            costs = report_costs(infer(view, sizes, self.registry), self.registry)
             macs = costs.macs if costs.complete and isinstance(costs.macs, int) else None
         except SizeError:
             macs = None
