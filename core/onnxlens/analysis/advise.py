@@ -13,6 +13,7 @@ from typing import Any
 from onnxlens.analysis.advice_report import AdviceReport, AdviceStep, Blocker, Standing
 from onnxlens.analysis.cost import open_view
 from onnxlens.analysis.partition import judge
+from onnxlens.analysis.partition_report import ProviderResult
 from onnxlens.analysis.planning import Planner, State, merit
 from onnxlens.analysis.transform import Job, Step
 from onnxlens.analysis.verification import Tolerance, Verification
@@ -71,7 +72,7 @@ def advise(
 
 def advice_for(planner: Planner, provider: Provider, allow_approximate: bool = False) -> AdviceReport:
     states = planner.plan(provider, allow_approximate)
-    standings = [_standing(state, provider) for state in states]
+    standings = [_standing(state.result(provider)) for state in states]
     commands = _commands(planner, states[1:], provider.checker.name)
     steps = [
         AdviceStep(state.applied[-1].name, command, before, after, _error(planner, earlier, state))
@@ -79,7 +80,6 @@ def advice_for(planner: Planner, provider: Provider, allow_approximate: bool = F
             states, states[1:], standings, standings[1:], commands, strict=False
         )
     ]
-    fixes_shapes = any(transform.fixes_shapes for transform in states[-1].applied)
     withheld = [t.name for t in planner.candidates(states[-1], provider, approximate=True) if t.approximate]
     return AdviceReport(
         model=planner.start.model.name,
@@ -87,15 +87,14 @@ def advice_for(planner: Planner, provider: Provider, allow_approximate: bool = F
         before=standings[0],
         steps=tuple(steps),
         blockers=tuple(_blockers(states[-1], provider)),
-        guessed_sizes=input_sizes(planner.inference) if fixes_shapes else {},
+        guessed_sizes=input_sizes(planner.inference) if states[-1].shapes_fixed else {},
         approximate_left=() if allow_approximate else tuple(withheld),
         notes=states[-1].scene.notes,
         plugins=outside_owners(planner.registry, [provider.checker, *states[-1].applied]),
     )
 
 
-def _standing(state: State, provider: Provider) -> Standing:
-    result = state.result(provider)
+def _standing(result: ProviderResult) -> Standing:
     return Standing(len(result.partitions), result.mac_share, result.node_share, result.verdict)
 
 
@@ -142,8 +141,6 @@ def _blockers(state: State, provider: Provider) -> list[Blocker]:
 
         result = judge(state.scene, replace(provider, checker=replace(provider.checker, check=lenient)))
         if result.supported_nodes > now.supported_nodes:
-            standing = Standing(len(result.partitions), result.mac_share, result.node_share, result.verdict)
-            ranked.append(
-                (merit(result), counts.total(), Blocker(op, counts.total(), counts.most_common(1)[0][0], standing))
-            )
+            blocker = Blocker(op, counts.total(), counts.most_common(1)[0][0], _standing(result))
+            ranked.append((merit(result), blocker.nodes, blocker))
     return [blocker for *_, blocker in sorted(ranked, key=lambda entry: entry[:2], reverse=True)]

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from onnxlens.analysis.budgets import BUDGETS
 from onnxlens.analysis.cost_report import CostReport
 from onnxlens.analysis.cost_sections import conditions, gaps
-from onnxlens.analysis.figures import figure, percent, sizes_text
+from onnxlens.analysis.figures import at_sizes, figure, percent
 from onnxlens.reporting import Cell, Note, Report, Section, Table
 
 
@@ -56,7 +56,7 @@ class CheckReport(Report):
         return f"{self.cost.model}: {'within budget' if self.passed else 'check failed'}"
 
     def sections(self) -> Sequence[Section]:
-        title = f"Budgets{f' at {sizes_text(self.cost.sizes)}' if self.cost.sizes else ''}"
+        title = f"Budgets{at_sizes(self.cost.sizes)}"
         columns = ["Budget", "Value", "Limit", *["Baseline"] * bool(self.baseline), "Result"]
         partial = [Note("Baseline", [f"{self.baseline} left something out, so growth is overstated."])]
         return [

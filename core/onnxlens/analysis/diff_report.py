@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 from onnxlens.analysis.breakdown import QUANTITIES
 from onnxlens.analysis.cost_report import CostReport
 from onnxlens.analysis.cost_sections import numeric_totals
-from onnxlens.analysis.figures import capped, change_row, plural, sizes_text
+from onnxlens.analysis.figures import at_sizes, capped, change_row, node_rows, plural
 from onnxlens.analysis.verification import Verification
-from onnxlens.reporting import Cell, Note, Report, Section, Table
+from onnxlens.reporting import Note, Report, Section, Table
 
 DEFAULT_LIMIT = 50
 
@@ -94,18 +94,15 @@ class DiffReport(Report):
     def _totals(self) -> Table:
         sides = self.before, self.after
         totals = [numeric_totals(side) for side in sides]
-        rows: list[list[str | Cell]] = [change_row("Nodes", "nodes", *(sum(s.op_counts.values()) for s in sides))]
+        rows = node_rows(self.before.op_counts, self.after.op_counts, self.limit)
         for name, label in QUANTITIES.items():
             known = [
                 None if name in side.lower_bounds or (name == "intensity" and side.lower_bounds) else t[name]
                 for side, t in zip(sides, totals, strict=True)
             ]
             rows += [change_row(label, name, *known)] if name not in ("weight_bytes", "derived_weight_bytes") else []
-        counts = [side.op_counts for side in sides]
-        ops = [op for op in {**counts[0], **counts[1]} if counts[0].get(op) != counts[1].get(op)]
-        rows[1:1] = [change_row(f"  {op}", "ops", *(c.get(op, 0) for c in counts)) for op in ops[: self.limit or None]]
         sizes = {**self.after.reference_sizes, **self.before.reference_sizes} or self.before.sizes or self.after.sizes
-        return Table(f"Totals{f' at {sizes_text(sizes)}' if sizes else ''}", ("", "Before", "After", "Change"), rows)
+        return Table(f"Totals{at_sizes(sizes)}", ("", "Before", "After", "Change"), rows)
 
     def _weights(self) -> Iterator[str]:
         alike = defaultdict(list)

@@ -56,6 +56,15 @@ def change_row(label: str, quantity: str, before: float | None, after: float | N
     return [label, *cells, Cell(text, after - before, tone=tone)]
 
 
+def node_rows(before: Mapping[str, int], after: Mapping[str, int], limit: int = 0) -> list[list[str | Cell]]:
+    """From op counts: the change in nodes, and under it at most `limit` ops that changed. 0 is no limit."""
+    ops = [op for op in {**before, **after} if before.get(op) != after.get(op)]
+    return [
+        change_row("Nodes", "nodes", sum(before.values()), sum(after.values())),
+        *(change_row(f"  {op}", "ops", before.get(op, 0), after.get(op, 0)) for op in ops[: limit or None]),
+    ]
+
+
 def brief_formula(dim: Dim) -> str | None:
     """The formula, or a shorter one and when it is exact. None if there is no short way to say it."""
     exact = dims.formula(dim)
@@ -71,6 +80,11 @@ def brief_formula(dim: Dim) -> str | None:
 
 def sizes_text(sizes: Mapping[str, int]) -> str:
     return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def at_sizes(sizes: Mapping[str, int]) -> str:
+    """The end of a title, such as " at batch=1". Empty without sizes."""
+    return f" at {sizes_text(sizes)}" if sizes else ""
 
 
 def plural(count: int, noun: str) -> str:

@@ -22,8 +22,7 @@ from onnxlens.providers.offer import Group, OfferedNode, Operand
 from onnxlens.providers.scene import Scene, build_scene
 from onnxlens.registry import Registry, outside_owners
 from onnxlens.shapes.binding import Samples, Sizes
-from onnxlens.shapes.dims import is_static
-from onnxlens.shapes.reference import at_reference, input_sizes
+from onnxlens.shapes.reference import at_reference, dynamic_inputs, input_sizes
 from onnxlens.shapes.walk import Inference, infer
 
 
@@ -76,8 +75,9 @@ def report_partitions(
     sizes = input_sizes(inference)
     if sizes and providers:
         try:
-            fixed = infer(inference.view, at_reference(inference, given), registry)
-            fixed_scene = build_scene(fixed, at_reference(inference, given), registry, optimize=scene.optimized)
+            reference = at_reference(inference, given)
+            fixed = infer(inference.view, reference, registry)
+            fixed_scene = build_scene(fixed, reference, registry, optimize=scene.optimized)
             results = [replace(r, if_fixed=judge(fixed_scene, p)) for r, p in zip(results, providers, strict=True)]
         except SizeError:
             notes.append("The model does not run at the sizes tried for fixed shapes. Give some with --dim.")
@@ -87,7 +87,7 @@ def report_partitions(
         model=inference.view.model.name,
         optimized=scene.optimized,
         providers=tuple(results),
-        dynamic_inputs=tuple(n for n, t in inference.inputs.items() if t.shape is None or not is_static(t.shape)),
+        dynamic_inputs=dynamic_inputs(inference),
         dynamic_outputs=tuple(n for n in inference.view.graph.outputs if n in ports and not ports[n].static),
         fixed_values=sum(value.static for value in made),
         dynamic_values=sum(not value.static for value in made),

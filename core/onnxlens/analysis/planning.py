@@ -19,8 +19,7 @@ from onnxlens.records import Transform
 from onnxlens.registry import Registry
 from onnxlens.reporting import Progress
 from onnxlens.shapes.binding import Sizes
-from onnxlens.shapes.dims import is_static
-from onnxlens.shapes.reference import at_reference
+from onnxlens.shapes.reference import at_reference, dynamic_inputs
 from onnxlens.shapes.walk import Inference, infer
 
 _WORTHWHILE = 1.002
@@ -40,9 +39,12 @@ class State:
     model: Model
     applied: tuple[Transform, ...]
     scene: Scene
-    dynamic: bool
     following: dict[str, State | None] = field(default_factory=dict)
     _results: dict[str, ProviderResult] = field(default_factory=dict)
+
+    @property
+    def shapes_fixed(self) -> bool:
+        return any(transform.fixes_shapes for transform in self.applied)
 
     def result(self, provider: Provider) -> ProviderResult:
         if provider.checker.name not in self._results:
@@ -61,10 +63,7 @@ class Planner:
         self._progress = progress
         self._trials = 0
         unbound = infer(inference.view, Sizes(), registry)
-        dynamic = [
-            name for name, tensor in unbound.inputs.items() if tensor.shape is None or not is_static(tensor.shape)
-        ]
-        self.open_shapes = {name: self.sizes.shapes[name] for name in dynamic if name in self.sizes.shapes}
+        self.open_shapes = {n: self.sizes.shapes[n] for n in dynamic_inputs(unbound) if n in self.sizes.shapes}
         self.start = self._state(unbound, ())
 
     def plan(self, provider: Provider, approximate: bool) -> list[State]:
@@ -86,7 +85,8 @@ class Planner:
             for t in self.registry.transforms.values()
             if t not in state.applied and (approximate or not t.approximate)
         ]
-        fixing = [transform for transform in usable if transform.fixes_shapes and state.dynamic and refused]
+        dynamic = self.open_shapes and not state.shapes_fixed
+        fixing = [transform for transform in usable if transform.fixes_shapes and dynamic and refused]
         return [*fixing, *sorted((t for t in usable if refused.intersection(t.rewrites)), key=lambda t: t.name)]
 
     def _improved(self, state: State, provider: Provider, approximate: bool) -> State | None:
@@ -138,5 +138,4 @@ class Planner:
 
     def _state(self, inference: Inference, applied: tuple[Transform, ...]) -> State:
         scene = build_scene(inference, self.sizes, self.registry, optimize=self._optimize)
-        dynamic = bool(self.open_shapes) and not any(transform.fixes_shapes for transform in applied)
-        return State(inference.view.model, applied, scene, dynamic)
+        return State(inference.view.model, applied, scene)

@@ -11,7 +11,7 @@ from onnxlens.analysis.breakdown import Costs, Ranking
 from onnxlens.analysis.cost import cost_of, open_view, report_costs
 from onnxlens.analysis.cost_report import CostReport
 from onnxlens.analysis.cost_sections import conditions, gaps, reference_text, total_cells
-from onnxlens.analysis.figures import figure, plural, sizes_text
+from onnxlens.analysis.figures import at_sizes, figure, plural
 from onnxlens.errors import OnnxLensError, SizeError, UsageError, unknown_name
 from onnxlens.model.load import ModelSource
 from onnxlens.registry import Registry
@@ -65,7 +65,7 @@ class SweepReport(Report):
     def sections(self) -> Sequence[Section]:
         open_names = {name for row in self.rows for name in algebra.symbol_names(row.memory_traffic_bytes)}
         others = {name: size for name, size in self.cost.reference_sizes.items() if name in open_names}
-        title = f"By {self.symbol}{f' at {sizes_text(others)}' if others else ''}"
+        title = f"By {self.symbol}{at_sizes(others)}"
         columns = (self.symbol, *_SWEEP_COLUMNS.values())
         rows = [[Cell(str(row.size), row.size), *self._cells(row)] for row in self.rows]
         return [*gaps(self.cost), Table(title, columns, rows), *conditions(self.cost)]

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from onnx import ModelProto
 
-from onnxlens.analysis.figures import capped, change_row, sizes_text
+from onnxlens.analysis.figures import at_sizes, capped, change_row, node_rows
 from onnxlens.analysis.verification import Verification
 from onnxlens.errors import OnnxLensError
 from onnxlens.model.save import in_memory
@@ -75,16 +75,12 @@ class TransformReport(Report):
             yield f"{reason}: {', '.join(capped(names, 0 if self.verbose else 2))}"
 
     def _figures(self, before: Snapshot, after: Snapshot) -> Table:
-        counts = [snapshot.op_counts for snapshot in (before, after)]
-        ops = [op for op in {**counts[0], **counts[1]} if counts[0].get(op) != counts[1].get(op)]
         rows = [
             change_row("Model size", "model_bytes", before.model_bytes, after.model_bytes),
             change_row("MACs", "macs", before.macs, after.macs),
-            change_row("Nodes", "nodes", *(sum(count.values()) for count in counts)),
-            *(change_row(f"  {op}", "ops", *(count.get(op, 0) for count in counts)) for op in ops),
+            *node_rows(before.op_counts, after.op_counts),
         ]
-        at = f" at {sizes_text(self.reference_sizes)}" if self.reference_sizes else ""
-        return Table(f"Before and after{at}", ("", "Before", "After", "Change"), rows)
+        return Table(f"Before and after{at_sizes(self.reference_sizes)}", ("", "Before", "After", "Change"), rows)
 
     def _fields(self) -> dict[str, Any]:
         return {

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from onnxlens.analysis.figures import capped, sizes_text
+from onnxlens.analysis.figures import at_sizes, capped
 from onnxlens.errors import UsageError
 from onnxlens.reporting import Cell, Note, Section, Table
 
@@ -56,8 +56,7 @@ class Verification:
     sizes: Mapping[str, int] = field(default_factory=dict)
 
     def _sections(self, title: str | None = None) -> list[Section]:
-        at = f" at {sizes_text(self.sizes)}" if self.sizes else ""
-        heading = f"{title or self.status.capitalize()}{at}"
+        heading = f"{title or self.status.capitalize()}{at_sizes(self.sizes)}"
         if not self.outputs:
             return [Note(heading, [self.reason], "bad" if self.status == "failed" else "plain")]
         worst = sorted(self.outputs, key=lambda o: (o.within_tolerance, -(o.largest_error or 0)))

@@ -14,7 +14,7 @@ from onnxlens.model.dtypes import dtype_name
 from onnxlens.model.graph import Graph, Node, Weight
 from onnxlens.model.storage import Array, Model
 from onnxlens.model.view import ModelView
-from onnxlens.shapes.binding import declared_axes
+from onnxlens.shapes.binding import declared_axes, fixed_axes
 from onnxlens.shapes.node_view import attributes
 from onnxlens.shapes.schemas import schema_facts
 
@@ -175,6 +175,5 @@ def _connect(node: OfferedNode) -> None:
 def _described(name: str, value: ValueInfoProto | None, depth: int) -> Operand:
     if value is None:
         return Operand(name, depth=depth)
-    axes = declared_axes(value)
-    shape = None if axes is None else tuple(axis if isinstance(axis, int) else None for axis in axes)
+    shape = fixed_axes(declared_axes(value))
     return Operand(name, dtype_name(value.type.tensor_type.elem_type), shape, depth=depth)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ from onnxlens.model.view import ModelView
 from onnxlens.providers.offer import OfferedNode, offered_graphs
 from onnxlens.registry import Registry
 from onnxlens.shapes import dims
-from onnxlens.shapes.binding import Sizes, declare_shape, declared_axes
+from onnxlens.shapes.binding import Sizes, declare_shape, declared_axes, fixed_axes
 from onnxlens.shapes.reference import realistic_sizes
 from onnxlens.shapes.schemas import find_schema
 from onnxlens.shapes.tensor import Tensor
@@ -61,7 +61,7 @@ def _bound(inference: Inference) -> Model:
     """The model with the bound sizes written into its inputs, and every node named."""
     view = inference.view
     shapes = {name: tensor.shape for name, tensor in inference.inputs.items() if tensor.shape is not None}
-    narrowed = any(_numbers(declared_axes(value)) != _numbers(shapes.get(value.name)) for value in view.graph.inputs)
+    narrowed = any(fixed_axes(declared_axes(v)) != fixed_axes(shapes.get(v.name)) for v in view.graph.inputs)
 
     def finish(graph: Graph, proto: GraphProto) -> None:
         for node, copy in zip(graph.nodes, proto.node, strict=True):
@@ -73,10 +73,6 @@ def _bound(inference: Inference) -> Model:
                 declare_shape(value, [size if type(size) is int else dims.formula(size) for size in shapes[value.name]])
 
     return flattened(view, finish)
-
-
-def _numbers(axes: Sequence[object] | None) -> list[int | None] | None:
-    return None if axes is None else [axis if isinstance(axis, int) else None for axis in axes]
 
 
 def _optimised(loaded: Model) -> tuple[Model, list[str]]:
@@ -115,7 +111,7 @@ def _with_runtime_shapes(model: Model, bound: Inference, registry: Registry) -> 
         declared = {value.name for value in proto.value_info}
         foreign = (node for node in graph.nodes if not find_schema(*node.op, view.opsets.get(node.op[0], 1)))
         for name in (name for node in foreign for name in node.outputs if name in ours and name not in declared):
-            dtype, axes = dtype_code(ours[name].dtype), _numbers(ours[name].shape)
+            dtype, axes = dtype_code(ours[name].dtype), fixed_axes(ours[name].shape)
             proto.value_info.append(helper.make_tensor_value_info(name, dtype, axes))
 
     model = flattened(view, finish)

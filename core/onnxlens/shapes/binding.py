@@ -96,6 +96,11 @@ def declared_axes(value: ValueInfoProto) -> list[Axis] | None:
     return list(map(_axis, tensor_type.shape.dim)) if tensor_type.HasField("shape") else None
 
 
+def fixed_axes(axes: Sequence[object] | None) -> tuple[int | None, ...] | None:
+    """None in the place of each name or formula."""
+    return None if axes is None else tuple(axis if isinstance(axis, int) else None for axis in axes)
+
+
 def axes_text(axes: Sequence[Axis] | None) -> str:
     return "of any shape" if axes is None else f"[{', '.join('?' if axis is None else str(axis) for axis in axes)}]"
 

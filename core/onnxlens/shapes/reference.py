@@ -24,6 +24,10 @@ def realistic_sizes(inference: Inference) -> dict[str, int]:
     return _satisfying(inference, _REALISTIC)
 
 
+def dynamic_inputs(inference: Inference) -> tuple[str, ...]:
+    return tuple(name for name, t in inference.inputs.items() if t.shape is None or not dims.is_static(t.shape))
+
+
 def input_sizes(inference: Inference) -> dict[str, int]:
     """The realistic sizes, less those that depend on data."""
     symbols = open_symbols(inference)

@@ -49,5 +49,9 @@ def divides_evenly(scale: float, size: int) -> bool:
     return bool(factor) and abs(1 / scale - factor) <= 1e-4 and size % factor == 0
 
 
+def pads_not_negative(node: OfferedNode, options: Any) -> str | None:
+    return unless(min(values_of(node.input(1)), default=0) >= 0, "pads must not be negative")
+
+
 def two_kernel_axes(node: OfferedNode, options: Any) -> str | None:
     return unless(len(node.attr("kernel_shape", ())) == 2, "the kernel must be 2-D")

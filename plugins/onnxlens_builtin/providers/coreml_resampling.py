@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from onnxlens.api import OfferedNode
-from onnxlens_builtin.providers.common import divides_evenly, shape_of, unless, values_of
+from onnxlens_builtin.providers.common import divides_evenly, pads_not_negative, shape_of, unless, values_of
 
 if TYPE_CHECKING:
     from onnxlens_builtin.providers.coreml import CoreMLOptions as Options
@@ -15,7 +15,7 @@ def pad_operands(node: OfferedNode, options: Options) -> str | None:
     read = (1, 2, 3) if node.attr("mode") == "constant" else (1, 3)
     if not all(o.stored and o.depth == node.depth for o in map(node.input, read) if o):
         return "the pads, value and axes must be initializers of the same graph"
-    return unless(min(values_of(node.input(1)), default=0) >= 0, "pads must not be negative")
+    return pads_not_negative(node, options)
 
 
 def _padding(node: OfferedNode) -> dict[int, int]:

@@ -91,10 +91,6 @@ def matmul_operands(node: OfferedNode, options: Options) -> str | None:
     return unless(a[:-2] == b[:-2], "the operands must not broadcast") or _from_level(29, options, "a batch")
 
 
-def pads_not_negative(node: OfferedNode, options: Options) -> str | None:
-    return unless(min(values_of(node.input(1)), default=0) >= 0, "pads must not be negative")
-
-
 def reshape_zeros(node: OfferedNode, options: Options) -> str | None:
     zeros = [axis for axis, size in enumerate(values_of(node.input(1))) if size == 0]
     empty = zeros and (node.attr("allowzero") or any(shape_of(node.data)[axis : axis + 1] == (0,) for axis in zeros))

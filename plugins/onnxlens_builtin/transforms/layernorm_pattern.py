@@ -44,7 +44,7 @@ class _Search:
         variance, epsilon = found[0], scalar(self._graph, found[1])
         if epsilon is None:
             raise Unsuitable("its epsilon is not one constant")
-        self._nodes[id(root)] = root
+        self._take(root)
         self._x, self._mean = self._centred(self._squared(variance.input[0]))
         self._shape = self._graph.tensor(self._x).shape
         axes = self._axes(self._mean)
@@ -66,7 +66,7 @@ class _Search:
             or not self._graph.owns(node)
         ):
             return None
-        return self._nodes.setdefault(id(node), node)
+        return self._take(node)
 
     def _reader(self, node: NodeProto, *op_types: str) -> NodeProto | None:
         """The one node that reads this one's result, if it is of these ops. It is not yet in the pattern."""
