@@ -63,3 +63,21 @@ def test_every_kind_of_report_meets_the_published_schema():
     broken = onnxlens.cost(SAMPLE).data()
     del broken["totals"]["macs"]
     assert not validator.is_valid(broken)
+
+
+def test_the_published_schema_names_every_key():
+    schema = json.loads((ROOT / "docs/schema.json").read_text())
+
+    def close(part):
+        """Forbid the keys that an object does not list. Those of every report are listed once, at the top."""
+        for inner in part.values() if isinstance(part, dict) else part if isinstance(part, list) else ():
+            close(inner)
+        if isinstance(part, dict) and part.get("type") == "object" and "properties" in part:
+            part["properties"] = {"schema": {}, "kind": {}, **part["properties"]}
+            part.setdefault("additionalProperties", False)
+
+    for report in [*_sample_reports(onnxlens.Registry()), onnxlens.report(SAMPLE)]:
+        if report.kind != "comparison":
+            own = {"$defs": json.loads(json.dumps(schema["$defs"])), "$ref": f"#/$defs/{report.kind}"}
+            close(own["$defs"][report.kind])
+            jsonschema.validate(json.loads(report.render("json")), own, jsonschema.Draft202012Validator)
