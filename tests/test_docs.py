@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from onnxlens.analysis.budgets import read_config
 from onnxlens.api import ProviderTable
+from onnxlens.commands.check.budgets import read_config
 from toys import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -6,7 +6,11 @@ from collections.abc import Iterable
 
 import pluggy
 
-from onnxlens.records import EpChecker, Formatter, MacCounter, ShapeRule, Transform
+from onnxlens.costs.counter import MacCounter
+from onnxlens.editing.transform import Transform
+from onnxlens.providers.checker import EpChecker
+from onnxlens.reporting.report import Formatter
+from onnxlens.shapes.rule import ShapeRule
 
 PROJECT = "onnxlens"
 ENTRY_POINT_GROUP = "onnxlens.v1"

@@ -19,8 +19,13 @@ from typing import Any, TypeVar
 import pluggy
 
 from onnxlens import hookspecs
-from onnxlens.errors import PluginError, PluginWarning, UsageError, first_line, unknown_name
-from onnxlens.records import EpChecker, Formatter, MacCounter, OpRecord, Record, ShapeRule, Transform
+from onnxlens.costs.counter import MacCounter
+from onnxlens.editing.transform import Transform
+from onnxlens.providers.checker import EpChecker
+from onnxlens.reporting.report import Formatter
+from onnxlens.shapes.rule import ShapeRule
+from onnxlens.support.errors import PluginError, PluginWarning, UsageError, first_line, unknown_name
+from onnxlens.support.records import OpRecord, Record
 
 R = TypeVar("R", bound=Record)
 

@@ -15,23 +15,23 @@ import numpy as np
 from onnx import ModelProto, helper, parser
 
 import onnxlens
-from onnxlens.analysis.cost import open_view
-from onnxlens.errors import unknown_name
+from onnxlens.algebra.dims import substitute
+from onnxlens.commands.cost.command import open_view
+from onnxlens.editing.transform import Transform
 from onnxlens.model.dtypes import dtype_name
 from onnxlens.model.flatten import flattened, forget_shapes
 from onnxlens.model.load import ModelSource, load
 from onnxlens.model.save import in_memory
 from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.providers.offer import OfferedNode
-from onnxlens.records import Transform
 from onnxlens.registry import Registry
-from onnxlens.reporting import Report
+from onnxlens.reporting.report import Report
 from onnxlens.runtime.feeds import feeds
 from onnxlens.runtime.session import open_session, run
 from onnxlens.shapes.binding import Sizes
-from onnxlens.shapes.dims import substitute
 from onnxlens.shapes.reference import small_sizes
 from onnxlens.shapes.walk import infer
+from onnxlens.support.errors import unknown_name
 
 __all__ = ["assert_checker", "assert_counter", "assert_formatter", "assert_shape_rule", "assert_transform"]
 
@@ -67,7 +67,7 @@ def assert_shape_rule(
     registry, given = registry or Registry(), Sizes.of(dims, None, values)
     view = open_view(model, registry)
     first = infer(view, given, registry)
-    sizes = {**first.facts.table.settled, **next(small_sizes(first))}
+    sizes = {**first.constraints.table.settled, **next(small_sizes(first))}
     names = [name for node in view.graph.nodes for name in node.outputs if name]
     exposed = flattened(view, lambda _, proto: forget_shapes(proto))
     del exposed.proto.graph.output[:]
@@ -78,7 +78,7 @@ def assert_shape_rule(
         known = {
             n: size
             for n, size in sizes.items()
-            if getattr(inference.facts.table.symbols.get(n), "origin", "") == "input"
+            if getattr(inference.constraints.table.symbols.get(n), "origin", "") == "input"
         }
         for name, real in zip(names, results, strict=True):
             tensor = inference.body.scope.tensors[name]

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onnxlens import ModelError
-from onnxlens.shapes import dims, symbolic
-from onnxlens.shapes.printing import short_form
+from onnxlens.algebra import dims, symbolic
+from onnxlens.algebra.printing import short_form
 from toys import evaluate
 
 H, W = dims.symbol("H"), dims.symbol("W")

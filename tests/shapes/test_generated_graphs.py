@@ -5,7 +5,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import onnxlens
-from onnxlens.shapes import dims
+from onnxlens.algebra import dims
 from toys import model, run
 
 REGISTRY = onnxlens.Registry()

@@ -9,8 +9,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import onnxlens
+from onnxlens.algebra import dims
 from onnxlens.model.dtypes import dtype_name
-from onnxlens.shapes import dims
 
 REGISTRY = onnxlens.Registry()
 

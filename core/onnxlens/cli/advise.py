@@ -6,7 +6,7 @@ from typer import Context, Option
 import onnxlens
 from onnxlens.cli import options
 from onnxlens.cli.output import Destination, progress_bar, verifying
-from onnxlens.errors import UsageError
+from onnxlens.support.errors import UsageError
 
 
 def advise(

@@ -11,7 +11,7 @@ import typer
 import onnxlens
 from onnxlens.cli import advise, annotate, check, cost, diff, partition, plugins, report, transform
 from onnxlens.cli.output import complain
-from onnxlens.errors import OnnxLensError, UsageError, first_line
+from onnxlens.support.errors import OnnxLensError, UsageError, first_line
 
 BAD_INPUT = 2
 

@@ -6,7 +6,7 @@ from typer import Argument, Context, Exit, Option
 import onnxlens
 from onnxlens.cli import options
 from onnxlens.cli.output import Destination, complain, progress_bar
-from onnxlens.errors import UsageError
+from onnxlens.support.errors import UsageError
 
 
 def cost(

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from onnxlens.errors import UsageError
+from onnxlens.support.errors import UsageError
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
 Dims = Annotated[list[str] | None, Option("--dim", metavar="NAME=N", help="Bind a named size.")]

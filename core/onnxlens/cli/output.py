@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from onnxlens.errors import UsageError, unknown_name
-from onnxlens.files import atomic, writing
-from onnxlens.text import printable
+from onnxlens.support.errors import UsageError, unknown_name
+from onnxlens.support.files import atomic, writing
+from onnxlens.support.text import printable
 
 if TYPE_CHECKING:
     from onnxlens.registry import Registry
-    from onnxlens.reporting import Progress, Report
+    from onnxlens.reporting.report import Progress, Report
 
 
 class Destination:
@@ -84,7 +84,7 @@ def verifying(destination: Destination) -> Iterator[None]:
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """A bar on a terminal, and nothing in a pipe or a log."""
-    from onnxlens.reporting import no_progress
+    from onnxlens.reporting.report import no_progress
 
     if not sys.stderr.isatty():
         yield no_progress

@@ -6,7 +6,7 @@ from typer import Context, Option
 import onnxlens
 from onnxlens.cli import options
 from onnxlens.cli.output import Destination
-from onnxlens.errors import unknown_name
+from onnxlens.support.errors import unknown_name
 
 _LOG_LEVELS = ("debug", "info", "warning", "error")
 

@@ -12,10 +12,10 @@ from typer import Argument, Context, Option
 import onnxlens
 from onnxlens.cli import options
 from onnxlens.cli.output import Destination, progress_bar, verifying
-from onnxlens.errors import UsageError, unknown_name
+from onnxlens.support.errors import UsageError, unknown_name
 
 if TYPE_CHECKING:
-    from onnxlens.records import Transform
+    from onnxlens.editing.transform import Transform
 
 PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 _OWN = "own_"  # keeps a transform's fields apart from the parameters below
@@ -88,7 +88,7 @@ def _command(record: "Transform", registry: "onnxlens.Registry") -> Callable[...
 
 def _flags(options_class: type) -> Iterator[inspect.Parameter]:
     """Values stay words here; the library converts them, as it does for any caller."""
-    from onnxlens.settings import field_types, item_type
+    from onnxlens.support.options import field_types, item_type
 
     kinds = field_types(options_class)
     for field in dataclasses.fields(options_class):

@@ -1,1 +1,1 @@
-"""Reading, viewing, editing and saving model files."""
+"""Reading, viewing and saving model files."""

@@ -10,9 +10,9 @@ from typing import TypeAlias
 
 from onnx import GraphProto, NodeProto, OperatorSetIdProto, SparseTensorProto, TensorProto, ValueInfoProto
 
-from onnxlens.errors import ModelError
 from onnxlens.model.dtypes import dtype_bits, dtype_name
 from onnxlens.model.storage import AnyTensor, dense_parts, payload_bytes
+from onnxlens.support.errors import ModelError
 
 OpKey: TypeAlias = tuple[str, str]
 """An op's domain and type. The default domain is the empty string."""

@@ -10,9 +10,9 @@ from typing import TypeAlias
 import onnx
 from google.protobuf.message import DecodeError
 
-from onnxlens.errors import ModelError, UsageError, first_line
 from onnxlens.model import diagnose, wire
 from onnxlens.model.storage import Model
+from onnxlens.support.errors import ModelError, UsageError, first_line
 
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
 

@@ -14,12 +14,12 @@ from typing import BinaryIO
 
 from onnx import ModelProto, TensorProto, numpy_helper
 
-from onnxlens.errors import ModelError, UsageError
-from onnxlens.files import atomic, writing
 from onnxlens.model import wire
 from onnxlens.model.load import TEXT_FORMATS, load
 from onnxlens.model.protos import stored_tensors
 from onnxlens.model.storage import RAW_DATA, Extent, Model, dense_parts, is_external, payload_bytes, without_pointer
+from onnxlens.support.errors import ModelError, UsageError
+from onnxlens.support.files import atomic, writing
 
 MAX_INLINE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 

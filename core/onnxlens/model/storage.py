@@ -13,9 +13,9 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 
-from onnxlens.errors import ModelError, first_line
 from onnxlens.model import wire
 from onnxlens.model.dtypes import dtype_bits, dtype_name
+from onnxlens.support.errors import ModelError, first_line
 
 Array: TypeAlias = NDArray[Any]
 AnyTensor: TypeAlias = TensorProto | SparseTensorProto

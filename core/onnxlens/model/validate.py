@@ -7,11 +7,11 @@ import re
 import onnx
 from onnx import TensorProto
 
-from onnxlens.errors import first_line
 from onnxlens.model.graph import OpKey, op_key
 from onnxlens.model.protos import graphs_in, stored_tensors
 from onnxlens.model.save import copy_of
 from onnxlens.model.storage import Model, dense_parts
+from onnxlens.support.errors import first_line
 
 _RUNTIME_OPS = "onnxlens.runtime"
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto
 
-from onnxlens.errors import ModelError
 from onnxlens.model.functions import instantiate
 from onnxlens.model.graph import Graph, Node, OpKey, Weight, op_key, op_label, opset_versions, require_text
 from onnxlens.model.storage import AnyTensor, Model
+from onnxlens.support.errors import ModelError
 
 MAX_NESTING = 64
 MAX_EXPANDED_NODES = 1_000_000

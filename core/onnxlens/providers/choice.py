@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from onnxlens.errors import UsageError, unknown_name
+from onnxlens.providers.checker import EpChecker
 from onnxlens.providers.conditions import version_tuple
 from onnxlens.providers.grouping import Provider
 from onnxlens.providers.table import ProviderTable
-from onnxlens.records import EpChecker
 from onnxlens.registry import Registry
-from onnxlens.settings import build_options, field_for
+from onnxlens.support.errors import UsageError, unknown_name
+from onnxlens.support.options import build_options, field_for
 
 Ep: TypeAlias = str | os.PathLike[str] | EpChecker
 """A checker's name, the path of a table, or a checker."""

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from onnxlens.providers.checker import EpChecker
 from onnxlens.providers.offer import Group, OfferedNode
-from onnxlens.records import EpChecker
 from onnxlens.registry import Registry, blame
 
 

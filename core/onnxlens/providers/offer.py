@@ -9,7 +9,6 @@ from typing import Any
 
 from onnx import ValueInfoProto
 
-from onnxlens.errors import ModelError
 from onnxlens.model.dtypes import dtype_name
 from onnxlens.model.graph import Graph, Node, Weight
 from onnxlens.model.storage import Array, Model
@@ -17,6 +16,7 @@ from onnxlens.model.view import ModelView
 from onnxlens.shapes.binding import declared_axes, fixed_axes
 from onnxlens.shapes.node_view import attributes
 from onnxlens.shapes.schemas import schema_facts
+from onnxlens.support.errors import ModelError
 
 
 @dataclass(eq=False, repr=False)

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from onnxlens.errors import UsageError
 from onnxlens.model.graph import OpKey
+from onnxlens.providers.checker import EpChecker
 from onnxlens.providers.conditions import Predicate, Rule, failures
 from onnxlens.providers.offer import Group, OfferedNode
-from onnxlens.records import EpChecker
+from onnxlens.support.errors import UsageError
 
 
 @dataclass(frozen=True)

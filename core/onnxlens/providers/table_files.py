@@ -11,12 +11,12 @@ from typing import Any
 
 from onnx import defs
 
-from onnxlens.errors import UsageError, unknown_name
-from onnxlens.files import read_text
 from onnxlens.model.dtypes import dtype_code, dtype_names
 from onnxlens.model.graph import OpKey
 from onnxlens.providers.conditions import OP_KEYS, OPERAND_KEYS, Key, Rule
-from onnxlens.toml_file import TomlFile
+from onnxlens.support.errors import UsageError, unknown_name
+from onnxlens.support.files import read_text
+from onnxlens.support.toml_file import TomlFile
 
 TABLE_FORMAT = 1
 

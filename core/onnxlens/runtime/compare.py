@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from onnx import defs, helper
 
-from onnxlens.analysis.verification import OutputError, Tolerance, Verification
 from onnxlens.model.graph import op_key, opset_versions
 from onnxlens.model.protos import graphs_in
 from onnxlens.model.save import copy_of
 from onnxlens.model.storage import Array, Model
 from onnxlens.runtime.feeds import feeds
 from onnxlens.runtime.session import RunError, open_session, run
+from onnxlens.runtime.verification import OutputError, Tolerance, Verification
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.reference import open_symbols, small_sizes
 from onnxlens.shapes.schemas import find_schema

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from onnxlens.algebra import dims
 from onnxlens.model.dtypes import is_float, numpy_dtype
 from onnxlens.model.storage import Array
 from onnxlens.runtime.session import RunError
-from onnxlens.shapes import dims
 from onnxlens.shapes.binding import Sizes, fill
 from onnxlens.shapes.tensor import Tensor
 

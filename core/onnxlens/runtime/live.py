@@ -12,10 +12,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onnxlens.errors import OnnxLensError, unknown_name
 from onnxlens.model.save import by_reference
 from onnxlens.model.storage import Model
 from onnxlens.runtime.session import RunError, loading, onnxruntime, session_options
+from onnxlens.support.errors import OnnxLensError, unknown_name
 
 _SUFFIX = "ExecutionProvider"
 

@@ -16,7 +16,6 @@ from typing import Any
 
 from onnx import GraphProto, TensorProto, helper
 
-from onnxlens.analysis.figures import capped
 from onnxlens.model.flatten import flattened, forget_shapes
 from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array, Model
@@ -28,6 +27,7 @@ from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.reference import input_sizes
 from onnxlens.shapes.steps import Call, Trace
 from onnxlens.shapes.walk import Inference, infer
+from onnxlens.support.text import capped
 
 _TAG = "onnxlens#"
 _KERNEL = re.compile(rf"{_TAG}(\d+)(\.mark)?_kernel_time")
@@ -46,7 +46,7 @@ def measure(inference: Inference, given: Sizes, registry: Registry) -> Inference
     measured = infer(inference.view, given.with_dims(sizes), registry, tagged.trace(events))
     if made_up := [name for name in inference.inputs if name not in given.values]:
         names = ", ".join(capped(made_up, 4))
-        measured.facts.assume(f"made-up contents for {names} behave as real ones; see --inputs and --value", "")
+        measured.constraints.assume(f"made-up contents for {names} behave as real ones; see --inputs and --value", "")
     return measured
 
 

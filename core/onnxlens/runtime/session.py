@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from onnxlens.errors import OnnxLensError
 from onnxlens.model.save import by_reference
 from onnxlens.model.storage import Array, Model
+from onnxlens.support.errors import OnnxLensError
 
 _FATAL_ONLY = 4
 

@@ -1,1 +1,1 @@
-"""Dimension algebra, input binding and the inference walk."""
+"""Binding the inputs, and the walk that gives every value a shape."""

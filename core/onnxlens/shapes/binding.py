@@ -15,13 +15,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import TensorShapeProto, ValueInfoProto
 
-from onnxlens.errors import SizeError, UsageError, first_line, unknown_name
+from onnxlens.algebra.types import Dim
 from onnxlens.model.dtypes import dtype_name, numpy_dtype
 from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array
-from onnxlens.shapes.dims import Dim
 from onnxlens.shapes.symbols import SymbolTable, identifier
 from onnxlens.shapes.tensor import Tensor, as_elements
+from onnxlens.support.errors import SizeError, UsageError, first_line, unknown_name
 
 Samples: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 Axis: TypeAlias = int | str | None

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from onnxlens.errors import SizeError, Unknown
+from onnxlens.algebra.dims import is_static, maximum, total
+from onnxlens.algebra.types import Dim
 from onnxlens.model.graph import Node, OpKey
-from onnxlens.shapes.dims import Dim, is_static, maximum, total
-from onnxlens.shapes.facts import Facts
+from onnxlens.shapes.constraints import SizeConstraints
 from onnxlens.shapes.node_view import NodeView
 from onnxlens.shapes.scope import Scope
 from onnxlens.shapes.steps import Body, Call, Trace
 from onnxlens.shapes.tensor import Tensor
+from onnxlens.support.errors import SizeError, Unknown
 
 if TYPE_CHECKING:
     from onnxlens.shapes.walk import Walker
@@ -37,12 +38,12 @@ class Flow:
     scope: Scope
     seen: Call | None
 
-    def walk(self, name: str, inputs: Sequence[Tensor], facts: Facts, trip: int = 0) -> Body:
+    def walk(self, name: str, inputs: Sequence[Tensor], constraints: SizeConstraints, trip: int = 0) -> Body:
         graph = self.node.subgraphs[name]
         given = {captured: self.scope.tensors[captured] for captured in graph.captured}
         given |= {value.name: tensor for value, tensor in zip(graph.inputs, inputs, strict=True)}
         runs = self.runs(name)
-        return self.walker.walk(graph, given, facts, runs[trip] if runs else None)
+        return self.walker.walk(graph, given, constraints, runs[trip] if runs else None)
 
     def runs(self, name: str) -> list[Trace] | None:
         return self.seen.runs.get(name, []) if self.seen else None
@@ -53,19 +54,19 @@ def _scalar(tensor: Tensor) -> Any:
 
 
 def _if(flow: Flow) -> Outcome:
-    facts = flow.scope.facts
+    constraints = flow.scope.constraints
     condition = bool(flow.runs(_BRANCHES[0])) if flow.seen else _scalar(flow.view.input(0))
     if isinstance(condition, bool):
-        body = flow.walk(_BRANCHES[not condition], (), facts)
+        body = flow.walk(_BRANCHES[not condition], (), constraints)
         return body.outputs, (body,)
     bodies = _runnable_branches(flow)
     if len(bodies) == 1:
-        facts.adopt(bodies[0].scope.facts)
+        constraints.adopt(bodies[0].scope.constraints)
         flow.view.assume(f"{flow.node} takes the one branch that can run at these sizes")
         return bodies[0].outputs, bodies
-    facts.adopt_common(*(body.scope.facts for body in bodies))
+    constraints.adopt_common(*(body.scope.constraints for body in bodies))
     for body, name in zip(bodies, _BRANCHES, strict=True):
-        facts.quote(body.scope.facts, f"in the {name} of '{flow.node.name}'")
+        constraints.quote(body.scope.constraints, f"in the {name} of '{flow.node.name}'")
     return [_either(flow.view, *pair) for pair in zip(*(b.outputs for b in bodies), strict=True)], bodies
 
 
@@ -73,7 +74,7 @@ def _runnable_branches(flow: Flow) -> tuple[Body, ...]:
     bodies, errors = [], []
     for name in _BRANCHES:
         try:
-            bodies.append(flow.walk(name, (), flow.scope.facts.fork()))
+            bodies.append(flow.walk(name, (), flow.scope.constraints.fork()))
         except SizeError as error:
             errors.append(error)
     if not bodies:
@@ -101,27 +102,27 @@ class _Loop:
     inputs: Callable[[int | None, Sequence[Tensor]], Sequence[Tensor]]
     """The body's inputs, from the trip's number and the state."""
 
-    def trip(self, number: int | None, state: Sequence[Tensor], facts: Facts) -> Body:
-        return self.flow.walk("body", self.inputs(number, state), facts, number or 0)
+    def trip(self, number: int | None, state: Sequence[Tensor], constraints: SizeConstraints) -> Body:
+        return self.flow.walk("body", self.inputs(number, state), constraints, number or 0)
 
     def any_trip(self) -> tuple[Body, Sequence[Tensor], bool]:
         """A walk that stands for every trip, the state that it starts from, and whether that is exact."""
-        facts, varying = self.flow.scope.facts, self.flow.walker.varying_state[self.flow.node.index]
+        constraints, varying = self.flow.scope.constraints, self.flow.walker.varying_state[self.flow.node.index]
         # Contents that changed on an earlier visit are not tried again, or nested loops would double at each level.
         state = [replace(tensor, value=None) if at in varying else tensor for at, tensor in enumerate(self.state)]
-        symbols = len(facts.table.symbols)
+        symbols = len(constraints.table.symbols)
         while True:
-            facts.table.forget_after(symbols)
-            body = self.trip(None, state, facts.fork())
+            constraints.table.forget_after(symbols)
+            body = self.trip(None, state, constraints.fork())
             widened = [self._widen(*pair) for pair in zip(state, body.outputs, strict=False)]
             if all(new is old for new, old in zip(widened, state, strict=True)):
                 known = all(tensor.is_known for tensor in (*state, *body.outputs))
-                return body, state, known and len(facts.table.symbols) == symbols
+                return body, state, known and len(constraints.table.symbols) == symbols
             varying.update(at for at, tensor in enumerate(widened) if tensor is not state[at])
             state = widened
 
     def _widen(self, before: Tensor, after: Tensor) -> Tensor:
-        resolve = self.flow.scope.facts.resolve
+        resolve = self.flow.scope.constraints.resolve
         if not before.is_known:
             return before
         if before.shape is None or tuple(map(resolve, before.shape)) != after.shape:
@@ -136,7 +137,7 @@ class _Loop:
         """Each trip by itself. With `stops`, the first output is the condition; None if it is unknown."""
         bodies, state = list[Body](), self.state
         for number in range(trips):
-            bodies.append(self.trip(number, state, self.flow.scope.facts.fork()))
+            bodies.append(self.trip(number, state, self.flow.scope.constraints.fork()))
             state = bodies[-1].outputs[: len(state)]
             if stops and number < trips - 1 and _scalar(state[0]) is not True:
                 return bodies if _scalar(state[0]) is False else None
@@ -144,30 +145,30 @@ class _Loop:
 
     def run(self, trips: Dim | None, limit: Dim | None = None) -> Outcome:
         """The final state and the bodies. `trips` is None where the loop's condition decides, up to `limit`."""
-        facts, node = self.flow.scope.facts, self.flow.node
-        symbols = len(facts.table.symbols)
+        constraints, node = self.flow.scope.constraints, self.flow.node
+        symbols = len(constraints.table.symbols)
         body, state, exact = self.any_trip()
         if trips is None and _scalar(state[0]) is True:
             trips = limit
         most: Any = limit if trips is None else trips
         if (trips is None or not exact or self.flow.seen) and self.can_unroll(most):
-            facts.table.forget_after(symbols)
+            constraints.table.forget_after(symbols)
             if bodies := self.unrolled(most, stops=trips is None):
                 for trip in bodies:
                     self._learn_from(trip, surely_runs=False)
                 return bodies[-1].outputs[: len(state)], tuple(bodies)
-            facts.table.forget_after(symbols)
+            constraints.table.forget_after(symbols)
             body, state, _ = self.any_trip()
-        self._learn_from(body, surely_runs=trips is not None and facts.at_least(trips, 1) is True)
-        if len(facts.table.symbols) > symbols:
+        self._learn_from(body, surely_runs=trips is not None and constraints.at_least(trips, 1) is True)
+        if len(constraints.table.symbols) > symbols:
             self.flow.view.assume(f"sizes inside {node} are the same on every trip")
         return state, (replace(body, repeats=self.flow.view.new_size(limit) if trips is None else trips),)
 
     def _learn_from(self, body: Body, surely_runs: bool) -> None:
         if surely_runs:
-            self.flow.scope.facts.adopt(body.scope.facts)
+            self.flow.scope.constraints.adopt(body.scope.constraints)
         else:
-            self.flow.scope.facts.quote(body.scope.facts, f"in the body of '{self.flow.node.name}'")
+            self.flow.scope.constraints.quote(body.scope.constraints, f"in the body of '{self.flow.node.name}'")
 
 
 def _stacked(bodies: Sequence[Body], first: int, axes: Sequence[int]) -> list[Tensor]:
@@ -196,7 +197,7 @@ def _loop(flow: Flow) -> Outcome:
     except SizeError:
         if 0 not in (trips, limit):
             raise
-        unwalked = Scope(flow.scope.view, flow.node.subgraphs["body"], flow.scope.facts, {})
+        unwalked = Scope(flow.scope.view, flow.node.subgraphs["body"], flow.scope.constraints, {})
         return state[1:], (Body(unwalked, [], repeats=0),)  # a body that never runs need not be able to
     if bodies[0].repeats == 0:
         final = state

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from onnx import GraphProto, ValueInfoProto
 
+from onnxlens.algebra import dims
 from onnxlens.model.dtypes import dtype_code
-from onnxlens.shapes import dims
 from onnxlens.shapes.binding import Axis, declare_shape, declared_axes
 from onnxlens.shapes.steps import Body
 from onnxlens.shapes.tensor import Tensor
@@ -46,7 +46,7 @@ class KnownShapes:
         if tensor.shape is None or not tensor.dtype or value.type.WhichOneof("value") not in (None, "tensor_type"):
             return False
         before, old = value.SerializeToString(), declared_axes(value) or ()
-        axes = [self._axis(size if as_written else self._inference.facts.resolve(size)) for size in tensor.shape]
+        axes = [self._axis(size if as_written else self._inference.constraints.resolve(size)) for size in tensor.shape]
         if len(old) == len(axes):  # a name that the exporter chose is better than none
             axes = [
                 label if axis is None and isinstance(label, str) else axis
@@ -59,7 +59,7 @@ class KnownShapes:
     def _axis(self, size: dims.Dim) -> Axis:
         if type(size) is int:
             return size
-        table, name = self._inference.facts.table, dims.formula(size)
+        table, name = self._inference.constraints.table, dims.formula(size)
         named = name in table.symbols and table.lookup(table.symbols[name].label) is not None
         return table.symbols[name].label if named else None
 

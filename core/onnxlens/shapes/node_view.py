@@ -8,13 +8,14 @@ from typing import Any
 
 from onnx import AttributeProto, NodeProto, helper
 
-from onnxlens.errors import ModelError, SizeError, Unknown
+from onnxlens.algebra.dims import formula, is_static, product
+from onnxlens.algebra.types import Dim, Shape
 from onnxlens.model.dtypes import dtype_name
 from onnxlens.model.graph import Node
 from onnxlens.model.storage import Array
-from onnxlens.shapes.dims import Dim, Shape, formula, is_static, product
 from onnxlens.shapes.scope import Scope
 from onnxlens.shapes.tensor import Tensor
+from onnxlens.support.errors import ModelError, SizeError, Unknown
 
 _REQUIRED: Any = object()
 _MAX_RANK = 64
@@ -116,7 +117,7 @@ class NodeView:
 
     def new_size(self, at_most: Dim | None = None) -> Dim:
         """A symbol for a size that only data can tell."""
-        table = self._scope.facts.table
+        table = self._scope.constraints.table
         size = table.fresh(f"{self.op_type.lower()}_{self._node.index}", "data", self.name)
         if at_most is not None and type(size) is not int:
             table.ceilings[formula(size)] = at_most
@@ -126,19 +127,19 @@ class NodeView:
 
     def at_least(self, a: Dim, b: Dim) -> bool | None:
         """Whether a >= b, or None if that depends on sizes that are not bound."""
-        return a >= b if type(a) is int and type(b) is int else self._scope.facts.at_least(a, b)
+        return a >= b if type(a) is int and type(b) is int else self._scope.constraints.at_least(a, b)
 
     def require_at_least(self, a: Dim, b: Dim) -> None:
         """State that a >= b. That is an error if it is false, and an assumption if it is open."""
-        self._scope.facts.require_at_least(a, b, self.name)
+        self._scope.constraints.require_at_least(a, b, self.name)
 
     def require_equal(self, a: Dim, b: Dim) -> Dim:
         """State that a == b, as `require_at_least` does, and return the size."""
-        return a if a == b else self._scope.facts.equate(a, b, self.name)
+        return a if a == b else self._scope.constraints.equate(a, b, self.name)
 
     def assume(self, text: str) -> None:
         """List an assumption in the report."""
-        self._scope.facts.assume(text, self.name)
+        self._scope.constraints.assume(text, self.name)
 
     def broadcast(self, *shapes: Sequence[Dim]) -> Shape:
         """The shape that numpy's broadcasting gives. Two different formulas are assumed equal."""
@@ -155,16 +156,16 @@ class NodeView:
             return a
         if a == 1:
             return b
-        facts = self._scope.facts
-        a, b = facts.resolve(a), facts.resolve(b)
+        constraints = self._scope.constraints
+        a, b = constraints.resolve(a), constraints.resolve(b)
         for one, other in (a, b), (b, a):
             if type(other) is int and other != 1 and type(one) is not int:
-                facts.assume(f"{formula(one)} is 1 or {other}", self.name, product((one - 1, one - other)))
+                constraints.assume(f"{formula(one)} is 1 or {other}", self.name, product((one - 1, one - other)))
                 return other
-            if one == 1 or (type(one) is not int and facts.at_least(1, one)):
+            if one == 1 or (type(one) is not int and constraints.at_least(1, one)):
                 return other
         try:
-            return facts.equate(a, b, self.name, forced=False)
+            return constraints.equate(a, b, self.name, forced=False)
         except SizeError:
             raise SizeError(f"the sizes {formula(a)} and {formula(b)} do not broadcast") from None
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 
-from onnxlens.shapes import dims
+from onnxlens.algebra import dims
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.symbols import Symbol
 from onnxlens.shapes.walk import Inference
@@ -56,23 +56,23 @@ def _satisfying(inference: Inference, by_role: Mapping[str, int]) -> dict[str, i
     movable = [*of_inputs, *([name for name in roles if roles[name] == role] for role in by_role)]
     others = ({**usual, **dict.fromkeys(names, size)} for size in _ALTERNATIVES for names in movable)
     for free in chain([usual], others):
-        for name, ceiling in inference.facts.table.ceilings.items():
-            if name in free and type(most := dims.substitute(inference.facts.resolve(ceiling), free)) is int:
+        for name, ceiling in inference.constraints.table.ceilings.items():
+            if name in free and type(most := dims.substitute(inference.constraints.resolve(ceiling), free)) is int:
                 free[name] = min(free[name], most)
         # A symbol that others decide, such as total = past + seq, follows them.
-        sizes = {name: dims.substitute(inference.facts.resolve(dims.symbol(name)), free) for name in free}
-        if dims.is_static(sizes.values()) and inference.facts.hold_at(sizes):
+        sizes = {name: dims.substitute(inference.constraints.resolve(dims.symbol(name)), free) for name in free}
+        if dims.is_static(sizes.values()) and inference.constraints.hold_at(sizes):
             return sizes
     return usual
 
 
 def open_symbols(inference: Inference) -> dict[str, Symbol]:
     """The symbols of inputs that are not bound, and those from data that nothing else decides."""
-    table, facts = inference.facts.table, inference.facts
+    table, constraints = inference.constraints.table, inference.constraints
     return {
         name: symbol
         for name, symbol in table.symbols.items()
-        if name not in table.settled and (symbol.origin == "input" or not facts.rewrites(name))
+        if name not in table.settled and (symbol.origin == "input" or not constraints.rewrites(name))
     }
 
 

@@ -10,12 +10,13 @@ import numpy as np
 import onnx
 from onnx import FunctionProto, TensorProto, TypeProto, defs, helper, numpy_helper
 
-from onnxlens.errors import Unknown, first_line
+from onnxlens.algebra.dims import formula
+from onnxlens.algebra.types import Dim
 from onnxlens.model.dtypes import dtype_code, dtype_name, numpy_dtype
 from onnxlens.model.graph import Node
-from onnxlens.shapes.dims import Dim, formula
 from onnxlens.shapes.node_view import NodeView, attribute_value
 from onnxlens.shapes.tensor import Tensor
+from onnxlens.support.errors import Unknown, first_line
 
 
 def find_schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:

@@ -8,23 +8,25 @@ from functools import cached_property
 
 from onnx import TensorProto, TypeProto
 
-from onnxlens.errors import ModelError, Unknown
+from onnxlens.algebra.types import Dim
 from onnxlens.model.dtypes import dtype_name
 from onnxlens.model.graph import Graph, Weight
 from onnxlens.model.storage import AnyTensor, Array
 from onnxlens.model.view import ModelView
-from onnxlens.shapes.dims import Dim
-from onnxlens.shapes.facts import Facts
+from onnxlens.shapes.constraints import SizeConstraints
 from onnxlens.shapes.tensor import MAX_VALUE_SIZE, Tensor, as_elements
+from onnxlens.support.errors import ModelError, Unknown
 
 _MAX_INDEX_LIST = 1024  # such as the sizes of a Split into many parts
 
 
 class Scope:
-    def __init__(self, view: ModelView, graph: Graph, facts: Facts, given: Mapping[str, Tensor]) -> None:
+    def __init__(
+        self, view: ModelView, graph: Graph, constraints: SizeConstraints, given: Mapping[str, Tensor]
+    ) -> None:
         self.view = view
         self.graph = graph
-        self.facts = facts
+        self.constraints = constraints
         self.data_sizes: dict[Tensor, list[Dim]] = {}
         self._values: dict[bytes, Array | None] = {}
         self.tensors = {**given, **{name: self._weight(weight) for name, weight in graph.weights.items()}}
@@ -47,7 +49,7 @@ class Scope:
             return Tensor()
         declared = self._declared_types[name].tensor_type
         shape = tuple(
-            axis.dim_value if axis.HasField("dim_value") else self.facts.table.lookup(axis.dim_param)
+            axis.dim_value if axis.HasField("dim_value") else self.constraints.table.lookup(axis.dim_param)
             for axis in declared.shape.dim
         )
         usable = declared.HasField("shape") and not any(size is None or size == -1 for size in shape)

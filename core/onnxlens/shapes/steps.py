@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from onnxlens.algebra.types import Dim, Shape
 from onnxlens.model.graph import Node
-from onnxlens.shapes.dims import Dim, Shape
 from onnxlens.shapes.node_view import NodeView
 from onnxlens.shapes.scope import Scope
 from onnxlens.shapes.tensor import Tensor

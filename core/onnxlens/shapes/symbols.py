@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from onnxlens.errors import unknown_name
-from onnxlens.shapes import dims
-from onnxlens.shapes.dims import Dim
+from onnxlens.algebra import dims
+from onnxlens.algebra.types import Dim
+from onnxlens.support.errors import unknown_name
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,10 +8,11 @@ from functools import lru_cache
 
 import numpy as np
 
+from onnxlens.algebra.dims import ceil_div, is_static, product
+from onnxlens.algebra.types import Dim, Shape
 from onnxlens.model.dtypes import dtype_bits
 from onnxlens.model.graph import Weight
 from onnxlens.model.storage import Array
-from onnxlens.shapes.dims import Dim, Shape, ceil_div, is_static, product
 
 MAX_VALUE_SIZE = 64
 """Contents are followed for tensors of up to this many elements, which is enough for shape arithmetic."""

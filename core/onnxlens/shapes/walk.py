@@ -9,19 +9,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxlens.errors import ModelError, OnnxLensError, SizeError, Unknown, first_line
+from onnxlens.algebra.dims import formula, is_static
+from onnxlens.algebra.types import Dim, Shape
 from onnxlens.model.graph import Graph, Node
 from onnxlens.model.view import MAX_EXPANDED_NODES, ModelView
 from onnxlens.registry import Registry, blame
 from onnxlens.shapes import control_flow, schemas
 from onnxlens.shapes.binding import Sizes, bind_inputs
-from onnxlens.shapes.dims import Dim, Shape, formula, is_static
-from onnxlens.shapes.facts import Facts
+from onnxlens.shapes.constraints import SizeConstraints
 from onnxlens.shapes.node_view import NodeView
 from onnxlens.shapes.scope import Scope
 from onnxlens.shapes.steps import Body, Call, Step, Trace
 from onnxlens.shapes.symbols import SymbolTable
 from onnxlens.shapes.tensor import Tensor
+from onnxlens.support.errors import ModelError, OnnxLensError, SizeError, Unknown, first_line
 
 _LARGEST_SIZE = 2**63 - 1
 
@@ -35,16 +36,16 @@ class Inference:
     view: ModelView
     inputs: dict[str, Tensor]
     body: Body
-    facts: Facts
+    constraints: SizeConstraints
 
 
 def infer(view: ModelView, sizes: Sizes, registry: Registry, trace: Trace | None = None) -> Inference:
-    facts = Facts(SymbolTable(sizes.dims))
-    inputs = bind_inputs(view.graph, sizes, facts.table)
-    body = Walker(view, registry).walk(view.graph, inputs, facts, trace)
+    constraints = SizeConstraints(SymbolTable(sizes.dims))
+    inputs = bind_inputs(view.graph, sizes, constraints.table)
+    body = Walker(view, registry).walk(view.graph, inputs, constraints, trace)
     if not sizes.shared:
-        facts.table.check_all_bound_exist()
-    return Inference(view, inputs, body, facts)
+        constraints.table.check_all_bound_exist()
+    return Inference(view, inputs, body, constraints)
 
 
 class Walker:
@@ -56,11 +57,13 @@ class Walker:
         """By a loop's index, the places in its state whose contents change from trip to trip."""
         self.nodes_left = 2 * MAX_EXPANDED_NODES  # nested loops are walked more than once
 
-    def walk(self, graph: Graph, given: Mapping[str, Tensor], facts: Facts, trace: Trace | None) -> Body:
+    def walk(
+        self, graph: Graph, given: Mapping[str, Tensor], constraints: SizeConstraints, trace: Trace | None
+    ) -> Body:
         self.nodes_left -= len(graph.nodes) + 1
         if self.nodes_left < 0:
             raise ModelError(f"The model's loops expand beyond the limit of {MAX_EXPANDED_NODES:,} nodes.")
-        scope = Scope(self._view, graph, facts, given)
+        scope = Scope(self._view, graph, constraints, given)
         calls = trace or {}
         return Body(scope, [self._step(node, scope, calls.get(node.index)) for node in graph.nodes])
 
@@ -94,7 +97,7 @@ class Walker:
             else:
                 outputs, bodies = self._without_rule(node, view, scope)
             listed = [outputs] if isinstance(outputs, Tensor) else outputs[: len(node.outputs)]
-            return [_standard(tensor, scope.facts) for tensor in listed], bodies, None
+            return [_standard(tensor, scope.constraints) for tensor in listed], bodies, None
         except Unknown as unknown:
             return (), (), str(unknown)
         except OnnxLensError:
@@ -111,23 +114,23 @@ class Walker:
         if function is None:
             return schemas.infer_outputs(node, view, self._view.opsets), ()
         graph = self._view.expand(node, function)
-        body = self.walk(graph, {name: scope.tensors[name] for name in graph.captured}, scope.facts, None)
+        body = self.walk(graph, {name: scope.tensors[name] for name in graph.captured}, scope.constraints, None)
         outputs = [body.scope.tensors[name] if name else Tensor() for name in node.outputs]
         return outputs, () if counted else (body,)
 
 
-def _standard(tensor: Tensor, facts: Facts) -> Tensor:
+def _standard(tensor: Tensor, constraints: SizeConstraints) -> Tensor:
     """What a rule returned, with formulas in standard form and impossible sizes refused."""
     shape, value = tensor.shape, tensor.value
     if shape is None:
         return tensor
     if type(shape) is not tuple or not is_static(shape):
-        shape = tuple(map(facts.size, shape))
+        shape = tuple(map(constraints.size, shape))
     for size in shape:
         if type(size) is int and not 0 <= size <= _LARGEST_SIZE:
             raise SizeError(f"an output would have the shape {shape_text(shape)}")
     if value is not None and not set(map(type, value.flat)) <= {int, float, bool, type(None)}:
-        elements = [e if e is None or isinstance(e, int | float) else facts.resolve(e) for e in value.flat]
+        elements = [e if e is None or isinstance(e, int | float) else constraints.resolve(e) for e in value.flat]
         value = np.array(elements, dtype=object).reshape(value.shape)
     if shape is tensor.shape and value is tensor.value:
         return tensor

@@ -7,7 +7,8 @@ from onnxlens.api import EpChecker, hookimpl
 
 @hookimpl
 def onnxlens_ep_checkers() -> Iterator[EpChecker]:
-    from onnxlens_builtin.providers import coreml, nnapi
+    from onnxlens_builtin.providers.coreml import checker as coreml
+    from onnxlens_builtin.providers.nnapi import checker as nnapi
 
     yield nnapi.checker()
     yield coreml.checker("coreml-neuralnetwork")

@@ -5,23 +5,12 @@ A predicate runs after its table's row has passed, so it may rely on the ranks a
 
 from __future__ import annotations
 
-import inspect
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-import onnxlens_supported_ops
-from onnxlens.api import OfferedNode, Operand, ProviderTable
+from onnxlens.api import OfferedNode, Operand
 
 NEWEST_KNOWN_RELEASE = (1, 32)
 FLOAT32_MAX = 3.4028234663852886e38
-
-
-def read_table(name: str, *predicate_modules: ModuleType) -> ProviderTable:
-    """Every public function of the modules is a predicate that the table may name."""
-    members = (member for module in predicate_modules for member in inspect.getmembers(module, inspect.isfunction))
-    predicates = {name: function for name, function in members if not name.startswith("_")}
-    return ProviderTable.read(Path(onnxlens_supported_ops.__file__).with_name(f"{name}.toml"), predicates)
 
 
 def unless(holds: object, reason: str) -> str | None:
@@ -47,11 +36,3 @@ def divides_evenly(scale: float, size: int) -> bool:
     """Whether shrinking by this scale takes every n-th element."""
     factor = round(1 / scale) if scale > 0 else 0
     return bool(factor) and abs(1 / scale - factor) <= 1e-4 and size % factor == 0
-
-
-def pads_not_negative(node: OfferedNode, options: Any) -> str | None:
-    return unless(min(values_of(node.input(1)), default=0) >= 0, "pads must not be negative")
-
-
-def two_kernel_axes(node: OfferedNode, options: Any) -> str | None:
-    return unless(len(node.attr("kernel_shape", ())) == 2, "the kernel must be 2-D")

@@ -1,0 +1,111 @@
+"""Arithmetic on sizes, the same for integers and symbols. sympy is imported when a symbol first appears."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+from onnxlens.algebra.types import Dim, Terms
+
+
+@cache
+def _algebra() -> Any:
+    from onnxlens.algebra import symbolic
+
+    return symbolic
+
+
+def symbol(name: str) -> Dim:
+    return _algebra().symbol(name)
+
+
+def is_static(dims: Iterable[object]) -> bool:
+    return set(map(type, dims)) <= {int}
+
+
+def simplify(dim: Dim) -> Dim:
+    """The standard form, in which equal formulas compare equal and a number is an int."""
+    return dim if type(dim) is int else _algebra().simplify(dim)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    """The product of sizes, such as the number of elements in a shape."""
+    factors = tuple(dims)
+    return math.prod(factors) if is_static(factors) else _algebra().product(factors)
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    """Like `sum`, but quick on thousands of formulas."""
+    addends = tuple(dims)
+    return sum(addends) if is_static(addends) else _algebra().total(Counter(addends))
+
+
+def floor_div(dividend: Dim, divisor: Dim) -> Dim:
+    """Division that rounds down. With symbols, either side may have rational coefficients."""
+    if type(dividend) is int and type(divisor) is int:
+        return dividend // divisor
+    return _algebra().floor_div(dividend, divisor)
+
+
+def ceil_div(dividend: Dim, divisor: Dim) -> Dim:
+    """Division of integers that rounds up, for a positive divisor."""
+    return floor_div(dividend + divisor - 1, divisor)
+
+
+def maximum(*dims: Dim) -> Dim:
+    """The largest of sizes. With symbols, a `max(...)` of those that can win."""
+    return max(dims) if is_static(dims) else _algebra().maximum(*dims)
+
+
+def minimum(*dims: Dim) -> Dim:
+    """The smallest of sizes. With symbols, a `min(...)` of those that can win."""
+    return min(dims) if is_static(dims) else _algebra().minimum(*dims)
+
+
+def may_be_negative(dim: Dim) -> bool:
+    return bool((dim if type(dim) is int else _algebra().lower_bound(dim)) < 0)
+
+
+def ratio(dividend: Dim, divisor: Dim) -> float | Dim:
+    return dividend / divisor if is_static((dividend, divisor)) else _algebra().ratio(dividend, divisor)
+
+
+def terms(dim: Dim) -> Terms:
+    return {1: dim} if type(dim) is int else _algebra().terms(dim)
+
+
+def from_terms(addends: Terms) -> Dim:
+    return addends.get(1, 0) if addends.keys() <= {1} else _algebra().from_terms(addends)
+
+
+def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
+    """The formula with the named symbols replaced."""
+    if type(dim) is int:
+        return dim
+    return _algebra().substitute(dim, frozenset((symbol(name), size) for name, size in sizes.items()))
+
+
+def rewrite(dim: Dim, replacements: frozenset[tuple[Dim, Dim]]) -> Dim:
+    """Like `substitute`, for any unknown: a symbol, a rounding or a clamp."""
+    return _algebra().substitute(dim, replacements)
+
+
+def symbol_names(dim: Dim) -> frozenset[str]:
+    return frozenset() if isinstance(dim, int | float) else _algebra().symbol_names(dim)
+
+
+def formula(dim: Dim) -> str:
+    """A Python expression over symbol names."""
+    if isinstance(dim, int | float):
+        return str(dim)
+    from onnxlens.algebra.printing import python_text
+
+    return python_text(dim)
+
+
+def plain(dim: Dim | float | None) -> int | float | str | None:
+    """A quantity as JSON holds it."""
+    return dim if dim is None or isinstance(dim, int | float) else formula(dim)

@@ -1,0 +1,94 @@
+"""Formulas as Python expressions, exactly or in a short form that holds under a stated condition."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from onnxlens.algebra import symbolic
+from onnxlens.algebra.symbolic import FloorDiv, Operation, factors, memoised, symbol, terms
+from onnxlens.algebra.types import Dim
+
+_MULTIPLES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+
+
+@memoised
+def python_text(dim: Dim) -> str:
+    """Terms come in rising degree, the constant last."""
+    parts = sorted((c < 0, m == 1, _degree(m), _monomial(m), abs(c)) for m, c in terms(dim).items())
+    signed = [f"{'-' if negative else '+'} {_term(c, text)}" for negative, _, _, text, c in parts]
+    text = " ".join(signed) or "+ 0"
+    if len(parts) == 1 and isinstance(dim, FloorDiv):
+        return text[3:-1]
+    return text[2:] if text[0] == "+" else f"-{text[2:]}"
+
+
+def _degree(monomial: Dim) -> int:
+    return sum(power for _, power in factors(monomial))
+
+
+def _term(coefficient: Any, monomial: str) -> str:
+    top, bottom = Fraction(coefficient).as_integer_ratio()
+    text = str(top) if not monomial else monomial if top == 1 else f"{top}*{monomial}"
+    return text if bottom == 1 else f"{text}/{bottom}"
+
+
+@memoised
+def _monomial(monomial: Dim) -> str:
+    parts = sorted((isinstance(base, Operation), _unknown(base), power) for base, power in factors(monomial))
+    return "*".join(text if power == 1 else f"{text}**{power}" for _, text, power in parts)
+
+
+def _unknown(unknown: Any) -> str:
+    if isinstance(unknown, FloorDiv):
+        return f"({_operand(unknown.args[0])}//{_operand(unknown.args[1])})"
+    if isinstance(unknown, Operation):
+        return f"{unknown.compute.__name__}({', '.join(map(python_text, unknown.args))})"
+    return str(unknown.name) if unknown.is_Symbol else f"({unknown})"
+
+
+def _operand(dim: Any) -> str:
+    return python_text(dim) if dim.is_Atom else f"({python_text(dim)})"
+
+
+class ShortForm(NamedTuple):
+    formula: Dim
+    condition: str
+
+
+def short_form(dim: Dim) -> ShortForm | None:
+    """A plain polynomial that equals `dim` where the sizes that it rounds are positive multiples."""
+    rounded = sorted(_rounded_names(dim))
+    if not rounded:
+        return ShortForm(dim, "")
+    for multiple in _MULTIPLES:
+        scaled = _at_multiples(dim, rounded, multiple)
+        if not _rounded_names(scaled):
+            back = frozenset((symbol(name), symbol(name) / multiple - 1) for name in rounded)
+            return ShortForm(symbolic.substitute(scaled, back), _condition(rounded, multiple))
+    return None
+
+
+def when_zero(formulas: Sequence[Dim]) -> str | None:
+    """A simple condition under which all of these are zero."""
+    rounded = sorted({name for dim in formulas for name in _rounded_names(dim)})
+    working = (m for m in _MULTIPLES if all(_at_multiples(dim, rounded, m) == 0 for dim in formulas))
+    return next((_condition(rounded, multiple) for multiple in working if rounded), None)
+
+
+def _at_multiples(dim: Dim, names: Sequence[str], multiple: int) -> Dim:
+    return symbolic.substitute(dim, frozenset((symbol(name), multiple * (symbol(name) + 1)) for name in names))
+
+
+def _rounded_names(dim: Dim) -> set[str]:
+    unknowns = {base for monomial in terms(dim) for base, _ in factors(monomial)}
+    return {name for base in unknowns if isinstance(base, Operation) for name in symbolic.symbol_names(base)}
+
+
+def _condition(names: list[str], multiple: int) -> str:
+    one = len(names) == 1
+    subject = f"{names[0]} is" if one else f"{', '.join(names[:-1])} and {names[-1]} are"
+    if multiple == 1:
+        return f"{subject} at least 1"
+    return f"{subject} {'a multiple' if one else 'multiples'} of {multiple}"

@@ -1,0 +1,305 @@
+"""Formulas in standard form: expanded polynomials over symbols, floor divisions, minima and maxima.
+
+Symbols stand for integers that are zero or more. sympy's own floor, Max and expand reason about reals,
+which is slow and finds less, so the three operations are inert functions that this module simplifies.
+Everything is memoised, as a graph has thousands of nodes but few distinct formulas.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+import sympy
+
+from onnxlens.algebra.types import Dim, Terms
+from onnxlens.support.errors import ModelError
+
+MAX_TERMS = 2_000
+MAX_DEGREE = 64
+MAX_DEPTH = 40
+MAX_LEAVES = 100_000
+
+memoised = lru_cache(maxsize=1 << 16, typed=True)
+
+
+class Operation(sympy.Function):  # type: ignore[misc]
+    """Stays as written until all its arguments are numbers."""
+
+    compute: Callable[..., int]
+
+    @classmethod
+    def eval(cls, *args: Dim) -> Dim | None:
+        numbers = all(isinstance(arg, sympy.Integer) for arg in args)
+        return sympy.Integer(cls.compute(*map(int, args))) if numbers else None
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{self.compute.__name__}({', '.join(map(printer.doprint, self.args))})"
+
+    _pythoncode = _sympystr
+
+
+class FloorDiv(Operation):
+    compute = staticmethod(operator.floordiv)
+
+    def _sympystr(self, printer: Any) -> str:
+        return "({}//{})".format(*(printer.parenthesize(arg, 100) for arg in self.args))
+
+    _pythoncode = _numpycode = _sympystr
+
+
+class Maximum(Operation):
+    compute = staticmethod(max)
+
+
+class Minimum(Operation):
+    compute = staticmethod(min)
+
+
+@memoised
+def symbol(name: str) -> Dim:
+    return sympy.Symbol(name)
+
+
+@memoised
+def terms(dim: Any) -> Terms:
+    if isinstance(dim, int | Fraction):
+        return {1: dim} if dim else {}
+    if not isinstance(dim, sympy.Expr):
+        return terms(operator.index(dim))
+    if dim.is_Rational:
+        return terms(int(dim) if dim.is_Integer else Fraction(dim.p, dim.q))
+    if dim.is_Add:
+        return _add(*((terms(arg), 1) for arg in dim.args))
+    if dim.is_Mul or (dim.is_Pow and dim.exp.is_Integer and dim.exp > 0):
+        return _multiply_out(dim)
+    return terms(_SYMPY_OWN[dim.func](*dim.args)) if dim.func in _SYMPY_OWN else {dim: 1}
+
+
+def _multiply_out(dim: Any) -> Terms:
+    if dim.is_Pow and dim.exp > MAX_DEGREE:
+        raise _too_large()
+    result: Terms = {1: 1}
+    for factor in [dim.base] * int(dim.exp) if dim.is_Pow else dim.args:
+        result = _multiply(result, terms(factor))
+    return result
+
+
+def _add(*scaled: tuple[Terms, Any]) -> Terms:
+    result: dict[Dim, Any] = defaultdict(int)
+    for addends, scale in scaled:
+        for monomial, coefficient in addends.items():
+            result[monomial] += coefficient * scale
+    return {monomial: coefficient for monomial, coefficient in result.items() if coefficient}
+
+
+def _multiply(left: Terms, right: Terms) -> Terms:
+    if len(left) * len(right) > MAX_TERMS:
+        raise _too_large()
+    return _add(*(({_times(a, b): y for b, y in right.items()}, x) for a, x in left.items()))
+
+
+@memoised
+def _times(left: Dim, right: Dim) -> Dim:
+    return 1 if (monomial := left * right) == 1 else monomial
+
+
+def from_terms(addends: Terms) -> Dim:
+    built = sympy.Add(*(sympy.Rational(c) * monomial for monomial, c in addends.items()))
+    return int(built) if built.is_Integer else built
+
+
+@memoised
+def simplify(dim: Dim) -> Dim:
+    return from_terms(terms(dim))
+
+
+@memoised
+def product(factors: tuple[Dim, ...]) -> Dim:
+    result: Terms = {1: 1}
+    for factor in factors:
+        result = _multiply(result, terms(factor))
+    return from_terms(result)
+
+
+def total(counts: Mapping[Dim, int]) -> Dim:
+    return from_terms(_add(*((terms(dim), times) for dim, times in counts.items())))
+
+
+def ratio(dividend: Dim, divisor: Dim) -> Dim:
+    return sympy.sympify(dividend, strict=True) / divisor
+
+
+def factors(monomial: Any) -> Iterator[tuple[Any, int]]:
+    """Each unknown in a product, with its power."""
+    for factor in sympy.Mul.make_args(monomial) if monomial != 1 else ():
+        whole_power = factor.is_Pow and factor.exp.is_Integer
+        yield (factor.base, int(factor.exp)) if whole_power else (factor, 1)
+
+
+@memoised
+def symbol_names(dim: Any) -> frozenset[str]:
+    return frozenset([dim.name]) if dim.is_Symbol else frozenset().union(*map(symbol_names, dim.args))
+
+
+@memoised
+def floor_div(dividend: Any, divisor: Any) -> Dim:
+    top, bottom = _clear_fractions(dividend, divisor)
+    if not bottom:
+        raise ZeroDivisionError("a size is divided by zero")
+    if bottom.keys() == {1}:
+        return _divide_by_number(top if bottom[1] > 0 else _add((top, -1)), abs(bottom[1]))
+    dividend, divisor = sympy.fraction(sympy.cancel(from_terms(top) / from_terms(bottom)))
+    if divisor.is_Rational:
+        return floor_div(dividend, divisor)
+    return _apply(FloorDiv, simplify(dividend), simplify(divisor))
+
+
+def _clear_fractions(dividend: Any, divisor: Any) -> tuple[Terms, Terms]:
+    top, bottom = terms(dividend), terms(divisor)
+    if any(power < 0 for monomial in (*top, *bottom) for _, power in factors(monomial)):
+        top, bottom = map(terms, (dividend / divisor).as_numer_denom())
+    scale = math.lcm(*(c.denominator for c in (*top.values(), *bottom.values())))
+    return {m: int(c * scale) for m, c in top.items()}, {m: int(c * scale) for m, c in bottom.items()}
+
+
+def _divide_by_number(dividend: Terms, divisor: int) -> Dim:
+    whole = {m: c // divisor for m, c in dividend.items() if c % divisor == 0 or m == 1}
+    rest = _add((dividend, 1), (whole, -divisor))
+    if rest.keys() <= {1}:
+        return from_terms(whole)
+    common = math.gcd(divisor, *(c for monomial, c in rest.items() if monomial != 1))
+    rest, divisor = {monomial: c // common for monomial, c in rest.items()}, divisor // common
+    for inner, coefficient in rest.items():
+        if isinstance(inner, FloorDiv) and coefficient == 1 and inner.args[1].is_Integer:
+            # (a//m + b)//n == (a + m*b)//(m*n), which keeps a chain of strides flat.
+            a, m = inner.args
+            merged = floor_div(a + m * (from_terms(rest) - inner), m * divisor)
+            return simplify(from_terms(whole) + merged)
+    return simplify(from_terms(whole) + _apply(FloorDiv, from_terms(rest), divisor))
+
+
+@memoised
+def maximum(*dims: Dim) -> Dim:
+    return _extreme(Maximum, 1, dims)
+
+
+@memoised
+def minimum(*dims: Dim) -> Dim:
+    return _extreme(Minimum, -1, dims)
+
+
+def _extreme(operation: type[Operation], sign: int, dims: tuple[Dim, ...]) -> Dim:
+    def beats(a: Dim, b: Dim) -> bool:
+        return _lower_bound(_add((terms(a), sign), (terms(b), -sign))) >= 0
+
+    kept: list[Dim] = []
+    for dim in map(simplify, dims):
+        for candidate in map(simplify, dim.args) if isinstance(dim, operation) else [dim]:
+            if not any(beats(other, candidate) for other in kept):
+                kept = [*(other for other in kept if not beats(candidate, other)), candidate]
+    if len(kept) == 1:
+        return kept[0]
+    return _apply(operation, *sorted(kept, key=lambda dim: (type(dim) is int, sympy.default_sort_key(dim))))
+
+
+def _apply(operation: type[Operation], *args: Dim) -> Dim:
+    applied = operation(*args)
+    leaves, depth = _extent(applied)
+    if leaves > MAX_LEAVES or depth > 3 * MAX_DEPTH:  # a level is a sum, a product and an operation
+        raise _too_large()
+    return applied
+
+
+@memoised
+def _extent(dim: Any) -> tuple[int, int]:
+    parts = [_extent(arg) for arg in dim.args]
+    return sum(leaves for leaves, _ in parts) or 1, 1 + max((depth for _, depth in parts), default=0)
+
+
+def _too_large() -> ModelError:
+    return ModelError(
+        f"A size's formula is beyond the limits ({MAX_TERMS:,} terms, degree {MAX_DEGREE}, {MAX_DEPTH} "
+        f"nested roundings, {MAX_LEAVES:,} operands). Bind sizes with --dim or --shape."
+    )
+
+
+@memoised
+def lower_bound(dim: Dim) -> float:
+    """A number that the formula is never below, or minus infinity."""
+    return _lower_bound(terms(dim))
+
+
+def _lower_bound(addends: Terms, effort: int = 4) -> float:
+    bound = sum(c * _range(monomial)[c < 0] for monomial, c in addends.items())
+    inner = next((monomial for monomial in addends if isinstance(monomial, Operation)), None)
+    if inner is None or effort == 0 or len(addends) > 8:
+        return bound
+    # Ranges alone miss that x - x//2 and x - min(x, 9) are never negative, so look inside.
+    c = addends[inner]
+    rest = _add((addends, 1), ({inner: c}, -1))
+    if not isinstance(inner, FloorDiv):
+        cases = [_lower_bound(_add((rest, 1), (terms(arg), c)), effort - 1) for arg in inner.args]
+        return max(bound, (max if isinstance(inner, Maximum) == (c > 0) else min)(cases))
+    if not inner.args[1].is_Integer:
+        return bound
+    divisor = int(inner.args[1])
+    scaled = _add((rest, divisor), (terms(inner.args[0]), c), ({1: 1 - divisor}, max(c, 0)))
+    relaxed = _lower_bound(scaled, effort - 1)
+    return max(bound, -(-relaxed // divisor)) if math.isfinite(relaxed) else bound
+
+
+@memoised
+def _range(monomial: Dim) -> tuple[float, float]:
+    ranges = [_unknown_range(base) if power > 0 else (0, math.inf) for base, power in factors(monomial)]
+    if not ranges:
+        return 1, 1
+    if len(ranges) == 1 and not isinstance(monomial, sympy.Pow):
+        return ranges[0]
+    return (0, math.inf) if all(low >= 0 for low, _ in ranges) else (-math.inf, math.inf)
+
+
+def _unknown_range(unknown: Any) -> tuple[float, float]:
+    if unknown.is_Symbol:
+        return 0, math.inf
+    if not isinstance(unknown, Operation):
+        return -math.inf, math.inf
+    lows, highs = [lower_bound(arg) for arg in unknown.args], [-lower_bound(-arg) for arg in unknown.args]
+    if not isinstance(unknown, FloorDiv):
+        return unknown.compute(lows), unknown.compute(highs)
+    if not unknown.args[1].is_Integer:
+        return (0, math.inf) if min(lows) >= 0 else (-math.inf, math.inf)
+    low, high = (end // int(unknown.args[1]) if math.isfinite(end) else end for end in (lows[0], highs[0]))
+    return low, high
+
+
+@memoised
+def substitute(dim: Any, replacements: frozenset[tuple[Dim, Dim]]) -> Dim:
+    """The formula with unknowns replaced, simplified again."""
+    if type(dim) is int or dim.is_Rational:
+        return simplify(dim)
+    for unknown, replacement in replacements:
+        if dim == unknown:
+            return replacement
+    args = [substitute(arg, replacements) for arg in dim.args]
+    if dim.func in _REBUILD:
+        rebuilt = _REBUILD[dim.func](*args)
+        return next((new for old, new in replacements if old == rebuilt), rebuilt)
+    return simplify(dim.func(*args)) if args else dim
+
+
+_REBUILD: dict[Any, Callable[..., Dim]] = {FloorDiv: floor_div, Maximum: maximum, Minimum: minimum}
+
+# What Python's `//` and `%`, or sympy's functions, make in a plugin's hands.
+_SYMPY_OWN: dict[Any, Callable[..., Dim]] = {
+    sympy.floor: lambda x: floor_div(x, 1),
+    sympy.ceiling: lambda x: -floor_div(-x, 1),
+    sympy.Mod: lambda x, y: x - y * floor_div(x, y),
+    sympy.Max: maximum,
+    sympy.Min: minimum,
+}

@@ -1,1 +1,0 @@
-"""Analyses: each turns a model into a frozen report."""

@@ -1,0 +1,1 @@
+"""The transforms that get a model onto a provider."""

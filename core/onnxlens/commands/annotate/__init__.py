@@ -1,0 +1,1 @@
+"""Costs written into a model."""

@@ -1,0 +1,99 @@
+"""The verdict on each budget."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+from onnxlens.commands.check.budgets import BUDGETS
+from onnxlens.commands.cost.report import CostReport
+from onnxlens.commands.cost.sections import conditions, gaps
+from onnxlens.reporting.figures import at_sizes, figure, percent
+from onnxlens.reporting.report import Cell, Note, Report, Section, Table
+
+
+@dataclass(frozen=True, kw_only=True)
+class BudgetResult:
+    quantity: str
+    provider: str | None
+    value: int | float
+    limit: int | float
+    baseline: int | float | None = None
+    passed: bool
+    problem: str | None
+    """Why it fails though it is not over."""
+    modules: Mapping[str, int]
+    """If it is over: the modules that grew most and by how much, or without a baseline the largest."""
+
+    @property
+    def label(self) -> str:
+        provider = f" on {self.provider}" if self.provider else ""
+        return f"{self.quantity}{provider}{'' if self.baseline is None else ' increase'}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckReport(Report):
+    kind: ClassVar[str] = "check"
+
+    cost: CostReport
+    results: tuple[BudgetResult, ...]
+    baseline: str | None
+    baseline_complete: bool
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    @property
+    def failures(self) -> tuple[str, ...]:
+        """A sentence for each reason that the check fails."""
+        uncounted = ["Some nodes are uncounted, so no budget is known to hold."] * (not self.cost.complete)
+        return (*(_failure(result) for result in self.results if not result.passed), *uncounted)
+
+    @property
+    def title(self) -> str:
+        return f"{self.cost.model}: {'within budget' if self.passed else 'check failed'}"
+
+    def sections(self) -> Sequence[Section]:
+        title = f"Budgets{at_sizes(self.cost.sizes)}"
+        columns = ["Budget", "Value", "Limit", *["Baseline"] * bool(self.baseline), "Result"]
+        partial = [Note("Baseline", [f"{self.baseline} left something out, so growth is overstated."])]
+        return [
+            *gaps(self.cost),
+            Table(title, columns, list(map(self._row, self.results))),
+            *self._modules(),
+            *partial * (not self.baseline_complete),
+            *conditions(self.cost),
+        ]
+
+    def _row(self, result: BudgetResult) -> list[str | Cell]:
+        word = "ok" if result.passed else "over" if result.value > result.limit else "fails"
+        numbers = [result.value, result.limit, *[result.baseline] * bool(self.baseline)]
+        cells = [Cell("") if number is None else figure(result.quantity, number) for number in numbers]
+        return [result.label, *cells, Cell(word, word, tone="good" if result.passed else "bad")]
+
+    def _modules(self) -> Iterator[Table]:
+        for result in (result for result in self.results if result.modules):
+            title = "Largest modules" if result.baseline is None else "Modules that grew"
+            heading = BUDGETS[result.quantity] if result.baseline is None else "By"
+            rows = [(name, figure(result.quantity, amount)) for name, amount in result.modules.items()]
+            yield Table(f"{title}, in {result.quantity}", ("Module", heading), rows)
+
+    def _fields(self) -> dict[str, Any]:
+        return {
+            "model": self.cost.model,
+            "passed": self.passed,
+            "failures": list(self.failures),
+            "baseline": self.baseline,
+            "sizes": dict(self.cost.sizes),
+            "budgets": list(map(asdict, self.results)),
+            "uncounted": list(map(asdict, self.cost.uncounted)),
+        }
+
+
+def _failure(result: BudgetResult) -> str:
+    if result.value <= result.limit:
+        return f"{result.label} fails: {result.problem}."
+    rise = f", {percent(result.value / result.baseline - 1)} above the baseline" if result.baseline else ""
+    return f"{result.label} is over budget: {result.value:,} against a limit of {result.limit:,}{rise}."

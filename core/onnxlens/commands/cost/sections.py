@@ -1,0 +1,195 @@
+"""The cost report as tables and notes."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from onnxlens.algebra import dims
+from onnxlens.costs.breakdown import QUANTITIES, Group, summed, whole
+from onnxlens.costs.counting import Ledger
+from onnxlens.reporting.figures import brief_formula, bytes_text, figure, percent, sizes_text
+from onnxlens.reporting.report import Cell, Note, Section, Table
+from onnxlens.shapes.walk import shape_text
+from onnxlens.support.text import capped, plural
+
+if TYPE_CHECKING:
+    from onnxlens.commands.cost.report import CostReport, Port
+
+_MAX_PORTS = 5
+_MAX_LINES = 4
+_MAX_OPS = 5
+_ROW_COLUMNS = {
+    "parameters": "Params",
+    "memory_traffic_bytes": "Traffic",
+    "intensity": "FLOP/B",
+    "peak_activation_bytes": "Peak",
+}
+
+
+def cost_sections(report: CostReport) -> list[Section]:
+    sections: list[Section] = [
+        *gaps(report),
+        Table("Inputs and outputs", (), [*_ports("in", report.inputs), *_ports("out", report.outputs)]),
+        totals_table(report),
+        Note("Formulas", list(_formulas(report))),
+        *conditions(report),
+        _breakdown(report),
+        _peak(report),
+        Note("Ops", [_op_counts(report)] if report.op_counts else []),
+    ]
+    return [section for section in sections if (section.rows if isinstance(section, Table) else section.lines)]
+
+
+def reference_text(report: CostReport) -> str:
+    """The reference sizes in a title. Many minor ones that come from data are only counted."""
+    used = dims.symbol_names(report.macs)
+    minor = [s.name for s in report.symbols if s.origin == "data" and s.name not in used]
+    if len(minor) < 3:
+        minor = []
+    named = {name: size for name, size in report.reference_sizes.items() if name not in minor}
+    others = [f"and {len(minor)} more from data"] if minor else []
+    return f" at {', '.join(filter(None, [sizes_text(named), *others]))}" if report.reference_sizes else ""
+
+
+def numeric_totals(report: CostReport) -> dict[str, int | float]:
+    """Every total as a number, at the reference sizes."""
+    costs = whole(report._detail.numeric) if report.reference_sizes else report
+    return {name: getattr(costs if hasattr(costs, name) else report, name) for name in QUANTITIES}
+
+
+def total_cells(report: CostReport) -> dict[str, Cell]:
+    totals = numeric_totals(report)
+    cells = {name: figure(name, totals[name], lower_bound=name in report.lower_bounds) for name in totals}
+    if {"flops", "memory_traffic_bytes"}.intersection(report.lower_bounds):
+        cells["intensity"] = Cell("unknown")
+    return cells
+
+
+def totals_table(report: CostReport) -> Table:
+    cells = total_cells(report)
+    macs = cells["macs"]
+    if isinstance(macs.value, int) and 1000 <= macs.value < 10**18:
+        cells["macs"] = macs._replace(text=f"{macs.text} ({macs.value:,})")
+    return Table(f"Totals{reference_text(report)}", (), [(QUANTITIES[name], cells[name]) for name in cells])
+
+
+def gaps(report: CostReport) -> Iterator[Note]:
+    """What is not known, first and in plain sight."""
+    by_cause = defaultdict(list)
+    for entry in report.uncounted:
+        by_cause[entry.op, entry.reason].append(entry.node)
+    lines = [
+        f"{op} '{nodes[0]}'{f' and {len(nodes) - 1:,} more' if nodes[1:] else ''}: {reason}"
+        for (op, reason), nodes in by_cause.items()
+    ]
+    if lines:
+        title = f"Uncounted: {plural(len(report.uncounted), 'node')}, so the MACs are a lower bound"
+        yield Note(title, capped(lines, 2 * _MAX_LINES if report._detail.ranking.top else 0), "bad")
+    if unsized := report._detail.ledger.unsized:
+        line = f"{plural(len(unsized), 'value')} of unknown size, the first of them '{unsized[0]}'"
+        yield Note("Memory figures are lower bounds", [line], "bad")
+
+
+def conditions(report: CostReport) -> Iterator[Note]:
+    limit = _MAX_LINES if report._detail.ranking.top else 0
+    used = dims.symbol_names(report.macs)
+    from_data = sorted((s for s in report.symbols if s.origin == "data"), key=lambda s: s.name not in used)
+    if from_data:
+        lines = (f"{symbol.name}, made by '{symbol.source}'" for symbol in from_data)
+        yield Note("Sizes that depend on data (measure with --run, or bind with --dim)", capped(lines, limit))
+    if report.measured:
+        sizes = f": {', '.join(capped(sizes_text(report.sizes).split(', '), 2 * limit))}" * bool(report.sizes)
+        yield Note("Measured", [f"Sizes, branches and trips are those of one run in ONNX Runtime{sizes}"])
+    if report.assumptions:
+        yield Note("Assumptions", capped(_assumptions(report), limit))
+    if report.plugins:
+        yield Note("Outside plugins", [", ".join(report.plugins)])
+
+
+def _assumptions(report: CostReport) -> Sequence[str]:
+    """The many equations by which a feature pyramid lines up are put as the one rule that meets them."""
+    aligning = [a for a in report._detail.constraints.assumptions.values() if "==" in a.text and "//" in a.text]
+    if len(aligning) < 2 or not report._detail.ranking.top:
+        return report.assumptions
+    from onnxlens.algebra.printing import when_zero
+
+    if not (condition := when_zero([assumption.zero for assumption in aligning])):
+        return report.assumptions
+    rest = [
+        assumption.text for assumption in report._detail.constraints.assumptions.values() if assumption not in aligning
+    ]
+    return [f"rounded sizes agree where paths join, as they do when {condition}", *rest]
+
+
+def _ports(side: str, ports: Sequence[Port]) -> Iterator[tuple[str, ...]]:
+    """Ports that differ only in a number, such as a cache's layers, share a row."""
+    alike = defaultdict(list)
+    for port in ports:
+        alike[re.sub(r"\d+", "*", port.name), port.dtype, port.shape].append(port.name)
+    for (pattern, dtype, shape), names in list(alike.items())[:_MAX_PORTS]:
+        name = f"{pattern} (×{len(names)})" if names[1:] else names[0]
+        text = shape_text(shape)
+        if shape and len(text) > 60:
+            text = f"[{', '.join(_axis(size) for size in shape)}]"
+        yield side, name, dtype or "unknown", text
+    if rest := sum(map(len, list(alike.values())[_MAX_PORTS:])):
+        yield side, f"and {rest:,} more", "", ""
+
+
+def _axis(size: dims.Dim) -> str:
+    text = dims.formula(size)
+    return text if len(text) <= 60 else "…"
+
+
+def _formulas(report: CostReport) -> Iterator[str]:
+    if not isinstance(report.macs, int):
+        long = f"a formula of {len(dims.formula(report.macs)):,} characters; see --format json"
+        yield f"MACs {'=' if report.complete else '≥'} {brief_formula(report.macs) or long}"
+    for name in "memory_traffic_bytes", "peak_activation_bytes":
+        quantity = getattr(report, name)
+        if not isinstance(quantity, int) and not report._detail.ranking.top:
+            sign = "≥" if name in report.lower_bounds else "="
+            yield f"{QUANTITIES[name]} (bytes) {sign} {dims.formula(quantity)}"
+
+
+def _breakdown(report: CostReport) -> Table:
+    ledger = report._detail.numeric
+    macs = sum(entry.macs for entry in ledger.entries)
+    title = f"By {report.by}{', at those sizes' if report.reference_sizes else ''}"
+    columns = (report.by.capitalize(), "MACs", "Share", *_ROW_COLUMNS.values())
+    return Table(title, columns, [_breakdown_row(ledger, group, macs) for group in report._detail.groups])
+
+
+def _breakdown_row(ledger: Ledger, group: Group, all_macs: dims.Dim) -> list[str | Cell]:
+    row, nodes = summed(ledger, group), [ledger.entries[member].node for member in group.members]
+    partial = {
+        "macs": any(node in ledger.uncounted for node in nodes),
+        "memory_traffic_bytes": not ledger.unsized_nodes.isdisjoint(nodes),
+        "peak_activation_bytes": bool(ledger.unsized and nodes),
+    }
+    cells = {n: figure(n, getattr(row, n), lower_bound=partial.get(n, False)) for n in ("macs", *_ROW_COLUMNS)}
+    if partial["macs"] or partial["memory_traffic_bytes"]:
+        cells["intensity"] = Cell("?")
+    share = row.macs / all_macs if all_macs else 0.0
+    share_cell = Cell("?", share=0) if partial["macs"] else Cell(percent(share), share, share)
+    return [row.name, cells.pop("macs"), share_cell, *cells.values()]
+
+
+def _peak(report: CostReport) -> Note:
+    if report.peak is None or not report.peak.bytes:
+        return Note("Peak", [])
+    module = report.peak.node.rpartition("/")[0] + "/"
+    largest = list(report.peak.tensors.items())[:3]
+    tensors = ", ".join(f"{name.removeprefix(module)} ({bytes_text(size)})" for name, size in largest)
+    live = report._detail.ledger.timeline.peak([report._detail.peak_position])
+    formula = None if isinstance(live, int) else brief_formula(live)
+    lines = [f"Bytes live there = {formula}"] if formula else []
+    return Note(f"Peak at {report.peak.node}", [*lines, f"Largest: {tensors}"])
+
+
+def _op_counts(report: CostReport) -> str:
+    counts = (f"{op}×{count:,}" for op, count in report.op_counts.items())
+    return ", ".join(capped(counts, report._detail.ranking.top and max(report._detail.ranking.top, _MAX_OPS)))

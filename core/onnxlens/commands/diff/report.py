@@ -1,0 +1,159 @@
+"""The diff report, as data and as tables and notes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+from onnxlens.commands.cost.report import CostReport
+from onnxlens.commands.cost.sections import numeric_totals
+from onnxlens.commands.verification import verification_section
+from onnxlens.costs.breakdown import QUANTITIES
+from onnxlens.reporting.figures import at_sizes, change_row, node_rows
+from onnxlens.reporting.report import Note, Report, Section, Table
+from onnxlens.runtime.verification import Verification
+from onnxlens.support.text import capped, plural
+
+DEFAULT_LIMIT = 50
+
+_NAMED_VALUES = 3
+
+
+@dataclass(frozen=True)
+class NodeRef:
+    node: str
+    op: str
+
+
+@dataclass(frozen=True)
+class NodeChange:
+    node: str
+    op: str
+    node_after: str
+    op_after: str
+    changes: tuple[str, ...]
+    """Each as "what: old → new"."""
+
+
+@dataclass(frozen=True)
+class WeightChange:
+    name: str
+    name_after: str
+    before: str
+    """The type and shape."""
+    after: str
+    largest_difference: float | None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class DiffReport(Report):
+    kind: ClassVar[str] = "diff"
+
+    before: CostReport
+    after: CostReport
+    nodes_removed: tuple[NodeRef, ...]
+    nodes_added: tuple[NodeRef, ...]
+    nodes_changed: tuple[NodeChange, ...]
+    values_removed: tuple[str, ...]
+    values_added: tuple[str, ...]
+    weights_changed: tuple[WeightChange, ...]
+    weights_unread: int
+    """How many pairs of weights could not be compared, as their data is absent."""
+    interface: tuple[str, ...]
+    outputs: Verification | None
+    limit: int = DEFAULT_LIMIT
+
+    @property
+    def title(self) -> str:
+        return f"{self.before.model} → {self.after.model}"
+
+    def sections(self) -> Sequence[Section]:
+        lists = {
+            "Interface": self.interface,
+            "Nodes removed": _grouped((ref.op, ref.node) for ref in self.nodes_removed),
+            "Nodes added": _grouped((ref.op, ref.node) for ref in self.nodes_added),
+            "Nodes changed": _grouped((_change_text(change), change.node) for change in self.nodes_changed),
+            "Weights changed": list(self._weights()),
+            "Values": list(self._values()),
+        }
+        notes = [Note(title, capped(lines, self.limit)) for title, lines in lists.items() if lines]
+        unchanged = Note("No change", ["The nodes, weights and interface are the same, whatever their names."])
+        outputs = [verification_section(self.outputs, "Outputs compared")] if self.outputs else []
+        return [*self._gaps(), self._totals(), *(notes or [unchanged] * (not self.weights_unread)), *outputs]
+
+    def _gaps(self) -> Iterator[Note]:
+        sides = self.before, self.after
+        lines = [f"{side.model}: {plural(len(side.uncounted), 'node')} uncounted" for side in sides if side.uncounted]
+        if self.weights_unread:
+            lines.append(f"{plural(self.weights_unread, 'weight')} not compared, as the data is absent")
+        if lines:
+            yield Note("Not known", lines, "bad")
+        if plugins := sorted({*self.before.plugins, *self.after.plugins}):
+            yield Note("Outside plugins", [", ".join(plugins)])
+
+    def _totals(self) -> Table:
+        sides = self.before, self.after
+        totals = [numeric_totals(side) for side in sides]
+        rows = node_rows(self.before.op_counts, self.after.op_counts, self.limit)
+        for name, label in QUANTITIES.items():
+            known = [
+                None if name in side.lower_bounds or (name == "intensity" and side.lower_bounds) else t[name]
+                for side, t in zip(sides, totals, strict=True)
+            ]
+            rows += [change_row(label, name, *known)] if name not in ("weight_bytes", "derived_weight_bytes") else []
+        sizes = {**self.after.reference_sizes, **self.before.reference_sizes} or self.before.sizes or self.after.sizes
+        return Table(f"Totals{at_sizes(sizes)}", ("", "Before", "After", "Change"), rows)
+
+    def _weights(self) -> Iterator[str]:
+        alike = defaultdict(list)
+        for change in self.weights_changed:
+            (old, _, old_shape), (new, _, new_shape) = change.before.partition(" ["), change.after.partition(" [")
+            what = f"{change.before} → {change.after}" if old_shape != new_shape else f"{old} → {new}"
+            alike[change.name if change.before == change.after else what].append(change)
+        for what, changes in alike.items():
+            differences = [change.largest_difference for change in changes if change.largest_difference]
+            by = f", largest difference {max(differences):.3g}" if differences else ""
+            if changes[0].before == changes[0].after:
+                yield f"{what} ({changes[0].before}){by or ', contents differ'}"
+            else:
+                yield f"{len(changes):,} × {what}{by}" if changes[1:] else f"{changes[0].name}: {what}{by}"
+
+    def _values(self) -> Iterator[str]:
+        for verb, names in ("removed", self.values_removed), ("added", self.values_added):
+            if len(names) > _NAMED_VALUES and self.limit:
+                yield f"{len(names):,} {verb}; --limit 0 names them"
+            elif names:
+                yield f"{verb}: {', '.join(names)}"
+
+    def _fields(self) -> dict[str, Any]:
+        sides = {"before": self.before, "after": self.after}
+        return {
+            "models": {side: report.model for side, report in sides.items()},
+            "totals": {side: report._plain() for side, report in sides.items()},
+            "lower_bounds": {side: list(report.lower_bounds) for side, report in sides.items()},
+            "op_counts": {side: dict(report.op_counts) for side, report in sides.items()},
+            "nodes": {
+                "removed": list(map(asdict, self.nodes_removed)),
+                "added": list(map(asdict, self.nodes_added)),
+                "changed": [{**asdict(change), "changes": list(change.changes)} for change in self.nodes_changed],
+            },
+            "values": {"removed": list(self.values_removed), "added": list(self.values_added)},
+            "weights": {"changed": list(map(asdict, self.weights_changed)), "unread": self.weights_unread},
+            "interface": list(self.interface),
+            "outputs": self.outputs and self.outputs._plain(),
+        }
+
+
+def _change_text(change: NodeChange) -> str:
+    return change.changes[0] if change.op != change.op_after else f"{change.op} {'; '.join(change.changes)}"
+
+
+def _grouped(items: Iterable[tuple[str, str]]) -> list[str]:
+    """What recurs is counted, most frequent first, and what happens once is named."""
+    nodes = defaultdict(list)
+    for what, node in items:
+        nodes[what].append(node)
+    ranked = sorted(nodes.items(), key=lambda item: -len(item[1]))
+    return [f"{len(names):,} × {what}" if names[1:] else f"{what} (at {names[0]})" for what, names in ranked]

@@ -1,0 +1,1 @@
+"""What each plugin provides."""

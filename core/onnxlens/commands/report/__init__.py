@@ -1,0 +1,1 @@
+"""Cost, partitions and advice on one page."""

@@ -1,0 +1,55 @@
+"""Cost, partitions and advice together."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from onnxlens.commands.advise.command import advice_for
+from onnxlens.commands.advise.planning import Planner
+from onnxlens.commands.cost.command import open_view, report_costs
+from onnxlens.commands.partition.command import report_partitions
+from onnxlens.commands.report.report import FullReport
+from onnxlens.costs.breakdown import Ranking
+from onnxlens.model.load import ModelSource
+from onnxlens.providers.choice import Ep, choose_providers
+from onnxlens.providers.provider_input import build_scene
+from onnxlens.registry import Registry
+from onnxlens.reporting.report import Progress, no_progress
+from onnxlens.shapes.binding import Samples, Sizes
+from onnxlens.shapes.reference import at_reference
+from onnxlens.shapes.walk import infer
+
+
+def report(
+    model: ModelSource,
+    ep: Ep | Sequence[Ep] = (),
+    *,
+    advice: bool = True,
+    ep_options: Mapping[str, Any] | None = None,
+    ort_version: str | None = None,
+    optimize: bool = True,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
+    values: Mapping[str, Any] | None = None,
+    inputs: Samples | None = None,
+    progress: Progress = no_progress,
+    registry: Registry | None = None,
+) -> FullReport:
+    """What `cost`, `partition` and `advise` say, with their arguments. As HTML it is an interactive page.
+
+    Args:
+        advice: Make a plan for each provider that leaves something. On a large model this takes most of the time.
+    """
+    registry, given = registry or Registry(), Sizes.of(dims, shapes, values, inputs)
+    providers = choose_providers(ep, ep_options or {}, ort_version, registry)
+    progress("counting", 0, 3)
+    inference = infer(open_view(model, registry), given, registry)
+    cost = report_costs(inference, registry, Ranking(by="module"))
+    progress("partitioning", 1, 3)
+    scene = build_scene(inference, at_reference(inference, given), registry, optimize=optimize)
+    partition = report_partitions(inference, given, scene, providers, registry)
+    needy = [provider for provider, result in zip(providers, partition.providers, strict=True) if result.rejected]
+    planner = Planner(inference, given, registry, optimize, progress) if advice and needy else None
+    plans = tuple(advice_for(planner, provider) for provider in needy if planner)
+    return FullReport(cost=cost, partition=partition, advice=plans)

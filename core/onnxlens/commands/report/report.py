@@ -1,0 +1,85 @@
+"""Cost, partitions and advice, with the detail that a page needs to recompute figures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from onnxlens.algebra import dims as algebra
+from onnxlens.commands.advise.report import CAVEAT, AdviceReport
+from onnxlens.commands.cost.report import CostReport
+from onnxlens.commands.partition.report import PartitionReport
+from onnxlens.costs.breakdown import QUANTITIES
+from onnxlens.costs.modules import module_path
+from onnxlens.model.graph import op_label
+from onnxlens.reporting.report import Note, Report, Section
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class FullReport(Report):
+    kind: ClassVar[str] = "report"
+
+    cost: CostReport
+    partition: PartitionReport
+    advice: tuple[AdviceReport, ...]
+
+    @property
+    def title(self) -> str:
+        return self.cost.title
+
+    def sections(self) -> Sequence[Section]:
+        plans = [section for advice in self.advice for section in advice._plan()]
+        remarks = dict.fromkeys(line for a in self.advice for line in a._remarks() if line not in self.partition.notes)
+        notes = [Note("About the plans", [*remarks, CAVEAT])] if plans else []
+        return [*self.cost.sections(), *self.partition.sections(), *plans, *notes]
+
+    def _fields(self) -> dict[str, Any]:
+        return {
+            "cost": self.cost.data(),
+            "partition": self.partition.data(),
+            "advice": [advice.data() for advice in self.advice],
+            "graph": self._graph(),
+        }
+
+    def _graph(self) -> dict[str, Any]:
+        """Each node's costs and each activation's life. A quantity here is an index into `formulas`."""
+        ledger, constraints, formulas = (
+            self.cost._detail.ledger,
+            self.cost._detail.constraints,
+            dict[algebra.Dim, int](),
+        )
+
+        def index(quantity: algebra.Dim) -> int:
+            return formulas.setdefault(quantity, len(formulas))
+
+        nodes = [
+            {
+                "name": entry.node.name,
+                "op": op_label(entry.node.op),
+                "module": list(module_path(entry.node)),
+                "position": entry.position,
+                "counted": entry.node not in ledger.uncounted,
+                "macs": index(entry.macs),
+                "traffic": index(entry.traffic),
+                "weight_bytes": entry.weight_bytes,
+            }
+            for entry in ledger.entries
+        ]
+
+        def is_open(quantity: algebra.Dim) -> bool:
+            """A size from data that others decide has no field on the page."""
+            return algebra.symbol_names(quantity) <= self.cost.reference_sizes.keys()
+
+        decided = [symbol.name for symbol in self.cost.symbols if constraints.rewrites(symbol.name)]
+        return {
+            "nodes": nodes,
+            "activations": [[life.name, index(life.size), life.first, life.last] for life in ledger.timeline.lifetimes],
+            "decided_sizes": {name: index(constraints.resolve(algebra.symbol(name))) for name in decided},
+            "conditions": [
+                [text, index(assumption.zero)]
+                for text, assumption in constraints.assumptions.items()
+                if is_open(assumption.zero)
+            ],
+            "axes": sorted(map(index, sorted(filter(is_open, constraints.axes), key=algebra.formula))),
+            "totals": {name: index(getattr(self.cost, name)) for name in QUANTITIES if name != "intensity"},
+            "formulas": list(map(algebra.formula, formulas)),
+        }

@@ -1,0 +1,1 @@
+"""Several costs in one table: one model at several sizes, or several models."""

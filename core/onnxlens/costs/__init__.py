@@ -1,0 +1,1 @@
+"""What each node costs, and which activations are live while it runs."""

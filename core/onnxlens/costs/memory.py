@@ -1,0 +1,122 @@
+"""Which activations are live at each node."""
+
+from __future__ import annotations
+
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
+
+from onnxlens.algebra import dims
+from onnxlens.algebra.types import Dim
+from onnxlens.shapes.steps import Body
+
+
+class Lifetime(NamedTuple):
+    """Bytes that are held from one node to another, both included."""
+
+    name: str
+    size: Dim
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The activations of one graph. Positions are those of its nodes in running order."""
+
+    lifetimes: list[Lifetime]
+    length: int
+
+    def map(self, convert: Callable[[Dim], Dim]) -> Timeline:
+        lifetimes = [Lifetime(name, convert(size), first, last) for name, size, first, last in self.lifetimes]
+        return Timeline(lifetimes, self.length)
+
+    def live_at(self, position: int) -> list[Lifetime]:
+        return [life for life in self.lifetimes if life.first <= position <= life.last]
+
+    def live_bytes(self) -> list[int]:
+        """At each position, for a timeline without symbols."""
+        return self._columns[1]
+
+    def peak(self, positions: Iterable[int] | None = None) -> Dim:
+        """The most bytes live at any of these positions, or anywhere."""
+        rows = set(self._rows if positions is None else map(self._rows.__getitem__, positions))
+        if len(self._columns) == 1:
+            return max(rows, default=(0,))[0]
+        # Most rows lose to another term by term, which is far quicker to see than by algebra.
+        unsigned = [not dims.may_be_negative(monomial) for monomial in self._columns]
+        comparisons = [operator.ge if safe else operator.eq for safe in unsigned]
+        front: list[tuple[int, ...]] = []
+        for row in sorted(rows, key=sum, reverse=True):
+            if not any(all(map(operator.call, comparisons, other, row)) for other in front):
+                front.append(row)
+        candidates = [dims.from_terms(dict(zip(self._columns, row, strict=True))) for row in front]
+        return dims.maximum(*candidates) if candidates else 0
+
+    @cached_property
+    def _columns(self) -> dict[Dim, list[int]]:
+        """The live bytes as a polynomial: for each of its terms, the coefficient at each position."""
+        zeros = [0] * (self.length + 1)
+        changes: dict[Dim, list[int]] = defaultdict(zeros.copy, {1: zeros.copy()})
+        for _, size, first, last in self.lifetimes:
+            for monomial, coefficient in dims.terms(size).items():
+                changes[monomial][first] += coefficient
+                changes[monomial][last + 1] -= coefficient
+        return {monomial: list(accumulate(column[:-1])) for monomial, column in changes.items()}
+
+    @cached_property
+    def _rows(self) -> list[tuple[int, ...]]:
+        return list(zip(*self._columns.values(), strict=True))
+
+
+@dataclass
+class MemoryWalk:
+    """Follows activations through a graph and its subgraphs."""
+
+    resolve: Callable[[Dim], Dim]
+    derived: dict[tuple[int, str], Dim] = field(default_factory=dict)
+    """The bytes of each derived weight, by the index of its producer and its name."""
+    unsized_activations: dict[str, None] = field(default_factory=dict)
+    unsized_derived: dict[str, None] = field(default_factory=dict)
+
+    def timeline(self, body: Body, outer_activations: Collection[str] = ()) -> Timeline:
+        graph, length = body.scope.graph, max(len(body.steps), 1)
+        last_use = {name: position for position, step in enumerate(body.steps) for name in step.node.reads}
+        last_use |= dict.fromkeys(graph.outputs, length - 1)
+        born = {value.name: 0 for value in graph.inputs}
+        active, folded, inner = {*born, *outer_activations}, dict[str, int](), []
+        for position, (node, _, bodies, _) in enumerate(body.steps):
+            if active.isdisjoint(node.reads):
+                folded.update(dict.fromkeys(node.outputs, node.index))
+                continue
+            for name in node.reads:
+                if name in folded:
+                    self.derived[folded[name], name] = self._size(body, name, self.unsized_derived)
+            for name in filter(None, node.outputs):
+                active.add(name)
+                born[name] = position
+            if node.subgraphs and not bodies:
+                self.unsized_activations[f"inside {node.name}"] = None
+            if bodies:
+                peak = self._inner_peak(bodies, active.intersection(node.reads))
+                inner.append(Lifetime(f"inside {node.name}", peak, position, position))
+        lifetimes = [
+            Lifetime(name, self._size(body, name, self.unsized_activations), first, last_use.get(name, first))
+            for name, first in born.items()
+        ]
+        return Timeline(lifetimes + inner, length)
+
+    def _inner_peak(self, bodies: Iterable[Body], activations: Collection[str]) -> Dim:
+        peaks = {self.timeline(body, activations).peak(): None for body in bodies if body.repeats != 0}
+        return dims.maximum(*peaks) if peaks else 0
+
+    def _size(self, body: Body, name: str, unsized: dict[str, None]) -> Dim:
+        size = body.scope.tensors[name].size_in_bytes
+        if size is None:
+            unsized[name] = None
+            return 0
+        return size if type(size) is int else self.resolve(body.scope.constraints.resolve(size))

@@ -1,0 +1,1 @@
+"""What all reports share: tables, notes, quantities and formatters."""

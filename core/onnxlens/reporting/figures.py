@@ -1,0 +1,94 @@
+"""Numbers and formulas in words that people read at a glance."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from onnxlens.algebra import dims
+from onnxlens.algebra.types import Dim
+from onnxlens.reporting.report import Cell, Tone
+
+_MAX_FORMULA = 150
+
+
+def count_text(number: float) -> str:
+    """1434451968 is "1.43 G"."""
+    return _scaled(number, 1000, ("", "K", "M", "G", "T", "P", "E"))
+
+
+def bytes_text(number: float) -> str:
+    return _scaled(number, 1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"))
+
+
+def _scaled(number: float, step: int, units: Sequence[str]) -> str:
+    if abs(number) >= step ** len(units):
+        digits = str(abs(int(number)))
+        return f"{'-' * (number < 0)}{digits[0]}.{digits[1:3]}e{len(digits) - 1} {units[0]}".strip()
+    power = next((p for p in range(len(units)) if abs(number) < 999.5 * step**p), len(units) - 1)
+    scaled = number / step**power
+    whole = power == 0 and isinstance(number, int)
+    decimals = 0 if whole or abs(scaled) >= 99.95 else 1 if abs(scaled) >= 9.995 else 2
+    return f"{scaled:.{decimals}f} {units[power]}".strip()
+
+
+def figure(quantity: str, value: Dim | float, *, lower_bound: bool = False) -> Cell:
+    """A quantity's cell, with the unit that its name implies."""
+    if not isinstance(value, int | float):
+        text = brief_formula(value) or "a long formula"
+    else:
+        text = bytes_text(value) if quantity.endswith("bytes") else count_text(value)
+    return Cell(f"≥ {text}" if lower_bound else text, dims.plain(value))
+
+
+def change_row(label: str, quantity: str, before: float | None, after: float | None) -> list[str | Cell]:
+    """A figure before and after, and the change. Less is good, except of intensity; one op's count is neither."""
+    counted = quantity in ("nodes", "ops")
+    cells = [
+        Cell("unknown") if n is None else Cell(f"{n:,}", n) if counted else figure(quantity, n) for n in (before, after)
+    ]
+    if before is None or after is None or before == after:
+        return [label, *cells, Cell("", None if before is None or after is None else 0)]
+    if counted:
+        text = f"{after - before:+,}"
+    else:
+        text = "new" if not before else f"{after / before - 1:+.1%}" if abs(after / before - 1) >= 0.0005 else "<0.1%"
+    tone: Tone = "plain" if quantity == "ops" else "good" if (after < before) != (quantity == "intensity") else "bad"
+    return [label, *cells, Cell(text, after - before, tone=tone)]
+
+
+def node_rows(before: Mapping[str, int], after: Mapping[str, int], limit: int = 0) -> list[list[str | Cell]]:
+    """From op counts: the change in nodes, and under it at most `limit` ops that changed. 0 is no limit."""
+    ops = [op for op in {**before, **after} if before.get(op) != after.get(op)]
+    return [
+        change_row("Nodes", "nodes", sum(before.values()), sum(after.values())),
+        *(change_row(f"  {op}", "ops", before.get(op, 0), after.get(op, 0)) for op in ops[: limit or None]),
+    ]
+
+
+def brief_formula(dim: Dim) -> str | None:
+    """The formula, or a shorter one and when it is exact. None if there is no short way to say it."""
+    exact = dims.formula(dim)
+    if len(exact) <= _MAX_FORMULA // 2:
+        return exact
+    from onnxlens.algebra.printing import short_form
+
+    short = short_form(dim)
+    if short and short.condition and len(text := dims.formula(short.formula)) <= _MAX_FORMULA:
+        return f"{text} (exact when {short.condition})"
+    return exact if len(exact) <= _MAX_FORMULA else None
+
+
+def sizes_text(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def at_sizes(sizes: Mapping[str, int]) -> str:
+    """The end of a title, such as " at batch=1". Empty without sizes."""
+    return f" at {sizes_text(sizes)}" if sizes else ""
+
+
+def percent(share: float) -> str:
+    """Never rounds a part up to the whole, or something down to nothing."""
+    if share < 0.0005:
+        return "<0.1%" if share else "0%"
+    return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}".replace("100.0", "100")

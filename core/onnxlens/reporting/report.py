@@ -1,0 +1,110 @@
+"""What all reports share: plain data for programs, and tables and notes for people."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
+
+from onnxlens.support.errors import PluginError, unknown_name
+from onnxlens.support.records import NamedRecord
+
+if TYPE_CHECKING:
+    from onnxlens.registry import Registry
+
+SCHEMA_VERSION = 1
+
+Tone: TypeAlias = Literal["plain", "good", "bad"]
+Progress: TypeAlias = Callable[[str, int, int], None]
+"""Told what is being worked on, how many steps are done, and how many there are."""
+
+
+def no_progress(what: str, done: int, steps: int) -> None:
+    """The `Progress` of a caller who does not watch."""
+
+
+class Cell(NamedTuple):
+    """A figure in a table. Any other cell is a str."""
+
+    text: str
+    """For reading, such as "1.43 G"."""
+    value: int | float | str | None = None
+    """For computing: the exact number or formula."""
+    share: float | None = None
+    """A part of the whole, from 0 to 1, which a formatter may draw as a bar."""
+    tone: Tone = "plain"
+
+
+class Table(NamedTuple):
+    title: str
+    columns: Sequence[str]
+    """Headings, or nothing for a list of labels and what they label."""
+    rows: Sequence[Sequence[str | Cell]]
+
+
+class Note(NamedTuple):
+    title: str
+    lines: Sequence[str]
+    tone: Tone = "plain"
+    commands: bool = False
+    """Whether the lines are shell commands, which must survive being copied."""
+
+
+Section: TypeAlias = Table | Note
+
+
+class Report(ABC):
+    """The frozen result of an analysis. Its strings hold names from the model: formatters escape them."""
+
+    kind: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """One line that says what this is a report of."""
+
+    @abstractmethod
+    def sections(self) -> Sequence[Section]:
+        """The report for people, in reading order."""
+
+    @abstractmethod
+    def _fields(self) -> dict[str, Any]: ...
+
+    def data(self) -> Any:
+        """The report as dicts, lists, strings and numbers."""
+        return {"schema": SCHEMA_VERSION, "kind": self.kind, **self._fields()}
+
+    def render(self, format: str = "text", *, registry: Registry | None = None) -> str:
+        """The report in a format that some plugin provides."""
+        from onnxlens.registry import Registry, blame
+
+        registry = registry or Registry()
+        if format not in registry.formatters:
+            raise unknown_name("format", format, registry.formatters)
+        formatter = registry.formatters[format]
+        try:
+            return formatter.render(self) + ""
+        except (Exception, SystemExit) as error:
+            raise PluginError(f"No report was written: {blame(registry, formatter, error)}") from error
+
+    def _repr_html_(self) -> str:
+        """For notebooks. The frame keeps the page's style and script to itself."""
+        from html import escape
+
+        frame = 'sandbox="allow-scripts" style="width: 100%; height: 36rem; border: 0; resize: vertical"'
+        return f'<iframe {frame} srcdoc="{escape(self.render("html"))}"></iframe>'
+
+    def __str__(self) -> str:
+        return self.render()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Formatter(NamedRecord):
+    """Turns any report into text."""
+
+    suffix: str
+    """The file suffix, with its dot, that picks this format."""
+    render: Callable[[Report], str]
+    render_terminal: Callable[[Report, int, bool], str] | None = None
+    """Used in place of `render` on a terminal, given its width and whether colour is wanted."""

@@ -1,0 +1,57 @@
+"""What it takes for two models to count as the same, and the record of whether they did."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from onnxlens.support.errors import UsageError
+
+_RELATIVE = {"float64": 1e-9, "float32": 5e-5, "float16": 1e-2}
+_APPROXIMATE = 2e-2
+_NOISE_FLOOR = 0.02  # outputs smaller than this are held to the absolute error allowed at this size
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element may be off by `atol + rtol * |expected|`."""
+
+    rtol: float | None = None
+    atol: float | None = None
+    half_precision: bool = False
+    """Whether the model computes in float16, whatever its outputs' types."""
+    approximate: bool = False
+
+    def __post_init__(self) -> None:
+        if not all(bound is None or bound >= 0 for bound in (self.rtol, self.atol)):
+            raise UsageError("rtol and atol must be zero or more.")
+
+    def bounds(self, dtype: str, scale: float) -> tuple[float, float]:
+        """By default both follow from the type; `atol` also from the output's largest value."""
+        relative = _RELATIVE.get(dtype, 0.0)
+        if relative:
+            relative = max(relative, _RELATIVE["float16"] * self.half_precision, _APPROXIMATE * self.approximate)
+        atol = relative * max(scale, _NOISE_FLOOR)
+        return relative if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
+
+
+@dataclass(frozen=True)
+class OutputError:
+    name: str
+    largest_error: float | None
+    """None if the output is gone, changed shape, or is finite on only one side."""
+    largest_value: float | None
+    within_tolerance: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification:
+    status: Literal["verified", "failed", "not verified"]
+    reason: str = ""
+    outputs: tuple[OutputError, ...] = ()
+    sizes: Mapping[str, int] = field(default_factory=dict)
+
+    def _plain(self) -> dict[str, Any]:
+        outputs = list(map(asdict, self.outputs))
+        return {"status": self.status, "reason": self.reason, "outputs": outputs, "sizes": dict(self.sizes)}

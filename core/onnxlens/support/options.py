@@ -1,0 +1,73 @@
+"""Filling a plugin's options dataclass from words on a command line, or from a caller's values."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from onnxlens.support.errors import UsageError, unknown_name
+
+_TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
+
+
+def field_for(options: type, key: str) -> str | None:
+    """`RequireStaticInputShapes` and `require-static-input-shapes` both mean `require_static_input_shapes`."""
+    wanted = re.sub("[-_]", "", key).lower()
+    return next((f.name for f in dataclasses.fields(options) if f.name.replace("_", "") == wanted), None)
+
+
+def field_types(options: type) -> dict[str, Any]:
+    """Each field's type, without `| None`."""
+    hints = typing.get_type_hints(options)
+    return {field.name: _required(hints[field.name]) for field in dataclasses.fields(options)}
+
+
+def _required(kind: Any) -> Any:
+    if typing.get_origin(kind) in (types.UnionType, typing.Union):
+        return next(member for member in typing.get_args(kind) if member is not types.NoneType)
+    return kind
+
+
+def item_type(kind: Any) -> Any | None:
+    """The type of the items, if this is a list or a tuple."""
+    origin = typing.get_origin(kind)
+    return typing.get_args(kind)[0] if origin not in (None, Literal) else None
+
+
+def build_options(options: type, given: Mapping[str, Any], owner: str) -> Any:
+    kinds, values = field_types(options), {}
+    for key, value in given.items():
+        name = field_for(options, key)
+        if name is None:
+            raise unknown_name(f"option of {owner}", key, kinds)
+        values[name] = _converted(kinds[name], value, key)
+    try:
+        return options(**values)
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"{owner}: {error}") from error
+
+
+def _converted(kind: Any, value: Any, key: str) -> Any:
+    if item := item_type(kind):
+        items = filter(None, re.split("[,;]", value)) if isinstance(value, str) else value
+        return tuple(_converted(item, each, key) for each in items)
+    if typing.get_origin(kind) is Literal:
+        choices = {str(choice): choice for choice in typing.get_args(kind)}
+        if str(value) not in choices:
+            raise unknown_name(f"choice for {key}", str(value), choices)
+        return choices[str(value)]
+    if not isinstance(value, str):
+        return value
+    try:
+        converted = _TRUTH[value.strip().lower()] if kind is bool else kind(value)
+        if kind is float and math.isnan(converted):
+            raise ValueError
+    except (KeyError, ValueError):
+        wanted = {bool: "true or false", int: "a whole number", float: "a number"}.get(kind, kind.__name__)
+        raise UsageError(f"The option {key} takes {wanted}, not '{value}'.") from None
+    return converted

@@ -1,0 +1,1 @@
+"""Apple's CoreML, in its NeuralNetwork and MLProgram formats."""
