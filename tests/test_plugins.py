@@ -193,3 +193,41 @@ PUBLIC = {
 def test_public_names(module):
     assert sorted(module.__all__) == sorted(PUBLIC[module].split())
     assert all(getattr(module, name) is not None for name in module.__all__)
+
+
+WRAPPER = """
+    @hookimpl(wrapper=True)
+    def onnxlens_mac_counters():
+        results = yield
+        {}
+"""
+SQUARE = model("(float[4] x) => (y) {y = MatMul(x, x)}")
+
+
+def test_a_wrapper_sees_and_changes_what_other_plugins_yield(plugin):
+    change = "return [[r for rs in results for r in rs if r.op_type != 'MatMul'], [MacCounter(op_type='MatMul', count=lambda _: 9)]]"
+    report = onnxlens.cost(SQUARE, registry=onnxlens.Registry([plugin(WRAPPER.format(change))]))
+    assert (report.macs, report.plugins) == (9, ("rules",))
+
+
+@pytest.mark.parametrize("fault", ["results[0].clear(); 1 / 0", "return [[42]]", "return None", "yield"])
+def test_a_faulty_wrapper_leaves_the_records_as_they_were(plugin, fault):
+    with pytest.warns(onnxlens.PluginWarning, match="'rules' failed in onnxlens_mac_counters"):
+        assert onnxlens.cost(SQUARE, registry=onnxlens.Registry([plugin(WRAPPER.format(fault))])).macs == 4
+
+
+@pytest.mark.parametrize(("marker", "warnings"), [("@hookimpl", 1), ("@hookimpl(optionalhook=True)", 0)])
+def test_an_unknown_hook_costs_only_itself(cli, plugin, tmp_path, marker, warnings):
+    rules = plugin(f"{GOOD}\n    {marker}\n    def onnxlens_from_the_future(): return []")
+    result = cli("cost", saved(ODD, tmp_path / "m.onnx"), "--format", "json", "--plugin", rules)
+    assert json.loads(result.out)["totals"]["macs"] == "15*n"
+    assert result.err.count("no hook called 'onnxlens_from_the_future'") == warnings
+
+
+def test_a_fault_on_a_terminal_is_the_formatters(cli, plugin, monkeypatch):
+    record = "Formatter(name='odd', suffix='.odd', render=repr, render_terminal=lambda *_: 1 / 0)"
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    result = cli(
+        "cost", SAMPLE, "--format=odd", "--plugin", plugin(f"@hookimpl\ndef onnxlens_formatters(): yield {record}")
+    )
+    assert "error: No report was written: the plugin 'rules' failed on odd: ZeroDivisionError" in result.err

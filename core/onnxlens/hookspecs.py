@@ -11,6 +11,7 @@ from onnxlens.editing.transform import Transform
 from onnxlens.providers.checker import EpChecker
 from onnxlens.reporting.report import Formatter
 from onnxlens.shapes.rule import ShapeRule
+from onnxlens.support.records import Record
 
 PROJECT = "onnxlens"
 ENTRY_POINT_GROUP = "onnxlens.v1"
@@ -47,3 +48,13 @@ def onnxlens_ep_checkers() -> Iterable[EpChecker]:
 def onnxlens_formatters() -> Iterable[Formatter]:
     """Add formats for `--format` and `-o`."""
     return ()
+
+
+RECORDS: dict[str, type[Record]] = {
+    "onnxlens_mac_counters": MacCounter,
+    "onnxlens_shape_rules": ShapeRule,
+    "onnxlens_transforms": Transform,
+    "onnxlens_ep_checkers": EpChecker,
+    "onnxlens_formatters": Formatter,
+}
+"""What each hook yields."""

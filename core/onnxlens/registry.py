@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+import importlib.util
+import inspect
 import os
-import re
 import sys
-import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import pluggy
 
@@ -24,29 +23,10 @@ from onnxlens.editing.transform import Transform
 from onnxlens.providers.checker import EpChecker
 from onnxlens.reporting.report import Formatter
 from onnxlens.shapes.rule import ShapeRule
-from onnxlens.support.errors import PluginError, PluginWarning, UsageError, first_line, unknown_name
-from onnxlens.support.records import OpRecord, Record
-
-R = TypeVar("R", bound=Record)
+from onnxlens.support.errors import PluginError, UsageError, first_line, unknown_name
+from onnxlens.support.records import Plugin, Record, adopted, label
 
 DISABLE_VARIABLE = "ONNXLENS_DISABLE_PLUGINS"
-HOOKS: dict[str, type[Record]] = {
-    "mac_counters": MacCounter,
-    "shape_rules": ShapeRule,
-    "transforms": Transform,
-    "ep_checkers": EpChecker,
-    "formatters": Formatter,
-}
-
-
-@dataclass(eq=False)
-class Plugin:
-    name: str
-    origin: metadata.Distribution | None = None
-    builtin: bool = False
-    disabled: bool = False
-    problem: str | None = None
-    records: dict[str, list[Any]] = field(default_factory=dict)
 
 
 class Registry:
@@ -60,7 +40,7 @@ class Registry:
     def __init__(self, plugins: Iterable[object] = (), disabled: Iterable[str] = ()) -> None:
         self._manager = pluggy.PluginManager(hookspecs.PROJECT)
         self._manager.add_hookspecs(hookspecs)
-        self._owners: dict[int, Plugin] = {}
+        self._records: dict[str, list[Any]] = {}
         found, named = [*_installed(), *map(_given, plugins)], list(disabled)
         self._plugins = [plugin for plugin, _ in found]
         for name in set(named).difference(plugin.name for plugin in self._plugins):
@@ -69,110 +49,132 @@ class Registry:
         for plugin, load in found:
             plugin.disabled = plugin.name in off
             if not plugin.disabled:
-                self._add(plugin, load)
+                with _isolated(plugin, "failed to load"):
+                    self._manager.register(self._isolated_hooks(plugin, load()))
 
     @cached_property
     def mac_counters(self) -> Mapping[tuple[str, str], MacCounter]:
-        return self._collect("mac_counters")
+        """The counters, by their op's domain and type."""
+        return self._catalogue("onnxlens_mac_counters")
 
     @cached_property
     def shape_rules(self) -> Mapping[tuple[str, str], ShapeRule]:
-        return self._collect("shape_rules")
+        """The shape rules, by their op's domain and type."""
+        return self._catalogue("onnxlens_shape_rules")
 
     @cached_property
     def formatters(self) -> Mapping[str, Formatter]:
-        return self._collect("formatters")
+        """The formatters, by name."""
+        return self._catalogue("onnxlens_formatters")
 
     @cached_property
     def transforms(self) -> Mapping[str, Transform]:
-        return self._collect("transforms")
+        """The transforms, by name."""
+        return self._catalogue("onnxlens_transforms")
 
     @cached_property
     def ep_checkers(self) -> Mapping[str, EpChecker]:
-        return self._collect("ep_checkers")
+        """The providers' checkers, by name."""
+        return self._catalogue("onnxlens_ep_checkers")
 
-    def _collect(self, hook: str) -> dict[Any, Any]:
+    def _catalogue(self, hook: str) -> dict[Any, Any]:
         claims = defaultdict(list)
-        for plugin in self._plugins:
-            for record in self._provided(plugin, hook):
-                claims[_key(record)].append(record)
-        return {key: records[0] if len(records) == 1 else self._settle(records) for key, records in claims.items()}
+        for record in self._yielded(hook):
+            claims[record._key].append(record)
+        return {key: records[0] if len(records) == 1 else _winner(records) for key, records in claims.items()}
 
-    def _provided(self, plugin: Plugin, hook: str) -> list[Any]:
-        if hook not in plugin.records:
-            plugin.records[hook] = []
-            with self._isolated(plugin, f"failed in onnxlens_{hook}"):
-                plugin.records[hook] = self._call(plugin, hook)
-            self._owners.update(dict.fromkeys(map(id, plugin.records[hook]), plugin))
-        return plugin.records[hook]
+    def _yielded(self, hook: str) -> list[Any]:
+        if hook not in self._records:
+            lists = reversed(getattr(self._manager.hook, hook)())  # pluggy calls the last plugin first
+            self._records[hook] = [record for records in lists for record in records]
+        return self._records[hook]
 
-    def _add(self, plugin: Plugin, load: Callable[[], object]) -> None:
-        with self._isolated(plugin, "failed to load"):
-            loaded = load()
-            try:
-                self._manager.register(loaded, str(id(plugin)))
-                self._manager.check_pending()  # a mistyped hook would otherwise never be called
-            except pluggy.PluginValidationError as error:
-                if self._manager.is_registered(loaded):
-                    self._manager.unregister(loaded)
-                raise TypeError(_hook_problem(error)) from error
-
-    def _call(self, plugin: Plugin, hook: str) -> list[Any]:
-        implementations = getattr(self._manager.hook, f"onnxlens_{hook}").get_hookimpls()
-        own = [found for found in implementations if found.plugin_name == str(id(plugin))]
-        records = [record for found in own for record in found.function() or ()]
-        for record in records:
-            if not isinstance(record, HOOKS[hook]):
-                raise TypeError(f"it yielded {record!r:.40} where a {HOOKS[hook].__name__} belongs")
-            record._validate()
-        return records
-
-    @contextmanager
-    def _isolated(self, plugin: Plugin, failure: str) -> Iterator[None]:
-        try:
-            yield
-        except (Exception, SystemExit) as error:
-            self._warn(plugin, f"{failure}: {type(error).__name__}: {first_line(error)}")
-
-    def _warn(self, plugin: Plugin, problem: str) -> None:
-        if plugin.problem is None:
-            plugin.problem = problem
-            warnings.warn(f"The plugin '{plugin.name}' {problem}", PluginWarning, stacklevel=2)
-
-    def _settle(self, rivals: list[R]) -> R:
-        """The same answer in any installation order: one outside claim may replace a built-in."""
-        outside = [record for record in rivals if not self._owners[id(record)].builtin]
-        what = f"the {type(rivals[0]).__name__} for {label(rivals[0])}"
-        if len(outside) != 1:
-            first, second = (self._owners[id(record)].name for record in (outside or rivals)[:2])
-            raise PluginError(f"The plugins '{first}' and '{second}' both provide {what}. Remove one.")
-        if outside[0].replaces:
-            return outside[0]
-        message = f"{what}, which is built in. Give it replaces=True to have it used."
-        warnings.warn(f"The plugin '{self._owners[id(outside[0])].name}' provides {message}", PluginWarning, 2)
-        return next(record for record in rivals if record is not outside[0])
+    def _isolated_hooks(self, plugin: Plugin, loaded: object) -> object:
+        """Stand-ins for a plugin's hooks, as pluggy gives up a whole call when one plugin raises."""
+        hooks = ModuleType(f"{plugin.name} {id(plugin)}")
+        for name in dir(loaded):
+            options = self._manager.parse_hookimpl_opts(loaded, name)
+            if options is None:
+                continue
+            hook, function = options.get("specname") or name, getattr(loaded, name)
+            if hook not in hookspecs.RECORDS:
+                if not options.get("optionalhook"):
+                    plugin.warn(f"has a hook that is left out. {unknown_name('hook', hook, hookspecs.RECORDS)}")
+            elif options.get("hookwrapper"):
+                plugin.warn(f"wraps {hook} in pluggy's old style, which is left out. Use wrapper=True.")
+            elif _needs_arguments(function):
+                plugin.warn(f"has a hook that is left out: {hook} must take no arguments")
+            else:
+                isolate = _isolated_wrapper if options.get("wrapper") else _isolated_hook
+                setattr(hooks, name, hookspecs.hookimpl(**options)(isolate(plugin, hook, function)))
+        return hooks
 
 
-def blame(registry: Registry, record: Record, error: BaseException) -> str:
-    """The reason to give when a record's code raises. An outside plugin also costs one warning."""
-    plugin, problem = registry._owners.get(id(record)), f"{type(error).__name__}: {first_line(error)}"
-    if plugin is None:
-        return f"{label(record)} failed: {problem}"
-    if not plugin.builtin:
-        registry._warn(plugin, f"failed on {label(record)}: {problem}")
-    return f"the plugin '{plugin.name}' failed on {label(record)}: {problem}"
-
-
-def outside_owners(registry: Registry, records: Iterable[Record | None]) -> tuple[str, ...]:
-    """The plugins, other than built-ins, that these records come from."""
-    owners = {registry._owners[id(record)] for record in records if id(record) in registry._owners}
-    return tuple(sorted(plugin.name for plugin in owners if not plugin.builtin))
-
-
-def provisions(registry: Registry) -> Iterator[tuple[Plugin, dict[str, list[Any]]]]:
+def provisions(registry: Registry) -> Iterator[tuple[Plugin, dict[str, list[Record]]]]:
     """Each plugin, with its records by hook."""
+    yielded = {hook.removeprefix("onnxlens_"): registry._yielded(hook) for hook in hookspecs.RECORDS}
     for plugin in registry._plugins:
-        yield plugin, {hook: registry._provided(plugin, hook) for hook in HOOKS}
+        yield plugin, {hook: [r for r in records if r._plugin is plugin] for hook, records in yielded.items()}
+
+
+def _needs_arguments(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return any(each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters)
+
+
+@contextmanager
+def _isolated(plugin: Plugin, failure: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        plugin.fail(f"{failure}: {type(error).__name__}: {first_line(error)}")
+
+
+def _isolated_hook(plugin: Plugin, hook: str, function: Callable[[], Any]) -> Callable[[], list[Record]]:
+    def call() -> list[Record]:
+        with _isolated(plugin, f"failed in {hook}"):
+            return [adopted(record, hookspecs.RECORDS[hook], plugin) for record in function() or ()]
+        return []
+
+    return call
+
+
+def _isolated_wrapper(plugin: Plugin, hook: str, function: Callable[[], Any]) -> Callable[[], Any]:
+    """A wrapper gets each plugin's list of records. If it fails, they stay as they were."""
+
+    def call() -> Generator[None, Any, Any]:
+        wrapper = None
+        with _isolated(plugin, f"failed in {hook}"):
+            next(started := function())
+            wrapper = started
+        results = yield
+        with _isolated(plugin, f"failed in {hook}"):
+            lists = _returned(wrapper, list(map(list, results))) if wrapper else results
+            return [[adopted(record, hookspecs.RECORDS[hook], plugin) for record in records] for records in lists]
+        return results
+
+    return call
+
+
+def _returned(wrapper: Generator[None, Any, Any], results: object) -> Any:
+    try:
+        wrapper.send(results)
+    except StopIteration as stop:
+        return stop.value
+    raise TypeError("a wrapper must yield once")
+
+
+def _winner(rivals: list[Any]) -> Any:
+    """The same answer in any installation order: one outside claim may replace a built-in."""
+    outside = [record for record in rivals if not record._plugin.builtin]
+    what = f"the {type(rivals[0]).__name__} for {label(rivals[0])}"
+    if len(outside) != 1:
+        first, second = (record._plugin.name for record in (outside or rivals)[:2])
+        raise PluginError(f"The plugins '{first}' and '{second}' both provide {what}. Remove one.")
+    if outside[0].replaces:
+        return outside[0]
+    outside[0]._plugin.warn(f"provides {what}, which is built in. Give it replaces=True to have it used.")
+    return next(record for record in rivals if record is not outside[0])
 
 
 def _installed() -> Iterator[tuple[Plugin, Callable[[], object]]]:
@@ -190,25 +192,9 @@ def _given(source: object) -> tuple[Plugin, Callable[[], object]]:
 
 
 def _import_file(path: Path) -> ModuleType:
-    name = f"onnxlens_plugin_{path.stem}"
-    module = sys.modules[name] = ModuleType(name)  # dataclasses look their module up there
-    module.__file__ = str(path)
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    spec = importlib.util.spec_from_file_location(f"onnxlens_plugin_{path.stem}", path)
+    if spec is None or spec.loader is None:
+        raise ImportError(f"{path} cannot be imported")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)  # dataclasses look their module up there
+    spec.loader.exec_module(module)
     return module
-
-
-def _hook_problem(error: Exception) -> str:
-    hook = re.search(r"hook '?(onnxlens_\w+)", str(error))
-    name, known = hook[1] if hook else "a hook", [f"onnxlens_{hook}" for hook in HOOKS]
-    return f"{name} must take no arguments" if name in known else str(unknown_name("hook", name, known))
-
-
-def _key(record: Any) -> Any:
-    if isinstance(record, OpRecord):
-        return "" if record.domain == "ai.onnx" else record.domain, record.op_type
-    return record.name
-
-
-def label(record: Record) -> str:
-    key = _key(record)
-    return key if isinstance(key, str) else "::".join(filter(None, key))

@@ -66,7 +66,7 @@ def assert_shape_rule(
     """
     registry, given = registry or Registry(), Sizes.of(dims, None, values)
     view = open_view(model, registry)
-    first = infer(view, given, registry)
+    first = infer(view, given, registry.shape_rules)
     sizes = {**first.constraints.table.settled, **next(small_sizes(first))}
     names = [name for node in view.graph.nodes for name in node.outputs if name]
     exposed = flattened(view, lambda _, proto: forget_shapes(proto))
@@ -74,7 +74,7 @@ def assert_shape_rule(
     for name in names:
         exposed.proto.graph.output.add(name=name)
     results = run(open_session(exposed), next(feeds(first.inputs, given, sizes)))
-    for inference in first, infer(view, replace(given, dims={}), registry):
+    for inference in first, infer(view, replace(given, dims={}), registry.shape_rules):
         known = {
             n: size
             for n, size in sizes.items()
@@ -122,7 +122,7 @@ def assert_checker(
 ) -> dict[str, str]:
     """Each node, as written, is accepted or refused with a reason. Returns the reasons by node."""
     registry, faults = registry or Registry(), []
-    (provider,) = choose_providers(ep, ep_options or {}, None, registry)
+    (provider,) = choose_providers(ep, ep_options or {}, None, registry.ep_checkers)
 
     def watched(node: OfferedNode, options: Any) -> str | None:
         try:

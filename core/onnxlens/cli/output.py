@@ -26,35 +26,39 @@ class Destination:
     """Where a report goes and in what format, checked before any work is done."""
 
     def __init__(self, registry: Registry, format: str | None, path: Path | None = None) -> None:
-        self._registry = registry
-        self._path = path
-        self._format = format or self._format_of(path)
-        if self._format not in registry.formatters:
-            raise unknown_name("format", self._format, registry.formatters)
+        name = format or _format_of(path, registry)
+        if name not in registry.formatters:
+            raise unknown_name("format", name, registry.formatters)
         if path and path.suffix.lower() == ".onnx":
             raise UsageError(f"-o names the report, and {path} looks like a model. Choose another name.")
-
-    def _format_of(self, path: Path | None) -> str:
-        if path is None:
-            return "text"
-        by_suffix = {f.suffix: name for name, f in sorted(self._registry.formatters.items(), reverse=True)}
-        if path.suffix.lower() not in by_suffix:
-            raise UsageError(f"The name {path} picks no format. End it in {', '.join(by_suffix)}, or add --format.")
-        return by_suffix[path.suffix.lower()]
+        self._formatter = registry.formatters[name]
+        self._path = path
 
     def emit(self, report: Report) -> None:
-        for_terminal = self._registry.formatters[self._format].render_terminal
-        if self._path is None and for_terminal and sys.stdout.isatty():
-            colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-            text = for_terminal(report, shutil.get_terminal_size().columns, colour)
-        else:
-            text = report.render(self._format, registry=self._registry)
+        from onnxlens.reporting.report import rendered
+
         if self._path is None:
-            _print(text)
+            _print(rendered(report, self._formatter, _terminal()))
             return
+        text = rendered(report, self._formatter)
         with writing(self._path), atomic(self._path) as file:
             file.write(text.encode(errors="backslashreplace"))
         print(f"Wrote {printable(str(self._path))}", file=sys.stderr)
+
+
+def _format_of(path: Path | None, registry: Registry) -> str:
+    if path is None:
+        return "text"
+    by_suffix = {formatter.suffix: name for name, formatter in sorted(registry.formatters.items(), reverse=True)}
+    if path.suffix.lower() not in by_suffix:
+        raise UsageError(f"The name {path} picks no format. End it in {', '.join(by_suffix)}, or add --format.")
+    return by_suffix[path.suffix.lower()]
+
+
+def _terminal() -> tuple[int, bool] | None:
+    """If stdout is a terminal, its width and whether it wants colour."""
+    colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return (shutil.get_terminal_size().columns, colour) if sys.stdout.isatty() else None
 
 
 def _print(text: str) -> None:

@@ -14,13 +14,14 @@ from onnxlens.algebra.types import Dim
 from onnxlens.costs.counter import MacCounter
 from onnxlens.costs.memory import MemoryWalk, Timeline
 from onnxlens.model.graph import Node, Weight
-from onnxlens.registry import Registry, blame
+from onnxlens.registry import Registry
 from onnxlens.shapes.control_flow import IF, RULES
 from onnxlens.shapes.node_view import NodeView
 from onnxlens.shapes.steps import Body, Step
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.shapes.walk import Inference
 from onnxlens.support.errors import OnnxLensError, Unknown
+from onnxlens.support.records import Guard
 
 _INDEX_TYPES = {"int32", "int64", "uint32", "uint64", "bool", "string", None}
 
@@ -109,7 +110,6 @@ class _Counting:
     def __init__(self, inference: Inference, registry: Registry, reference: Mapping[str, int]) -> None:
         self._reference = reference
         self._constraints = inference.constraints
-        self._registry = registry
         self._counters = registry.mac_counters
         self._logical: dict[Weight, int] = {}
         self.readers: dict[Weight, int] = {}
@@ -200,14 +200,10 @@ class _Counting:
         return dims.total(known)
 
     def _ask(self, counter: MacCounter, question: Callable[[NodeView], Dim], view: NodeView) -> Dim:
-        try:
+        with Guard(counter, answers=(Unknown, OnnxLensError)):
             answer = dims.simplify(question(view))
             if type(answer) is int and answer < 0:
                 raise ValueError(f"it gave {answer}")
-        except (Unknown, OnnxLensError):
-            raise
-        except (Exception, SystemExit) as error:
-            raise Unknown(blame(self._registry, counter, error)) from error
         return answer
 
 

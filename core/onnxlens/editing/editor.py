@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import GraphProto, NodeProto, numpy_helper
@@ -16,12 +16,10 @@ from onnxlens.model.graph import op_key, op_label, opset_versions
 from onnxlens.model.protos import graphs_in, remove_named, subgraphs
 from onnxlens.model.storage import AnyTensor, Array, Model, dense_parts
 from onnxlens.model.view import constant_tensor
+from onnxlens.shapes.declare import KnownShapes
 from onnxlens.shapes.tensor import Tensor
 
-if TYPE_CHECKING:
-    from onnxlens.shapes.declare import KnownShapes
-
-ShapeSource: TypeAlias = Callable[[Model, bool], "KnownShapes"]
+ShapeSource: TypeAlias = Callable[[Model, bool], KnownShapes]
 
 
 @dataclass

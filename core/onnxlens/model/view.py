@@ -43,7 +43,7 @@ class ModelView:
             self.opsets |= opset_versions(function.opset_import)
         self.opsets |= opset_versions(model.proto.opset_import)
         self._functions = {(f.domain, f.name, f.overload): f for f in model.proto.functions}
-        self._opaque = opaque
+        self.opaque = opaque
         self._indices = count()
         self._function_weights: dict[tuple[object, ...], Weight] = {}
         self._function_sizes: dict[int, tuple[int, int]] = {}
@@ -83,7 +83,7 @@ class ModelView:
             if op == _CONSTANT:
                 tensor = constant_tensor(proto)
                 weights[proto.output[0]] = self._weight(proto.output[0], tensor, call)
-            elif self._functions and op not in self._opaque and (function := self.local_function(proto)):
+            elif self._functions and op not in self.opaque and (function := self.local_function(proto)):
                 inner = _Call(written, function, self._prefix(proto))
                 yield from self._nodes(instantiate(function, proto, inner.prefix), inner, weights)
             else:

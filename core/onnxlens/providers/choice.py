@@ -13,7 +13,6 @@ from onnxlens.providers.checker import EpChecker
 from onnxlens.providers.conditions import version_tuple
 from onnxlens.providers.grouping import Provider
 from onnxlens.providers.table import ProviderTable
-from onnxlens.registry import Registry
 from onnxlens.support.errors import UsageError, unknown_name
 from onnxlens.support.options import build_options, field_for
 
@@ -22,11 +21,11 @@ Ep: TypeAlias = str | os.PathLike[str] | EpChecker
 
 
 def choose_providers(
-    ep: Ep | Sequence[Ep], settings: Mapping[str, Any], ort_version: str | None, registry: Registry
+    ep: Ep | Sequence[Ep], settings: Mapping[str, Any], ort_version: str | None, known: Mapping[str, EpChecker]
 ) -> list[Provider]:
     """Every registered checker if none is named. A setting goes to the checkers that have it, and one must."""
     named = [ep] if isinstance(ep, str | os.PathLike | EpChecker) else list(dict.fromkeys(ep))
-    checkers = [_checker(each, registry) for each in named] or list(registry.ep_checkers.values())
+    checkers = [_checker(each, known) for each in named] or list(known.values())
     for key in settings:
         if not any(field_for(checker.options, key) for checker in checkers):
             fields = (field.name for checker in checkers for field in dataclasses.fields(checker.options))
@@ -40,14 +39,14 @@ def choose_providers(
         own = {key: value for key, value in settings.items() if field_for(checker.options, key)}
         return build_options(checker.options, own, checker.name)
 
-    return [Provider(checker, options(checker), registry) for checker in checkers]
+    return [Provider(checker, options(checker)) for checker in checkers]
 
 
-def _checker(ep: Ep, registry: Registry) -> EpChecker:
+def _checker(ep: Ep, known: Mapping[str, EpChecker]) -> EpChecker:
     if isinstance(ep, EpChecker):
         return ep
-    if isinstance(ep, str) and ep in registry.ep_checkers:
-        return registry.ep_checkers[ep]
+    if isinstance(ep, str) and ep in known:
+        return known[ep]
     if not Path(ep).suffix:
-        raise unknown_name("provider", os.fspath(ep), registry.ep_checkers)
+        raise unknown_name("provider", os.fspath(ep), known)
     return ProviderTable.read(ep).checker()

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from onnxlens.providers.checker import EpChecker
 from onnxlens.providers.offer import Group, OfferedNode
-from onnxlens.registry import Registry, blame
+from onnxlens.support.errors import PluginFault
+from onnxlens.support.records import Guard
 
 
 @dataclass
@@ -31,7 +33,6 @@ class Provider:
 
     checker: EpChecker
     options: Any
-    registry: Registry
 
     def assign(self, graphs: Iterable[Sequence[OfferedNode]]) -> Assignment:
         assignment = Assignment()
@@ -65,18 +66,15 @@ class Provider:
         assignment.order += sorted(nodes, key=lambda node: (waves[node], node not in refused))
         return [Group(sorted(members[wave], key=lambda node: node.index)) for wave in sorted(members)]
 
-    def _units(self, nodes: Sequence[OfferedNode]) -> Iterator[Sequence[OfferedNode]]:
+    def _units(self, nodes: Sequence[OfferedNode]) -> list[Sequence[OfferedNode]]:
         """Every node in one unit, each unit at the place of its first node."""
-        try:
-            units = list(self.checker.units(nodes, self.options)) if self.checker.units else []
-            unit_of = {member: tuple(unit) for unit in units for member in unit}
-        except (Exception, SystemExit) as error:
-            blame(self.registry, self.checker, error)
-            unit_of = {}
+        unit_of = {}
+        with suppress(PluginFault), Guard(self.checker):
+            units = self.checker.units(nodes, self.options) if self.checker.units else ()
+            unit_of = {member: unit for unit in map(tuple, units) for member in unit}
         for node in nodes:
             node.unit = unit_of.get(node, (node,))
-            if node.unit[0] is node:
-                yield node.unit
+        return [node.unit for node in nodes if node.unit[0] is node]
 
     def refusal(self, node: OfferedNode) -> str | None:
         if node.has_subgraphs:
@@ -85,18 +83,20 @@ class Provider:
 
     def _reason(self, question: Callable[..., str | None] | None, about: object) -> str | None:
         try:
-            answer = question(about, self.options) if question else None
-            if answer is not None and not (isinstance(answer, str) and answer):
-                raise TypeError(f"it gave {answer!r:.40} where None or a reason belongs")
-        except (Exception, SystemExit) as error:
-            return blame(self.registry, self.checker, error)
+            with Guard(self.checker):
+                answer = question(about, self.options) if question else None
+                if answer is not None and not (isinstance(answer, str) and answer):
+                    raise TypeError(f"it gave {answer!r:.40} where None or a reason belongs")
+        except PluginFault as fault:
+            return str(fault)
         return answer
 
     def _list(self, question: Callable[..., Iterable[str]] | None, *about: object) -> list[str]:
         try:
-            return list(map(str, question(*about, self.options))) if question else []
-        except (Exception, SystemExit) as error:
-            return [blame(self.registry, self.checker, error)]
+            with Guard(self.checker):
+                return list(map(str, question(*about, self.options))) if question else []
+        except PluginFault as fault:
+            return [str(fault)]
 
 
 def _producers(node: OfferedNode) -> Iterator[OfferedNode]:

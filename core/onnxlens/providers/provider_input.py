@@ -50,7 +50,7 @@ def build_scene(inference: Inference, measured_at: Sizes, registry: Registry, *,
     view = ModelView(_with_runtime_shapes(model, inference, registry), opaque=registry.mac_counters)
     macs, value_bytes = None, dict[str, int]()
     with suppress(SizeError):  # the reference sizes are only a guess
-        macs, value_bytes = _measures(infer(view, measured_at, registry), registry)
+        macs, value_bytes = _measures(infer(view, measured_at, registry.shape_rules), registry)
     if macs is None:
         notes.append("The MACs of some nodes are unknown, so there are no MAC shares. `onnxlens cost` says why.")
     external = {w.name for w in inference.view.weights if any(map(is_external, dense_parts(w.proto)))}

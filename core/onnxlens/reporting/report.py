@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
-from onnxlens.support.errors import PluginError, unknown_name
-from onnxlens.support.records import NamedRecord
+from onnxlens.support.errors import PluginError, PluginFault, unknown_name
+from onnxlens.support.records import Guard, NamedRecord
 
 if TYPE_CHECKING:
     from onnxlens.registry import Registry
@@ -77,16 +77,12 @@ class Report(ABC):
 
     def render(self, format: str = "text", *, registry: Registry | None = None) -> str:
         """The report in a format that some plugin provides."""
-        from onnxlens.registry import Registry, blame
+        from onnxlens.registry import Registry
 
-        registry = registry or Registry()
-        if format not in registry.formatters:
-            raise unknown_name("format", format, registry.formatters)
-        formatter = registry.formatters[format]
-        try:
-            return formatter.render(self) + ""
-        except (Exception, SystemExit) as error:
-            raise PluginError(f"No report was written: {blame(registry, formatter, error)}") from error
+        formatters = (registry or Registry()).formatters
+        if format not in formatters:
+            raise unknown_name("format", format, formatters)
+        return rendered(self, formatters[format])
 
     def _repr_html_(self) -> str:
         """For notebooks. The frame keeps the page's style and script to itself."""
@@ -108,3 +104,18 @@ class Formatter(NamedRecord):
     render: Callable[[Report], str]
     render_terminal: Callable[[Report, int, bool], str] | None = None
     """Used in place of `render` on a terminal, given its width and whether colour is wanted."""
+
+
+def rendered(report: Report, formatter: Formatter, terminal: tuple[int, bool] | None = None) -> str:
+    """The report as text. For a terminal, give its width and whether it wants colour."""
+    try:
+        with Guard(formatter):
+            if terminal and formatter.render_terminal:
+                text = formatter.render_terminal(report, *terminal)
+            else:
+                text = formatter.render(report)
+            if not isinstance(text, str):
+                raise TypeError(f"it gave {text!r:.40} where text belongs")
+    except PluginFault as fault:
+        raise PluginError(f"No report was written: {fault}") from fault
+    return text

@@ -43,7 +43,7 @@ def measure(inference: Inference, given: Sizes, registry: Registry) -> Inference
         except RunError as error:
             advice = "Give real inputs with --inputs or --value, or leave out --run."
             raise RunError(f"{tagged.with_real_names(str(error))}. {advice}") from error
-    measured = infer(inference.view, given.with_dims(sizes), registry, tagged.trace(events))
+    measured = infer(inference.view, given.with_dims(sizes), registry.shape_rules, tagged.trace(events))
     if made_up := [name for name in inference.inputs if name not in given.values]:
         names = ", ".join(capped(made_up, 4))
         measured.constraints.assume(f"made-up contents for {names} behave as real ones; see --inputs and --value", "")

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from onnxlens.algebra.dims import is_static, maximum, total
 from onnxlens.algebra.types import Dim
-from onnxlens.model.graph import Node, OpKey
+from onnxlens.model.graph import Graph, Node, OpKey
 from onnxlens.shapes.constraints import SizeConstraints
 from onnxlens.shapes.node_view import NodeView
 from onnxlens.shapes.scope import Scope
@@ -18,14 +18,22 @@ from onnxlens.shapes.steps import Body, Call, Trace
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.support.errors import SizeError, Unknown
 
-if TYPE_CHECKING:
-    from onnxlens.shapes.walk import Walker
-
 Outcome: TypeAlias = tuple[Sequence[Tensor], tuple[Body, ...]]
 
 MAX_UNROLLED_NODES = 50_000
 _FOREVER = 2**31 - 1  # the trip count that exporters give a while loop
 _BRANCHES = ("then_branch", "else_branch")
+
+
+class Walker(Protocol):
+    """What control flow needs of the walk that it is part of."""
+
+    varying_state: dict[int, set[int]]
+    nodes_left: int
+
+    def walk(
+        self, graph: Graph, given: Mapping[str, Tensor], constraints: SizeConstraints, trace: Trace | None
+    ) -> Body: ...
 
 
 @dataclass(frozen=True)

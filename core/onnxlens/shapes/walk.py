@@ -11,18 +11,19 @@ import numpy as np
 
 from onnxlens.algebra.dims import formula, is_static
 from onnxlens.algebra.types import Dim, Shape
-from onnxlens.model.graph import Graph, Node
+from onnxlens.model.graph import Graph, Node, OpKey
 from onnxlens.model.view import MAX_EXPANDED_NODES, ModelView
-from onnxlens.registry import Registry, blame
 from onnxlens.shapes import control_flow, schemas
 from onnxlens.shapes.binding import Sizes, bind_inputs
 from onnxlens.shapes.constraints import SizeConstraints
 from onnxlens.shapes.node_view import NodeView
+from onnxlens.shapes.rule import ShapeRule
 from onnxlens.shapes.scope import Scope
 from onnxlens.shapes.steps import Body, Call, Step, Trace
 from onnxlens.shapes.symbols import SymbolTable
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.support.errors import ModelError, OnnxLensError, SizeError, Unknown, first_line
+from onnxlens.support.records import Guard
 
 _LARGEST_SIZE = 2**63 - 1
 
@@ -39,20 +40,19 @@ class Inference:
     constraints: SizeConstraints
 
 
-def infer(view: ModelView, sizes: Sizes, registry: Registry, trace: Trace | None = None) -> Inference:
+def infer(view: ModelView, sizes: Sizes, rules: Mapping[OpKey, ShapeRule], trace: Trace | None = None) -> Inference:
     constraints = SizeConstraints(SymbolTable(sizes.dims))
     inputs = bind_inputs(view.graph, sizes, constraints.table)
-    body = Walker(view, registry).walk(view.graph, inputs, constraints, trace)
+    body = Walker(view, rules).walk(view.graph, inputs, constraints, trace)
     if not sizes.shared:
         constraints.table.check_all_bound_exist()
     return Inference(view, inputs, body, constraints)
 
 
 class Walker:
-    def __init__(self, view: ModelView, registry: Registry) -> None:
+    def __init__(self, view: ModelView, rules: Mapping[OpKey, ShapeRule]) -> None:
         self._view = view
-        self._registry = registry
-        self._rules = registry.shape_rules
+        self._rules = rules
         self.varying_state: dict[int, set[int]] = defaultdict(set)
         """By a loop's index, the places in its state whose contents change from trip to trip."""
         self.nodes_left = 2 * MAX_EXPANDED_NODES  # nested loops are walked more than once
@@ -71,44 +71,40 @@ class Walker:
         tensors = scope.tensors
         view = NodeView(node, [tensors[name] if name else None for name in node.inputs], scope)
         try:
-            outputs, bodies, problem = self._infer(node, view, scope, seen)
-            if seen:
-                outputs = _as_measured(node, view, outputs, scope, seen)
+            (outputs, bodies), problem = self._infer(node, view, scope, seen), None
+        except Unknown as unknown:
+            outputs, bodies, problem = (), (), str(unknown)
         except NodeSizeError:
             raise
         except SizeError as error:
             raise NodeSizeError(_size_message(node, view, error)) from error
+        if seen:
+            outputs = _as_measured(node, view, outputs, scope, seen)
         if len(outputs) != len(node.outputs) or None in [tensor.shape for tensor in outputs]:
             outputs = _completed(node, view, outputs, scope, problem)
         view.outputs = outputs
         tensors.update(zip(node.outputs, outputs, strict=True))
         return Step(node, view, bodies, problem)
 
-    def _infer(
-        self, node: Node, view: NodeView, scope: Scope, seen: Call | None
-    ) -> tuple[Sequence[Tensor], tuple[Body, ...], str | None]:
-        rule, bodies = self._rules.get(node.op), tuple[Body, ...]()
-        outputs: Tensor | Sequence[Tensor]
+    def _infer(self, node: Node, view: NodeView, scope: Scope, seen: Call | None) -> control_flow.Outcome:
+        if rule := self._rules.get(node.op):
+            with Guard(rule, answers=(Unknown, OnnxLensError)):
+                return _standardised(node, rule.infer(view), scope), ()
         try:
-            if rule:
-                outputs = rule.infer(view)
-            elif node.op in control_flow.RULES:
+            if node.op in control_flow.RULES:
                 outputs, bodies = control_flow.RULES[node.op](control_flow.Flow(self, node, view, scope, seen))
             else:
                 outputs, bodies = self._without_rule(node, view, scope)
-            listed = [outputs] if isinstance(outputs, Tensor) else outputs[: len(node.outputs)]
-            return [_standard(tensor, scope.constraints) for tensor in listed], bodies, None
-        except Unknown as unknown:
-            return (), (), str(unknown)
-        except OnnxLensError:
+            return _standardised(node, outputs, scope), bodies
+        except (Unknown, OnnxLensError):
             raise
-        except (Exception, SystemExit) as error:  # a malformed node or a faulty plugin costs one node
-            return ((), (), blame(self._registry, rule, error) if rule else f"it is malformed: {first_line(error)}")
+        except Exception as error:  # a malformed node costs only itself
+            raise Unknown(f"it is malformed: {first_line(error)}") from error
 
     def _without_rule(self, node: Node, view: NodeView, scope: Scope) -> control_flow.Outcome:
         """Look inside a function if that is the only way to its cost or its shapes; otherwise ask onnx."""
         function = self._view.local_function(node.proto)
-        counted = node.op in self._registry.mac_counters
+        counted = node.op in self._view.opaque
         if function is None and not counted:
             function = schemas.function_body(node, view)
         if function is None:
@@ -117,6 +113,11 @@ class Walker:
         body = self.walk(graph, {name: scope.tensors[name] for name in graph.captured}, scope.constraints, None)
         outputs = [body.scope.tensors[name] if name else Tensor() for name in node.outputs]
         return outputs, () if counted else (body,)
+
+
+def _standardised(node: Node, outputs: Tensor | Sequence[Tensor], scope: Scope) -> list[Tensor]:
+    listed = [outputs] if isinstance(outputs, Tensor) else outputs[: len(node.outputs)]
+    return [_standard(tensor, scope.constraints) for tensor in listed]
 
 
 def _standard(tensor: Tensor, constraints: SizeConstraints) -> Tensor:

@@ -31,6 +31,10 @@ class Unknown(Exception):
     """Raised by a shape rule or a counter that has no answer. The message is the reason."""
 
 
+class PluginFault(Unknown):
+    """A plugin's code raised, and so gave no answer."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """The error for a mistyped name, which suggests the right one."""
     from difflib import get_close_matches

@@ -21,13 +21,14 @@ from onnxlens.model.load import ModelSource
 from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.providers.grouping import Provider
 from onnxlens.providers.offer import OfferedNode
-from onnxlens.registry import Registry, outside_owners
+from onnxlens.registry import Registry
 from onnxlens.reporting.report import Progress, no_progress
 from onnxlens.runtime.verification import Tolerance, Verification
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.shapes.reference import input_sizes
 from onnxlens.shapes.walk import infer
 from onnxlens.support.errors import UsageError
+from onnxlens.support.records import outside_plugins
 
 
 def advise(
@@ -57,10 +58,12 @@ def advise(
         allow_approximate: Also try transforms that change the outputs a little.
     """
     registry, given = registry or Registry(), Sizes.of(dims, shapes, values, inputs)
-    providers = choose_providers(ep, ep_options or {}, ort_version, registry)
+    providers = choose_providers(ep, ep_options or {}, ort_version, registry.ep_checkers)
     if len(providers) != 1:
         raise UsageError("Advice is for one provider. Name it with --ep.")
-    planner = Planner(infer(open_view(model, registry), given, registry), given, registry, optimize, progress)
+    planner = Planner(
+        infer(open_view(model, registry), given, registry.shape_rules), given, registry, optimize, progress
+    )
     report = advice_for(planner, providers[0], allow_approximate)
     if output is None:
         return report
@@ -90,7 +93,7 @@ def advice_for(planner: Planner, provider: Provider, allow_approximate: bool = F
         guessed_sizes=input_sizes(planner.inference) if states[-1].shapes_fixed else {},
         approximate_left=() if allow_approximate else tuple(withheld),
         notes=states[-1].scene.notes,
-        plugins=outside_owners(planner.registry, [provider.checker, *states[-1].applied]),
+        plugins=outside_plugins([provider.checker, *states[-1].applied]),
     )
 
 
@@ -123,7 +126,7 @@ def _error(planner: Planner, before: State, after: State) -> Verification | None
         return None
     from onnxlens.runtime.compare import compare_runs
 
-    inference = infer(open_view(before.model, planner.registry), planner.sizes, planner.registry)
+    inference = infer(open_view(before.model, planner.registry), planner.sizes, planner.registry.shape_rules)
     return compare_runs(inference, after.model, planner.sizes, Tolerance(approximate=True))
 
 

@@ -62,7 +62,7 @@ class Planner:
         self._optimize = optimize
         self._progress = progress
         self._trials = 0
-        unbound = infer(inference.view, Sizes(), registry)
+        unbound = infer(inference.view, Sizes(), registry.shape_rules)
         self.open_shapes = {n: self.sizes.shapes[n] for n in dynamic_inputs(unbound) if n in self.sizes.shapes}
         self.start = self._state(unbound, ())
 
@@ -128,7 +128,7 @@ class Planner:
             model, outcome = Application.of(transform, self.registry).apply(state.model, self.sizes, self.registry)
             if not outcome.changes:
                 return None
-            inference = infer(open_view(model, self.registry), Sizes(), self.registry)
+            inference = infer(open_view(model, self.registry), Sizes(), self.registry.shape_rules)
             after = self._state(inference, (*state.applied, transform))
         except OnnxLensError as error:
             if not isinstance(error, PluginError):  # a plugin's own fault has had its warning

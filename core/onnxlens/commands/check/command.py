@@ -75,7 +75,7 @@ def check(
     _check_usage(limits, growth, baseline is not None, bool(ep))
     counts_partitions = "partitions" in {*limits, *growth}
     settings = merged("ep_options", ep_options), ort_version or saved.get("ort_version")
-    providers = choose_providers(ep, *settings, registry) if counts_partitions else []
+    providers = choose_providers(ep, *settings, registry.ep_checkers) if counts_partitions else []
     sizes = Sizes.of(merged("dims", dims), merged("shapes", shapes), merged("values", values), inputs)
     subject = _Subject(open_view(model, registry), sizes, providers, optimize, run, registry)
     results = [result for name, limit in limits.items() for result in subject.against_limit(name, limit)]
@@ -126,7 +126,7 @@ class _Subject:
     def partitions(self) -> dict[str, list[Any]]:
         if not self.providers:
             return {}
-        inference = infer(self.view, self.sizes, self.registry)
+        inference = infer(self.view, self.sizes, self.registry.shape_rules)
         scene = build_scene(inference, at_reference(inference, self.sizes), self.registry, optimize=self.optimize)
         if self.optimize and not scene.optimized:
             raise UsageError(f"Partitions cannot be checked. {scene.notes[0]} Add --skip-optimize to accept that.")

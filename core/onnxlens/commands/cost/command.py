@@ -15,11 +15,12 @@ from onnxlens.model.graph import op_label
 from onnxlens.model.load import ModelSource, load
 from onnxlens.model.storage import Model
 from onnxlens.model.view import ModelView
-from onnxlens.registry import Registry, outside_owners
+from onnxlens.registry import Registry
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.shapes.reference import open_symbols, realistic_sizes
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.shapes.walk import Inference, infer
+from onnxlens.support.records import outside_plugins
 
 
 def cost(
@@ -61,7 +62,7 @@ def open_view(model: ModelSource | Model, registry: Registry) -> ModelView:
 def cost_of(
     view: ModelView, sizes: Sizes, registry: Registry, ranking: Ranking | None = None, *, run: bool = False
 ) -> CostReport:
-    inference = infer(view, sizes, registry)
+    inference = infer(view, sizes, registry.shape_rules)
     if run:
         from onnxlens.runtime.measure import measure
 
@@ -93,7 +94,7 @@ def report_costs(
         uncounted=tuple(Uncounted(node.name, op_label(node.op), why) for node, why in ledger.uncounted.items()),
         lower_bounds=ledger.lower_bounds,
         measured=measured,
-        plugins=outside_owners(registry, records),
+        plugins=outside_plugins(records),
         by=ranking.by,
         _detail=CostDetail(ledger, reference, ranking, constraints),
     )

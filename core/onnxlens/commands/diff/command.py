@@ -65,7 +65,7 @@ def diff(
     if run:
         from onnxlens.runtime.compare import compare_runs
 
-        outputs = compare_runs(infer(views[0], sizes, registry), views[1].model, sizes, Tolerance())
+        outputs = compare_runs(infer(views[0], sizes, registry.shape_rules), views[1].model, sizes, Tolerance())
     return DiffReport(
         before=costs[0],
         after=costs[1],

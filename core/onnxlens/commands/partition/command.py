@@ -18,11 +18,12 @@ from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.providers.grouping import Assignment, Provider
 from onnxlens.providers.offer import Group, OfferedNode, Operand
 from onnxlens.providers.provider_input import ProviderInput, build_scene
-from onnxlens.registry import Registry, outside_owners
+from onnxlens.registry import Registry
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.shapes.reference import at_reference, dynamic_inputs, input_sizes
 from onnxlens.shapes.walk import Inference, infer
 from onnxlens.support.errors import SizeError, UsageError
+from onnxlens.support.records import outside_plugins
 from onnxlens.support.text import plural
 
 
@@ -58,8 +59,8 @@ def partition(
     registry, given = registry or Registry(), Sizes.of(dims, shapes, values, inputs)
     if not live and (live_options or live_library):
         raise UsageError("Options or a library were given for a live provider, but none is named. Add --live.")
-    providers = [] if live and not ep else choose_providers(ep, ep_options or {}, ort_version, registry)
-    inference = infer(open_view(model, registry), given, registry)
+    providers = [] if live and not ep else choose_providers(ep, ep_options or {}, ort_version, registry.ep_checkers)
+    inference = infer(open_view(model, registry), given, registry.shape_rules)
     scene = build_scene(inference, at_reference(inference, given), registry, optimize=optimize)
     report = report_partitions(inference, given, scene, providers, registry)
     if live:
@@ -76,7 +77,7 @@ def report_partitions(
     if sizes and providers:
         try:
             reference = at_reference(inference, given)
-            fixed = infer(inference.view, reference, registry)
+            fixed = infer(inference.view, reference, registry.shape_rules)
             fixed_scene = build_scene(fixed, reference, registry, optimize=scene.optimized)
             results = [replace(r, if_fixed=judge(fixed_scene, p)) for r, p in zip(results, providers, strict=True)]
         except SizeError:
@@ -93,7 +94,7 @@ def report_partitions(
         dynamic_values=sum(not value.static for value in made),
         reference_sizes=sizes,
         notes=tuple(notes),
-        plugins=outside_owners(registry, (provider.checker for provider in providers)),
+        plugins=outside_plugins(provider.checker for provider in providers),
     )
 
 

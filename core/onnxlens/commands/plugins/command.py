@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from onnxlens.commands.plugins.report import PluginInfo, PluginsReport
-from onnxlens.registry import Plugin, Registry, label, provisions
-from onnxlens.support.records import Record
+from onnxlens.registry import Registry, provisions
+from onnxlens.support.records import Plugin, Record, label
 
 
 def plugins(*, registry: Registry | None = None) -> PluginsReport:
@@ -21,5 +21,5 @@ def _info(plugin: Plugin, records: Mapping[str, Sequence[Record]]) -> PluginInfo
         provides={hook: list(map(label, found)) for hook, found in records.items() if found},
         replaces=[label(record) for found in records.values() for record in found if record.replaces],
         disabled=plugin.disabled,
-        problem=plugin.problem,
+        problem="; ".join(plugin.problems) or None,
     )

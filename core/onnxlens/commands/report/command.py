@@ -42,9 +42,9 @@ def report(
         advice: Make a plan for each provider that leaves something. On a large model this takes most of the time.
     """
     registry, given = registry or Registry(), Sizes.of(dims, shapes, values, inputs)
-    providers = choose_providers(ep, ep_options or {}, ort_version, registry)
+    providers = choose_providers(ep, ep_options or {}, ort_version, registry.ep_checkers)
     progress("counting", 0, 3)
-    inference = infer(open_view(model, registry), given, registry)
+    inference = infer(open_view(model, registry), given, registry.shape_rules)
     cost = report_costs(inference, registry, Ranking(by="module"))
     progress("partitioning", 1, 3)
     scene = build_scene(inference, at_reference(inference, given), registry, optimize=optimize)

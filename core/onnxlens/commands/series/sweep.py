@@ -89,7 +89,7 @@ def sweep(
     """The costs with `dim` at each of `sizes`, from one analysis. Other arguments are those of `cost`."""
     registry, given = registry or Registry(), Sizes.of(dims, shapes, values, inputs)
     view = open_view(model, registry)
-    inference = infer(view, given, registry)
+    inference = infer(view, given, registry.shape_rules)
     base = report_costs(inference, registry)
     names = {label: symbol.name for symbol in base.symbols for label in (symbol.label, symbol.name)}
     if dim not in names:

@@ -18,15 +18,24 @@ from onnxlens.model.save import check_target, copy_of, save, saved_size
 from onnxlens.model.storage import Model
 from onnxlens.model.validate import new_checker_error
 from onnxlens.model.view import ModelView
-from onnxlens.registry import Registry, blame, outside_owners
+from onnxlens.registry import Registry
 from onnxlens.reporting.report import Progress, no_progress
 from onnxlens.runtime.verification import Tolerance, Verification
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.shapes.declare import KnownShapes
 from onnxlens.shapes.reference import at_reference, input_sizes
 from onnxlens.shapes.walk import Inference, infer
-from onnxlens.support.errors import ModelError, OnnxLensError, PluginError, SizeError, UsageError, unknown_name
+from onnxlens.support.errors import (
+    ModelError,
+    OnnxLensError,
+    PluginError,
+    PluginFault,
+    SizeError,
+    UsageError,
+    unknown_name,
+)
 from onnxlens.support.options import build_options
+from onnxlens.support.records import Guard, outside_plugins
 
 Named: TypeAlias = str | Transform
 Request: TypeAlias = Named | tuple[Named, Mapping[str, Any]]
@@ -87,15 +96,14 @@ class Application:
     def apply(self, model: Model, given: Sizes, registry: Registry) -> tuple[Model, Applied]:
         def shapes(edited: Model, bound: bool) -> KnownShapes:
             sizes = replace(given, values={}, shared=True) if bound else Sizes()
-            return KnownShapes(infer(open_view(edited, registry), sizes, registry))
+            return KnownShapes(infer(open_view(edited, registry), sizes, registry.shape_rules))
 
         result, log = copy_of(model), EditLog()
         try:
-            self.transform.apply(Editor(result, shapes, log), self.options)
-        except OnnxLensError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise PluginError(f"Nothing was written: {blame(registry, self.transform, error)}") from error
+            with Guard(self.transform, answers=(OnnxLensError,)):
+                self.transform.apply(Editor(result, shapes, log), self.options)
+        except PluginFault as fault:
+            raise PluginError(f"Nothing was written: {fault}") from fault
         left = {reason: tuple(names) for reason, names in log.left_alone.items()}
         return result, Applied(self.transform.name, dict(log.changes), left)
 
@@ -112,7 +120,7 @@ class Job:
         if output:
             check_target(output)
         stages, view = len(self.steps) + 2, open_view(self.source, self.registry)
-        before = infer(view, self.given.without_applied_dims(view.graph), self.registry)
+        before = infer(view, self.given.without_applied_dims(view.graph), self.registry.shape_rules)
         result, applied = self.source, []
         for done, step in enumerate(self.steps):
             self.progress(step.transform.name, done, stages)
@@ -128,7 +136,7 @@ class Job:
             before=self._snapshot(view, reference, view.model_bytes),
             after=self._snapshot(after_view, reference, saved_size(result)) if after_view else None,
             reference_sizes=input_sizes(before),
-            plugins=outside_owners(self.registry, (step.transform for step in self.steps)),
+            plugins=outside_plugins(step.transform for step in self.steps),
             _result=result,
         )
         if report.verification.status == "failed":
@@ -162,7 +170,7 @@ class Job:
 
     def _snapshot(self, view: ModelView, sizes: Sizes, size: int) -> Snapshot:
         try:
-            costs = report_costs(infer(view, sizes, self.registry), self.registry)
+            costs = report_costs(infer(view, sizes, self.registry.shape_rules), self.registry)
             macs = costs.macs if costs.complete and isinstance(costs.macs, int) else None
         except SizeError:
             macs = None
