@@ -16,7 +16,7 @@ from onnx import ModelProto, helper, parser
 
 import onnxlens
 from onnxlens.algebra.dims import substitute
-from onnxlens.commands.cost.command import open_view
+from onnxlens.commands.sized_model import SizedModel
 from onnxlens.editing.transform import Transform
 from onnxlens.model.dtypes import dtype_name
 from onnxlens.model.flatten import flattened, forget_shapes
@@ -30,7 +30,6 @@ from onnxlens.runtime.feeds import feeds
 from onnxlens.runtime.session import open_session, run
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.reference import small_sizes
-from onnxlens.shapes.walk import infer
 from onnxlens.support.errors import unknown_name
 
 __all__ = ["assert_checker", "assert_counter", "assert_formatter", "assert_shape_rule", "assert_transform"]
@@ -64,9 +63,8 @@ def assert_shape_rule(
 
     For the runtime to run a custom op, the model must define it as a local function.
     """
-    registry, given = registry or Registry(), Sizes.of(dims, None, values)
-    view = open_view(model, registry)
-    first = infer(view, given, registry.shape_rules)
+    sized = SizedModel.open(model, given := Sizes.of(dims, None, values), registry)
+    view, first = sized.view, sized.inference
     sizes = {**first.constraints.table.settled, **next(small_sizes(first))}
     names = [name for node in view.graph.nodes for name in node.outputs if name]
     exposed = flattened(view, lambda _, proto: forget_shapes(proto))
@@ -74,7 +72,7 @@ def assert_shape_rule(
     for name in names:
         exposed.proto.graph.output.add(name=name)
     results = run(open_session(exposed), next(feeds(first.inputs, given, sizes)))
-    for inference in first, infer(view, replace(given, dims={}), registry.shape_rules):
+    for inference in first, sized.at(replace(given, dims={})).inference:
         known = {
             n: size
             for n, size in sizes.items()

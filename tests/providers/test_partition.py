@@ -173,3 +173,29 @@ def test_the_old_checkers_flags(cli, tmp_path):
 def test_bad_usage(cli, flags, words):
     code, _, err = cli("partition", SAMPLE, *flags)
     assert (code, words in err) == (2, True)
+
+
+def test_a_provider_does_not_see_what_another_made_of_the_graph():
+    proto = model(
+        "(uint8[1,4] x) => (y) {a = DequantizeLinear(x, s) b = Softmax(a) y = QuantizeLinear(b, s)}", s=np.float32(0.5)
+    )
+
+    def alone(node, options):
+        neighbours = [node, *node.result.consumers]
+        return "in a unit" if any(len(each.unit) > 1 for each in neighbours) else None
+
+    def vandal(node, options):
+        node.result.consumers.append(node)
+        node.unit = [node, node]
+
+    first, second = (onnxlens.api.EpChecker(name=check.__name__, summary="", check=check) for check in (vandal, alone))
+    assert onnxlens.partition(proto, ["nnapi", first, second], optimize=False).providers[2].supported_nodes == 3
+
+
+def test_helpers_are_not_predicates():
+    from onnxlens_builtin.providers.nnapi import predicates
+    from onnxlens_builtin.providers.tables import read_table
+
+    names = read_table("nnapi", predicates).predicates.keys()
+    assert {"two_kernel_axes", "softmax_axis"} <= names
+    assert names.isdisjoint({"unless", "shape_of", "dtype_name", "clip_range"})

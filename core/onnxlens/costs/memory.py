@@ -78,7 +78,7 @@ class MemoryWalk:
     """Follows activations through a graph and its subgraphs."""
 
     resolve: Callable[[Dim], Dim]
-    derived: dict[tuple[int, str], Dim] = field(default_factory=dict)
+    derived: dict[int, dict[str, Dim]] = field(default_factory=lambda: defaultdict(dict))
     """The bytes of each derived weight, by the index of its producer and its name."""
     unsized_activations: dict[str, None] = field(default_factory=dict)
     unsized_derived: dict[str, None] = field(default_factory=dict)
@@ -95,7 +95,7 @@ class MemoryWalk:
                 continue
             for name in node.reads:
                 if name in folded:
-                    self.derived[folded[name], name] = self._size(body, name, self.unsized_derived)
+                    self.derived[folded[name]][name] = self._size(body, name, self.unsized_derived)
             for name in filter(None, node.outputs):
                 active.add(name)
                 born[name] = position

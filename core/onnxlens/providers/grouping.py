@@ -20,6 +20,9 @@ from onnxlens.support.records import Guard
 
 @dataclass
 class Assignment:
+    """What one provider makes of some graphs."""
+
+    graphs: Sequence[Sequence[OfferedNode]]
     groups: list[Group] = field(default_factory=list)
     refused: dict[OfferedNode, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -34,8 +37,8 @@ class Provider:
     checker: EpChecker
     options: Any
 
-    def assign(self, graphs: Iterable[Sequence[OfferedNode]]) -> Assignment:
-        assignment = Assignment()
+    def assign(self, graphs: Sequence[Sequence[OfferedNode]]) -> Assignment:
+        assignment = Assignment(graphs)
         for nodes in graphs:
             for group in self._groups(nodes, assignment):
                 if reason := self._reason(self.checker.drop_group, group):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from onnx import ValueInfoProto
+from onnx import GraphProto
 
 from onnxlens.model.dtypes import dtype_name
 from onnxlens.model.graph import Graph, Node, Weight
@@ -130,38 +130,47 @@ class Group:
         return [output for output in made if output.graph_output or not own.issuperset(output.consumers)]
 
 
-def offered_graphs(view: ModelView, external: Container[str] = ()) -> list[list[OfferedNode]]:
-    """The nodes of the main graph and then of each subgraph. The model's declared shapes are believed."""
-    graphs = list(_offer(view, view.graph, {}, 0))
-    for operand in (operand for nodes in graphs for node in nodes for operand in node.reads):
-        operand.external = operand.stored and operand.name in external
-    return graphs
+class Offer:
+    """A model's nodes for providers to judge. The model's declared shapes are believed."""
+
+    def __init__(self, view: ModelView, external: Container[str]) -> None:
+        self._view = view
+        self._external = external
+        self._declared = {graph: _declared_types(graph.proto) for graph in view.graph.graphs()}
+
+    def graphs(self) -> list[list[OfferedNode]]:
+        """The nodes of the main graph and then of each subgraph, made anew, as judging them writes on them."""
+        return list(self._offer(self._view.graph, {}, 0))
+
+    def _offer(self, graph: Graph, outer: Mapping[str, Operand], depth: int) -> Iterator[list[OfferedNode]]:
+        operands = {name: outer[name] for name in graph.captured}
+        for name in [value.name for value in graph.inputs] + [name for node in graph.nodes for name in node.outputs]:
+            operands[name] = Operand(name, *self._declared[graph].get(name, (None, None)), depth=depth)
+        overridable = {value.name for value in graph.proto.input}
+        for name, weight in graph.weights.items():
+            operands[name] = Operand(
+                name,
+                weight.dtype,
+                weight.shape,
+                stored=True,
+                constant=name not in overridable,
+                external=name in self._external,
+                depth=depth,
+                _source=(self._view.model, weight),
+            )
+        for name in set(graph.outputs).difference(graph.captured):
+            operands[name].graph_output = True
+        nodes = [OfferedNode(node, self._view.opsets, operands, depth) for node in graph.nodes]
+        for node in nodes:
+            _connect(node)
+        yield nodes
+        for inner in (inner for node in graph.nodes for inner in node.subgraphs.values()):
+            yield from self._offer(inner, operands, depth + 1)
 
 
-def _offer(view: ModelView, graph: Graph, outer: Mapping[str, Operand], depth: int) -> Iterator[list[OfferedNode]]:
-    operands = {name: outer[name] for name in graph.captured}
-    declared = {v.name: v for v in (*graph.proto.output, *graph.proto.value_info, *graph.proto.input)}
-    for name in [value.name for value in graph.inputs] + [name for node in graph.nodes for name in node.outputs]:
-        operands[name] = _described(name, declared.get(name), depth)
-    overridable = {value.name for value in graph.proto.input}
-    for name, weight in graph.weights.items():
-        operands[name] = Operand(
-            name,
-            weight.dtype,
-            weight.shape,
-            stored=True,
-            constant=name not in overridable,
-            depth=depth,
-            _source=(view.model, weight),
-        )
-    for name in set(graph.outputs).difference(graph.captured):
-        operands[name].graph_output = True
-    nodes = [OfferedNode(node, view.opsets, operands, depth) for node in graph.nodes]
-    for node in nodes:
-        _connect(node)
-    yield nodes
-    for inner in (inner for node in graph.nodes for inner in node.subgraphs.values()):
-        yield from _offer(view, inner, operands, depth + 1)
+def _declared_types(graph: GraphProto) -> dict[str, tuple[str | None, tuple[int | None, ...] | None]]:
+    values = (*graph.output, *graph.value_info, *graph.input)
+    return {v.name: (dtype_name(v.type.tensor_type.elem_type), fixed_axes(declared_axes(v))) for v in values}
 
 
 def _connect(node: OfferedNode) -> None:
@@ -170,10 +179,3 @@ def _connect(node: OfferedNode) -> None:
             operand.consumers.append(node)
     for output in filter(None, node.outputs):
         output.producer = node
-
-
-def _described(name: str, value: ValueInfoProto | None, depth: int) -> Operand:
-    if value is None:
-        return Operand(name, depth=depth)
-    shape = fixed_axes(declared_axes(value))
-    return Operand(name, dtype_name(value.type.tensor_type.elem_type), shape, depth=depth)

@@ -4,57 +4,59 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import onnx
 from onnx import GraphProto, helper
 
 from onnxlens.algebra import dims
-from onnxlens.costs.counting import build_ledger
+from onnxlens.costs.table import NodeCosts
 from onnxlens.model.dtypes import dtype_code
 from onnxlens.model.flatten import flattened, forget_shapes
 from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Model, dense_parts, is_external
 from onnxlens.model.view import ModelView
-from onnxlens.providers.offer import OfferedNode, offered_graphs
-from onnxlens.registry import Registry
-from onnxlens.shapes.binding import Sizes, declare_shape, declared_axes, fixed_axes
-from onnxlens.shapes.reference import realistic_sizes
+from onnxlens.providers.offer import Offer
+from onnxlens.shapes.binding import declare_shape, declared_axes, fixed_axes
 from onnxlens.shapes.schemas import find_schema
 from onnxlens.shapes.tensor import Tensor
-from onnxlens.shapes.walk import Inference, infer
-from onnxlens.support.errors import ModelError, OnnxLensError, SizeError, first_line
+from onnxlens.shapes.walk import Inference
+from onnxlens.support.errors import ModelError, OnnxLensError, first_line
 
 
 @dataclass(frozen=True)
 class ProviderInput:
+    """The graph as ONNX Runtime holds it when it turns to providers."""
+
     loaded: Model
     """As handed to ONNX Runtime: sizes bound, and not yet optimised."""
-    graphs: list[list[OfferedNode]]
-    macs: Mapping[int, int] | None
-    """By node index, from our own shapes at the reference sizes. None if some are not known."""
-    value_bytes: Mapping[str, int]
+    view: ModelView
+    offer: Offer
     optimized: bool
-    notes: tuple[str, ...]
+    load_notes: tuple[str, ...]
+    macs: Mapping[int, int] | None = None
+    """By node index, from our own shapes. None if some are not known."""
+    value_bytes: Mapping[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, inference: Inference, optimize: bool) -> ProviderInput:
+        loaded = _bound(inference)
+        model, notes = _optimised(loaded) if optimize else (loaded, [])
+        view = ModelView(_with_runtime_shapes(model, inference), inference.view.opaque)
+        external = {w.name for w in inference.view.weights if any(map(is_external, dense_parts(w.proto)))}
+        return cls(loaded, view, Offer(view, external), model is not loaded, tuple(notes))
+
+    def with_costs(self, inference: Inference, costs: NodeCosts, sizes: Mapping[str, int]) -> ProviderInput:
+        """From an analysis of `view`. `sizes` are for those that depend on data."""
+        known = ((name, tensor.size_in_bytes) for name, tensor in _tensors(inference))
+        value_bytes = {name: int(dims.substitute(size, sizes)) for name, size in known if size is not None}
+        macs = {row.number: int(dims.substitute(row.macs, sizes)) for row in costs.rows} if costs.complete else None
+        return replace(self, macs=macs, value_bytes=value_bytes)
 
     @property
-    def nodes(self) -> list[OfferedNode]:
-        return [node for nodes in self.graphs for node in nodes]
-
-
-def build_scene(inference: Inference, measured_at: Sizes, registry: Registry, *, optimize: bool) -> ProviderInput:
-    """Providers see the sizes that `inference` binds. MACs and bytes are counted at `measured_at`."""
-    loaded = _bound(inference)
-    model, notes = _optimised(loaded) if optimize else (loaded, [])
-    view = ModelView(_with_runtime_shapes(model, inference, registry), opaque=registry.mac_counters)
-    macs, value_bytes = None, dict[str, int]()
-    with suppress(SizeError):  # the reference sizes are only a guess
-        macs, value_bytes = _measures(infer(view, measured_at, registry.shape_rules), registry)
-    if macs is None:
-        notes.append("The MACs of some nodes are unknown, so there are no MAC shares. `onnxlens cost` says why.")
-    external = {w.name for w in inference.view.weights if any(map(is_external, dense_parts(w.proto)))}
-    return ProviderInput(loaded, offered_graphs(view, external), macs, value_bytes, model is not loaded, tuple(notes))
+    def notes(self) -> tuple[str, ...]:
+        unknown = "The MACs of some nodes are unknown, so there are no MAC shares. `onnxlens cost` says why."
+        return (*self.load_notes, unknown) if self.macs is None else self.load_notes
 
 
 def _bound(inference: Inference) -> Model:
@@ -88,23 +90,15 @@ def _optimised(loaded: Model) -> tuple[Model, list[str]]:
     ]
 
 
-def _measures(own: Inference, registry: Registry) -> tuple[dict[int, int] | None, dict[str, int]]:
-    sizes = realistic_sizes(own)
-    ledger = build_ledger(own, registry, sizes).at(sizes)
-    known = ((name, tensor.size_in_bytes) for name, tensor in _tensors(own))
-    value_bytes = {name: int(dims.substitute(size, sizes)) for name, size in known if size is not None}
-    return None if ledger.uncounted else {entry.node.index: int(entry.macs) for entry in ledger.entries}, value_bytes
-
-
 def _tensors(inference: Inference) -> Iterator[tuple[str, Tensor]]:
     yield from inference.inputs.items()
     for step in inference.body.all_steps():
         yield from zip(step.node.outputs, step.view.outputs, strict=True)
 
 
-def _with_runtime_shapes(model: Model, bound: Inference, registry: Registry) -> Model:
+def _with_runtime_shapes(model: Model, bound: Inference) -> Model:
     """Plain onnx inference, which is what the runtime uses. Our rules stand in for those of its own ops."""
-    view, ours = ModelView(model, opaque=registry.mac_counters), dict(_tensors(bound))
+    view, ours = ModelView(model, bound.view.opaque), dict(_tensors(bound))
 
     def finish(graph: Graph, proto: GraphProto) -> None:
         _blank_negative_sizes(proto)

@@ -20,34 +20,26 @@ from onnxlens.model.flatten import flattened, forget_shapes
 from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array, Model
 from onnxlens.model.view import ModelView
-from onnxlens.registry import Registry
 from onnxlens.runtime.feeds import feeds
 from onnxlens.runtime.session import RunError, open_session, run
 from onnxlens.shapes.binding import Sizes
-from onnxlens.shapes.reference import input_sizes
 from onnxlens.shapes.steps import Call, Trace
-from onnxlens.shapes.walk import Inference, infer
-from onnxlens.support.text import capped
+from onnxlens.shapes.walk import Inference
 
 _TAG = "onnxlens#"
 _KERNEL = re.compile(rf"{_TAG}(\d+)(\.mark)?_kernel_time")
 _MAX_EVENTS = 1_000_000  # where the profiler stops recording
 
 
-def measure(inference: Inference, given: Sizes, registry: Registry) -> Inference:
-    sizes = input_sizes(inference)
+def measure(inference: Inference, given: Sizes, sizes: Mapping[str, int]) -> Trace:
+    """Runs the model with its open sizes at `sizes`."""
     tagged = _Tagged(inference.view)
     with tempfile.TemporaryDirectory(prefix="onnxlens-") as folder:
         try:
-            events = _profile(tagged.model, Path(folder), feeds(inference.inputs, given, sizes))
+            return tagged.trace(_profile(tagged.model, Path(folder), feeds(inference.inputs, given, sizes)))
         except RunError as error:
             advice = "Give real inputs with --inputs or --value, or leave out --run."
             raise RunError(f"{tagged.with_real_names(str(error))}. {advice}") from error
-    measured = infer(inference.view, given.with_dims(sizes), registry.shape_rules, tagged.trace(events))
-    if made_up := [name for name in inference.inputs if name not in given.values]:
-        names = ", ".join(capped(made_up, 4))
-        measured.constraints.assume(f"made-up contents for {names} behave as real ones; see --inputs and --value", "")
-    return measured
 
 
 def _profile(model: Model, folder: Path, attempts: Iterable[Mapping[str, Array]]) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from onnx import GraphProto, ValueInfoProto
 
 from onnxlens.algebra import dims
+from onnxlens.algebra.types import Dim
 from onnxlens.model.dtypes import dtype_code
 from onnxlens.shapes.binding import Axis, declare_shape, declared_axes
 from onnxlens.shapes.steps import Body
@@ -56,7 +57,7 @@ class KnownShapes:
         declare_shape(value, axes)
         return value.SerializeToString() != before
 
-    def _axis(self, size: dims.Dim) -> Axis:
+    def _axis(self, size: Dim) -> Axis:
         if type(size) is int:
             return size
         table, name = self._inference.constraints.table, dims.formula(size)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from itertools import chain
 
 from onnxlens.algebra import dims
-from onnxlens.shapes.binding import Sizes
+from onnxlens.algebra.types import Dim
 from onnxlens.shapes.symbols import Symbol
 from onnxlens.shapes.walk import Inference
 
@@ -26,20 +25,6 @@ def realistic_sizes(inference: Inference) -> dict[str, int]:
 
 def dynamic_inputs(inference: Inference) -> tuple[str, ...]:
     return tuple(name for name, t in inference.inputs.items() if t.shape is None or not dims.is_static(t.shape))
-
-
-def input_sizes(inference: Inference) -> dict[str, int]:
-    """The realistic sizes, less those that depend on data."""
-    symbols = open_symbols(inference)
-    return {name: size for name, size in realistic_sizes(inference).items() if symbols[name].origin == "input"}
-
-
-def at_reference(inference: Inference, given: Sizes) -> Sizes:
-    """The user's sizes, with realistic ones for the inputs' axes that are still open."""
-    sizes = realistic_sizes(inference)
-    known = {name: tensor.shape for name, tensor in inference.inputs.items() if tensor.shape is not None}
-    shapes = {name: [dims.substitute(size, sizes) for size in shape] for name, shape in known.items()}
-    return replace(given, dims={}, shapes=shapes, shared=True)
 
 
 def small_sizes(inference: Inference) -> Iterator[dict[str, int]]:
@@ -90,5 +75,5 @@ def _role(symbol: Symbol, inference: Inference) -> str:
     return "image" if len(shape) >= 4 else "length"
 
 
-def _is_a_first_axis(size: dims.Dim, inference: Inference) -> bool:
+def _is_a_first_axis(size: Dim, inference: Inference) -> bool:
     return any(tensor.shape and tensor.shape[0] == size for tensor in inference.inputs.values())

@@ -12,9 +12,9 @@ from typing import Any
 
 from onnxlens.commands.advise.planning import Planner, State, merit
 from onnxlens.commands.advise.report import AdviceReport, AdviceStep, Blocker, Standing
-from onnxlens.commands.cost.command import open_view
 from onnxlens.commands.partition.command import judge
 from onnxlens.commands.partition.report import ProviderResult
+from onnxlens.commands.sized_model import SizedModel
 from onnxlens.commands.transform.command import Application, Job
 from onnxlens.model.graph import op_label
 from onnxlens.model.load import ModelSource
@@ -25,8 +25,6 @@ from onnxlens.registry import Registry
 from onnxlens.reporting.report import Progress, no_progress
 from onnxlens.runtime.verification import Tolerance, Verification
 from onnxlens.shapes.binding import Samples, Sizes
-from onnxlens.shapes.reference import input_sizes
-from onnxlens.shapes.walk import infer
 from onnxlens.support.errors import UsageError
 from onnxlens.support.records import outside_plugins
 
@@ -61,15 +59,13 @@ def advise(
     providers = choose_providers(ep, ep_options or {}, ort_version, registry.ep_checkers)
     if len(providers) != 1:
         raise UsageError("Advice is for one provider. Name it with --ep.")
-    planner = Planner(
-        infer(open_view(model, registry), given, registry.shape_rules), given, registry, optimize, progress
-    )
+    planner = Planner(SizedModel.open(model, given, registry), optimize, progress)
     report = advice_for(planner, providers[0], allow_approximate)
     if output is None:
         return report
     steps = [Application.of(step.transform, registry) for step in report.steps]
     sizes = planner.sizes if any(step.transform.fixes_shapes for step in steps) else given
-    job = Job(planner.start.model, sizes, registry, steps, progress)
+    job = Job(planner.model.at(sizes), steps, progress)
     return replace(report, applied=job.run(Path(output), Tolerance(rtol, atol)))
 
 
@@ -85,14 +81,14 @@ def advice_for(planner: Planner, provider: Provider, allow_approximate: bool = F
     ]
     withheld = [t.name for t in planner.candidates(states[-1], provider, approximate=True) if t.approximate]
     return AdviceReport(
-        model=planner.start.model.name,
+        model=planner.model.view.model.name,
         provider=provider.checker.name,
         before=standings[0],
         steps=tuple(steps),
         blockers=tuple(_blockers(states[-1], provider)),
-        guessed_sizes=input_sizes(planner.inference) if states[-1].shapes_fixed else {},
+        guessed_sizes=planner.model.input_sizes if states[-1].shapes_fixed else {},
         approximate_left=() if allow_approximate else tuple(withheld),
-        notes=states[-1].scene.notes,
+        notes=states[-1].provider_input.notes,
         plugins=outside_plugins([provider.checker, *states[-1].applied]),
     )
 
@@ -103,21 +99,13 @@ def _standing(result: ProviderResult) -> Standing:
 
 def _commands(planner: Planner, states: Sequence[State], provider: str) -> Iterator[str]:
     """The first step writes a new file, and the others change that file in place."""
-    source = planner.start.model.path or Path("model.onnx")
+    source = planner.model.view.model.path or Path("model.onnx")
     target = source.with_name(f"{source.stem}.{provider}.onnx")
     for state in states:
         transform = state.applied[-1]
-        shapes = [f"--shape={name}={','.join(map(str, shape))}" for name, shape in planner.open_shapes.items()]
-        words = [
-            "onnxlens",
-            "transform",
-            transform.name,
-            str(source),
-            *shapes * transform.fixes_shapes,
-            "-o",
-            str(target),
-        ]
-        yield shlex.join(words)
+        shapes = planner.open_shapes if transform.fixes_shapes else {}
+        flags = [f"--shape={name}={','.join(map(str, shape))}" for name, shape in shapes.items()]
+        yield shlex.join(["onnxlens", "transform", transform.name, str(source), *flags, "-o", str(target)])
         source = target
 
 
@@ -126,8 +114,8 @@ def _error(planner: Planner, before: State, after: State) -> Verification | None
         return None
     from onnxlens.runtime.compare import compare_runs
 
-    inference = infer(open_view(before.model, planner.registry), planner.sizes, planner.registry.shape_rules)
-    return compare_runs(inference, after.model, planner.sizes, Tolerance(approximate=True))
+    inference = before.model.at(planner.sizes).inference
+    return compare_runs(inference, after.model.view.model, planner.sizes, Tolerance(approximate=True))
 
 
 def _blockers(state: State, provider: Provider) -> list[Blocker]:
@@ -142,7 +130,7 @@ def _blockers(state: State, provider: Provider) -> list[Blocker]:
             taken = any(op_label((member.domain, member.op_type)) == op for member in node.unit)
             return None if taken else provider.refusal(node)
 
-        result = judge(state.scene, replace(provider, checker=replace(provider.checker, check=lenient)))
+        result = judge(state.provider_input, replace(provider, checker=replace(provider.checker, check=lenient)))
         if result.supported_nodes > now.supported_nodes:
             blocker = Blocker(op, counts.total(), counts.most_common(1)[0][0], _standing(result))
             ranked.append((merit(result), blocker.nodes, blocker))

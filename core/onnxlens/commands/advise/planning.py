@@ -7,19 +7,16 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from onnxlens.commands.cost.command import open_view
 from onnxlens.commands.partition.command import judge
 from onnxlens.commands.partition.report import ProviderResult
+from onnxlens.commands.sized_model import SizedModel
 from onnxlens.commands.transform.command import Application
 from onnxlens.editing.transform import Transform
-from onnxlens.model.storage import Model
 from onnxlens.providers.grouping import Provider
-from onnxlens.providers.provider_input import ProviderInput, build_scene
-from onnxlens.registry import Registry
+from onnxlens.providers.provider_input import ProviderInput
 from onnxlens.reporting.report import Progress
 from onnxlens.shapes.binding import Sizes
-from onnxlens.shapes.reference import at_reference, dynamic_inputs
-from onnxlens.shapes.walk import Inference, infer
+from onnxlens.shapes.reference import dynamic_inputs
 from onnxlens.support.errors import OnnxLensError, PluginError
 
 _WORTHWHILE = 1.002
@@ -36,9 +33,9 @@ def merit(result: ProviderResult) -> float:
 class State:
     """A scratch copy of the model after some transforms. It is judged as its file would be, with no size bound."""
 
-    model: Model
+    model: SizedModel
     applied: tuple[Transform, ...]
-    scene: ProviderInput
+    provider_input: ProviderInput
     following: dict[str, State | None] = field(default_factory=dict)
     _results: dict[str, ProviderResult] = field(default_factory=dict)
 
@@ -48,23 +45,23 @@ class State:
 
     def result(self, provider: Provider) -> ProviderResult:
         if provider.checker.name not in self._results:
-            self._results[provider.checker.name] = judge(self.scene, provider)
+            self._results[provider.checker.name] = judge(self.provider_input, provider)
         return self._results[provider.checker.name]
 
 
 class Planner:
     """Remembers every copy that it makes, so that plans for several providers share the work."""
 
-    def __init__(self, inference: Inference, given: Sizes, registry: Registry, optimize: bool, progress: Progress):
-        self.inference = inference
-        self.registry = registry
-        self.sizes = at_reference(inference, given)
+    def __init__(self, model: SizedModel, optimize: bool, progress: Progress) -> None:
+        self.model = model
+        self.registry = model.registry
+        self.sizes = model.at_reference.sizes
         self._optimize = optimize
         self._progress = progress
         self._trials = 0
-        unbound = infer(inference.view, Sizes(), registry.shape_rules)
-        self.open_shapes = {n: self.sizes.shapes[n] for n in dynamic_inputs(unbound) if n in self.sizes.shapes}
-        self.start = self._state(unbound, ())
+        dynamic = dynamic_inputs(model.unbound.inference)
+        self.open_shapes = {name: self.sizes.shapes[name] for name in dynamic if name in self.sizes.shapes}
+        self.start = self._state(model.unbound, ())
 
     def plan(self, provider: Provider, approximate: bool) -> list[State]:
         """The model as it is, and then after each step."""
@@ -125,17 +122,15 @@ class Planner:
 
     def _try(self, state: State, transform: Transform) -> State | None:
         try:
-            model, outcome = Application.of(transform, self.registry).apply(state.model, self.sizes, self.registry)
+            model, outcome = Application.of(transform, self.registry).apply(state.model.at(self.sizes))
             if not outcome.changes:
                 return None
-            inference = infer(open_view(model, self.registry), Sizes(), self.registry.shape_rules)
-            after = self._state(inference, (*state.applied, transform))
+            after = self._state(SizedModel.open(model, Sizes(), self.registry), (*state.applied, transform))
         except OnnxLensError as error:
             if not isinstance(error, PluginError):  # a plugin's own fault has had its warning
                 warnings.warn(f"The transform {transform.name} could not be tried. {error}", stacklevel=2)
             return None
-        return after if after.scene.optimized >= state.scene.optimized else None
+        return after if after.provider_input.optimized >= state.provider_input.optimized else None
 
-    def _state(self, inference: Inference, applied: tuple[Transform, ...]) -> State:
-        scene = build_scene(inference, self.sizes, self.registry, optimize=self._optimize)
-        return State(inference.view.model, applied, scene)
+    def _state(self, model: SizedModel, applied: tuple[Transform, ...]) -> State:
+        return State(model, applied, model.provider_input(self._optimize, counted_at=self.sizes))

@@ -14,9 +14,9 @@ from onnx import GraphProto
 from onnxlens.algebra import dims as algebra
 from onnxlens.algebra.types import Dim
 from onnxlens.commands.annotate.report import AnnotateReport
-from onnxlens.commands.cost.command import open_view, report_costs
+from onnxlens.commands.cost.command import report_costs
 from onnxlens.commands.cost.report import CostReport
-from onnxlens.costs.counting import Entry
+from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.graph import Weight
 from onnxlens.model.load import ModelSource, load
 from onnxlens.model.protos import subgraphs
@@ -25,7 +25,6 @@ from onnxlens.registry import Registry
 from onnxlens.reporting.figures import sizes_text
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.shapes.declare import KnownShapes
-from onnxlens.shapes.walk import infer
 
 DEFAULT_PREFIX = "onnxlens."
 
@@ -46,15 +45,14 @@ def annotate(
 
     Sizes are as for `cost`. They turn the costs into numbers, but the copy accepts all that the model did.
     """
-    registry, source = registry or Registry(), load(model)
+    source = load(model)
     copy = copy_of(source)
-    view = open_view(copy, registry)
-    inference = infer(view, Sizes.of(dims, shapes, values, inputs), registry.shape_rules)
-    cost = report_costs(inference, registry)
-    KnownShapes(infer(view, Sizes(), registry.shape_rules)).declare()
-    writer = _Writer(prefix, cost, KnownShapes(inference))
+    sized = SizedModel.open(copy, Sizes.of(dims, shapes, values, inputs), registry)
+    cost = report_costs(sized)
+    KnownShapes(sized.unbound.inference).declare()
+    writer = _Writer(prefix, sized)
     writer.graph(copy.proto.graph)
-    writer.model(copy.proto)
+    writer.model(copy.proto, cost)
     if copy.proto != source.proto:  # otherwise the size would grow by the annotations that are there already
         writer.put(copy.proto, model_size=str(cost.model_bytes))
     save(copy, Path(output), source, external_data=external_data)
@@ -85,14 +83,16 @@ def _text(quantity: Dim | None, whole: bool = True) -> str:
 
 
 class _Writer:
-    def __init__(self, prefix: str, cost: CostReport, shapes: KnownShapes) -> None:
-        self._prefix, self._cost, self._shapes = prefix, cost, shapes
-        self._entries: dict[int, list[Entry]] = defaultdict(list)
-        for entry in cost._detail.ledger.entries:
-            self._entries[id(entry.node.written)].append(entry)
+    def __init__(self, prefix: str, model: SizedModel) -> None:
+        self._prefix, self._shapes = prefix, KnownShapes(model.inference)
+        written = {step.node.index: step.node.written for step in model.inference.body.all_steps()}
+        self._works: dict[int, list[_Work]] = defaultdict(list)
+        for row in model.costs.rows:
+            work = _Work(row.macs, row.traffic, all_macs=row.uncounted is None, all_traffic=not row.unsized)
+            self._works[id(written[row.number])].append(work)
 
-    def model(self, proto: Any) -> None:
-        cost, gaps = self._cost, self._cost.lower_bounds
+    def model(self, proto: Any, cost: CostReport) -> None:
+        gaps = cost.lower_bounds
         self.put(
             proto,
             **_Work(cost.macs, cost.memory_traffic_bytes, cost.complete, "memory_traffic_bytes" not in gaps).texts(),
@@ -104,7 +104,7 @@ class _Writer:
     def graph(self, graph: GraphProto) -> _Work:
         works = []
         for node in graph.node:
-            works.append(_Work.sum([*map(self._work, self._entries[id(node)]), *map(self.graph, subgraphs(node))]))
+            works.append(_Work.sum([*self._works[id(node)], *map(self.graph, subgraphs(node))]))
             self.put(node, **works[-1].texts())
         for value in (*graph.input, *graph.output, *graph.value_info):
             self.put(value, bytes=_text(self._shapes.tensor(graph, value.name).size_in_bytes))
@@ -115,12 +115,6 @@ class _Writer:
         total = _Work.sum(works)
         self.put(graph, **total.texts())
         return total
-
-    def _work(self, entry: Entry) -> _Work:
-        ledger = self._cost._detail.ledger
-        return _Work(
-            entry.macs, entry.traffic, entry.node not in ledger.uncounted, entry.node not in ledger.unsized_nodes
-        )
 
     def put(self, proto: Any, **texts: str | None) -> None:
         """Set keys in place, so that annotating again adds nothing. None removes a key."""

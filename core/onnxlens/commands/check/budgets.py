@@ -8,11 +8,9 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onnxlens.costs.breakdown import QUANTITIES
+from onnxlens.reporting.quantities import QUANTITIES
 from onnxlens.support.errors import UsageError, unknown_name
 from onnxlens.support.toml_file import TomlFile
-
-BUDGETS = {**QUANTITIES, "nodes": "Nodes", "partitions": "Partitions"}
 
 _AMOUNT = re.compile(
     r"\+?(\d{1,3}(?:,\d{3})+|[\d_]*\.?\d[\d_]*)(e\+?\d{1,2})?\s*(%|(?:([kmgt])(i)?)?(b)?)", re.IGNORECASE
@@ -27,8 +25,8 @@ class Amount(NamedTuple):
 
 def read_amount(quantity: str, written: object, relative: bool = False) -> Amount:
     """2G is 2 × 10⁹, 512MB is 512 × 10⁶ and 512MiB is 512 × 2²⁰. An increase may also be a percentage."""
-    if quantity not in BUDGETS:
-        raise unknown_name("budget", quantity, BUDGETS)
+    if quantity not in QUANTITIES:
+        raise unknown_name("budget", quantity, QUANTITIES)
     found = _AMOUNT.fullmatch(f"{written:f}" if isinstance(written, float) else str(written).strip())
     in_bytes = quantity.endswith("bytes")
     if not found or (found[3] == "%" and not relative) or (found[6] and not in_bytes) or ("," in found[1] and found[3]):

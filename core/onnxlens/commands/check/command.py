@@ -14,18 +14,16 @@ from onnxlens.algebra import dims as algebra
 from onnxlens.commands.check.baseline import Baseline, saved_report
 from onnxlens.commands.check.budgets import Amount, read_amount, read_config
 from onnxlens.commands.check.report import BudgetResult, CheckReport
-from onnxlens.commands.cost.command import cost_of, open_view
+from onnxlens.commands.cost.breakdown import Breakdown, Ranking
+from onnxlens.commands.cost.command import report_costs
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.partition.command import judge
+from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.load import ModelSource
-from onnxlens.model.view import ModelView
 from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.providers.grouping import Provider
-from onnxlens.providers.provider_input import build_scene
 from onnxlens.registry import Registry
 from onnxlens.shapes.binding import Samples, Sizes
-from onnxlens.shapes.reference import at_reference
-from onnxlens.shapes.walk import infer
 from onnxlens.support.errors import UsageError
 from onnxlens.support.text import capped
 
@@ -77,7 +75,7 @@ def check(
     settings = merged("ep_options", ep_options), ort_version or saved.get("ort_version")
     providers = choose_providers(ep, *settings, registry.ep_checkers) if counts_partitions else []
     sizes = Sizes.of(merged("dims", dims), merged("shapes", shapes), merged("values", values), inputs)
-    subject = _Subject(open_view(model, registry), sizes, providers, optimize, run, registry)
+    subject = _Subject(SizedModel.open(model, sizes, registry), providers, optimize, run)
     results = [result for name, limit in limits.items() for result in subject.against_limit(name, limit)]
     old = subject.baseline(baseline) if growth and baseline is not None else None
     results += [result for name, rise in growth.items() if old for result in subject.against_baseline(name, rise, old)]
@@ -102,40 +100,42 @@ def _check_usage(limits: Mapping[str, Amount], growth: Mapping[str, Amount], has
 
 @dataclass(frozen=True)
 class _Subject:
-    view: ModelView
-    sizes: Sizes
+    model: SizedModel
     providers: Sequence[Provider]
     optimize: bool
     run: bool
-    registry: Registry
 
     @cached_property
     def cost(self) -> CostReport:
-        missing = [value.name for value in self.view.graph.inputs if value.name not in self.sizes.values]
-        if self.run and missing:
+        return report_costs(self._counted)
+
+    @cached_property
+    def _counted(self) -> SizedModel:
+        if not self.run:
+            return self.model
+        if missing := [name for name in self.model.inference.inputs if name not in self.model.sizes.values]:
             names = ", ".join(capped(missing, 4))
             raise UsageError(
                 f"A budget cannot rest on made-up inputs. For --run, give {names} with --inputs or --value."
             )
-        if self.run:  # a run would choose the open sizes itself
-            symbols = cost_of(self.view, self.sizes, self.registry).symbols
-            self._require_bound(symbol.name for symbol in symbols if symbol.origin == "input")
-        return cost_of(self.view, self.sizes, self.registry, run=self.run)
+        self._require_bound(self.model.input_sizes)  # a run would choose them itself
+        return self.model.measured
 
     @cached_property
     def partitions(self) -> dict[str, list[Any]]:
         if not self.providers:
             return {}
-        inference = infer(self.view, self.sizes, self.registry.shape_rules)
-        scene = build_scene(inference, at_reference(inference, self.sizes), self.registry, optimize=self.optimize)
-        if self.optimize and not scene.optimized:
-            raise UsageError(f"Partitions cannot be checked. {scene.notes[0]} Add --skip-optimize to accept that.")
-        return {provider.checker.name: list(judge(scene, provider).partitions) for provider in self.providers}
+        provider_input = self.model.provider_input(self.optimize)
+        if self.optimize and not provider_input.optimized:
+            raise UsageError(
+                f"Partitions cannot be checked. {provider_input.notes[0]} Add --skip-optimize to accept that."
+            )
+        return {provider.checker.name: list(judge(provider_input, provider).partitions) for provider in self.providers}
 
     def baseline(self, source: ModelSource) -> Baseline:
         if isinstance(source, str | os.PathLike) and (data := saved_report(Path(source))):
             return Baseline(Path(source).name, data, self.cost)
-        old = replace(self, view=open_view(source, self.registry), sizes=replace(self.sizes, shared=True))
+        old = replace(self, model=SizedModel.open(source, replace(self.model.sizes, shared=True), self.model.registry))
         providers = [{"name": name, "partitions": parts} for name, parts in old.partitions.items()]
         return Baseline(old.cost.model, {"cost": old.cost.data(), "partition": {"providers": providers}}, self.cost)
 
@@ -188,7 +188,8 @@ class _Subject:
         field = _BY_MODULE.get(quantity, quantity)
         if field is None:
             return {}
-        rows, before = self.cost._detail.modules(old.module_depth if old else None), old.modules(field) if old else {}
+        ranking, before = Ranking(depth=old.module_depth if old else None), old.modules(field) if old else {}
+        rows = Breakdown(self._counted.costs, self._counted.reference_sizes, ranking).modules()
         held = {row.name: algebra.substitute(getattr(row, field), self.cost.reference_sizes) for row in rows}
         rises = sorted(((int(amount - before.get(name, 0)), name) for name, amount in held.items()), reverse=True)
         return {name: rise for rise, name in rises[:_MAX_MODULES] if rise > 0}

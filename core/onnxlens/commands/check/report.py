@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
-from onnxlens.commands.check.budgets import BUDGETS
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.cost.sections import conditions, gaps
 from onnxlens.reporting.figures import at_sizes, figure, percent
+from onnxlens.reporting.quantities import QUANTITIES
 from onnxlens.reporting.report import Cell, Note, Report, Section, Table
 
 
@@ -76,7 +76,7 @@ class CheckReport(Report):
     def _modules(self) -> Iterator[Table]:
         for result in (result for result in self.results if result.modules):
             title = "Largest modules" if result.baseline is None else "Modules that grew"
-            heading = BUDGETS[result.quantity] if result.baseline is None else "By"
+            heading = QUANTITIES[result.quantity].label if result.baseline is None else "By"
             rows = [(name, figure(result.quantity, amount)) for name, amount in result.modules.items()]
             yield Table(f"{title}, in {result.quantity}", ("Module", heading), rows)
 

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from types import MappingProxyType
 from typing import Any
 
+from immutabledict import immutabledict
+
 from onnxlens.algebra import dims as algebra
-from onnxlens.commands.cost.report import CostReport, Port, Uncounted
-from onnxlens.costs.breakdown import DEFAULT_TOP, By, CostDetail, Costs, Ranking, whole
-from onnxlens.costs.counting import build_ledger
+from onnxlens.commands.cost.breakdown import DEFAULT_TOP, Breakdown, By, Costs, Ranking, whole
+from onnxlens.commands.cost.findings import Port, Uncounted
+from onnxlens.commands.cost.report import CostReport
+from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.graph import op_label
-from onnxlens.model.load import ModelSource, load
-from onnxlens.model.storage import Model
-from onnxlens.model.view import ModelView
+from onnxlens.model.load import ModelSource
 from onnxlens.registry import Registry
 from onnxlens.shapes.binding import Samples, Sizes
-from onnxlens.shapes.reference import open_symbols, realistic_sizes
+from onnxlens.shapes.reference import open_symbols
 from onnxlens.shapes.tensor import Tensor
-from onnxlens.shapes.walk import Inference, infer
+from onnxlens.shapes.walk import Inference
 from onnxlens.support.records import outside_plugins
 
 
@@ -50,53 +50,33 @@ def cost(
         top: How many rows come before one for the rest. 0 is all.
         registry: The plugins to use. By default, those installed.
     """
-    registry, ranking = registry or Registry(), Ranking(by, depth, top)
-    view = open_view(model, registry)
-    return cost_of(view, Sizes.of(dims, shapes, values, inputs), registry, ranking, run=run)
+    ranking, sized = Ranking(by, depth, top), SizedModel.open(model, Sizes.of(dims, shapes, values, inputs), registry)
+    return report_costs(sized.measured if run else sized, ranking)
 
 
-def open_view(model: ModelSource | Model, registry: Registry) -> ModelView:
-    return ModelView(load(model), opaque=registry.mac_counters)
-
-
-def cost_of(
-    view: ModelView, sizes: Sizes, registry: Registry, ranking: Ranking | None = None, *, run: bool = False
-) -> CostReport:
-    inference = infer(view, sizes, registry.shape_rules)
-    if run:
-        from onnxlens.runtime.measure import measure
-
-        inference = measure(inference, sizes, registry)
-    return report_costs(inference, registry, ranking, measured=run)
-
-
-def report_costs(
-    inference: Inference, registry: Registry, ranking: Ranking | None = None, *, measured: bool = False
-) -> CostReport:
-    view, constraints, ranking = inference.view, inference.constraints, ranking or Ranking()
-    reference = realistic_sizes(inference)
-    ledger = build_ledger(inference, registry, reference)
-    totals = whole(ledger)
-    used = {entry.node.op for entry in ledger.entries}
-    records = [table.get(op) for table in (registry.mac_counters, registry.shape_rules) for op in used]
+def report_costs(model: SizedModel, ranking: Ranking | None = None) -> CostReport:
+    view, inference, costs, ranking = model.view, model.inference, model.costs, ranking or Ranking()
+    totals, used = whole(costs), {step.node.op for step in inference.body.all_steps()}
+    records = [table.get(op) for table in (model.registry.mac_counters, model.registry.shape_rules) for op in used]
     return CostReport(
         **{quantity.name: getattr(totals, quantity.name) for quantity in fields(Costs)},
         model=view.model.name,
         model_bytes=view.model_bytes,
-        opsets=MappingProxyType(view.opsets),
+        opsets=immutabledict(view.opsets),
         inputs=tuple(Port(name, tensor.dtype, tensor.shape) for name, tensor in inference.inputs.items()),
         outputs=tuple(_output(name, inference.body.scope.tensors[name], inference) for name in view.graph.outputs),
-        op_counts=MappingProxyType({op_label(op): count for op, count in view.op_counts.most_common()}),
+        op_counts=immutabledict({op_label(op): count for op, count in view.op_counts.most_common()}),
         symbols=tuple(open_symbols(inference).values()),
-        sizes=MappingProxyType(_settled_sizes(inference)),
-        reference_sizes=MappingProxyType(reference),
-        assumptions=tuple(constraints.assumptions),
-        uncounted=tuple(Uncounted(node.name, op_label(node.op), why) for node, why in ledger.uncounted.items()),
-        lower_bounds=ledger.lower_bounds,
-        measured=measured,
+        sizes=immutabledict(_settled_sizes(inference)),
+        reference_sizes=immutabledict(model.reference_sizes),
+        assumptions=tuple(inference.constraints.assumptions),
+        uncounted=tuple(Uncounted(row.name, row.op, row.uncounted) for row in costs.rows if row.uncounted is not None),
+        lower_bounds=costs.lower_bounds,
+        measured=model.trace is not None,
         plugins=outside_plugins(records),
         by=ranking.by,
-        _detail=CostDetail(ledger, reference, ranking, constraints),
+        _breakdown=Breakdown(costs, model.reference_sizes, ranking),
+        _assumptions=tuple(inference.constraints.assumptions.values()),
     )
 
 

@@ -5,18 +5,17 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from onnxlens.algebra import dims
-from onnxlens.costs.breakdown import QUANTITIES, Group, summed, whole
-from onnxlens.costs.counting import Ledger
+from onnxlens.algebra.types import Dim
+from onnxlens.commands.cost.breakdown import Part, summed, whole
+from onnxlens.commands.cost.findings import CostFindings, Port
+from onnxlens.costs.table import NodeCosts
 from onnxlens.reporting.figures import brief_formula, bytes_text, figure, percent, sizes_text
+from onnxlens.reporting.quantities import TOTALS
 from onnxlens.reporting.report import Cell, Note, Section, Table
 from onnxlens.shapes.walk import shape_text
 from onnxlens.support.text import capped, plural
-
-if TYPE_CHECKING:
-    from onnxlens.commands.cost.report import CostReport, Port
 
 _MAX_PORTS = 5
 _MAX_LINES = 4
@@ -29,21 +28,21 @@ _ROW_COLUMNS = {
 }
 
 
-def cost_sections(report: CostReport) -> list[Section]:
+def cost_sections(report: CostFindings) -> list[Section]:
     sections: list[Section] = [
         *gaps(report),
         Table("Inputs and outputs", (), [*_ports("in", report.inputs), *_ports("out", report.outputs)]),
         totals_table(report),
         Note("Formulas", list(_formulas(report))),
         *conditions(report),
-        _breakdown(report),
+        _breakdown_table(report),
         _peak(report),
         Note("Ops", [_op_counts(report)] if report.op_counts else []),
     ]
     return [section for section in sections if (section.rows if isinstance(section, Table) else section.lines)]
 
 
-def reference_text(report: CostReport) -> str:
+def reference_text(report: CostFindings) -> str:
     """The reference sizes in a title. Many minor ones that come from data are only counted."""
     used = dims.symbol_names(report.macs)
     minor = [s.name for s in report.symbols if s.origin == "data" and s.name not in used]
@@ -54,13 +53,13 @@ def reference_text(report: CostReport) -> str:
     return f" at {', '.join(filter(None, [sizes_text(named), *others]))}" if report.reference_sizes else ""
 
 
-def numeric_totals(report: CostReport) -> dict[str, int | float]:
+def numeric_totals(report: CostFindings) -> dict[str, int | float]:
     """Every total as a number, at the reference sizes."""
-    costs = whole(report._detail.numeric) if report.reference_sizes else report
-    return {name: getattr(costs if hasattr(costs, name) else report, name) for name in QUANTITIES}
+    costs = whole(report._breakdown.numeric) if report.reference_sizes else report
+    return {name: getattr(costs if hasattr(costs, name) else report, name) for name in TOTALS}
 
 
-def total_cells(report: CostReport) -> dict[str, Cell]:
+def total_cells(report: CostFindings) -> dict[str, Cell]:
     totals = numeric_totals(report)
     cells = {name: figure(name, totals[name], lower_bound=name in report.lower_bounds) for name in totals}
     if {"flops", "memory_traffic_bytes"}.intersection(report.lower_bounds):
@@ -68,15 +67,15 @@ def total_cells(report: CostReport) -> dict[str, Cell]:
     return cells
 
 
-def totals_table(report: CostReport) -> Table:
+def totals_table(report: CostFindings) -> Table:
     cells = total_cells(report)
     macs = cells["macs"]
     if isinstance(macs.value, int) and 1000 <= macs.value < 10**18:
         cells["macs"] = macs._replace(text=f"{macs.text} ({macs.value:,})")
-    return Table(f"Totals{reference_text(report)}", (), [(QUANTITIES[name], cells[name]) for name in cells])
+    return Table(f"Totals{reference_text(report)}", (), [(TOTALS[name].label, cells[name]) for name in cells])
 
 
-def gaps(report: CostReport) -> Iterator[Note]:
+def gaps(report: CostFindings) -> Iterator[Note]:
     """What is not known, first and in plain sight."""
     by_cause = defaultdict(list)
     for entry in report.uncounted:
@@ -87,14 +86,14 @@ def gaps(report: CostReport) -> Iterator[Note]:
     ]
     if lines:
         title = f"Uncounted: {plural(len(report.uncounted), 'node')}, so the MACs are a lower bound"
-        yield Note(title, capped(lines, 2 * _MAX_LINES if report._detail.ranking.top else 0), "bad")
-    if unsized := report._detail.ledger.unsized:
+        yield Note(title, capped(lines, 2 * _MAX_LINES if report._breakdown.ranking.top else 0), "bad")
+    if unsized := report._breakdown.costs.unsized:
         line = f"{plural(len(unsized), 'value')} of unknown size, the first of them '{unsized[0]}'"
         yield Note("Memory figures are lower bounds", [line], "bad")
 
 
-def conditions(report: CostReport) -> Iterator[Note]:
-    limit = _MAX_LINES if report._detail.ranking.top else 0
+def conditions(report: CostFindings) -> Iterator[Note]:
+    limit = _MAX_LINES if report._breakdown.ranking.top else 0
     used = dims.symbol_names(report.macs)
     from_data = sorted((s for s in report.symbols if s.origin == "data"), key=lambda s: s.name not in used)
     if from_data:
@@ -109,18 +108,16 @@ def conditions(report: CostReport) -> Iterator[Note]:
         yield Note("Outside plugins", [", ".join(report.plugins)])
 
 
-def _assumptions(report: CostReport) -> Sequence[str]:
+def _assumptions(report: CostFindings) -> Sequence[str]:
     """The many equations by which a feature pyramid lines up are put as the one rule that meets them."""
-    aligning = [a for a in report._detail.constraints.assumptions.values() if "==" in a.text and "//" in a.text]
-    if len(aligning) < 2 or not report._detail.ranking.top:
+    aligning = [a for a in report._assumptions if "==" in a.text and "//" in a.text]
+    if len(aligning) < 2 or not report._breakdown.ranking.top:
         return report.assumptions
     from onnxlens.algebra.printing import when_zero
 
     if not (condition := when_zero([assumption.zero for assumption in aligning])):
         return report.assumptions
-    rest = [
-        assumption.text for assumption in report._detail.constraints.assumptions.values() if assumption not in aligning
-    ]
+    rest = [assumption.text for assumption in report._assumptions if assumption not in aligning]
     return [f"rounded sizes agree where paths join, as they do when {condition}", *rest]
 
 
@@ -139,36 +136,36 @@ def _ports(side: str, ports: Sequence[Port]) -> Iterator[tuple[str, ...]]:
         yield side, f"and {rest:,} more", "", ""
 
 
-def _axis(size: dims.Dim) -> str:
+def _axis(size: Dim) -> str:
     text = dims.formula(size)
     return text if len(text) <= 60 else "…"
 
 
-def _formulas(report: CostReport) -> Iterator[str]:
+def _formulas(report: CostFindings) -> Iterator[str]:
     if not isinstance(report.macs, int):
         long = f"a formula of {len(dims.formula(report.macs)):,} characters; see --format json"
         yield f"MACs {'=' if report.complete else '≥'} {brief_formula(report.macs) or long}"
     for name in "memory_traffic_bytes", "peak_activation_bytes":
         quantity = getattr(report, name)
-        if not isinstance(quantity, int) and not report._detail.ranking.top:
+        if not isinstance(quantity, int) and not report._breakdown.ranking.top:
             sign = "≥" if name in report.lower_bounds else "="
-            yield f"{QUANTITIES[name]} (bytes) {sign} {dims.formula(quantity)}"
+            yield f"{TOTALS[name].label} (bytes) {sign} {dims.formula(quantity)}"
 
 
-def _breakdown(report: CostReport) -> Table:
-    ledger = report._detail.numeric
-    macs = sum(entry.macs for entry in ledger.entries)
+def _breakdown_table(report: CostFindings) -> Table:
+    costs = report._breakdown.numeric
+    macs = sum(row.macs for row in costs.rows)
     title = f"By {report.by}{', at those sizes' if report.reference_sizes else ''}"
     columns = (report.by.capitalize(), "MACs", "Share", *_ROW_COLUMNS.values())
-    return Table(title, columns, [_breakdown_row(ledger, group, macs) for group in report._detail.groups])
+    return Table(title, columns, [_breakdown_row(costs, part, macs) for part in report._breakdown.parts])
 
 
-def _breakdown_row(ledger: Ledger, group: Group, all_macs: dims.Dim) -> list[str | Cell]:
-    row, nodes = summed(ledger, group), [ledger.entries[member].node for member in group.members]
+def _breakdown_row(costs: NodeCosts, part: Part, all_macs: Dim) -> list[str | Cell]:
+    row, nodes = summed(costs, part), [costs.rows[member] for member in part.members]
     partial = {
-        "macs": any(node in ledger.uncounted for node in nodes),
-        "memory_traffic_bytes": not ledger.unsized_nodes.isdisjoint(nodes),
-        "peak_activation_bytes": bool(ledger.unsized and nodes),
+        "macs": any(node.uncounted is not None for node in nodes),
+        "memory_traffic_bytes": any(node.unsized for node in nodes),
+        "peak_activation_bytes": bool(costs.unsized and nodes),
     }
     cells = {n: figure(n, getattr(row, n), lower_bound=partial.get(n, False)) for n in ("macs", *_ROW_COLUMNS)}
     if partial["macs"] or partial["memory_traffic_bytes"]:
@@ -178,18 +175,18 @@ def _breakdown_row(ledger: Ledger, group: Group, all_macs: dims.Dim) -> list[str
     return [row.name, cells.pop("macs"), share_cell, *cells.values()]
 
 
-def _peak(report: CostReport) -> Note:
+def _peak(report: CostFindings) -> Note:
     if report.peak is None or not report.peak.bytes:
         return Note("Peak", [])
     module = report.peak.node.rpartition("/")[0] + "/"
     largest = list(report.peak.tensors.items())[:3]
     tensors = ", ".join(f"{name.removeprefix(module)} ({bytes_text(size)})" for name, size in largest)
-    live = report._detail.ledger.timeline.peak([report._detail.peak_position])
+    live = report._breakdown.costs.timeline.peak([report._breakdown.peak_position])
     formula = None if isinstance(live, int) else brief_formula(live)
     lines = [f"Bytes live there = {formula}"] if formula else []
     return Note(f"Peak at {report.peak.node}", [*lines, f"Largest: {tensors}"])
 
 
-def _op_counts(report: CostReport) -> str:
+def _op_counts(report: CostFindings) -> str:
     counts = (f"{op}×{count:,}" for op, count in report.op_counts.items())
-    return ", ".join(capped(counts, report._detail.ranking.top and max(report._detail.ranking.top, _MAX_OPS)))
+    return ", ".join(capped(counts, report._breakdown.ranking.top and max(report._breakdown.ranking.top, _MAX_OPS)))

@@ -9,12 +9,13 @@ from typing import Any
 
 from onnx import ValueInfoProto
 
-from onnxlens.commands.cost.command import cost_of, open_view
+from onnxlens.commands.cost.command import report_costs
 from onnxlens.commands.diff.matching import match
 from onnxlens.commands.diff.report import DEFAULT_LIMIT, DiffReport, NodeChange, NodeRef, WeightChange
 from onnxlens.commands.diff.structure import Edge, Source, Structure, Vertex
 from onnxlens.commands.diff.weight_changes import describe, largest_difference
 from onnxlens.commands.series.comparison import check_shared_names, model_names
+from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.dtypes import dtype_name
 from onnxlens.model.graph import Weight
 from onnxlens.model.load import ModelSource
@@ -22,7 +23,6 @@ from onnxlens.model.view import ModelView
 from onnxlens.registry import Registry
 from onnxlens.runtime.verification import Tolerance
 from onnxlens.shapes.binding import Samples, Sizes, axes_text, declared_axes
-from onnxlens.shapes.walk import infer
 from onnxlens.support.errors import ModelError
 
 Pairs = Mapping[Vertex, Vertex]
@@ -47,12 +47,11 @@ def diff(
         limit: How many lines each list has in the report's tables. 0 is all. Its data is never cut.
     """
     registry = registry or Registry()
-    views = open_view(before, registry), open_view(after, registry)
     given = replace(Sizes.of(dims, shapes, values, inputs), shared=True)
+    views = [SizedModel.open(source, given, registry).view for source in (before, after)]
     sizes = replace(given, shapes={**_fixed_on_one_side(*views), **given.shapes})
-    costs = [
-        replace(cost_of(v, sizes, registry), model=n) for v, n in zip(views, model_names([before, after]), strict=True)
-    ]
+    models, names = [SizedModel(view, sizes, registry) for view in views], model_names([before, after])
+    costs = [replace(report_costs(model), model=name) for model, name in zip(models, names, strict=True)]
     check_shared_names(given, costs)
     ours, theirs = map(Structure, views)
     pairs = match(ours, theirs)
@@ -65,7 +64,7 @@ def diff(
     if run:
         from onnxlens.runtime.compare import compare_runs
 
-        outputs = compare_runs(infer(views[0], sizes, registry.shape_rules), views[1].model, sizes, Tolerance())
+        outputs = compare_runs(models[0].inference, views[1].model, sizes, Tolerance())
     return DiffReport(
         before=costs[0],
         after=costs[1],

@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.cost.sections import numeric_totals
 from onnxlens.commands.verification import verification_section
-from onnxlens.costs.breakdown import QUANTITIES
 from onnxlens.reporting.figures import at_sizes, change_row, node_rows
+from onnxlens.reporting.quantities import TOTALS
 from onnxlens.reporting.report import Note, Report, Section, Table
 from onnxlens.runtime.verification import Verification
 from onnxlens.support.text import capped, plural
@@ -97,7 +97,7 @@ class DiffReport(Report):
         sides = self.before, self.after
         totals = [numeric_totals(side) for side in sides]
         rows = node_rows(self.before.op_counts, self.after.op_counts, self.limit)
-        for name, label in QUANTITIES.items():
+        for name, (label, _) in TOTALS.items():
             known = [
                 None if name in side.lower_bounds or (name == "intensity" and side.lower_bounds) else t[name]
                 for side, t in zip(sides, totals, strict=True)

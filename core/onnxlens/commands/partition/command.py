@@ -10,18 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from onnxlens.commands.cost.command import open_view
 from onnxlens.commands.partition.report import Partition, PartitionReport, ProviderResult, Rejection
+from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.graph import op_label
 from onnxlens.model.load import ModelSource
 from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.providers.grouping import Assignment, Provider
 from onnxlens.providers.offer import Group, OfferedNode, Operand
-from onnxlens.providers.provider_input import ProviderInput, build_scene
+from onnxlens.providers.provider_input import ProviderInput
 from onnxlens.registry import Registry
 from onnxlens.shapes.binding import Samples, Sizes
-from onnxlens.shapes.reference import at_reference, dynamic_inputs, input_sizes
-from onnxlens.shapes.walk import Inference, infer
+from onnxlens.shapes.reference import dynamic_inputs
 from onnxlens.support.errors import SizeError, UsageError
 from onnxlens.support.records import outside_plugins
 from onnxlens.support.text import plural
@@ -60,66 +59,67 @@ def partition(
     if not live and (live_options or live_library):
         raise UsageError("Options or a library were given for a live provider, but none is named. Add --live.")
     providers = [] if live and not ep else choose_providers(ep, ep_options or {}, ort_version, registry.ep_checkers)
-    inference = infer(open_view(model, registry), given, registry.shape_rules)
-    scene = build_scene(inference, at_reference(inference, given), registry, optimize=optimize)
-    report = report_partitions(inference, given, scene, providers, registry)
+    sized = SizedModel.open(model, given, registry)
+    provider_input = sized.provider_input(optimize)
+    report = report_partitions(sized, provider_input, providers)
     if live:
-        result = _live(scene, live, live_options or {}, Path(live_library) if live_library else None, optimize)
+        result = _live(provider_input, live, live_options or {}, Path(live_library) if live_library else None, optimize)
         report = replace(report, providers=(*report.providers, result))
     return replace(report, explain=explain)
 
 
 def report_partitions(
-    inference: Inference, given: Sizes, scene: ProviderInput, providers: Sequence[Provider], registry: Registry
+    model: SizedModel, provider_input: ProviderInput, providers: Sequence[Provider]
 ) -> PartitionReport:
-    results, notes = [judge(scene, provider) for provider in providers], list(scene.notes)
-    sizes = input_sizes(inference)
-    if sizes and providers:
+    results, notes = [judge(provider_input, provider) for provider in providers], list(provider_input.notes)
+    if model.input_sizes and providers:
         try:
-            reference = at_reference(inference, given)
-            fixed = infer(inference.view, reference, registry.shape_rules)
-            fixed_scene = build_scene(fixed, reference, registry, optimize=scene.optimized)
-            results = [replace(r, if_fixed=judge(fixed_scene, p)) for r, p in zip(results, providers, strict=True)]
+            fixed = model.at_reference.provider_input(provider_input.optimized)
+            results = [replace(r, if_fixed=judge(fixed, p)) for r, p in zip(results, providers, strict=True)]
         except SizeError:
             notes.append("The model does not run at the sizes tried for fixed shapes. Give some with --dim.")
-    ports = {o.name: o for node in scene.graphs[0] for o in (*node.reads, *node.outputs) if o}
-    made = {output: None for node in scene.nodes for output in node.outputs if output}
+    graphs = provider_input.offer.graphs()
+    ports = {o.name: o for node in graphs[0] for o in (*node.reads, *node.outputs) if o}
+    made = {output: None for nodes in graphs for node in nodes for output in node.outputs if output}
     return PartitionReport(
-        model=inference.view.model.name,
-        optimized=scene.optimized,
+        model=model.view.model.name,
+        optimized=provider_input.optimized,
         providers=tuple(results),
-        dynamic_inputs=dynamic_inputs(inference),
-        dynamic_outputs=tuple(n for n in inference.view.graph.outputs if n in ports and not ports[n].static),
+        dynamic_inputs=dynamic_inputs(model.inference),
+        dynamic_outputs=tuple(n for n in model.view.graph.outputs if n in ports and not ports[n].static),
         fixed_values=sum(value.static for value in made),
         dynamic_values=sum(not value.static for value in made),
-        reference_sizes=sizes,
+        reference_sizes=model.input_sizes,
         notes=tuple(notes),
         plugins=outside_plugins(provider.checker for provider in providers),
     )
 
 
-def judge(scene: ProviderInput, provider: Provider) -> ProviderResult:
-    return _result(scene, provider.checker.name, provider.assign(scene.graphs), provider.notes())
+def judge(provider_input: ProviderInput, provider: Provider) -> ProviderResult:
+    return _result(
+        provider_input, provider.checker.name, provider.assign(provider_input.offer.graphs()), provider.notes()
+    )
 
 
-def _result(scene: ProviderInput, name: str, assignment: Assignment, notes: Sequence[str]) -> ProviderResult:
+def _result(provider_input: ProviderInput, name: str, assignment: Assignment, notes: Sequence[str]) -> ProviderResult:
     def macs(nodes: Iterable[OfferedNode]) -> int | None:
-        return None if scene.macs is None else sum(scene.macs.get(node.index, 0) for node in nodes)
+        return None if provider_input.macs is None else sum(provider_input.macs.get(node.index, 0) for node in nodes)
 
     def crossing(operands: Iterable[Operand]) -> int | None:
-        sizes = [scene.value_bytes.get(operand.name) for operand in operands if not operand.stored]
+        sizes = [provider_input.value_bytes.get(operand.name) for operand in operands if not operand.stored]
         return None if None in sizes else sum(filter(None, sizes))
 
     partitions = [
         Partition(tuple(n.name for n in g.nodes), macs(g.nodes), crossing(g.inputs), crossing(g.outputs))
         for g in assignment.groups
     ]
-    refused = (node for node in scene.nodes if node in assignment.refused)
+    offered = [node for nodes in assignment.graphs for node in nodes]
+    refused = (node for node in offered if node in assignment.refused)
     return ProviderResult(
         name=name,
         order=tuple(node.name for node in assignment.order),
-        subgraph_nodes=sum(map(len, scene.graphs[1:])),
-        macs=macs(scene.nodes),
+        subgraph_nodes=sum(map(len, assignment.graphs[1:])),
+        macs=macs(offered),
         partitions=tuple(partitions),
         rejected=tuple(
             Rejection(n.name, op_label((n.domain, n.op_type)), assignment.refused[n], macs([n])) for n in refused
@@ -132,18 +132,24 @@ def _result(scene: ProviderInput, name: str, assignment: Assignment, notes: Sequ
 
 
 def _live(
-    scene: ProviderInput, provider: str, options: Mapping[str, str], library: Path | None, optimize: bool
+    provider_input: ProviderInput, provider: str, options: Mapping[str, str], library: Path | None, optimize: bool
 ) -> ProviderResult:
     """The nodes are the runtime's own. Those that are also in our graph bring their MACs and bytes."""
     from onnxlens.runtime.live import placement
 
-    placed, ours = (placement(scene.loaded, provider, options, library, optimize), {n.name: n for n in scene.nodes})
+    placed, graphs = (
+        placement(provider_input.loaded, provider, options, library, optimize),
+        provider_input.offer.graphs(),
+    )
+    ours = {node.name: node for nodes in graphs for node in nodes}
 
     def known(nodes: Iterable[tuple[str, str]]) -> list[OfferedNode]:
         names = (name if name in ours else re.sub(r"(_token_\d+)+$", "", name) for name, _ in nodes)
         return [ours[name] for name in dict.fromkeys(names) if name in ours]
 
-    result = _result(scene, placed.provider, Assignment([Group(known(part)) for part in placed.partitions]), ())
+    result = _result(
+        provider_input, placed.provider, Assignment(graphs, [Group(known(part)) for part in placed.partitions]), ()
+    )
     partitions = [
         replace(partition, nodes=tuple(name for name, _ in part))
         for partition, part in zip(result.partitions, placed.partitions, strict=True)

@@ -7,18 +7,16 @@ from typing import Any
 
 from onnxlens.commands.advise.command import advice_for
 from onnxlens.commands.advise.planning import Planner
-from onnxlens.commands.cost.command import open_view, report_costs
+from onnxlens.commands.cost.breakdown import Ranking
+from onnxlens.commands.cost.command import report_costs
 from onnxlens.commands.partition.command import report_partitions
 from onnxlens.commands.report.report import FullReport
-from onnxlens.costs.breakdown import Ranking
+from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.load import ModelSource
 from onnxlens.providers.choice import Ep, choose_providers
-from onnxlens.providers.provider_input import build_scene
 from onnxlens.registry import Registry
 from onnxlens.reporting.report import Progress, no_progress
 from onnxlens.shapes.binding import Samples, Sizes
-from onnxlens.shapes.reference import at_reference
-from onnxlens.shapes.walk import infer
 
 
 def report(
@@ -44,12 +42,13 @@ def report(
     registry, given = registry or Registry(), Sizes.of(dims, shapes, values, inputs)
     providers = choose_providers(ep, ep_options or {}, ort_version, registry.ep_checkers)
     progress("counting", 0, 3)
-    inference = infer(open_view(model, registry), given, registry.shape_rules)
-    cost = report_costs(inference, registry, Ranking(by="module"))
+    sized = SizedModel.open(model, given, registry)
+    cost = report_costs(sized, Ranking(by="module"))
     progress("partitioning", 1, 3)
-    scene = build_scene(inference, at_reference(inference, given), registry, optimize=optimize)
-    partition = report_partitions(inference, given, scene, providers, registry)
+    partition = report_partitions(sized, sized.provider_input(optimize), providers)
     needy = [provider for provider, result in zip(providers, partition.providers, strict=True) if result.rejected]
-    planner = Planner(inference, given, registry, optimize, progress) if advice and needy else None
+    planner = Planner(sized, optimize, progress) if advice and needy else None
     plans = tuple(advice_for(planner, provider) for provider in needy if planner)
-    return FullReport(cost=cost, partition=partition, advice=plans)
+    return FullReport(
+        cost=cost, partition=partition, advice=plans, _costs=sized.costs, _constraints=sized.inference.constraints
+    )

@@ -1,17 +1,18 @@
 """Cost, partitions and advice, with the detail that a page needs to recompute figures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from onnxlens.algebra import dims as algebra
+from onnxlens.algebra.types import Dim
 from onnxlens.commands.advise.report import CAVEAT, AdviceReport
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.partition.report import PartitionReport
-from onnxlens.costs.breakdown import QUANTITIES
-from onnxlens.costs.modules import module_path
-from onnxlens.model.graph import op_label
+from onnxlens.costs.table import NodeCosts
+from onnxlens.reporting.quantities import TOTALS
 from onnxlens.reporting.report import Note, Report, Section
+from onnxlens.shapes.constraints import SizeConstraints
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -21,6 +22,8 @@ class FullReport(Report):
     cost: CostReport
     partition: PartitionReport
     advice: tuple[AdviceReport, ...]
+    _costs: NodeCosts = field(compare=False)
+    _constraints: SizeConstraints = field(compare=False)
 
     @property
     def title(self) -> str:
@@ -42,37 +45,35 @@ class FullReport(Report):
 
     def _graph(self) -> dict[str, Any]:
         """Each node's costs and each activation's life. A quantity here is an index into `formulas`."""
-        ledger, constraints, formulas = (
-            self.cost._detail.ledger,
-            self.cost._detail.constraints,
-            dict[algebra.Dim, int](),
-        )
+        constraints, formulas = self._constraints, dict[Dim, int]()
 
-        def index(quantity: algebra.Dim) -> int:
+        def index(quantity: Dim) -> int:
             return formulas.setdefault(quantity, len(formulas))
 
         nodes = [
             {
-                "name": entry.node.name,
-                "op": op_label(entry.node.op),
-                "module": list(module_path(entry.node)),
-                "position": entry.position,
-                "counted": entry.node not in ledger.uncounted,
-                "macs": index(entry.macs),
-                "traffic": index(entry.traffic),
-                "weight_bytes": entry.weight_bytes,
+                "name": row.name,
+                "op": row.op,
+                "module": list(row.module),
+                "position": row.position,
+                "counted": row.uncounted is None,
+                "macs": index(row.macs),
+                "traffic": index(row.traffic),
+                "weight_bytes": row.weight_bytes,
             }
-            for entry in ledger.entries
+            for row in self._costs.rows
         ]
 
-        def is_open(quantity: algebra.Dim) -> bool:
+        def is_open(quantity: Dim) -> bool:
             """A size from data that others decide has no field on the page."""
             return algebra.symbol_names(quantity) <= self.cost.reference_sizes.keys()
 
         decided = [symbol.name for symbol in self.cost.symbols if constraints.rewrites(symbol.name)]
         return {
             "nodes": nodes,
-            "activations": [[life.name, index(life.size), life.first, life.last] for life in ledger.timeline.lifetimes],
+            "activations": [
+                [life.name, index(life.size), life.first, life.last] for life in self._costs.timeline.lifetimes
+            ],
             "decided_sizes": {name: index(constraints.resolve(algebra.symbol(name))) for name in decided},
             "conditions": [
                 [text, index(assumption.zero)]
@@ -80,6 +81,6 @@ class FullReport(Report):
                 if is_open(assumption.zero)
             ],
             "axes": sorted(map(index, sorted(filter(is_open, constraints.axes), key=algebra.formula))),
-            "totals": {name: index(getattr(self.cost, name)) for name in QUANTITIES if name != "intensity"},
+            "totals": {name: index(getattr(self.cost, name)) for name in TOTALS if name != "intensity"},
             "formulas": list(map(algebra.formula, formulas)),
         }

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
-from onnxlens.commands.cost.command import cost_of, open_view
+from onnxlens.commands.cost.breakdown import Ranking
+from onnxlens.commands.cost.command import report_costs
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.cost.sections import reference_text, total_cells
-from onnxlens.costs.breakdown import Ranking
+from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.load import ModelSource
 from onnxlens.registry import Registry
 from onnxlens.reporting.report import SCHEMA_VERSION, Cell, Note, Progress, Report, Section, Table, no_progress
@@ -96,7 +97,8 @@ def compare(
     for done, (source, name) in enumerate(zip(sources, model_names(sources), strict=True)):
         progress(name, done, len(sources))
         try:
-            report = cost_of(open_view(source, registry), given, registry, Ranking(top=0), run=run)
+            model = SizedModel.open(source, given, registry)
+            report = report_costs(model.measured if run else model, Ranking(top=0))
             results.append(replace(report, model=name))
         except OnnxLensError as error:
             results.append(Failure(name, str(error)))

@@ -7,16 +7,16 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 from onnxlens.algebra import dims as algebra
-from onnxlens.commands.cost.command import cost_of, open_view, report_costs
+from onnxlens.commands.cost.breakdown import Costs
+from onnxlens.commands.cost.command import report_costs
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.cost.sections import conditions, gaps
-from onnxlens.costs.breakdown import Costs
+from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.load import ModelSource
 from onnxlens.registry import Registry
 from onnxlens.reporting.figures import at_sizes, figure
 from onnxlens.reporting.report import Cell, Report, Section, Table
 from onnxlens.shapes.binding import Samples, Sizes
-from onnxlens.shapes.walk import infer
 from onnxlens.support.errors import SizeError, UsageError, unknown_name
 
 _SWEEP_COLUMNS = {
@@ -87,10 +87,9 @@ def sweep(
     registry: Registry | None = None,
 ) -> SweepReport:
     """The costs with `dim` at each of `sizes`, from one analysis. Other arguments are those of `cost`."""
-    registry, given = registry or Registry(), Sizes.of(dims, shapes, values, inputs)
-    view = open_view(model, registry)
-    inference = infer(view, given, registry.shape_rules)
-    base = report_costs(inference, registry)
+    given = Sizes.of(dims, shapes, values, inputs)
+    sized = SizedModel.open(model, given, registry)
+    base, constraints = report_costs(sized), sized.inference.constraints
     names = {label: symbol.name for symbol in base.symbols for label in (symbol.label, symbol.name)}
     if dim not in names:
         if dim in {*given.dims, *base.sizes}:
@@ -100,9 +99,9 @@ def sweep(
     def row(size: int) -> SweepRow:
         point = Sizes.of({names[dim]: size}).dims
         # Where an assumption is in doubt, only a fresh walk can tell a different cost from an error.
-        settled = inference.constraints.hold_at(point) and not inference.constraints.may_mislead(names[dim])
+        settled = constraints.hold_at(point) and not constraints.may_mislead(names[dim])
         try:
-            costs = base if settled else cost_of(view, given.with_dims(point), registry)
+            costs = base if settled else report_costs(sized.at(given.with_dims(point)))
         except SizeError as error:
             raise SizeError(f"The sweep stops at {dim}={size}. {error}") from error
         return SweepRow(**_quantities(costs, point), size=size, lower_bounds=costs.lower_bounds)

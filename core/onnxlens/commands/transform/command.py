@@ -8,23 +8,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from onnxlens.commands.cost.command import open_view, report_costs
+from onnxlens.algebra import dims
+from onnxlens.commands.sized_model import SizedModel
 from onnxlens.commands.transform.report import Applied, Snapshot, TransformReport, VerificationError
 from onnxlens.editing.editor import EditLog, Editor
 from onnxlens.editing.transform import Transform
 from onnxlens.model.graph import op_label
-from onnxlens.model.load import ModelSource, load
+from onnxlens.model.load import ModelSource
 from onnxlens.model.save import check_target, copy_of, save, saved_size
 from onnxlens.model.storage import Model
 from onnxlens.model.validate import new_checker_error
-from onnxlens.model.view import ModelView
 from onnxlens.registry import Registry
 from onnxlens.reporting.report import Progress, no_progress
 from onnxlens.runtime.verification import Tolerance, Verification
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.shapes.declare import KnownShapes
-from onnxlens.shapes.reference import at_reference, input_sizes
-from onnxlens.shapes.walk import Inference, infer
 from onnxlens.support.errors import (
     ModelError,
     OnnxLensError,
@@ -76,7 +74,7 @@ def transform(
     if not isinstance(transforms, str | Transform) and options:
         raise UsageError("With a list of transforms, give each its options as a (name, options) pair.")
     requests = [(transforms, options or {})] if isinstance(transforms, str | Transform) else transforms
-    job = Job(load(model), given, registry, [Application.of(request, registry) for request in requests], progress)
+    job = Job(SizedModel.open(model, given, registry), [Application.of(each, registry) for each in requests], progress)
     return job.run(Path(output) if output else None, Tolerance(rtol, atol) if verify else None, external_data)
 
 
@@ -93,12 +91,12 @@ class Application:
         record = registry.transforms[named] if isinstance(named, str) else named
         return cls(record, build_options(record.options, options, record.name))
 
-    def apply(self, model: Model, given: Sizes, registry: Registry) -> tuple[Model, Applied]:
+    def apply(self, model: SizedModel) -> tuple[Model, Applied]:
         def shapes(edited: Model, bound: bool) -> KnownShapes:
-            sizes = replace(given, values={}, shared=True) if bound else Sizes()
-            return KnownShapes(infer(open_view(edited, registry), sizes, registry.shape_rules))
+            sizes = replace(model.sizes, values={}, shared=True) if bound else Sizes()
+            return KnownShapes(SizedModel.open(edited, sizes, model.registry).inference)
 
-        result, log = copy_of(model), EditLog()
+        result, log = copy_of(model.view.model), EditLog()
         try:
             with Guard(self.transform, answers=(OnnxLensError,)):
                 self.transform.apply(Editor(result, shapes, log), self.options)
@@ -110,68 +108,77 @@ class Application:
 
 @dataclass(frozen=True)
 class Job:
-    source: Model
-    given: Sizes
-    registry: Registry
+    """Transforms to apply to a model in order."""
+
+    source: SizedModel
     steps: Sequence[Application]
     progress: Progress = no_progress
 
     def run(self, output: Path | None, tolerance: Tolerance | None, external_data: bool = False) -> TransformReport:
+        """Without a tolerance nothing is run, and without an output nothing is written."""
         if output:
             check_target(output)
-        stages, view = len(self.steps) + 2, open_view(self.source, self.registry)
-        before = infer(view, self.given.without_applied_dims(view.graph), self.registry.shape_rules)
-        result, applied = self.source, []
-        for done, step in enumerate(self.steps):
-            self.progress(step.transform.name, done, stages)
-            result, outcome = step.apply(result, self.given, self.registry)
-            applied.append(outcome)
-        self.progress("verifying", stages - 2, stages)
-        after_view, verification = self._verify(before, result, tolerance)
-        reference = at_reference(before, self.given)
-        report = TransformReport(
-            model=self.source.name,
-            applied=tuple(applied),
-            verification=verification,
-            before=self._snapshot(view, reference, view.model_bytes),
-            after=self._snapshot(after_view, reference, saved_size(result)) if after_view else None,
-            reference_sizes=input_sizes(before),
-            plugins=outside_plugins(step.transform for step in self.steps),
-            _result=result,
-        )
+        report = self._tried(tolerance)
         if report.verification.status == "failed":
             raise VerificationError(report)
         if output is None:
             return report
-        self.progress("saving", stages - 1, stages)
-        save(result, output, self.source, external_data=external_data)
-        written = open_view(output, self.registry)
+        self._tell("saving", len(self.steps) + 1)
+        save(report._result, output, self.source.view.model, external_data=external_data)
+        written = self._opened(output).view
         after = report.after and replace(report.after, model_bytes=written.model_bytes)
         return replace(report, output=str(output), after=after, _result=written.model)
 
+    def _tried(self, tolerance: Tolerance | None) -> TransformReport:
+        before = self.source.at(self.source.sizes.without_applied_dims(self.source.view.graph))
+        reference, result, applied = before.at_reference, self.source.view.model, []
+        for done, step in enumerate(self.steps):
+            self._tell(step.transform.name, done)
+            result, outcome = step.apply(self._opened(result) if done else self.source)
+            applied.append(outcome)
+        self._tell("verifying", len(self.steps))
+        after, verification = self._verify(before, result, tolerance)
+        return TransformReport(
+            model=before.view.model.name,
+            applied=tuple(applied),
+            verification=verification,
+            before=_snapshot(reference, before.view.model_bytes),
+            after=_snapshot(after.at(reference.sizes), saved_size(result)) if after else None,
+            reference_sizes=before.input_sizes,
+            plugins=outside_plugins(step.transform for step in self.steps),
+            _result=result,
+        )
+
     def _verify(
-        self, before: Inference, result: Model, tolerance: Tolerance | None
-    ) -> tuple[ModelView | None, Verification]:
-        """The result's view, if it opens, and the verdict on it."""
-        view = None
+        self, before: SizedModel, result: Model, tolerance: Tolerance | None
+    ) -> tuple[SizedModel | None, Verification]:
+        """The result, if it opens, and the verdict on it."""
+        after = None
         try:
-            view = open_view(result, self.registry)
-            error = new_checker_error(self.source, result)
+            after = self._opened(result)
+            error = new_checker_error(before.view.model, result)
         except ModelError as broken:
             error = str(broken)
         if error:
-            return view, Verification(status="failed", reason=f"The result is not a valid model. {error}")
+            return after, Verification(status="failed", reason=f"The result is not a valid model. {error}")
         if tolerance is None:
-            return view, Verification(status="not verified", reason="The run was skipped, as asked.")
+            return after, Verification(status="not verified", reason="The run was skipped, as asked.")
         from onnxlens.runtime.compare import compare_runs
 
-        approximate = any(step.transform.approximate for step in self.steps)
-        return view, compare_runs(before, result, self.given, replace(tolerance, approximate=approximate))
+        tolerance = replace(tolerance, approximate=any(step.transform.approximate for step in self.steps))
+        return after, compare_runs(before.inference, result, before.sizes, tolerance)
 
-    def _snapshot(self, view: ModelView, sizes: Sizes, size: int) -> Snapshot:
-        try:
-            costs = report_costs(infer(view, sizes, self.registry.shape_rules), self.registry)
-            macs = costs.macs if costs.complete and isinstance(costs.macs, int) else None
-        except SizeError:
-            macs = None
-        return Snapshot({op_label(op): count for op, count in view.op_counts.items()}, size, macs)
+    def _opened(self, model: Model | Path) -> SizedModel:
+        return SizedModel.open(model, self.source.sizes, self.source.registry)
+
+    def _tell(self, what: str, done: int) -> None:
+        self.progress(what, done, len(self.steps) + 2)
+
+
+def _snapshot(model: SizedModel, size: int) -> Snapshot:
+    try:
+        macs = dims.total(row.macs for row in model.costs.rows) if model.costs.complete else None
+    except SizeError:
+        macs = None
+    op_counts = {op_label(op): count for op, count in model.view.op_counts.items()}
+    return Snapshot(op_counts, size, macs if isinstance(macs, int) else None)

@@ -110,3 +110,6 @@ class VerificationError(OnnxLensError):
     def __init__(self, report: TransformReport) -> None:
         super().__init__(f"{report.verification.reason} Nothing was written.")
         self.report = report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.report,)

@@ -1,0 +1,24 @@
+"""The quantities that reports show and budgets limit, by their keys in JSON."""
+
+from typing import Literal, NamedTuple
+
+
+class Quantity(NamedTuple):
+    label: str
+    unit: Literal["count", "bytes", "ratio", "items"]
+    """A count may be rounded to thousands where items may not."""
+
+
+TOTALS = {
+    "macs": Quantity("MACs", "count"),
+    "flops": Quantity("FLOPs", "count"),
+    "parameters": Quantity("Parameters", "count"),
+    "weight_bytes": Quantity("Weights", "bytes"),
+    "model_bytes": Quantity("Model size", "bytes"),
+    "memory_traffic_bytes": Quantity("Memory traffic", "bytes"),
+    "peak_activation_bytes": Quantity("Peak activations", "bytes"),
+    "derived_weight_bytes": Quantity("Derived weights", "bytes"),
+    "peak_memory_bytes": Quantity("Peak memory", "bytes"),
+    "intensity": Quantity("FLOPs per byte", "ratio"),
+}
+QUANTITIES = {**TOTALS, "nodes": Quantity("Nodes", "items"), "partitions": Quantity("Partitions", "items")}
