@@ -11,7 +11,8 @@ from onnxlens.model.storage import Array
 from onnxlens.providers.checker import EpChecker
 from onnxlens.providers.offer import Group, OfferedNode, Operand
 from onnxlens.providers.table import ProviderTable
-from onnxlens.reporting.report import Cell, Formatter, Note, Report, Table
+from onnxlens.reporting.report import Formatter, Report
+from onnxlens.reporting.sections import Cell, Note, Table
 from onnxlens.shapes.node_view import NodeView
 from onnxlens.shapes.rule import ShapeRule
 from onnxlens.shapes.tensor import Tensor

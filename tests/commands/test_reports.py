@@ -8,7 +8,7 @@ import pytest
 import onnxlens
 from onnxlens.api import Transform
 from onnxlens.testing import _sample_reports
-from toys import SAMPLE
+from toys import SAMPLE, model
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda original: pickle.loads(pickle.dumps(original))])
@@ -30,3 +30,17 @@ def test_reports_and_their_error_can_be_copied(duplicate):
 
 def test_the_library_lists_its_functions():
     assert {"cost", "CostReport", "Registry"} <= set(dir(onnxlens))
+
+
+def test_sections_have_keys_and_still_unpack_as_tuples():
+    sections = [section for report in _sample_reports(onnxlens.Registry()) for section in report.sections()]
+    assert [section.title for section in sections if not section.key] == []
+    title, columns, rows = next(section for section in onnxlens.cost(SAMPLE).sections() if section.key == "totals")
+    assert (title[:6], columns, rows[0][0]) == ("Totals", (), "MACs")
+
+
+def test_a_cell_says_whether_it_is_a_lower_bound():
+    report = onnxlens.cost(model("(float[1,1000] x) => (y) {a = MatMul(x, w) y = com.example.Odd(a)}", w=(1000, 2)))
+    cells = dict(next(section for section in report.sections() if section.key == "totals").rows)
+    assert (cells["MACs"].lower_bound, cells["Parameters"].lower_bound) == (True, False)
+    assert "MACs,≥ 2000" in report.render("csv")

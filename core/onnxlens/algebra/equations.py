@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from onnxlens.algebra.dims import floor_div, formula, from_terms, simplify, terms
 from onnxlens.algebra.symbolic import FloorDiv, Maximum, Minimum
@@ -67,3 +67,7 @@ def equation_text(a: Dim, b: Dim) -> str:
             if multiple > 1 and simplify(multiple * floor_div(whole, multiple)) == rounded:
                 return f"{formula(whole)} is a multiple of {multiple}"
     return f"{formula(a)} == {formula(b)}"
+
+
+def kind_of(zero: Any) -> Literal["equal", "rounding"]:
+    return "rounding" if zero.has(FloorDiv) else "equal"

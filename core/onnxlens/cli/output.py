@@ -19,7 +19,8 @@ from onnxlens.support.text import printable
 
 if TYPE_CHECKING:
     from onnxlens.registry import Registry
-    from onnxlens.reporting.report import Progress, Report
+    from onnxlens.reporting.report import Report
+    from onnxlens.support.progress import Progress
 
 
 class Destination:
@@ -88,7 +89,7 @@ def verifying(destination: Destination) -> Iterator[None]:
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """A bar on a terminal, and nothing in a pipe or a log."""
-    from onnxlens.reporting.report import no_progress
+    from onnxlens.support.progress import no_progress
 
     if not sys.stderr.isatty():
         yield no_progress

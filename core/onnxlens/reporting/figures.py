@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from onnxlens.algebra import dims
 from onnxlens.algebra.types import Dim
-from onnxlens.reporting.report import Cell, Tone
+from onnxlens.reporting.quantities import QUANTITIES
+from onnxlens.reporting.sections import Cell, Tone
 
 _MAX_FORMULA = 150
 
@@ -23,46 +24,57 @@ def bytes_text(number: float) -> str:
 def _scaled(number: float, step: int, units: Sequence[str]) -> str:
     if abs(number) >= step ** len(units):
         digits = str(abs(int(number)))
-        return f"{'-' * (number < 0)}{digits[0]}.{digits[1:3]}e{len(digits) - 1} {units[0]}".strip()
+        return f"{'-' if number < 0 else ''}{digits[0]}.{digits[1:3]}e{len(digits) - 1} {units[0]}".strip()
     power = next((p for p in range(len(units)) if abs(number) < 999.5 * step**p), len(units) - 1)
     scaled = number / step**power
     whole = power == 0 and isinstance(number, int)
-    decimals = 0 if whole or abs(scaled) >= 99.95 else 1 if abs(scaled) >= 9.995 else 2
+    decimals = 0 if whole else sum(abs(scaled) < limit for limit in (9.995, 99.95))  # three digits in all
     return f"{scaled:.{decimals}f} {units[power]}".strip()
 
 
 def figure(quantity: str, value: Dim | float, *, lower_bound: bool = False) -> Cell:
-    """A quantity's cell, with the unit that its name implies."""
+    """A quantity's cell, in its unit."""
     if not isinstance(value, int | float):
         text = brief_formula(value) or "a long formula"
     else:
-        text = bytes_text(value) if quantity.endswith("bytes") else count_text(value)
-    return Cell(f"≥ {text}" if lower_bound else text, dims.plain(value))
+        text = bytes_text(value) if QUANTITIES[quantity].unit == "bytes" else count_text(value)
+    cell = Cell(f"≥ {text}" if lower_bound else text, dims.plain(value))
+    cell.lower_bound = lower_bound
+    return cell
 
 
-def change_row(label: str, quantity: str, before: float | None, after: float | None) -> list[str | Cell]:
-    """A figure before and after, and the change. Less is good, except of intensity; one op's count is neither."""
-    counted = quantity in ("nodes", "ops")
-    cells = [
-        Cell("unknown") if n is None else Cell(f"{n:,}", n) if counted else figure(quantity, n) for n in (before, after)
-    ]
+def whole_cell(count: int) -> Cell:
+    """A number of things, not rounded."""
+    return Cell(f"{count:,}", count)
+
+
+def change_row(quantity: str, before: float | None, after: float | None) -> list[str | Cell]:
+    """A figure before and after, and the change. Less is good, except of intensity."""
+    cells = [Cell("unknown") if value is None else figure(quantity, value) for value in (before, after)]
     if before is None or after is None or before == after:
-        return [label, *cells, Cell("", None if before is None or after is None else 0)]
-    if counted:
-        text = f"{after - before:+,}"
-    else:
-        text = "new" if not before else f"{after / before - 1:+.1%}" if abs(after / before - 1) >= 0.0005 else "<0.1%"
-    tone: Tone = "plain" if quantity == "ops" else "good" if (after < before) != (quantity == "intensity") else "bad"
-    return [label, *cells, Cell(text, after - before, tone=tone)]
+        return [QUANTITIES[quantity].label, *cells, Cell("", None if before is None or after is None else 0)]
+    better = after > before if quantity == "intensity" else after < before
+    change = Cell(_relative_change(before, after), after - before, tone="good" if better else "bad")
+    return [QUANTITIES[quantity].label, *cells, change]
+
+
+def _relative_change(before: float, after: float) -> str:
+    if not before:
+        return "new"
+    return f"{after / before - 1:+.1%}" if abs(after / before - 1) >= 0.0005 else "<0.1%"
 
 
 def node_rows(before: Mapping[str, int], after: Mapping[str, int], limit: int = 0) -> list[list[str | Cell]]:
     """From op counts: the change in nodes, and under it at most `limit` ops that changed. 0 is no limit."""
-    ops = [op for op in {**before, **after} if before.get(op) != after.get(op)]
-    return [
-        change_row("Nodes", "nodes", sum(before.values()), sum(after.values())),
-        *(change_row(f"  {op}", "ops", before.get(op, 0), after.get(op, 0)) for op in ops[: limit or None]),
-    ]
+
+    def row(label: str, old: int, new: int, tone: Tone = "plain") -> list[str | Cell]:
+        change = Cell(f"{new - old:+,}", new - old, tone=tone) if new != old else Cell("", 0)
+        return [label, whole_cell(old), whole_cell(new), change]
+
+    old, new = sum(before.values()), sum(after.values())
+    ops = [op for op in {**before, **after} if before.get(op) != after.get(op)][: limit or None]
+    by_op = (row(f"  {op}", before.get(op, 0), after.get(op, 0)) for op in ops)
+    return [row("Nodes", old, new, "good" if new < old else "bad"), *by_op]
 
 
 def brief_formula(dim: Dim) -> str | None:

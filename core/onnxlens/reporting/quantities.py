@@ -5,8 +5,7 @@ from typing import Literal, NamedTuple
 
 class Quantity(NamedTuple):
     label: str
-    unit: Literal["count", "bytes", "ratio", "items"]
-    """A count may be rounded to thousands where items may not."""
+    unit: Literal["count", "bytes", "ratio"]
 
 
 TOTALS = {
@@ -21,4 +20,4 @@ TOTALS = {
     "peak_memory_bytes": Quantity("Peak memory", "bytes"),
     "intensity": Quantity("FLOPs per byte", "ratio"),
 }
-QUANTITIES = {**TOTALS, "nodes": Quantity("Nodes", "items"), "partitions": Quantity("Partitions", "items")}
+QUANTITIES = {**TOTALS, "nodes": Quantity("Nodes", "count"), "partitions": Quantity("Partitions", "count")}

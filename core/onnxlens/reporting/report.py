@@ -1,12 +1,13 @@
-"""What all reports share: plain data for programs, and tables and notes for people."""
+"""What all reports share, and the record by which a plugin turns them into text."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from onnxlens.reporting.sections import Section
 from onnxlens.support.errors import PluginError, PluginFault, unknown_name
 from onnxlens.support.records import Guard, NamedRecord
 
@@ -14,44 +15,6 @@ if TYPE_CHECKING:
     from onnxlens.registry import Registry
 
 SCHEMA_VERSION = 1
-
-Tone: TypeAlias = Literal["plain", "good", "bad"]
-Progress: TypeAlias = Callable[[str, int, int], None]
-"""Told what is being worked on, how many steps are done, and how many there are."""
-
-
-def no_progress(what: str, done: int, steps: int) -> None:
-    """The `Progress` of a caller who does not watch."""
-
-
-class Cell(NamedTuple):
-    """A figure in a table. Any other cell is a str."""
-
-    text: str
-    """For reading, such as "1.43 G"."""
-    value: int | float | str | None = None
-    """For computing: the exact number or formula."""
-    share: float | None = None
-    """A part of the whole, from 0 to 1, which a formatter may draw as a bar."""
-    tone: Tone = "plain"
-
-
-class Table(NamedTuple):
-    title: str
-    columns: Sequence[str]
-    """Headings, or nothing for a list of labels and what they label."""
-    rows: Sequence[Sequence[str | Cell]]
-
-
-class Note(NamedTuple):
-    title: str
-    lines: Sequence[str]
-    tone: Tone = "plain"
-    commands: bool = False
-    """Whether the lines are shell commands, which must survive being copied."""
-
-
-Section: TypeAlias = Table | Note
 
 
 class Report(ABC):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 from onnxlens.algebra import dims
 from onnxlens.algebra.dims import formula, simplify
@@ -20,6 +20,8 @@ from onnxlens.support.errors import SizeError
 class Assumption:
     text: str
     node: str
+    kind: Literal["stated", "range", "equal", "rounding"] = "stated"
+    """In words only; an inequality; an equation; or an equation between rounded sizes."""
     zero: Dim = 0
     """A formula that is zero when the assumption holds."""
 
@@ -57,7 +59,7 @@ class SizeConstraints:
                 self._record(replace(assumption, text=f"{text} {condition}"))
 
     def assume(self, text: str, node: str, zero: Dim = 0) -> None:
-        self._record(Assumption(text, node, zero))
+        self._record(Assumption(text, node, "stated" if zero == 0 else "range", zero))
 
     def resolve(self, dim: Dim) -> Dim:
         if type(dim) is int or not self._rewrites:
@@ -91,7 +93,7 @@ class SizeConstraints:
                 self.assumptions.pop(weaker, None)
             self._raise_floor(part + constant)
             self._required[part] = _equations().inequality_text(simplify(part + constant))
-            self._record(Assumption(self._required[part], node, dims.minimum(part + constant, 0)))
+            self._record(Assumption(self._required[part], node, "range", dims.minimum(part + constant, 0)))
 
     def equate(self, a: Dim, b: Dim, node: str, forced: bool = True) -> Dim:
         """Learn that two sizes are equal, and return the simpler. A broadcast does not force that."""
@@ -103,11 +105,13 @@ class SizeConstraints:
         difference = simplify(a - b)
         solution = max(_equations().solutions(difference), key=self._merit, default=None)
         if solution is None:
-            self._record(Assumption(_equations().equation_text(a, b), node, difference))
+            self._record(
+                Assumption(_equations().equation_text(a, b), node, _equations().kind_of(difference), difference)
+            )
             return min(a, b, key=lambda dim: len(formula(dim)))
         self._rewrite(*solution)
         if not (forced and self._is_data(solution[0])):
-            self._record(Assumption(_equations().solution_text(*solution), node, difference))
+            self._record(Assumption(_equations().solution_text(*solution), node, "equal", difference))
         return self.resolve(a)
 
     def rewrites(self, name: str) -> bool:
@@ -116,7 +120,7 @@ class SizeConstraints:
 
     def may_mislead(self, name: str) -> bool:
         """Whether a walk with this symbol bound could find more than putting its size into the formulas."""
-        zeros = [(assumption.zero, "==" in text) for text, assumption in self.assumptions.items()]
+        zeros = [(assumption.zero, assumption.kind != "range") for assumption in self.assumptions.values()]
         return self.rewrites(name) or any(z == 0 or (equal and name in dims.symbol_names(z)) for z, equal in zeros)
 
     def hold_at(self, sizes: Mapping[str, int]) -> bool:

@@ -19,7 +19,7 @@ def render(report: Report) -> str:
 
 
 def _field(cell: str | Cell) -> str | int | float:
-    if isinstance(cell, Cell) and cell.text.startswith("≥"):
+    if isinstance(cell, Cell) and cell.lower_bound:
         return f"≥ {cell.value}"
     value = cell if isinstance(cell, str) else cell.text if cell.value is None else cell.value
     if not isinstance(value, str):

@@ -22,10 +22,10 @@ from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.providers.grouping import Provider
 from onnxlens.providers.offer import OfferedNode
 from onnxlens.registry import Registry
-from onnxlens.reporting.report import Progress, no_progress
 from onnxlens.runtime.verification import Tolerance, Verification
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.support.errors import UsageError
+from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.records import outside_plugins
 
 

@@ -14,10 +14,10 @@ from onnxlens.commands.transform.command import Application
 from onnxlens.editing.transform import Transform
 from onnxlens.providers.grouping import Provider
 from onnxlens.providers.provider_input import ProviderInput
-from onnxlens.reporting.report import Progress
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.reference import dynamic_inputs
 from onnxlens.support.errors import OnnxLensError, PluginError
+from onnxlens.support.progress import Progress
 
 _WORTHWHILE = 1.002
 _MAX_TRIALS = 64  # for one step, when it takes several transforms together

@@ -10,7 +10,8 @@ from onnxlens.commands.partition.report import Verdict, share_cell
 from onnxlens.commands.transform.report import TransformReport
 from onnxlens.commands.verification import verification_section
 from onnxlens.reporting.figures import percent, sizes_text
-from onnxlens.reporting.report import Cell, Note, Report, Section, Table
+from onnxlens.reporting.report import Report
+from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.runtime.verification import Verification
 from onnxlens.support.text import plural
 
@@ -79,24 +80,28 @@ class AdviceReport(Report):
 
     def sections(self) -> Sequence[Section]:
         applied = [verification_section(self.applied.verification)] if self.applied else []
-        written = [Note("Applied", [f"Written to {self.applied.output}"])] if self.applied else []
-        return [*self._plan(), Note("Notes", [*self._remarks(), CAVEAT]), *applied, *written]
+        written = [Note("Applied", [f"Written to {self.applied.output}"]).keyed("applied")] if self.applied else []
+        return [*self._plan(), Note("Notes", [*self._remarks(), CAVEAT]).keyed("notes"), *applied, *written]
 
     def _plan(self) -> Iterator[Section]:
         if self.steps:
             columns = ("Step", "Partitions", "Share of MACs", "Verdict")
-            yield Table(f"Plan for {self.provider}", columns, [_row(n, step) for n, step in enumerate(self.steps, 1)])
-            yield Note("Commands", [step.command for step in self.steps], commands=True)
+            yield Table(
+                f"Plan for {self.provider}", columns, [_row(n, step) for n, step in enumerate(self.steps, 1)]
+            ).keyed("plan")
+            yield Note("Commands", [step.command for step in self.steps], commands=True).keyed("commands")
         else:
             whole = self.before.node_share == 1
-            yield Note(f"Plan for {self.provider}", ["It takes the whole model." if whole else "No transform helps."])
+            yield Note(
+                f"Plan for {self.provider}", ["It takes the whole model." if whole else "No transform helps."]
+            ).keyed("plan")
         for step in self.steps:
             if step.error:
                 yield verification_section(step.error, f"Error of {step.transform}")
         if self.blockers:
             columns = ("Nodes", "Partitions", "MACs", "Refused")
             rows = list(map(_blocker_row, self.blockers[:_MAX_BLOCKERS]))
-            yield Table(f"If {self.provider} also took these", columns, rows)
+            yield Table(f"If {self.provider} also took these", columns, rows).keyed("blockers")
 
     def _remarks(self) -> Iterator[str]:
         yield from self.notes

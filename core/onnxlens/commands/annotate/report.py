@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.cost.sections import conditions, gaps, totals_table
-from onnxlens.reporting.report import Report, Section
+from onnxlens.reporting.report import Report
+from onnxlens.reporting.sections import Section
 
 
 @dataclass(frozen=True, kw_only=True)

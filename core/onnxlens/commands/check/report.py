@@ -10,7 +10,8 @@ from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.cost.sections import conditions, gaps
 from onnxlens.reporting.figures import at_sizes, figure, percent
 from onnxlens.reporting.quantities import QUANTITIES
-from onnxlens.reporting.report import Cell, Note, Report, Section, Table
+from onnxlens.reporting.report import Report
+from onnxlens.reporting.sections import Cell, Note, Section, Table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,10 +59,12 @@ class CheckReport(Report):
     def sections(self) -> Sequence[Section]:
         title = f"Budgets{at_sizes(self.cost.sizes)}"
         columns = ["Budget", "Value", "Limit", *["Baseline"] * bool(self.baseline), "Result"]
-        partial = [Note("Baseline", [f"{self.baseline} left something out, so growth is overstated."])]
+        partial = [
+            Note("Baseline", [f"{self.baseline} left something out, so growth is overstated."]).keyed("baseline")
+        ]
         return [
             *gaps(self.cost),
-            Table(title, columns, list(map(self._row, self.results))),
+            Table(title, columns, list(map(self._row, self.results))).keyed("budgets"),
             *self._modules(),
             *partial * (not self.baseline_complete),
             *conditions(self.cost),
@@ -78,7 +81,7 @@ class CheckReport(Report):
             title = "Largest modules" if result.baseline is None else "Modules that grew"
             heading = QUANTITIES[result.quantity].label if result.baseline is None else "By"
             rows = [(name, figure(result.quantity, amount)) for name, amount in result.modules.items()]
-            yield Table(f"{title}, in {result.quantity}", ("Module", heading), rows)
+            yield Table(f"{title}, in {result.quantity}", ("Module", heading), rows).keyed("modules")
 
     def _fields(self) -> dict[str, Any]:
         return {

@@ -8,7 +8,8 @@ from onnxlens.algebra import dims
 from onnxlens.commands.cost.breakdown import CostRow
 from onnxlens.commands.cost.findings import CostFindings
 from onnxlens.commands.cost.sections import cost_sections
-from onnxlens.reporting.report import Report, Section
+from onnxlens.reporting.report import Report
+from onnxlens.reporting.sections import Section
 from onnxlens.support.text import plural
 
 

@@ -13,9 +13,9 @@ from onnxlens.commands.cost.findings import CostFindings, Port
 from onnxlens.costs.table import NodeCosts
 from onnxlens.reporting.figures import brief_formula, bytes_text, figure, percent, sizes_text
 from onnxlens.reporting.quantities import TOTALS
-from onnxlens.reporting.report import Cell, Note, Section, Table
+from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.shapes.walk import shape_text
-from onnxlens.support.text import capped, plural
+from onnxlens.support.text import and_more, capped, plural
 
 _MAX_PORTS = 5
 _MAX_LINES = 4
@@ -31,13 +31,13 @@ _ROW_COLUMNS = {
 def cost_sections(report: CostFindings) -> list[Section]:
     sections: list[Section] = [
         *gaps(report),
-        Table("Inputs and outputs", (), [*_ports("in", report.inputs), *_ports("out", report.outputs)]),
+        Table("Inputs and outputs", (), [*_ports("in", report.inputs), *_ports("out", report.outputs)]).keyed("ports"),
         totals_table(report),
-        Note("Formulas", list(_formulas(report))),
+        Note("Formulas", list(_formulas(report))).keyed("formulas"),
         *conditions(report),
         _breakdown_table(report),
         _peak(report),
-        Note("Ops", [_op_counts(report)] if report.op_counts else []),
+        Note("Ops", [_op_counts(report)] if report.op_counts else []).keyed("ops"),
     ]
     return [section for section in sections if (section.rows if isinstance(section, Table) else section.lines)]
 
@@ -59,6 +59,12 @@ def numeric_totals(report: CostFindings) -> dict[str, int | float]:
     return {name: getattr(costs if hasattr(costs, name) else report, name) for name in TOTALS}
 
 
+def known_totals(report: CostFindings) -> dict[str, int | float]:
+    """The numeric totals that leave nothing out."""
+    partial = {*report.lower_bounds, "intensity"} if report.lower_bounds else ()
+    return {name: value for name, value in numeric_totals(report).items() if name not in partial}
+
+
 def total_cells(report: CostFindings) -> dict[str, Cell]:
     totals = numeric_totals(report)
     cells = {name: figure(name, totals[name], lower_bound=name in report.lower_bounds) for name in totals}
@@ -72,7 +78,10 @@ def totals_table(report: CostFindings) -> Table:
     macs = cells["macs"]
     if isinstance(macs.value, int) and 1000 <= macs.value < 10**18:
         cells["macs"] = macs._replace(text=f"{macs.text} ({macs.value:,})")
-    return Table(f"Totals{reference_text(report)}", (), [(TOTALS[name].label, cells[name]) for name in cells])
+        cells["macs"].lower_bound = macs.lower_bound
+    return Table(f"Totals{reference_text(report)}", (), [(TOTALS[name].label, cells[name]) for name in cells]).keyed(
+        "totals"
+    )
 
 
 def gaps(report: CostFindings) -> Iterator[Note]:
@@ -86,10 +95,12 @@ def gaps(report: CostFindings) -> Iterator[Note]:
     ]
     if lines:
         title = f"Uncounted: {plural(len(report.uncounted), 'node')}, so the MACs are a lower bound"
-        yield Note(title, capped(lines, 2 * _MAX_LINES if report._breakdown.ranking.top else 0), "bad")
+        yield Note(title, capped(lines, 2 * _MAX_LINES if report._breakdown.ranking.top else 0), "bad").keyed(
+            "uncounted"
+        )
     if unsized := report._breakdown.costs.unsized:
         line = f"{plural(len(unsized), 'value')} of unknown size, the first of them '{unsized[0]}'"
-        yield Note("Memory figures are lower bounds", [line], "bad")
+        yield Note("Memory figures are lower bounds", [line], "bad").keyed("unsized")
 
 
 def conditions(report: CostFindings) -> Iterator[Note]:
@@ -98,19 +109,22 @@ def conditions(report: CostFindings) -> Iterator[Note]:
     from_data = sorted((s for s in report.symbols if s.origin == "data"), key=lambda s: s.name not in used)
     if from_data:
         lines = (f"{symbol.name}, made by '{symbol.source}'" for symbol in from_data)
-        yield Note("Sizes that depend on data (measure with --run, or bind with --dim)", capped(lines, limit))
+        yield Note("Sizes that depend on data (measure with --run, or bind with --dim)", capped(lines, limit)).keyed(
+            "data_sizes"
+        )
     if report.measured:
-        sizes = f": {', '.join(capped(sizes_text(report.sizes).split(', '), 2 * limit))}" * bool(report.sizes)
-        yield Note("Measured", [f"Sizes, branches and trips are those of one run in ONNX Runtime{sizes}"])
+        line = "Sizes, branches and trips are those of one run in ONNX Runtime"
+        sizes = capped((f"{name}={size}" for name, size in report.sizes.items()), 2 * limit)
+        yield Note("Measured", [f"{line}: {', '.join(sizes)}" if sizes else line]).keyed("measured")
     if report.assumptions:
-        yield Note("Assumptions", capped(_assumptions(report), limit))
+        yield Note("Assumptions", capped(_assumptions(report), limit)).keyed("assumptions")
     if report.plugins:
-        yield Note("Outside plugins", [", ".join(report.plugins)])
+        yield Note("Outside plugins", [", ".join(report.plugins)]).keyed("plugins")
 
 
 def _assumptions(report: CostFindings) -> Sequence[str]:
     """The many equations by which a feature pyramid lines up are put as the one rule that meets them."""
-    aligning = [a for a in report._assumptions if "==" in a.text and "//" in a.text]
+    aligning = [a for a in report._assumptions if a.kind == "rounding"]
     if len(aligning) < 2 or not report._breakdown.ranking.top:
         return report.assumptions
     from onnxlens.algebra.printing import when_zero
@@ -133,7 +147,7 @@ def _ports(side: str, ports: Sequence[Port]) -> Iterator[tuple[str, ...]]:
             text = f"[{', '.join(_axis(size) for size in shape)}]"
         yield side, name, dtype or "unknown", text
     if rest := sum(map(len, list(alike.values())[_MAX_PORTS:])):
-        yield side, f"and {rest:,} more", "", ""
+        yield side, and_more(rest), "", ""
 
 
 def _axis(size: Dim) -> str:
@@ -157,7 +171,9 @@ def _breakdown_table(report: CostFindings) -> Table:
     macs = sum(row.macs for row in costs.rows)
     title = f"By {report.by}{', at those sizes' if report.reference_sizes else ''}"
     columns = (report.by.capitalize(), "MACs", "Share", *_ROW_COLUMNS.values())
-    return Table(title, columns, [_breakdown_row(costs, part, macs) for part in report._breakdown.parts])
+    return Table(title, columns, [_breakdown_row(costs, part, macs) for part in report._breakdown.parts]).keyed(
+        "breakdown"
+    )
 
 
 def _breakdown_row(costs: NodeCosts, part: Part, all_macs: Dim) -> list[str | Cell]:
@@ -177,14 +193,14 @@ def _breakdown_row(costs: NodeCosts, part: Part, all_macs: Dim) -> list[str | Ce
 
 def _peak(report: CostFindings) -> Note:
     if report.peak is None or not report.peak.bytes:
-        return Note("Peak", [])
+        return Note("Peak", []).keyed("peak")
     module = report.peak.node.rpartition("/")[0] + "/"
     largest = list(report.peak.tensors.items())[:3]
     tensors = ", ".join(f"{name.removeprefix(module)} ({bytes_text(size)})" for name, size in largest)
     live = report._breakdown.costs.timeline.peak([report._breakdown.peak_position])
     formula = None if isinstance(live, int) else brief_formula(live)
     lines = [f"Bytes live there = {formula}"] if formula else []
-    return Note(f"Peak at {report.peak.node}", [*lines, f"Largest: {tensors}"])
+    return Note(f"Peak at {report.peak.node}", [*lines, f"Largest: {tensors}"]).keyed("peak")
 
 
 def _op_counts(report: CostFindings) -> str:

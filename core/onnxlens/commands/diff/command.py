@@ -13,7 +13,7 @@ from onnxlens.commands.cost.command import report_costs
 from onnxlens.commands.diff.matching import match
 from onnxlens.commands.diff.report import DEFAULT_LIMIT, DiffReport, NodeChange, NodeRef, WeightChange
 from onnxlens.commands.diff.structure import Edge, Source, Structure, Vertex
-from onnxlens.commands.diff.weight_changes import describe, largest_difference
+from onnxlens.commands.diff.weight_changes import describe, largest_difference, type_text
 from onnxlens.commands.series.comparison import check_shared_names, model_names
 from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.dtypes import dtype_name
@@ -165,7 +165,17 @@ def _weight_changes(
         except ModelError:
             difference, changed, unread = None, False, unread + 1
         if changed or describe(a) != describe(b):
-            changes.append(WeightChange(a.name, b.name, describe(a), describe(b), difference))
+            changes.append(
+                WeightChange(
+                    a.name,
+                    b.name,
+                    describe(a),
+                    describe(b),
+                    difference,
+                    (type_text(a), type_text(b)),
+                    a.shape == b.shape,
+                )
+            )
     return tuple(changes), unread
 
 

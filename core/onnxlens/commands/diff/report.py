@@ -8,11 +8,12 @@ from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 from onnxlens.commands.cost.report import CostReport
-from onnxlens.commands.cost.sections import numeric_totals
+from onnxlens.commands.cost.sections import known_totals
 from onnxlens.commands.verification import verification_section
 from onnxlens.reporting.figures import at_sizes, change_row, node_rows
 from onnxlens.reporting.quantities import TOTALS
-from onnxlens.reporting.report import Note, Report, Section, Table
+from onnxlens.reporting.report import Report
+from onnxlens.reporting.sections import Note, Section, Table
 from onnxlens.runtime.verification import Verification
 from onnxlens.support.text import capped, plural
 
@@ -45,6 +46,8 @@ class WeightChange:
     """The type and shape."""
     after: str
     largest_difference: float | None
+    types: tuple[str, str]
+    same_shape: bool
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -71,17 +74,26 @@ class DiffReport(Report):
 
     def sections(self) -> Sequence[Section]:
         lists = {
-            "Interface": self.interface,
-            "Nodes removed": _grouped((ref.op, ref.node) for ref in self.nodes_removed),
-            "Nodes added": _grouped((ref.op, ref.node) for ref in self.nodes_added),
-            "Nodes changed": _grouped((_change_text(change), change.node) for change in self.nodes_changed),
-            "Weights changed": list(self._weights()),
-            "Values": list(self._values()),
+            "interface": self.interface,
+            "nodes_removed": _grouped((ref.op, ref.node) for ref in self.nodes_removed),
+            "nodes_added": _grouped((ref.op, ref.node) for ref in self.nodes_added),
+            "nodes_changed": _grouped((_change_text(change), change.node) for change in self.nodes_changed),
+            "weights_changed": list(self._weights()),
+            "values": list(self._values()),
         }
-        notes = [Note(title, capped(lines, self.limit)) for title, lines in lists.items() if lines]
-        unchanged = Note("No change", ["The nodes, weights and interface are the same, whatever their names."])
+        notes = [
+            Note(key.replace("_", " ").capitalize(), capped(lines, self.limit)).keyed(key)
+            for key, lines in lists.items()
+            if lines
+        ]
+        if not notes and not self.weights_unread:
+            notes = [
+                Note("No change", ["The nodes, weights and interface are the same, whatever their names."]).keyed(
+                    "unchanged"
+                )
+            ]
         outputs = [verification_section(self.outputs, "Outputs compared")] if self.outputs else []
-        return [*self._gaps(), self._totals(), *(notes or [unchanged] * (not self.weights_unread)), *outputs]
+        return [*self._gaps(), self._totals(), *notes, *outputs]
 
     def _gaps(self) -> Iterator[Note]:
         sides = self.before, self.after
@@ -89,28 +101,22 @@ class DiffReport(Report):
         if self.weights_unread:
             lines.append(f"{plural(self.weights_unread, 'weight')} not compared, as the data is absent")
         if lines:
-            yield Note("Not known", lines, "bad")
+            yield Note("Not known", lines, "bad").keyed("unknown")
         if plugins := sorted({*self.before.plugins, *self.after.plugins}):
-            yield Note("Outside plugins", [", ".join(plugins)])
+            yield Note("Outside plugins", [", ".join(plugins)]).keyed("plugins")
 
     def _totals(self) -> Table:
-        sides = self.before, self.after
-        totals = [numeric_totals(side) for side in sides]
+        before, after = known_totals(self.before), known_totals(self.after)
+        shown = [name for name in TOTALS if name not in ("weight_bytes", "derived_weight_bytes")]
         rows = node_rows(self.before.op_counts, self.after.op_counts, self.limit)
-        for name, (label, _) in TOTALS.items():
-            known = [
-                None if name in side.lower_bounds or (name == "intensity" and side.lower_bounds) else t[name]
-                for side, t in zip(sides, totals, strict=True)
-            ]
-            rows += [change_row(label, name, *known)] if name not in ("weight_bytes", "derived_weight_bytes") else []
+        rows += [change_row(name, before.get(name), after.get(name)) for name in shown]
         sizes = {**self.after.reference_sizes, **self.before.reference_sizes} or self.before.sizes or self.after.sizes
-        return Table(f"Totals{at_sizes(sizes)}", ("", "Before", "After", "Change"), rows)
+        return Table(f"Totals{at_sizes(sizes)}", ("", "Before", "After", "Change"), rows).keyed("totals")
 
     def _weights(self) -> Iterator[str]:
         alike = defaultdict(list)
         for change in self.weights_changed:
-            (old, _, old_shape), (new, _, new_shape) = change.before.partition(" ["), change.after.partition(" [")
-            what = f"{change.before} → {change.after}" if old_shape != new_shape else f"{old} → {new}"
+            what = " → ".join(change.types if change.same_shape else (change.before, change.after))
             alike[change.name if change.before == change.after else what].append(change)
         for what, changes in alike.items():
             differences = [change.largest_difference for change in changes if change.largest_difference]

@@ -14,8 +14,12 @@ from onnxlens.model.storage import RAW_DATA, Array, Model
 _CHUNK_ELEMENTS = 1 << 20
 
 
+def type_text(weight: Weight) -> str:
+    return f"{'' if isinstance(weight.proto, TensorProto) else 'sparse '}{weight.dtype}"
+
+
 def describe(weight: Weight) -> str:
-    return f"{'' if isinstance(weight.proto, TensorProto) else 'sparse '}{weight.dtype} {list(weight.shape)}"
+    return f"{type_text(weight)} {list(weight.shape)}"
 
 
 def largest_difference(ours: Model, a: Weight, theirs: Model, b: Weight) -> float | None:

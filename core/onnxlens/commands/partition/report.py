@@ -8,7 +8,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from onnxlens.reporting.figures import bytes_text, percent, sizes_text
-from onnxlens.reporting.report import Cell, Note, Report, Section, Table, Tone
+from onnxlens.reporting.report import Report
+from onnxlens.reporting.sections import Cell, Note, Section, Table, Tone
 from onnxlens.support.text import capped, plural
 
 Verdict: TypeAlias = Literal["yes", "maybe", "no"]
@@ -132,13 +133,13 @@ class PartitionReport(Report):
     def sections(self) -> Sequence[Section]:
         notes = [*self.notes, *[f"Outside plugins: {', '.join(self.plugins)}"] * bool(self.plugins)]
         fixed = [result.if_fixed for result in self.providers if result.if_fixed]
-        sections: list[Section] = [Note("Notes", notes)] if notes else []
+        sections: list[Section] = [Note("Notes", notes).keyed("notes")] if notes else []
         for result in self.providers:
             sections += self._details(result)
-        sections += [Note("Shapes", list(self._shapes())), _summary("As the model is", self.providers)]
+        sections += [Note("Shapes", list(self._shapes())).keyed("shapes"), _summary("As the model is", self.providers)]
         if fixed:
             sections.append(_summary(f"If shapes were fixed at {sizes_text(self.reference_sizes)}", fixed))
-        return [*sections, Note("Conclusion", [self.conclusion])]
+        return [*sections, Note("Conclusion", [self.conclusion]).keyed("conclusion")]
 
     def _shapes(self) -> Iterator[str]:
         for side, names in ("inputs", self.dynamic_inputs), ("outputs", self.dynamic_outputs):
@@ -150,12 +151,14 @@ class PartitionReport(Report):
 
     def _details(self, result: ProviderResult) -> Iterator[Section]:
         lines = [*_partition_lines(result), *(f"Warning: {text}" for text in result.warnings), *result.notes]
-        yield Note(f"{result.name}{' (live)' * result.live}: {result.verdict}", lines, _TONES[result.verdict])
+        yield Note(f"{result.name}{' (live)' * result.live}: {result.verdict}", lines, _TONES[result.verdict]).keyed(
+            "provider"
+        )
         if result.rejected:
             yield _reasons(result, 0 if self.explain else _MAX_REASONS)
         if result.rejected and self.explain:
             rows = [(rejection.node, f"{rejection.op}: {rejection.reason}") for rejection in result.rejected]
-            yield Table(f"Nodes that {result.name} leaves", ("Node", "Reason"), rows)
+            yield Table(f"Nodes that {result.name} leaves", ("Node", "Reason"), rows).keyed("refused_nodes")
 
     def _fields(self) -> dict[str, Any]:
         return {
@@ -189,7 +192,9 @@ def _summary(title: str, results: Sequence[ProviderResult]) -> Table:
             Cell("–" if crossing is None else bytes_text(crossing), crossing),
         ]
 
-    return Table(title, ("Provider", "Verdict", "Partitions", "Nodes", "MACs", "Crossing"), list(map(row, results)))
+    return Table(
+        title, ("Provider", "Verdict", "Partitions", "Nodes", "MACs", "Crossing"), list(map(row, results))
+    ).keyed("verdicts")
 
 
 def _partition_lines(result: ProviderResult) -> Iterator[str]:
@@ -220,4 +225,4 @@ def _reasons(result: ProviderResult, limit: int) -> Table:
     rows = [row([r], f"{', '.join(capped(ops[r], limit))}: {r}") for r in ranked[: limit or None]]
     if rest := ranked[len(rows) :]:
         rows.append(row(rest, f"for {plural(len(rest), 'more reason')}; see --explain"))
-    return Table(f"What {result.name} leaves", ("Nodes", "MACs", "Reason"), rows)
+    return Table(f"What {result.name} leaves", ("Nodes", "MACs", "Reason"), rows).keyed("reasons")

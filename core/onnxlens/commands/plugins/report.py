@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
-from onnxlens.reporting.report import Note, Report, Section
+from onnxlens.reporting.report import Report
+from onnxlens.reporting.sections import Note, Section
 from onnxlens.support.text import capped, plural
 
 _MAX_NAMES = 12
@@ -47,5 +48,5 @@ def _note(plugin: PluginInfo) -> Note:
         lines.append(f"replaces: {', '.join(plugin.replaces)}")
     title = f"{plugin.name} {plugin.version or ''}".strip()
     if plugin.problem:
-        return Note(title, [*lines, plugin.problem], "bad")
-    return Note(title, lines or ["disabled" if plugin.disabled else "provides nothing"])
+        return Note(title, [*lines, plugin.problem], "bad").keyed("plugin")
+    return Note(title, lines or ["disabled" if plugin.disabled else "provides nothing"]).keyed("plugin")

@@ -15,8 +15,8 @@ from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.load import ModelSource
 from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.registry import Registry
-from onnxlens.reporting.report import Progress, no_progress
 from onnxlens.shapes.binding import Samples, Sizes
+from onnxlens.support.progress import Progress, no_progress
 
 
 def report(

@@ -11,7 +11,8 @@ from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.partition.report import PartitionReport
 from onnxlens.costs.table import NodeCosts
 from onnxlens.reporting.quantities import TOTALS
-from onnxlens.reporting.report import Note, Report, Section
+from onnxlens.reporting.report import Report
+from onnxlens.reporting.sections import Note, Section
 from onnxlens.shapes.constraints import SizeConstraints
 
 
@@ -32,7 +33,7 @@ class FullReport(Report):
     def sections(self) -> Sequence[Section]:
         plans = [section for advice in self.advice for section in advice._plan()]
         remarks = dict.fromkeys(line for a in self.advice for line in a._remarks() if line not in self.partition.notes)
-        notes = [Note("About the plans", [*remarks, CAVEAT])] if plans else []
+        notes = [Note("About the plans", [*remarks, CAVEAT]).keyed("plan_notes")] if plans else []
         return [*self.cost.sections(), *self.partition.sections(), *plans, *notes]
 
     def _fields(self) -> dict[str, Any]:

@@ -12,10 +12,12 @@ from onnxlens.commands.cost.sections import reference_text, total_cells
 from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.load import ModelSource
 from onnxlens.registry import Registry
-from onnxlens.reporting.report import SCHEMA_VERSION, Cell, Note, Progress, Report, Section, Table, no_progress
+from onnxlens.reporting.report import SCHEMA_VERSION, Report
+from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.shapes.symbols import identifier
 from onnxlens.support.errors import OnnxLensError, unknown_name
+from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.text import plural
 
 _MODEL_COLUMNS = {
@@ -65,11 +67,14 @@ class Comparison(Report):
         sizes = [f"{r.model}{reference_text(r)}" for r in self.reports if r.reference_sizes]
         partial = [f"{r.model}: {plural(len(r.uncounted), 'node')}" for r in self.reports if r.uncounted]
         notes = [
-            Note("Open sizes", sizes),
-            Note("Uncounted", partial, "bad"),
-            Note("Failed", list(map(str, self.failures)), "bad"),
+            Note("Open sizes", sizes).keyed("open_sizes"),
+            Note("Uncounted", partial, "bad").keyed("uncounted"),
+            Note("Failed", list(map(str, self.failures)), "bad").keyed("failed"),
         ]
-        return [Table("Totals", ("Model", *_MODEL_COLUMNS.values()), rows), *(n for n in notes if n.lines)]
+        return [
+            Table("Totals", ("Model", *_MODEL_COLUMNS.values()), rows).keyed("totals"),
+            *(n for n in notes if n.lines),
+        ]
 
     def _fields(self) -> dict[str, Any]:
         return {}

@@ -15,7 +15,8 @@ from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.load import ModelSource
 from onnxlens.registry import Registry
 from onnxlens.reporting.figures import at_sizes, figure
-from onnxlens.reporting.report import Cell, Report, Section, Table
+from onnxlens.reporting.report import Report
+from onnxlens.reporting.sections import Cell, Section, Table
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.support.errors import SizeError, UsageError, unknown_name
 
@@ -59,7 +60,7 @@ class SweepReport(Report):
         title = f"By {self.symbol}{at_sizes(others)}"
         columns = (self.symbol, *_SWEEP_COLUMNS.values())
         rows = [[Cell(str(row.size), row.size), *self._cells(row)] for row in self.rows]
-        return [*gaps(self.cost), Table(title, columns, rows), *conditions(self.cost)]
+        return [*gaps(self.cost), Table(title, columns, rows).keyed("sweep"), *conditions(self.cost)]
 
     def _cells(self, row: SweepRow) -> list[Cell]:
         numeric = Costs(**_quantities(row, self.cost.reference_sizes))

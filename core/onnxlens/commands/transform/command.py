@@ -19,7 +19,6 @@ from onnxlens.model.save import check_target, copy_of, save, saved_size
 from onnxlens.model.storage import Model
 from onnxlens.model.validate import new_checker_error
 from onnxlens.registry import Registry
-from onnxlens.reporting.report import Progress, no_progress
 from onnxlens.runtime.verification import Tolerance, Verification
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.shapes.declare import KnownShapes
@@ -33,6 +32,7 @@ from onnxlens.support.errors import (
     unknown_name,
 )
 from onnxlens.support.options import build_options
+from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.records import Guard, outside_plugins
 
 Named: TypeAlias = str | Transform

@@ -12,7 +12,8 @@ from onnxlens.commands.verification import verification_section
 from onnxlens.model.save import in_memory
 from onnxlens.model.storage import Model
 from onnxlens.reporting.figures import at_sizes, change_row, node_rows
-from onnxlens.reporting.report import Note, Report, Section, Table
+from onnxlens.reporting.report import Report
+from onnxlens.reporting.sections import Note, Section, Table
 from onnxlens.runtime.verification import Verification
 from onnxlens.support.errors import OnnxLensError
 from onnxlens.support.text import capped
@@ -63,13 +64,13 @@ class TransformReport(Report):
 
     def sections(self) -> Sequence[Section]:
         changes = [f"{times:,} × {what}" for step in self.applied for what, times in step.changes.items()]
-        sections: list[Section] = [Note("Changed", changes or ["nothing"])]
+        sections: list[Section] = [Note("Changed", changes or ["nothing"]).keyed("changed")]
         if left := list(self._left_alone()):
-            sections.append(Note("Left alone", left))
+            sections.append(Note("Left alone", left).keyed("left_alone"))
         if self.before and self.after:
             sections.append(self._figures(self.before, self.after))
         if self.plugins:
-            sections.append(Note("Outside plugins", [", ".join(self.plugins)]))
+            sections.append(Note("Outside plugins", [", ".join(self.plugins)]).keyed("plugins"))
         return [*sections, verification_section(self.verification)]
 
     def _left_alone(self) -> Iterator[str]:
@@ -78,11 +79,13 @@ class TransformReport(Report):
 
     def _figures(self, before: Snapshot, after: Snapshot) -> Table:
         rows = [
-            change_row("Model size", "model_bytes", before.model_bytes, after.model_bytes),
-            change_row("MACs", "macs", before.macs, after.macs),
+            change_row("model_bytes", before.model_bytes, after.model_bytes),
+            change_row("macs", before.macs, after.macs),
             *node_rows(before.op_counts, after.op_counts),
         ]
-        return Table(f"Before and after{at_sizes(self.reference_sizes)}", ("", "Before", "After", "Change"), rows)
+        return Table(
+            f"Before and after{at_sizes(self.reference_sizes)}", ("", "Before", "After", "Change"), rows
+        ).keyed("totals")
 
     def _fields(self) -> dict[str, Any]:
         return {
