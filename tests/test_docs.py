@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from onnxlens.api import ProviderTable
-from onnxlens.commands.check.budgets import read_config
+from onnxlens.commands.check.config import read_config
 from toys import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -60,7 +60,7 @@ def test_the_sample_files_in_the_pages_are_read(tmp_path):
     ):
         (tmp_path / name).write_text(blocks(ROOT / f"docs/{page}.md", language)[0])
     assert all(("", "Conv") in ProviderTable.read(tmp_path / name).rules for name in ("t.toml", "t.md"))
-    assert read_config(tmp_path / "c.toml")["max"] == {"macs": "2G", "partitions": 1}
+    assert [budget.amount for budget in read_config(tmp_path / "c.toml").max.values()] == [2e9, 1]
 
 
 def test_links_and_the_table_of_pages():

@@ -231,3 +231,20 @@ def test_a_fault_on_a_terminal_is_the_formatters(cli, plugin, monkeypatch):
         "cost", SAMPLE, "--format=odd", "--plugin", plugin(f"@hookimpl\ndef onnxlens_formatters(): yield {record}")
     )
     assert "error: No report was written: the plugin 'rules' failed on odd: ZeroDivisionError" in result.err
+
+
+def test_an_option_named_like_a_shared_flag_gets_another(cli, plugin):
+    rules = plugin("""
+        import dataclasses
+
+        @dataclasses.dataclass
+        class Options:
+            format: str = "nchw"
+
+        @hookimpl
+        def onnxlens_transforms():
+            yield Transform(name="layout", summary="", options=Options, apply=lambda editor, o: editor.changed(o.format))
+    """)
+    result = cli("transform", "layout", SAMPLE, "--transform-format=nhwc", "--format=json", "--plugin", rules)
+    assert json.loads(result.out)["applied"][0]["changes"] == {"nhwc": 1}
+    assert "The option of layout is --transform-format" in result.err

@@ -4,7 +4,7 @@ import pytest
 
 import onnxlens
 from onnxlens.algebra.parsing import evaluate_formula
-from onnxlens.commands.check.budgets import read_amount
+from onnxlens.commands.check.budgets import Budget
 from toys import model, saved
 
 
@@ -37,7 +37,7 @@ def here(tmp_path, monkeypatch):
     ],
 )
 def test_amounts(quantity, written, number):
-    assert read_amount(quantity, written).number == number
+    assert Budget.read(quantity, written).amount == number
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def check(
 
     Example: onnxlens check model.onnx --dim batch=1 --max macs=2G
     """
-    from onnxlens.commands.check.budgets import nearest_config
+    from onnxlens.commands.check.config import nearest_config
 
     registry = context.obj()
     destination = Destination(registry, format, output)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,13 +11,18 @@ from typer import Argument, Context, Option
 
 import onnxlens
 from onnxlens.cli import options
-from onnxlens.cli.output import Destination, progress_bar, verifying
+from onnxlens.cli.output import Destination, complain, progress_bar, verifying
 from onnxlens.support.errors import UsageError, unknown_name
+from onnxlens.support.options import field_types, item_type
 
 if TYPE_CHECKING:
     from onnxlens.editing.transform import Transform
 
 PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
+_SHARED_FLAGS = """
+    --atol --debug --dim --disable-plugin --external-data --format --help --input --inputs --no-verify --output
+    --plugin --rtol --shape --value --verbose
+""".split()
 _OWN = "own_"  # keeps a transform's fields apart from the parameters below
 
 
@@ -35,12 +40,12 @@ def transform(context: Context) -> None:
     group.callback(help=transform.__doc__, context_settings={"help_option_names": ["-h", "--help"]})(lambda: None)
     for name, record in sorted(registry.transforms.items()):
         example = f"Example: onnxlens transform {name} model.onnx -o out.onnx"
-        command = _command(record, registry) if words[:1] == [name] else lambda: None
+        command = _command(record, registry, words) if words[:1] == [name] else lambda: None
         group.command(name, help=f"{record.summary}\n\n{example}", short_help=record.summary)(command)
     group(words, prog_name="onnxlens transform")
 
 
-def _command(record: "Transform", registry: "onnxlens.Registry") -> Callable[..., None]:
+def _command(record: "Transform", registry: "onnxlens.Registry", words: Sequence[str]) -> Callable[..., None]:
     def command(
         model: Annotated[Path | None, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)] = None,
         output: Annotated[Path | None, Option("-o", "--output", metavar="OUT", help="Without it, a dry run.")] = None,
@@ -80,27 +85,36 @@ def _command(record: "Transform", registry: "onnxlens.Registry") -> Callable[...
 
     *shared, _ = inspect.signature(command).parameters.values()
     parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in shared]
-    parameters[2:2] = _flags(record.options)
+    parameters[2:2] = _flags(record, words)
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
 
 
-def _flags(options_class: type) -> Iterator[inspect.Parameter]:
+def _flags(record: "Transform", words: Sequence[str]) -> Iterator[inspect.Parameter]:
     """Values stay words here; the library converts them, as it does for any caller."""
-    from onnxlens.support.options import field_types, item_type
-
-    kinds = field_types(options_class)
-    for field in dataclasses.fields(options_class):
-        kind, flag = kinds[field.name], field.name.replace("_", "-")
-        words: Any = bool if kind is bool else list[str] if item_type(kind) else str
-        plain = kind is not bool and isinstance(field.default, int | float | str)
-        text = f"{field.metadata.get('help', '')}{f'  [default: {field.default}]' * plain}"
-        spelling = f"--{flag}/--no-{flag}" if field.default is True else f"--{flag}"
-        metavar = None if kind is bool else field.metadata.get("metavar", "VALUE")
-        for number, name in enumerate((spelling, *field.metadata.get("aliases", ()))):
-            option = Option(name, help=text, metavar=metavar, hidden=number > 0, show_default=False)
-            annotation = Annotated[words | None, option]
+    kinds = field_types(record.options)
+    for field in dataclasses.fields(record.options):
+        kind, help = kinds[field.name], field.metadata.get("help", "")
+        typed: Any = list[str] if item_type(kind) else str
+        metavar = field.metadata.get("metavar", "VALUE")
+        if kind is bool:
+            typed, metavar = bool, None
+        elif isinstance(field.default, int | float | str):
+            help += f"  [default: {field.default}]"
+        for number, name in enumerate((_spelling(field, record.name, words), *field.metadata.get("aliases", ()))):
+            option = Option(name, help=help, metavar=metavar, hidden=number > 0, show_default=False)
+            annotation = Annotated[typed | None, option]
             yield inspect.Parameter(
                 f"{_OWN}{number}_{field.name}", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
             )
+
+
+def _spelling(field: "dataclasses.Field[Any]", transform: str, words: Sequence[str]) -> str:
+    """An option whose flag every transform has already gets another."""
+    flag = field.name.replace("_", "-")
+    if f"--{flag}" in _SHARED_FLAGS or (field.default is True and f"--no-{flag}" in _SHARED_FLAGS):
+        if any(word.partition("=")[0] in (f"--{flag}", f"--no-{flag}") for word in words):
+            complain("warning", f"--{flag} is onnxlens's own flag. The option of {transform} is --transform-{flag}.")
+        flag = f"transform-{flag}"
+    return f"--{flag}/--no-{flag}" if field.default is True else f"--{flag}"

@@ -3,119 +3,90 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from onnxlens.providers.offer import OfferedNode, Operand
+from onnxlens.providers.rules import OperandRule, OpRule
 from onnxlens.shapes.schemas import find_schema
 
 Predicate: TypeAlias = Callable[[OfferedNode, Any], str | None]
-Rule: TypeAlias = Mapping[str, Any]
-
-
-class Key(NamedTuple):
-    kind: type
-    listed: bool = False
-
-
-OPERAND_KEYS = {
-    "types": Key(str, listed=True),
-    "ranks": Key(int, listed=True),
-    "min_rank": Key(int),
-    "max_rank": Key(int),
-    "known_rank": Key(bool),
-    "static": Key(bool),
-    "nonempty": Key(bool),
-    "max_dim": Key(int),
-}
-OP_KEYS = {
-    **OPERAND_KEYS,
-    "all_inputs": Key(dict),
-    "inputs": Key(dict),
-    "constant": Key(int, listed=True),
-    "constant_if_listed": Key(int, listed=True),
-    "attributes": Key(dict),
-    "min_version": Key(int),
-    "max_version": Key(int),
-    "min_inputs": Key(int),
-    "max_inputs": Key(int),
-    "max_outputs": Key(int),
-    "since": Key(str),
-    "options_at_least": Key(dict),
-    "require": Key(str, listed=True),
-    "note": Key(str),
-}
 
 
 def version_tuple(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split(".")[:2]))
 
 
-def failures(node: OfferedNode, rule: Rule, options: Any, predicates: Mapping[str, Predicate]) -> Iterator[str]:
+def failures(node: OfferedNode, rule: OpRule, options: Any, predicates: Mapping[str, Predicate]) -> Iterator[str]:
     """Why the node fails the rule, the most basic reason first. Later checks rely on earlier ones passing."""
     yield from _availability(node, rule, options)
     yield from _arity(node, rule)
     for operand in filter(None, node.inputs):
-        yield from (f"every input {failure}" for failure in _operand(operand, rule.get("all_inputs", {})))
-    for index, wanted in [("0", rule), *rule.get("inputs", {}).items()]:
-        if given := node.input(int(index)):
-            yield from (f"{input_name(node, int(index))} {failure}" for failure in _operand(given, wanted))
+        yield from (f"every input {failure}" for failure in _operand(operand, rule.all_inputs))
+    for index, wanted in [(0, rule), *rule.inputs.items()]:
+        if given := node.input(index):
+            yield from (f"{input_name(node, index)} {failure}" for failure in _operand(given, wanted))
     yield from _constants(node, rule)
-    for name, allowed in rule.get("attributes", {}).items():
+    for name, allowed in rule.attributes.items():
         if node.attr(name) is not None and node.attr(name) not in allowed:
             yield f"{name} must be {either(allowed)}, not {node.attr(name)}"
-    for name in rule.get("require", ()):
+    for name in rule.require:
         if reason := predicates[name](node, options):
             yield reason
 
 
-def _availability(node: OfferedNode, rule: Rule, options: Any) -> Iterator[str]:
-    if "since" in rule and getattr(options, "ort_version", None) and options.ort_version < version_tuple(rule["since"]):
-        yield f"not supported before ONNX Runtime {rule['since']}"
-    for name, least in rule.get("options_at_least", {}).items():
+def _availability(node: OfferedNode, rule: OpRule, options: Any) -> Iterator[str]:
+    if rule.since and getattr(options, "ort_version", None) and options.ort_version < version_tuple(rule.since):
+        yield f"not supported before ONNX Runtime {rule.since}"
+    for name, least in rule.options_at_least.items():
         if getattr(options, name, least) < least:
             yield f"needs {name} {least} or more"
-    if node.version < rule.get("min_version", 1):
-        yield f"needs version {rule['min_version']} of the op or later; convert the model to a later opset"
-    if node.version > rule.get("max_version", node.version):
-        yield f"needs version {rule['max_version']} of the op or earlier; export with an earlier opset"
+    if node.version < rule.min_version:
+        yield f"needs version {rule.min_version} of the op or later; convert the model to a later opset"
+    if _exceeds(node.version, rule.max_version):
+        yield f"needs version {rule.max_version} of the op or earlier; export with an earlier opset"
 
 
-def _arity(node: OfferedNode, rule: Rule) -> Iterator[str]:
-    if len(node.inputs) < rule.get("min_inputs", 0):
-        yield f"needs at least {rule['min_inputs']} inputs"
-    for side, listed in ("inputs", node.inputs), ("outputs", node.outputs):
-        if len(listed) > (most := rule.get(f"max_{side}", len(listed))):
-            yield f"may have at most {most} of its {side}"
+def _arity(node: OfferedNode, rule: OpRule) -> Iterator[str]:
+    if len(node.inputs) < rule.min_inputs:
+        yield f"needs at least {rule.min_inputs} inputs"
+    if _exceeds(len(node.inputs), rule.max_inputs):
+        yield f"may have at most {rule.max_inputs} of its inputs"
+    if _exceeds(len(node.outputs), rule.max_outputs):
+        yield f"may have at most {rule.max_outputs} of its outputs"
 
 
-def _operand(operand: Operand, wanted: Rule) -> Iterator[str]:
-    if wanted.get("types") and operand.dtype not in wanted["types"]:
-        yield f"must be {either(wanted['types'])}, not {operand.dtype or 'of unknown type'}"
+def _exceeds(number: int, limit: int | None) -> bool:
+    return limit is not None and number > limit
+
+
+def _operand(operand: Operand, wanted: OperandRule) -> Iterator[str]:
+    if wanted.types and operand.dtype not in wanted.types:
+        yield f"must be {either(wanted.types)}, not {operand.dtype or 'of unknown type'}"
     if operand.shape is None:
-        if any(wanted.get(key) for key in OPERAND_KEYS if key not in ("types", "nonempty")):
+        if wanted.needs_rank:
             yield "must have a rank that ONNX Runtime can infer"
         return
     rank = len(operand.shape)
-    if wanted.get("static") and not operand.static:
+    if wanted.static and not operand.static:
         yield "must have a fixed shape"
-    if rank not in wanted.get("ranks", [rank]):
-        yield f"must have rank {either(wanted['ranks'])}, not {rank}"
-    if rank < wanted.get("min_rank", 0):
-        yield f"must have rank {wanted['min_rank']} or more, not {rank}"
-    if rank > wanted.get("max_rank", rank):
-        yield f"must have rank {wanted['max_rank']} or less, not {rank}"
-    if wanted.get("nonempty") and 0 in operand.shape:
+    if wanted.ranks is not None and rank not in wanted.ranks:
+        yield f"must have rank {either(wanted.ranks)}, not {rank}"
+    if rank < wanted.min_rank:
+        yield f"must have rank {wanted.min_rank} or more, not {rank}"
+    if _exceeds(rank, wanted.max_rank):
+        yield f"must have rank {wanted.max_rank} or less, not {rank}"
+    if wanted.nonempty and 0 in operand.shape:
         yield "must not be empty"
-    if "max_dim" in wanted and any(size > wanted["max_dim"] for size in filter(None, operand.shape)):
-        yield f"must have no axis longer than {wanted['max_dim']}"
+    if any(_exceeds(size, wanted.max_dim) for size in filter(None, operand.shape)):
+        yield f"must have no axis longer than {wanted.max_dim}"
 
 
-def _constants(node: OfferedNode, rule: Rule) -> Iterator[str]:
-    strict = rule.get("constant_if_listed", ())
-    for index in (*rule.get("constant", ()), *strict):
+def _constants(node: OfferedNode, rule: OpRule) -> Iterator[str]:
+    strict = rule.constant_if_listed
+    for index in (*rule.constant, *strict):
         operand = node.input(index)
         if operand and not operand.constant:
-            yield f"{input_name(node, index)} must be constant{'; it is also a graph input' * operand.stored}"
+            yield f"{input_name(node, index)} must be constant{'; it is also a graph input' if operand.stored else ''}"
         elif operand is None and index in strict and index < len(node.inputs):
             yield f"{input_name(node, index)} must be constant or left off, not listed with an empty name"
 

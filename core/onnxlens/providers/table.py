@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from onnxlens.model.graph import OpKey
 from onnxlens.providers.checker import EpChecker
-from onnxlens.providers.conditions import Predicate, Rule, failures
+from onnxlens.providers.conditions import Predicate, failures
 from onnxlens.providers.offer import Group, OfferedNode
+from onnxlens.providers.rules import OpRule
 from onnxlens.support.errors import UsageError
 
 
@@ -26,7 +28,8 @@ class ProviderTable:
 
     name: str
     summary: str = ""
-    rules: Mapping[OpKey, Rule]
+    rules: Mapping[OpKey, Mapping[str, Any]]
+    """By domain and op type, the conditions as the table writes them."""
     predicates: Mapping[str, Predicate] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     stop_ops: tuple[str, ...] = ()
@@ -46,14 +49,15 @@ class ProviderTable:
             raise UsageError(f"{path} is not a provider table. Its name must end in .toml or .md.")
         return cls(**table_files.read_toml(path, predicates or {}), predicates=predicates or {})
 
-    def rule(self, node: OfferedNode) -> Rule | None:
-        return self.rules.get(("" if self.ignore_domains else node.domain, node.op_type))
+    def rule(self, node: OfferedNode) -> Mapping[str, Any] | None:
+        """The table's row for the node's op, or None if it has none."""
+        return self.rules.get(self._op(node))
 
     def check(self, node: OfferedNode, options: Any) -> str | None:
         """Why the table refuses the node, or None."""
         if node.depth and not self.subgraphs:
             return "it is inside an If, Loop or Scan"
-        rule = self.rule(node)
+        rule = self._op_rules.get(self._op(node))
         if rule is None:
             return "the op is not supported"
         return next(failures(node, rule, options, self.predicates), None)
@@ -65,8 +69,8 @@ class ProviderTable:
 
     def caveats(self, group: Group, options: Any) -> Iterator[str]:
         for node in group.nodes:
-            if note := (self.rule(node) or {}).get("note"):
-                yield f"{node.op_type}, not checked: {note}"
+            if (rule := self._op_rules.get(self._op(node))) and rule.note:
+                yield f"{node.op_type}, not checked: {rule.note}"
 
     def checker(self, **overrides: Any) -> EpChecker:
         """The checker that this table describes. Any field of `EpChecker` may be given instead."""
@@ -81,3 +85,10 @@ class ProviderTable:
             "notes": lambda _: self.notes,
         }
         return EpChecker(**own | overrides)
+
+    @cached_property
+    def _op_rules(self) -> dict[OpKey, OpRule]:
+        return {op: OpRule.of(written) for op, written in self.rules.items()}
+
+    def _op(self, node: OfferedNode) -> OpKey:
+        return "" if self.ignore_domains else node.domain, node.op_type

@@ -5,34 +5,41 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from onnx import defs
 
 from onnxlens.model.dtypes import dtype_code, dtype_names
 from onnxlens.model.graph import OpKey
-from onnxlens.providers.conditions import OP_KEYS, OPERAND_KEYS, Key, Rule
+from onnxlens.providers.rules import OperandRule, OpRule
 from onnxlens.support.errors import UsageError, unknown_name
 from onnxlens.support.files import read_text
+from onnxlens.support.options import field_types, item_type
 from onnxlens.support.toml_file import TomlFile
 
 TABLE_FORMAT = 1
 
-_TOP_KEYS = {
-    "format": Key(int),
-    "extends": Key(str),
-    "name": Key(str),
-    "summary": Key(str),
-    "notes": Key(str, listed=True),
-    "stop_ops": Key(str, listed=True),
-    "drop_groups_of": Key(str, listed=True),
-    "subgraphs": Key(bool),
-    "ignore_domains": Key(bool),
-    "defaults": Key(dict),
-    "ops": Key(dict),
-}
+
+@dataclass(frozen=True)
+class _TopLevel:
+    """The keys at the top of a TOML table."""
+
+    format: int
+    extends: str
+    name: str
+    summary: str
+    notes: Sequence[str]
+    stop_ops: Sequence[str]
+    drop_groups_of: Sequence[str]
+    subgraphs: bool
+    ignore_domains: bool
+    defaults: OpRule
+    ops: Mapping[str, OpRule]
+
+
 _KINDS = {str: "text in quotes", int: "a whole number", bool: "true or false", dict: "a table"}
 _MAX_EXTENDS = 8
 
@@ -66,8 +73,8 @@ def find_op(written: str) -> OpKey:
     return known[spelt]
 
 
-def read_markdown(path: Path) -> dict[OpKey, Rule]:
-    rules: dict[OpKey, Rule] = {}
+def read_markdown(path: Path) -> dict[OpKey, dict[str, Any]]:
+    rules: dict[OpKey, dict[str, Any]] = {}
     for number, cells in _markdown_rows(read_text(path)):
         names = re.sub(r"\[([^\]]*)\]\([^)]*\)", r"\1", cells[0]).replace("`", "").replace("*", "")
         note = " ".join(re.sub(r"<br\s*/?>", " ", " ".join(cells[1:])).replace("\\|", "|").split())
@@ -126,7 +133,7 @@ class _TomlTable:
         file = self._file
         if isinstance(version := file.content.get("format"), int) and version > TABLE_FORMAT:
             raise file.error(["format"], f"This table is in format {version}. Upgrade onnxlens to read it.")
-        content = self._typed([], file.content, _TOP_KEYS)
+        content = self._typed([], file.content, _TopLevel)
         content.pop("format", None)
         for key in content.keys() & {"stop_ops", "drop_groups_of"}:
             content[key] = [self._op([key, name], name)[1] for name in content[key]]
@@ -140,8 +147,8 @@ class _TomlTable:
         base.pop("name", None)
         return _merged(base, content)
 
-    def _ops(self, written: Mapping[str, Any]) -> dict[OpKey, Rule]:
-        ops: dict[OpKey, Rule] = {}
+    def _ops(self, written: Mapping[str, Any]) -> dict[OpKey, dict[str, Any]]:
+        ops: dict[OpKey, dict[str, Any]] = {}
         for names, content in written.items():
             rule = self._rule(["ops", names], content)
             for name in names.replace(",", " ").split():
@@ -156,12 +163,12 @@ class _TomlTable:
             raise self._file.error(keys, error) from None
 
     def _rule(self, keys: list[str], content: Any) -> dict[str, Any]:
-        rule = self._typed(keys, content, OP_KEYS)
+        rule = self._typed(keys, content, OpRule)
         if "all_inputs" in rule:
-            rule["all_inputs"] = self._typed([*keys, "all_inputs"], rule["all_inputs"], OPERAND_KEYS)
+            rule["all_inputs"] = self._typed([*keys, "all_inputs"], rule["all_inputs"], OperandRule)
         for index, operand in rule.get("inputs", {}).items():
             self._expect(index.isdecimal(), [*keys, "inputs", index], "Inputs are numbered from 0.")
-            rule["inputs"][index] = self._typed([*keys, "inputs", index], operand, OPERAND_KEYS)
+            rule["inputs"][index] = self._typed([*keys, "inputs", index], operand, OperandRule)
         for name, allowed in rule.get("attributes", {}).items():
             self._expect(isinstance(allowed, list), [*keys, name], f"List the allowed values: {name} = [...].")
         for name, least in rule.get("options_at_least", {}).items():
@@ -174,11 +181,14 @@ class _TomlTable:
         )
         return rule
 
-    def _typed(self, keys: list[str], content: Any, allowed: Mapping[str, Key]) -> dict[str, Any]:
+    def _typed(self, keys: list[str], content: Any, form: type) -> dict[str, Any]:
         """A table with known keys and values of the right kinds. One value may stand for a list of one."""
+        allowed = field_types(form)
         table = dict(self._file.table(keys, content, allowed))
         for key, value in table.items():
-            kind, listed = allowed[key]
+            listed = get_origin(allowed[key]) is Sequence
+            kind = item_type(allowed[key]) if listed else allowed[key]
+            kind = kind if kind in _KINDS else dict
             items = value if listed and isinstance(value, list) else [value]
             wanted = f"a list, each item {_KINDS[kind]}" if listed else _KINDS[kind]
             self._expect(all(type(item) is kind for item in items), [*keys, key], f"'{key}' must be {wanted}.")

@@ -8,6 +8,7 @@ import re
 import types
 import typing
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, Literal
 
 from onnxlens.support.errors import UsageError, unknown_name
@@ -21,6 +22,7 @@ def field_for(options: type, key: str) -> str | None:
     return next((f.name for f in dataclasses.fields(options) if f.name.replace("_", "") == wanted), None)
 
 
+@cache
 def field_types(options: type) -> dict[str, Any]:
     """Each field's type, without `| None`."""
     hints = typing.get_type_hints(options)

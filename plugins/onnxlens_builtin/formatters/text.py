@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import textwrap
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ _INDENT = "  "
 _GAP = 2
 _BAR = 8
 _NARROWEST = 16
+_OWN_MARKS = "█▏▎▍▌▋▊▉≥≤×→–…"
 _STYLES = {"title": "1", "heading": "2", "good": "32", "bad": "31"}
 
 
@@ -104,7 +104,7 @@ class _Page:
         """A list of labels and figures in two columns, if they fit."""
         half = (len(lines) + 1) // 2
         left = max(label_width + _GAP + _width(figure) for _, figure in texts[:half]) + 2 * _GAP
-        if len(lines) < 4 or left + max(_width(line.rstrip()) for line in lines[half:]) > self.width:
+        if len(lines) < 4 or left + max(len(line.rstrip()) for line in lines[half:]) > self.width:
             return lines
         return [
             first.rstrip().ljust(left) + second
@@ -122,6 +122,8 @@ def _text(cell: str | Cell) -> str:
 
 
 def _width(text: str) -> int:
-    if text.isascii():
+    if all(character.isascii() or character in _OWN_MARKS for character in text):
         return len(text)
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+    from wcwidth import wcswidth  # importing it adds a tenth to a run
+
+    return wcswidth(text)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from onnxlens.algebra import dims as algebra
 from onnxlens.commands.check.baseline import Baseline, saved_report
-from onnxlens.commands.check.budgets import Amount, read_amount, read_config
+from onnxlens.commands.check.budgets import Budget
+from onnxlens.commands.check.config import Config, read_config
 from onnxlens.commands.check.report import BudgetResult, CheckReport
 from onnxlens.commands.cost.breakdown import Breakdown, Ranking
 from onnxlens.commands.cost.command import report_costs
@@ -62,23 +62,20 @@ def check(
         max_increase: How far quantities may grow from the baseline, such as `{"macs": "5%"}`.
         config: A pyproject.toml whose `[tool.onnxlens]` gives whatever the arguments do not.
     """
-    registry, saved = registry or Registry(), read_config(Path(config)) if config else {}
-
-    def merged(name: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
-        return {**saved.get(name, {}), **(given or {})}
-
-    limits = {name: read_amount(name, amount) for name, amount in merged("max", max).items()}
-    growth = {name: read_amount(name, a, relative=True) for name, a in merged("max_increase", max_increase).items()}
-    baseline, ep = baseline or saved.get("baseline"), ep or saved.get("ep", ())
-    _check_usage(limits, growth, baseline is not None, bool(ep))
-    counts_partitions = "partitions" in {*limits, *growth}
-    settings = merged("ep_options", ep_options), ort_version or saved.get("ort_version")
-    providers = choose_providers(ep, *settings, registry.ep_checkers) if counts_partitions else []
-    sizes = Sizes.of(merged("dims", dims), merged("shapes", shapes), merged("values", values), inputs)
+    registry, saved = registry or Registry(), read_config(Path(config)) if config else Config()
+    budgets = [*_budgets(saved.max, max, relative=False), *_budgets(saved.max_increase, max_increase, relative=True)]
+    baseline, ep = baseline or saved.baseline, ep or saved.ep
+    _check_usage(budgets, has_baseline=baseline is not None, has_ep=bool(ep))
+    providers = []
+    if any(budget.quantity == "partitions" for budget in budgets):
+        settings = {**saved.ep_options, **(ep_options or {})}
+        providers = choose_providers(ep, settings, ort_version or saved.ort_version, registry.ep_checkers)
+    sizes = Sizes.of(
+        {**saved.dims, **(dims or {})}, {**saved.shapes, **(shapes or {})}, {**saved.values, **(values or {})}, inputs
+    )
     subject = _Subject(SizedModel.open(model, sizes, registry), providers, optimize, run)
-    results = [result for name, limit in limits.items() for result in subject.against_limit(name, limit)]
-    old = subject.baseline(baseline) if growth and baseline is not None else None
-    results += [result for name, rise in growth.items() if old for result in subject.against_baseline(name, rise, old)]
+    old = None if baseline is None else subject.baseline(baseline)
+    results = [result for budget in budgets for result in subject.against(budget, old if budget.relative else None)]
     return CheckReport(
         cost=subject.cost,
         results=tuple(results),
@@ -87,14 +84,18 @@ def check(
     )
 
 
-def _check_usage(limits: Mapping[str, Amount], growth: Mapping[str, Amount], has_baseline: bool, has_ep: bool) -> None:
-    if not limits and not growth:
+def _budgets(saved: Mapping[str, Budget], given: Mapping[str, object] | None, relative: bool) -> Iterable[Budget]:
+    return {**saved, **{name: Budget.read(name, amount, relative) for name, amount in (given or {}).items()}}.values()
+
+
+def _check_usage(budgets: Sequence[Budget], has_baseline: bool, has_ep: bool) -> None:
+    if not budgets:
         raise UsageError(
             "There is no budget to check. Give --max or --max-increase, or [tool.onnxlens] in pyproject.toml."
         )
-    if bool(growth) != has_baseline:
+    if any(budget.relative for budget in budgets) != has_baseline:
         raise UsageError("--baseline and --max-increase go together. Give both or neither.")
-    if "partitions" in {*limits, *growth} and not has_ep:
+    if any(budget.quantity == "partitions" for budget in budgets) and not has_ep:
         raise UsageError("A budget for partitions needs a provider. Name one with --ep.")
 
 
@@ -139,15 +140,29 @@ class _Subject:
         providers = [{"name": name, "partitions": parts} for name, parts in old.partitions.items()]
         return Baseline(old.cost.model, {"cost": old.cost.data(), "partition": {"providers": providers}}, self.cost)
 
-    def against_limit(self, quantity: str, limit: Amount) -> Iterator[BudgetResult]:
+    def against(self, budget: Budget, old: Baseline | None) -> Iterator[BudgetResult]:
+        quantity = budget.quantity
         for provider, value in self._values(quantity):
-            yield self._result(quantity, provider, value, limit.number, None)
+            before = None
+            if old:
+                before = old.partitions(provider) if provider else old.total(quantity)
+            limit, problem = budget.limit(before or 0), self._problem(quantity, value)
+            yield BudgetResult(
+                quantity=quantity,
+                provider=provider,
+                value=value,
+                limit=float(limit) if quantity == "intensity" else int(limit),
+                baseline=before,
+                passed=value <= limit and not problem,
+                problem=problem,
+                modules=self._modules(quantity, old) if value > limit else {},
+            )
 
-    def against_baseline(self, quantity: str, rise: Amount, old: Baseline) -> Iterator[BudgetResult]:
-        for provider, value in self._values(quantity):
-            before = old.partitions(provider) if provider else old.total(quantity)
-            limit = Fraction(before) * (1 + rise.number / 100) if rise.percent else Fraction(before) + rise.number
-            yield replace(self._result(quantity, provider, value, limit, old), baseline=before)
+    def _problem(self, quantity: str, value: float) -> str | None:
+        gaps = self.cost.lower_bounds
+        if quantity in gaps or (quantity == "intensity" and gaps):
+            return "part of it is not known"
+        return "the provider takes nothing" if quantity == "partitions" and not value else None
 
     def _values(self, quantity: str) -> list[tuple[str | None, int | float]]:
         if quantity == "partitions":
@@ -160,28 +175,6 @@ class _Subject:
         if open_names := sorted(names):
             flags = " ".join(f"--dim {name}=N" for name in open_names[:6])
             raise UsageError(f"The budget depends on unbound sizes. Add {flags}; --run measures those from data.")
-
-    def _result(
-        self, quantity: str, provider: str | None, value: float, limit: Fraction, old: Baseline | None
-    ) -> BudgetResult:
-        gaps = self.cost.lower_bounds
-        problem = None
-        if quantity in gaps or (quantity == "intensity" and gaps):
-            problem = "part of it is not known"
-        elif provider and not value:
-            problem = "the provider takes nothing"
-        over = value > limit
-        shown = float(limit) if quantity == "intensity" else int(limit)
-        modules = self._modules(quantity, old) if over else {}
-        return BudgetResult(
-            quantity=quantity,
-            provider=provider,
-            value=value,
-            limit=shown,
-            passed=not (over or problem),
-            problem=problem,
-            modules=modules,
-        )
 
     def _modules(self, quantity: str, old: Baseline | None) -> dict[str, int]:
         """The modules that grew most, or without a baseline those that hold most."""
