@@ -19,10 +19,12 @@ def _algebra() -> Any:
 
 
 def symbol(name: str) -> Dim:
+    """The size of this name, an unknown integer that is zero or more."""
     return _algebra().symbol(name)
 
 
 def is_static(dims: Iterable[object]) -> bool:
+    """Whether every size is a plain int."""
     return set(map(type, dims)) <= {int}
 
 
@@ -66,18 +68,22 @@ def minimum(*dims: Dim) -> Dim:
 
 
 def may_be_negative(dim: Dim) -> bool:
+    """False only if the formula is zero or more at all sizes."""
     return bool((dim if type(dim) is int else _algebra().lower_bound(dim)) < 0)
 
 
 def ratio(dividend: Dim, divisor: Dim) -> float | Dim:
+    """The true quotient, which is not a size."""
     return dividend / divisor if is_static((dividend, divisor)) else _algebra().ratio(dividend, divisor)
 
 
 def terms(dim: Dim) -> Terms:
+    """The formula multiplied out."""
     return {1: dim} if type(dim) is int else _algebra().terms(dim)
 
 
 def from_terms(addends: Terms) -> Dim:
+    """The inverse of `terms`."""
     return addends.get(1, 0) if addends.keys() <= {1} else _algebra().from_terms(addends)
 
 
@@ -94,6 +100,7 @@ def rewrite(dim: Dim, replacements: frozenset[tuple[Dim, Dim]]) -> Dim:
 
 
 def symbol_names(dim: Dim) -> frozenset[str]:
+    """The sizes that the formula depends on."""
     return frozenset() if isinstance(dim, int | float) else _algebra().symbol_names(dim)
 
 

@@ -11,6 +11,7 @@ from onnxlens.algebra.types import Dim
 
 
 def is_symbol(dim: Dim) -> bool:
+    """Whether the size is one symbol by itself."""
     return getattr(dim, "is_Symbol", False)
 
 
@@ -41,6 +42,7 @@ def _is_removable(unknown: Any, alone: bool) -> bool:
 
 
 def inequality_text(nonnegative: Dim) -> str:
+    """`nonnegative >= 0`, with no minus sign on either side."""
     larger = from_terms({monomial: c for monomial, c in terms(nonnegative).items() if c > 0})
     smaller = simplify(larger - nonnegative)
     return f"{formula(smaller)} <= {larger}" if type(larger) is int else f"{formula(larger)} >= {formula(smaller)}"
@@ -62,6 +64,7 @@ def solution_text(unknown: Any, value: Dim) -> str:
 
 
 def equation_text(a: Dim, b: Dim) -> str:
+    """`a == b`, or the multiple that it asks for."""
     for rounded, whole in (a, b), (b, a):
         for multiple in terms(rounded).values():
             if multiple > 1 and simplify(multiple * floor_div(whole, multiple)) == rounded:
@@ -70,4 +73,5 @@ def equation_text(a: Dim, b: Dim) -> str:
 
 
 def kind_of(zero: Any) -> Literal["equal", "rounding"]:
+    """The kind of assumption that `zero == 0` is."""
     return "rounding" if zero.has(FloorDiv) else "equal"

@@ -30,7 +30,7 @@ def _degree(monomial: Dim) -> int:
 
 def _term(coefficient: Any, monomial: str) -> str:
     top, bottom = Fraction(coefficient).as_integer_ratio()
-    text = str(top) if not monomial else monomial if top == 1 else f"{top}*{monomial}"
+    text = f"{top}*{monomial}".removeprefix("1*") if monomial else str(top)
     return text if bottom == 1 else f"{text}/{bottom}"
 
 
@@ -53,6 +53,8 @@ def _operand(dim: Any) -> str:
 
 
 class ShortForm(NamedTuple):
+    """A formula, and when it is exact. An empty condition is always."""
+
     formula: Dim
     condition: str
 

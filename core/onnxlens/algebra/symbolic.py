@@ -35,6 +35,7 @@ class Operation(sympy.Function):  # type: ignore[misc]
 
     @classmethod
     def eval(cls, *args: Dim) -> Dim | None:
+        """sympy calls this to build the operation; None leaves it as written."""
         numbers = all(isinstance(arg, sympy.Integer) for arg in args)
         return sympy.Integer(cls.compute(*map(int, args))) if numbers else None
 
@@ -45,6 +46,8 @@ class Operation(sympy.Function):  # type: ignore[misc]
 
 
 class FloorDiv(Operation):
+    """Division that rounds down."""
+
     compute = staticmethod(operator.floordiv)
 
     def _sympystr(self, printer: Any) -> str:
@@ -54,20 +57,26 @@ class FloorDiv(Operation):
 
 
 class Maximum(Operation):
+    """The largest of its arguments."""
+
     compute = staticmethod(max)
 
 
 class Minimum(Operation):
+    """The smallest of its arguments."""
+
     compute = staticmethod(min)
 
 
 @memoised
 def symbol(name: str) -> Dim:
+    """As `dims.symbol`."""
     return sympy.Symbol(name)
 
 
 @memoised
 def terms(dim: Any) -> Terms:
+    """Also takes what sympy's own floor, Mod, Max and Min make."""
     if isinstance(dim, int | Fraction):
         return {1: dim} if dim else {}
     if not isinstance(dim, sympy.Expr):
@@ -110,17 +119,20 @@ def _times(left: Dim, right: Dim) -> Dim:
 
 
 def from_terms(addends: Terms) -> Dim:
+    """The sum in standard form, or an int."""
     built = sympy.Add(*(sympy.Rational(c) * monomial for monomial, c in addends.items()))
     return int(built) if built.is_Integer else built
 
 
 @memoised
 def simplify(dim: Dim) -> Dim:
+    """As `dims.simplify`."""
     return from_terms(terms(dim))
 
 
 @memoised
 def product(factors: tuple[Dim, ...]) -> Dim:
+    """As `dims.product`."""
     result: Terms = {1: 1}
     for factor in factors:
         result = _multiply(result, terms(factor))
@@ -128,10 +140,12 @@ def product(factors: tuple[Dim, ...]) -> Dim:
 
 
 def total(counts: Mapping[Dim, int]) -> Dim:
+    """The sum of each formula times its count."""
     return from_terms(_add(*((terms(dim), times) for dim, times in counts.items())))
 
 
 def ratio(dividend: Dim, divisor: Dim) -> Dim:
+    """As `dims.ratio`."""
     return sympy.sympify(dividend, strict=True) / divisor
 
 
@@ -144,11 +158,13 @@ def factors(monomial: Any) -> Iterator[tuple[Any, int]]:
 
 @memoised
 def symbol_names(dim: Any) -> frozenset[str]:
+    """As `dims.symbol_names`."""
     return frozenset([dim.name]) if dim.is_Symbol else frozenset().union(*map(symbol_names, dim.args))
 
 
 @memoised
 def floor_div(dividend: Any, divisor: Any) -> Dim:
+    """Whole parts are taken out of the rounding, and common factors cancelled."""
     top, bottom = _clear_fractions(dividend, divisor)
     if not bottom:
         raise ZeroDivisionError("a size is divided by zero")
@@ -186,11 +202,13 @@ def _divide_by_number(dividend: Terms, divisor: int) -> Dim:
 
 @memoised
 def maximum(*dims: Dim) -> Dim:
+    """As `dims.maximum`."""
     return _extreme(Maximum, 1, dims)
 
 
 @memoised
 def minimum(*dims: Dim) -> Dim:
+    """As `dims.minimum`."""
     return _extreme(Minimum, -1, dims)
 
 

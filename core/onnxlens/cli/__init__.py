@@ -10,6 +10,7 @@ from contextlib import suppress
 def main() -> None:
     # Start-up and shut-down are most of a run. An analysis makes no cyclic garbage worth collecting,
     # does no linear algebra, and leaves nothing that needs tearing down.
+    """The `onnxlens` program."""
     gc.disable()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     codes: list[int] = []

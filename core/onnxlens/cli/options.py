@@ -56,6 +56,7 @@ def size_arguments(
 
 
 def pairs(flag: str, words: Sequence[str] | None, example: str) -> Iterator[tuple[str, str]]:
+    """Each NAME=VALUE of a flag, split at the last `=`, as a model's names may hold one."""
     seen: dict[str, str] = {}
     for word in words or ():
         name, _, text = word.rpartition("=")
@@ -67,6 +68,7 @@ def pairs(flag: str, words: Sequence[str] | None, example: str) -> Iterator[tupl
 
 
 def whole_number(text: str, what: str) -> int:
+    """A size from the command line. `what` starts the error."""
     if not re.fullmatch(r"[0-9]{1,19}", text.strip()):
         raise UsageError(f"{what} must be a whole number, zero or more, not '{text}'.")
     return int(text)

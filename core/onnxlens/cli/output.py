@@ -36,6 +36,7 @@ class Destination:
         self._path = path
 
     def emit(self, report: Report) -> None:
+        """Print the report, or write its file whole."""
         from onnxlens.reporting.report import rendered
 
         if self._path is None:
@@ -70,6 +71,7 @@ def _print(text: str) -> None:
 
 
 def complain(level: str, message: str) -> None:
+    """A warning or an error, on one line of stderr."""
     print(f"{level}: {printable(message)}", file=sys.stderr)
 
 

@@ -33,6 +33,7 @@ class SizedModel:
 
     @classmethod
     def open(cls, source: ModelSource | Model, sizes: Sizes, registry: Registry | None) -> SizedModel:
+        """Reads the graph, and no weights. Without a registry, the installed plugins are used."""
         registry = registry or Registry()
         return cls(ModelView(load(source), opaque=registry.mac_counters), sizes, registry)
 
@@ -42,6 +43,7 @@ class SizedModel:
 
     @cached_property
     def inference(self) -> Inference:
+        """Every value's type and shape."""
         return infer(self.view, self.sizes, self.registry.shape_rules, self.trace)
 
     @cached_property

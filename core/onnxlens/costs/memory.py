@@ -32,10 +32,12 @@ class Timeline:
     length: int
 
     def map(self, convert: Callable[[Dim], Dim]) -> Timeline:
+        """The timeline with every size converted."""
         lifetimes = [Lifetime(name, convert(size), first, last) for name, size, first, last in self.lifetimes]
         return Timeline(lifetimes, self.length)
 
     def live_at(self, position: int) -> list[Lifetime]:
+        """The activations that are held while one node runs."""
         return [life for life in self.lifetimes if life.first <= position <= life.last]
 
     def live_bytes(self) -> list[int]:
@@ -84,6 +86,7 @@ class MemoryWalk:
     unsized_derived: dict[str, None] = field(default_factory=dict)
 
     def timeline(self, body: Body, outer_activations: Collection[str] = ()) -> Timeline:
+        """A graph's activations. The peak inside a subgraph is held while its node runs."""
         graph, length = body.scope.graph, max(len(body.steps), 1)
         last_use = {name: position for position, step in enumerate(body.steps) for name in step.node.reads}
         last_use |= dict.fromkeys(graph.outputs, length - 1)

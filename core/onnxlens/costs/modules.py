@@ -24,6 +24,7 @@ def module_path(node: Node) -> tuple[str, ...]:
 
 
 def module_name(path: Sequence[str], depth: int) -> str:
+    """The first levels of a path, as one name."""
     return "/".join(path[:depth]) or TOP_LEVEL
 
 

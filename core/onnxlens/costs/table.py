@@ -52,6 +52,7 @@ class NodeCosts:
 
     @property
     def complete(self) -> bool:
+        """Whether every node is counted or known to be free."""
         return all(row.uncounted is None for row in self.rows)
 
     def map(self, convert: Callable[[Dim], Dim]) -> NodeCosts:

@@ -24,6 +24,8 @@ ShapeSource: TypeAlias = Callable[[Model, bool], KnownShapes]
 
 @dataclass
 class EditLog:
+    """What a transform says that it changed, and left alone."""
+
     changes: Counter[str] = field(default_factory=Counter)
     left_alone: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
@@ -41,6 +43,7 @@ class Editor:
 
     @property
     def opset(self) -> int:
+        """The version of ONNX's own ops that the model imports."""
         return opset_versions(self.proto.opset_import).get("", 1)
 
     def graphs(self) -> list[GraphEditor]:
@@ -72,9 +75,10 @@ class Editor:
 
     def require_ir_version(self, version: int) -> None:
         """Raise the IR version. Weights that old versions had to list as inputs stay constants."""
-        for graph in self.graphs() if self.proto.ir_version < 4 <= version else ():
-            remove_named(graph.proto.input, {tensor.name for tensor in graph.proto.initializer})
-            graph._inputs = {value.name for value in graph.proto.input}
+        if self.proto.ir_version < 4 <= version:
+            for graph in self.graphs():
+                remove_named(graph.proto.input, {tensor.name for tensor in graph.proto.initializer})
+                graph._inputs = {value.name for value in graph.proto.input}
         self.proto.ir_version = max(self.proto.ir_version, version)
 
     def declare_shapes(self) -> int:
@@ -244,7 +248,7 @@ class GraphEditor:
         """Whether a value follows from an initializer that is also an input, and so can be overridden."""
         main = self.editor.main
         defaults = main._inputs & main._stored.keys() if self.editor.proto.ir_version >= 4 else set()
-        pending, seen = [name] * bool(defaults), set()
+        pending, seen = [name] if defaults else [], set()
         while pending:
             if (source := pending.pop()) not in seen and (node := self.producer(source)):
                 pending += node.input
@@ -258,7 +262,9 @@ class GraphEditor:
         return name in self._producers or name in self._stored or name in self._inputs
 
     def _home(self, name: str) -> GraphEditor | None:
-        return self if self._defines(name) else self._outer._home(name) if self._outer else None
+        if self._defines(name):
+            return self
+        return self._outer._home(name) if self._outer else None
 
     def _seeing(self, name: str) -> Iterator[GraphEditor]:
         """This graph, and those inside it in which the name means the same value."""

@@ -26,6 +26,7 @@ def other_format(head: bytes) -> str | None:
 
 
 def folder_advice(folder: Path) -> str:
+    """What to say to someone who named a folder."""
     found = sorted([*folder.glob("*.onnx"), *folder.glob("*/*.onnx")])
     if not found:
         return "It holds no .onnx file; give the path of one."

@@ -32,6 +32,7 @@ def dtype_code(name: str | None) -> int:
 
 
 def dtype_names() -> list[str]:
+    """Every type that the installed onnx has."""
     return list(_CODES)
 
 
@@ -41,8 +42,10 @@ def dtype_bits(name: str | None) -> int | None:
 
 
 def numpy_dtype(name: str | None) -> np.dtype[Any]:
+    """The numpy type for a name, such as "bfloat16"."""
     return np.dtype(helper.tensor_dtype_to_np_dtype(dtype_code(name)))
 
 
 def is_float(name: str | None) -> bool:
+    """Whether a type is a floating-point one, of any width."""
     return name is not None and "float" in name

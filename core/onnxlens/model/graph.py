@@ -19,18 +19,22 @@ OpKey: TypeAlias = tuple[str, str]
 
 
 def op_label(op: OpKey) -> str:
+    """Such as "Conv" or "com.microsoft::Gelu"."""
     return f"{op[0]}::{op[1]}" if op[0] else op[1]
 
 
 def plain_domain(domain: str) -> str:
+    """The default domain has two spellings, and this gives the empty one."""
     return "" if domain == "ai.onnx" else domain
 
 
 def op_key(node: NodeProto) -> OpKey:
+    """A node's domain and type."""
     return plain_domain(node.domain), node.op_type
 
 
 def opset_versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    """The imported version of each domain."""
     return {plain_domain(str(entry.domain)): entry.version for entry in imports}
 
 
@@ -59,12 +63,15 @@ class Weight:
 
     @property
     def stored_bytes(self) -> int:
+        """What its elements, and any indices, take in the file."""
         if isinstance(self.proto, TensorProto) and (bits := dtype_bits(self.dtype)):  # spares reading the proto
             return (math.prod(self.shape) * bits + 7) // 8
         return sum(map(payload_bytes, dense_parts(self.proto)))
 
 
 class Node:
+    """A node of the view. It is named after its first output if it has no name of its own."""
+
     __slots__ = ("index", "inputs", "name", "op", "outputs", "proto", "reads", "subgraphs", "written")
 
     def __init__(
@@ -87,6 +94,7 @@ class Node:
 
     @property
     def first_output(self) -> str:
+        """The first output that is named, or failing that the op's type."""
         return next(filter(None, self.outputs), self.op[1])
 
     def __str__(self) -> str:
@@ -94,6 +102,8 @@ class Node:
 
 
 class Graph:
+    """The main graph or a subgraph, with its nodes in running order."""
+
     def __init__(self, proto: GraphProto, nodes: list[Node], weights: dict[str, Weight]) -> None:
         self.proto = proto
         self.weights = weights
@@ -115,6 +125,7 @@ class Graph:
                 yield from graph.graphs()
 
     def all_nodes(self) -> list[Node]:
+        """Its nodes and those of its subgraphs."""
         return [node for graph in self.graphs() for node in graph.nodes]
 
     def all_weights(self) -> list[Weight]:
@@ -122,6 +133,7 @@ class Graph:
         return list(dict.fromkeys(weight for graph in self.graphs() for weight in graph.weights.values()))
 
     def rename_repeated_nodes(self) -> None:
+        """Nodes that share a name are named after their outputs."""
         nodes = self.all_nodes()
         uses = Counter(node.name for node in nodes)
         for node in nodes:

@@ -12,6 +12,7 @@ from onnxlens.model.storage import AnyTensor
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
+    """The graphs in a node's attributes."""
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
@@ -21,11 +22,13 @@ def graphs_in(graph: GraphProto) -> list[GraphProto]:
 
 
 def remove_named(items: RepeatedCompositeFieldContainer[Any], names: Container[str]) -> None:
+    """Remove from a protobuf list the items that have these names."""
     for position in reversed([position for position, item in enumerate(items) if item.name in names]):
         del items[position]
 
 
 def replace_nodes(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
+    """Give a graph these nodes, which may be some of its own."""
     copies = GraphProto(node=nodes)
     del graph.node[:]
     graph.node.extend(copies.node)

@@ -35,6 +35,7 @@ def _dense_tensors(proto: ModelProto) -> list[TensorProto]:
 
 
 def copy_of(model: Model) -> Model:
+    """A copy to edit. Its large weights stay where they lie."""
     proto = ModelProto()
     proto.CopyFrom(model.proto)
     return Model(proto, model.path)
@@ -81,6 +82,7 @@ def by_reference(model: Model) -> tuple[bytes, Path | None]:
 
 
 def check_target(path: Path) -> None:
+    """Raise if a model should not be saved under this name."""
     if path.suffix.lower() in (*TEXT_FORMATS, *_REPORT_SUFFIXES):
         raise UsageError(f"Models are saved in ONNX's binary format, which the name {path} would belie. Use .onnx.")
 

@@ -44,6 +44,7 @@ class Model:
 
     @property
     def name(self) -> str:
+        """What messages call it."""
         return self.path.name if self.path else "the model"
 
     def size(self, tensors: Iterable[AnyTensor]) -> int:
@@ -85,6 +86,7 @@ class Model:
         return whole
 
     def extent(self, tensor: TensorProto) -> Extent:
+        """Where the payload of a tensor that is on disk lies."""
         entries = {entry.key: entry.value for entry in tensor.external_data}
         numbers = [entries.get(key) or "0" for key in ("offset", "length", wire.INLINE_FIELD)]
         if not all(isinstance(text, str) and text.isdecimal() and len(text) < 20 for text in numbers):
@@ -109,6 +111,7 @@ class Model:
             )
 
     def read(self, extent: Extent) -> Iterator[bytes]:
+        """The bytes, a few megabytes at a time."""
         self.require(extent)
         with extent.file.open("rb") as file:
             file.seek(extent.offset)
@@ -150,6 +153,7 @@ def _contained(model: Path, location: str) -> Path:
 
 
 def dense_parts(tensor: AnyTensor) -> tuple[TensorProto, ...]:
+    """A sparse tensor's values and indices, or a dense one itself."""
     return (tensor.values, tensor.indices) if isinstance(tensor, SparseTensorProto) else (tensor,)
 
 
@@ -161,6 +165,7 @@ def is_external(tensor: TensorProto) -> bool:
 
 
 def without_pointer(tensor: TensorProto) -> TensorProto:
+    """A copy that no longer says where its payload lies."""
     bare = TensorProto()
     bare.CopyFrom(tensor)
     bare.ClearField("external_data")

@@ -57,6 +57,7 @@ class ModelView:
         self.model_bytes = model.size(weight.proto for weight in self.weights)
 
     def local_function(self, node: NodeProto) -> FunctionProto | None:
+        """The function of the model's own that a node calls, if any."""
         return self._functions.get((node.domain, node.op_type, node.overload))
 
     def expand(self, node: Node, function: FunctionProto) -> Graph:

@@ -44,6 +44,8 @@ class TooDeep(Malformed):
 
 
 class Field(NamedTuple):
+    """Where a field's tag starts, where its body does, and where it ends."""
+
     number: int
     start: int
     body: int
@@ -51,6 +53,7 @@ class Field(NamedTuple):
 
 
 def strip_weights(file: BinaryIO, size: int) -> bytes:
+    """The serialised model, with pointers in place of its large payloads."""
     return _strip(file, "model", 0, size, depth=0)
 
 
@@ -60,6 +63,7 @@ def field_header(number: int, length: int) -> bytes:
 
 
 def fields(file: BinaryIO, start: int, end: int) -> Iterator[Field]:
+    """The fields of the message between two offsets."""
     while start < end:
         file.seek(start)
         head = file.read(20)
@@ -81,6 +85,7 @@ def fields(file: BinaryIO, start: int, end: int) -> Iterator[Field]:
 
 
 def read_range(file: BinaryIO, start: int, end: int) -> bytes:
+    """The bytes between two offsets."""
     file.seek(start)
     return file.read(end - start)
 

@@ -13,6 +13,7 @@ Predicate: TypeAlias = Callable[[OfferedNode, Any], str | None]
 
 
 def version_tuple(text: str) -> tuple[int, ...]:
+    """The major and minor numbers of a release."""
     return tuple(map(int, text.split(".")[:2]))
 
 
@@ -101,5 +102,6 @@ def input_name(node: OfferedNode, index: int) -> str:
 
 
 def either(choices: Sequence[object]) -> str:
+    """Such as "2, 3 or 4"."""
     *others, last = map(str, choices or ["nothing"])
     return f"{', '.join(others)} or {last}" if others else last

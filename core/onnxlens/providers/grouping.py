@@ -38,6 +38,7 @@ class Provider:
     options: Any
 
     def assign(self, graphs: Sequence[Sequence[OfferedNode]]) -> Assignment:
+        """Judge every node, and form the groups of each graph."""
         assignment = Assignment(graphs)
         for nodes in graphs:
             for group in self._groups(nodes, assignment):
@@ -49,6 +50,7 @@ class Provider:
         return assignment
 
     def notes(self) -> list[str]:
+        """What a reader should know of all its predictions."""
         return self._list(self.checker.notes)
 
     def _groups(self, nodes: Sequence[OfferedNode], assignment: Assignment) -> list[Group]:
@@ -80,6 +82,7 @@ class Provider:
         return [node.unit for node in nodes if node.unit[0] is node]
 
     def refusal(self, node: OfferedNode) -> str | None:
+        """Why it does not take a node, or None."""
         if node.has_subgraphs:
             return "control flow always runs on the CPU"
         return self._reason(self.checker.check, node)

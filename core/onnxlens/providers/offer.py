@@ -42,14 +42,17 @@ class Operand:
 
     @property
     def rank(self) -> int | None:
+        """How many axes it has, if that is known."""
         return None if self.shape is None else len(self.shape)
 
     @property
     def static(self) -> bool:
+        """Whether its rank and every axis are known."""
         return self.shape is not None and None not in self.shape
 
     @property
     def in_raw_data(self) -> bool:
+        """Whether it is a small initializer that is stored as raw bytes."""
         return bool(self._source and getattr(self._source[1].proto, "raw_data", b""))
 
     @cached_property
@@ -91,6 +94,7 @@ class OfferedNode:
         """The producers of its inputs that are in the group which it would join."""
 
     def input(self, index: int) -> Operand | None:
+        """An input, or None if it is left out."""
         return self.inputs[index] if index < len(self.inputs) else None
 
     @property
@@ -126,6 +130,7 @@ class Group:
 
     @cached_property
     def outputs(self) -> list[Operand]:
+        """What it produces for other nodes, or for the graph to return."""
         own, made = set(self.nodes), (output for node in self.nodes for output in node.outputs if output)
         return [output for output in made if output.graph_output or not own.issuperset(output.consumers)]
 

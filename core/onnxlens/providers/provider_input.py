@@ -40,6 +40,7 @@ class ProviderInput:
 
     @classmethod
     def of(cls, inference: Inference, optimize: bool) -> ProviderInput:
+        """Without costs. If the runtime cannot optimise the model, a note says so."""
         loaded = _bound(inference)
         model, notes = _optimised(loaded) if optimize else (loaded, [])
         view = ModelView(_with_runtime_shapes(model, inference), inference.view.opaque)
@@ -55,6 +56,7 @@ class ProviderInput:
 
     @property
     def notes(self) -> tuple[str, ...]:
+        """What a reader should know of any result for this graph."""
         unknown = "The MACs of some nodes are unknown, so there are no MAC shares. `onnxlens cost` says why."
         return (*self.load_notes, unknown) if self.macs is None else self.load_notes
 

@@ -20,6 +20,7 @@ class OperandRule:
 
     @property
     def needs_rank(self) -> bool:
+        """Whether an operand of unknown rank fails."""
         return any((self.ranks, self.min_rank, self.max_rank, self.known_rank, self.static, self.max_dim))
 
 

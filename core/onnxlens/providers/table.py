@@ -19,6 +19,8 @@ from onnxlens.support.errors import UsageError
 
 @dataclass(frozen=True)
 class TableOptions:
+    """The options of a checker that is only a table."""
+
     ort_version: tuple[int, ...] = ()
 
 
@@ -63,11 +65,13 @@ class ProviderTable:
         return next(failures(node, rule, options, self.predicates), None)
 
     def drop_group(self, group: Group, options: Any) -> str | None:
+        """Why a group of nothing but `drop_groups_of` ops goes back to the CPU."""
         if all(node.op_type in self.drop_groups_of for node in group.nodes):
             return "its group only moves data, which is not worth a partition"
         return None
 
     def caveats(self, group: Group, options: Any) -> Iterator[str]:
+        """The notes that the table has for a group's ops."""
         for node in group.nodes:
             if (rule := self._op_rules.get(self._op(node))) and rule.note:
                 yield f"{node.op_type}, not checked: {rule.note}"

@@ -74,6 +74,7 @@ def find_op(written: str) -> OpKey:
 
 
 def read_markdown(path: Path) -> dict[OpKey, dict[str, Any]]:
+    """The ops in the first column, each with the other columns as its note."""
     rules: dict[OpKey, dict[str, Any]] = {}
     for number, cells in _markdown_rows(read_text(path)):
         names = re.sub(r"\[([^\]]*)\]\([^)]*\)", r"\1", cells[0]).replace("`", "").replace("*", "")

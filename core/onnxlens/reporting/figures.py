@@ -18,6 +18,7 @@ def count_text(number: float) -> str:
 
 
 def bytes_text(number: float) -> str:
+    """1572864 is "1.50 MiB"."""
     return _scaled(number, 1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"))
 
 
@@ -91,6 +92,7 @@ def brief_formula(dim: Dim) -> str | None:
 
 
 def sizes_text(sizes: Mapping[str, int]) -> str:
+    """Such as "batch=1, seq=128"."""
     return ", ".join(f"{name}={size}" for name, size in sizes.items())
 
 

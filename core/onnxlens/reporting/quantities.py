@@ -4,6 +4,8 @@ from typing import Literal, NamedTuple
 
 
 class Quantity(NamedTuple):
+    """What people call a quantity, and what it is measured in."""
+
     label: str
     unit: Literal["count", "bytes", "ratio"]
 

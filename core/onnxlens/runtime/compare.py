@@ -30,6 +30,7 @@ _QUIET = 1e-3  # at this amplitude a variance is near an epsilon, so a wrong eps
 
 
 def compare_runs(before: Inference, after: Model, given: Sizes, tolerance: Tolerance) -> Verification:
+    """Run both models on several feeds, and hold each output to the tolerance."""
     try:
         sizes, trials = _reference_runs(before, given)
     except RunError as error:

@@ -31,6 +31,7 @@ class Placement(NamedTuple):
 def placement(
     model: Model, provider: str, options: Mapping[str, str], library: Path | None, optimize: bool
 ) -> Placement:
+    """Where the runtime puts each node, when it loads the model with this provider."""
     serialised, weights = by_reference(model)
     with tempfile.TemporaryDirectory(prefix="onnxlens-") as folder:
         request = {

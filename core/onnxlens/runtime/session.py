@@ -21,6 +21,7 @@ class RunError(OnnxLensError):
 
 
 def onnxruntime() -> Any:
+    """The module, imported late and with its telemetry off."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
@@ -46,6 +47,7 @@ def session_options(folder: Path | None) -> Any:
 
 
 def open_session(model: Model, profile_in: Path | None = None) -> Any:
+    """An unoptimised session on the CPU, with its profiler on if given a folder."""
     serialised, folder = by_reference(model)
     ort, options = onnxruntime(), session_options(folder)
     # The default order widens every float16 weight before it uses any, which takes five times their size.
@@ -60,6 +62,7 @@ def open_session(model: Model, profile_in: Path | None = None) -> Any:
 
 @contextmanager
 def loading() -> Iterator[None]:
+    """Turns the runtime's failure to load a model into a `RunError`."""
     try:
         yield
     except Exception as error:  # the runtime's exceptions share no other base
@@ -67,6 +70,7 @@ def loading() -> Iterator[None]:
 
 
 def run(session: Any, feed: Mapping[str, Array]) -> list[Any]:
+    """All the outputs, or a `RunError`."""
     options = onnxruntime().RunOptions()
     options.log_severity_level = _FATAL_ONLY
     try:

@@ -30,14 +30,18 @@ class Tolerance:
     def bounds(self, dtype: str, scale: float) -> tuple[float, float]:
         """By default both follow from the type; `atol` also from the output's largest value."""
         relative = _RELATIVE.get(dtype, 0.0)
-        if relative:
-            relative = max(relative, _RELATIVE["float16"] * self.half_precision, _APPROXIMATE * self.approximate)
+        if relative and self.half_precision:
+            relative = max(relative, _RELATIVE["float16"])
+        if relative and self.approximate:
+            relative = max(relative, _APPROXIMATE)
         atol = relative * max(scale, _NOISE_FLOOR)
         return relative if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
 
 
 @dataclass(frozen=True)
 class OutputError:
+    """How far one output moved."""
+
     name: str
     largest_error: float | None
     """None if the output is gone, changed shape, or is finite on only one side."""
@@ -47,6 +51,8 @@ class OutputError:
 
 @dataclass(frozen=True, kw_only=True)
 class Verification:
+    """Whether two models gave the same outputs, and at what sizes."""
+
     status: Literal["verified", "failed", "not verified"]
     reason: str = ""
     outputs: tuple[OutputError, ...] = ()

@@ -56,6 +56,7 @@ class Sizes:
         )
 
     def with_dims(self, dims: Mapping[str, int]) -> Sizes:
+        """With these sizes bound too."""
         return replace(self, dims={**self.dims, **dims})
 
     def without_applied_dims(self, graph: Graph) -> Sizes:
@@ -92,6 +93,7 @@ def _read_samples(inputs: Samples | None) -> dict[str, Array]:
 
 
 def declared_axes(value: ValueInfoProto) -> list[Axis] | None:
+    """A value's axes as the file declares them. None if it declares no shape."""
     tensor_type = value.type.tensor_type
     return list(map(_axis, tensor_type.shape.dim)) if tensor_type.HasField("shape") else None
 
@@ -102,10 +104,12 @@ def fixed_axes(axes: Sequence[object] | None) -> tuple[int | None, ...] | None:
 
 
 def axes_text(axes: Sequence[Axis] | None) -> str:
+    """Such as "[batch, 3, ?]"."""
     return "of any shape" if axes is None else f"[{', '.join('?' if axis is None else str(axis) for axis in axes)}]"
 
 
 def declare_shape(value: ValueInfoProto, axes: Sequence[Axis]) -> None:
+    """Write axes into a value's type."""
     declared = value.type.tensor_type.shape
     declared.SetInParent()
     del declared.dim[len(axes) :]
@@ -126,6 +130,7 @@ def _axis(axis: TensorShapeProto.Dimension) -> Axis:
 
 
 def bind_inputs(graph: Graph, sizes: Sizes, table: SymbolTable) -> dict[str, Tensor]:
+    """Each input as a tensor, with a symbol for every axis that is open."""
     declared = {value.name: declared_axes(value) for value in graph.inputs}
     for name in (*sizes.shapes, *sizes.values):
         if name not in declared and not sizes.shared:

@@ -18,6 +18,8 @@ from onnxlens.support.errors import SizeError
 
 @dataclass(frozen=True, slots=True)
 class Assumption:
+    """Something that the formulas take to be true, and the node that needs it."""
+
     text: str
     node: str
     kind: Literal["stated", "range", "equal", "rounding"] = "stated"
@@ -27,6 +29,8 @@ class Assumption:
 
 
 class SizeConstraints:
+    """What is known and assumed of the sizes, at one point of the walk."""
+
     def __init__(self, table: SymbolTable) -> None:
         self.table = table
         self.assumptions: dict[str, Assumption] = {}
@@ -59,9 +63,11 @@ class SizeConstraints:
                 self._record(replace(assumption, text=f"{text} {condition}"))
 
     def assume(self, text: str, node: str, zero: Dim = 0) -> None:
+        """List an assumption, without learning from it."""
         self._record(Assumption(text, node, "stated" if zero == 0 else "range", zero))
 
     def resolve(self, dim: Dim) -> Dim:
+        """The formula, simplified by all that has been learnt."""
         if type(dim) is int or not self._rewrites:
             return simplify(dim)
         return dims.rewrite(dim, self._rewrites)
@@ -84,6 +90,7 @@ class SizeConstraints:
         return False if self._is_nonnegative(simplify(-difference - 1)) else None
 
     def require_at_least(self, a: Dim, b: Dim, node: str) -> None:
+        """Learn that a >= b, or raise if it is false."""
         holds = self.at_least(a, b)
         if holds is False:
             raise SizeError(f"it needs {formula(self.resolve(a))} to be at least {formula(self.resolve(b))}")

@@ -33,7 +33,8 @@ class Walker(Protocol):
 
     def walk(
         self, graph: Graph, given: Mapping[str, Tensor], constraints: SizeConstraints, trace: Trace | None
-    ) -> Body: ...
+    ) -> Body:
+        """Walk a graph that is given these values."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Flow:
     seen: Call | None
 
     def walk(self, name: str, inputs: Sequence[Tensor], constraints: SizeConstraints, trip: int = 0) -> Body:
+        """Walk the subgraph in one attribute."""
         graph = self.node.subgraphs[name]
         given = {captured: self.scope.tensors[captured] for captured in graph.captured}
         given |= {value.name: tensor for value, tensor in zip(graph.inputs, inputs, strict=True)}
@@ -54,6 +56,7 @@ class Flow:
         return self.walker.walk(graph, given, constraints, runs[trip] if runs else None)
 
     def runs(self, name: str) -> list[Trace] | None:
+        """What a real run showed of a subgraph, each time that it ran."""
         return self.seen.runs.get(name, []) if self.seen else None
 
 

@@ -16,6 +16,8 @@ from onnxlens.shapes.walk import Inference
 
 
 class KnownShapes:
+    """The result of a walk, looked up by graph and name."""
+
     def __init__(self, inference: Inference) -> None:
         self._inference = inference
         self._graphs: dict[int, tuple[GraphProto, dict[str, Tensor]]] = {}
@@ -27,6 +29,7 @@ class KnownShapes:
             self._graphs[id(proto)] = proto, tensors
 
     def tensor(self, graph: GraphProto, name: str) -> Tensor:
+        """What is known of a value. Nothing, if the walk did not reach it."""
         return self._graphs[id(graph)][1].get(name, Tensor()) if id(graph) in self._graphs else Tensor()
 
     def declare(self) -> int:

@@ -38,14 +38,17 @@ class NodeView:
 
     @property
     def name(self) -> str:
+        """The node's name, or its first output's if it has none of its own."""
         return self._node.name
 
     @property
     def domain(self) -> str:
+        """The op's domain, which is empty for ONNX's own ops."""
         return self._node.op[0]
 
     @property
     def op_type(self) -> str:
+        """Such as "Conv"."""
         return self._node.op[1]
 
     @property
@@ -55,6 +58,7 @@ class NodeView:
 
     @property
     def output_count(self) -> int:
+        """How many outputs the node lists, with those whose names are empty."""
         return len(self._node.outputs)
 
     def attr(self, name: str, default: Any = _REQUIRED) -> Any:
@@ -69,21 +73,26 @@ class NodeView:
         return default
 
     def has_input(self, index: int) -> bool:
+        """Whether an optional input is given."""
         return index < len(self.inputs) and self.inputs[index] is not None
 
     def input(self, index: int) -> Tensor:
+        """All that is known of an input."""
         tensor = self.inputs[index] if index < len(self.inputs) else None
         if tensor is None:
             raise Unknown(f"input {index} is missing")
         return tensor
 
     def dtype(self, index: int) -> str | None:
+        """An input's type, such as "float32", or None if it is not known."""
         return self.input(index).dtype
 
     def shape(self, index: int) -> Shape:
+        """An input's shape."""
         return _shape_of(self.input(index))
 
     def output_shape(self, index: int = 0) -> Shape:
+        """An output's shape. Only a counter can ask for it."""
         return _shape_of(self.outputs[index])
 
     def value(self, index: int) -> Array | None:
@@ -177,6 +186,7 @@ def _shape_of(tensor: Tensor) -> Shape:
 
 
 def attribute_value(attribute: AttributeProto) -> Any:
+    """An attribute as Python values, with text decoded."""
     match attribute.type:
         case AttributeProto.INT:
             return attribute.i
@@ -193,4 +203,5 @@ def attribute_value(attribute: AttributeProto) -> Any:
 
 
 def attributes(node: NodeProto) -> dict[str, Any]:
+    """All of a node's attributes, by name."""
     return {attribute.name: attribute_value(attribute) for attribute in node.attribute}

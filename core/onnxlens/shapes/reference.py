@@ -20,10 +20,12 @@ _ALTERNATIVES = (256, 128, 48, 64, 32, 16, 8, 4, 2, 1, 512, 1024)
 
 
 def realistic_sizes(inference: Inference) -> dict[str, int]:
+    """A size for each open symbol, such as a real input would give it."""
     return _satisfying(inference, _REALISTIC)
 
 
 def dynamic_inputs(inference: Inference) -> tuple[str, ...]:
+    """The inputs whose shapes are not fixed."""
     return tuple(name for name, t in inference.inputs.items() if t.shape is None or not dims.is_static(t.shape))
 
 

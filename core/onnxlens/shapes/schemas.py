@@ -20,6 +20,7 @@ from onnxlens.support.errors import Unknown, first_line
 
 
 def find_schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
+    """onnx's schema of an op at an opset, if it has one."""
     try:
         return defs.get_schema(op_type, opset, domain)
     except (defs.SchemaError, TypeError):
@@ -57,6 +58,7 @@ def function_body(node: Node, view: NodeView) -> FunctionProto | None:
 
 
 def infer_outputs(node: Node, view: NodeView, opsets: Mapping[str, int]) -> list[Tensor]:
+    """What onnx's inference says of one node."""
     schema = find_schema(*node.op, view.opset)
     if schema is None or not schema.has_type_and_shape_inference_function:
         raise Unknown("no plugin has a shape rule for it")

@@ -21,6 +21,8 @@ _MAX_INDEX_LIST = 1024  # such as the sizes of a Split into many parts
 
 
 class Scope:
+    """The tensors of one graph by name, and the constraints that hold in it."""
+
     def __init__(
         self, view: ModelView, graph: Graph, constraints: SizeConstraints, given: Mapping[str, Tensor]
     ) -> None:
@@ -32,6 +34,7 @@ class Scope:
         self.tensors = {**given, **{name: self._weight(weight) for name, weight in graph.weights.items()}}
 
     def stored_tensor(self, dtype: str | None, proto: AnyTensor) -> Tensor:
+        """A tensor from the file, with its contents if it is small."""
         shape = tuple(proto.dims)
         return Tensor(dtype, shape, self._contents(dtype, shape, proto))
 

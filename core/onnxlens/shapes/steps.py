@@ -14,6 +14,8 @@ from onnxlens.shapes.tensor import Tensor
 
 
 class Step(NamedTuple):
+    """One node, walked."""
+
     node: Node
     view: NodeView
     bodies: tuple[Body, ...] = ()
@@ -32,9 +34,11 @@ class Body:
 
     @property
     def outputs(self) -> list[Tensor]:
+        """What the graph returns."""
         return [self.scope.tensors[name] for name in self.scope.graph.outputs]
 
     def all_steps(self) -> Iterator[Step]:
+        """Its steps, and those of the bodies inside it."""
         for step in self.steps:
             yield step
             for body in step.bodies:

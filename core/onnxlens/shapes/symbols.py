@@ -45,9 +45,11 @@ class SymbolTable:
         return self._by_label[label]
 
     def lookup(self, label: str) -> Dim | None:
+        """The size that an input's label stands for, if any does."""
         return self._by_label.get(label)
 
     def fresh(self, label: str, origin: Literal["input", "data"], source: str, size: int | None = None) -> Dim:
+        """A new symbol, or the number that it is bound to."""
         name = self._unused(identifier(label))
         self.symbols[name] = Symbol(name=name, origin=origin, label=label, source=source)
         size = self._bound.get(label, self._bound.get(name, size))
@@ -57,6 +59,7 @@ class SymbolTable:
         return size
 
     def bind_label(self, label: str, source: str, size: int | None) -> None:
+        """Give a label the size that an input's shape implies."""
         self._by_label[label] = self.fresh(label, "input", source, size)
 
     def forget_after(self, count: int) -> None:
@@ -64,6 +67,7 @@ class SymbolTable:
         self.symbols = dict(list(self.symbols.items())[:count])
 
     def check_all_bound_exist(self) -> None:
+        """Raise for a name that the user bound and the model lacks."""
         known = [*self.symbols, *(symbol.label for symbol in self.symbols.values())]
         for name in self._bound:
             if name not in known:

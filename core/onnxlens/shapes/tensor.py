@@ -57,6 +57,7 @@ class Tensor:
 
     @property
     def is_known(self) -> bool:
+        """Whether it has a shape or, for a sequence, its items."""
         return self.shape is not None or self.items is not None
 
 

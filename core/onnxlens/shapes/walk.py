@@ -34,6 +34,8 @@ class NodeSizeError(SizeError):
 
 @dataclass(frozen=True)
 class Inference:
+    """A model's shapes at some sizes, and what they assume."""
+
     view: ModelView
     inputs: dict[str, Tensor]
     body: Body
@@ -41,6 +43,7 @@ class Inference:
 
 
 def infer(view: ModelView, sizes: Sizes, rules: Mapping[OpKey, ShapeRule], trace: Trace | None = None) -> Inference:
+    """Walk the model. A trace settles what depends on data."""
     constraints = SizeConstraints(SymbolTable(sizes.dims))
     inputs = bind_inputs(view.graph, sizes, constraints.table)
     body = Walker(view, rules).walk(view.graph, inputs, constraints, trace)
@@ -50,6 +53,8 @@ def infer(view: ModelView, sizes: Sizes, rules: Mapping[OpKey, ShapeRule], trace
 
 
 class Walker:
+    """Applies the rules to a graph and, through control flow, to those inside it."""
+
     def __init__(self, view: ModelView, rules: Mapping[OpKey, ShapeRule]) -> None:
         self._view = view
         self._rules = rules
@@ -60,6 +65,7 @@ class Walker:
     def walk(
         self, graph: Graph, given: Mapping[str, Tensor], constraints: SizeConstraints, trace: Trace | None
     ) -> Body:
+        """Walk a graph that is given these values."""
         self.nodes_left -= len(graph.nodes) + 1
         if self.nodes_left < 0:
             raise ModelError(f"The model's loops expand beyond the limit of {MAX_EXPANDED_NODES:,} nodes.")
@@ -178,6 +184,7 @@ def _size_message(node: Node, view: NodeView, error: SizeError) -> str:
 
 
 def shape_text(shape: Shape | Sequence[Dim | None] | None) -> str:
+    """Such as "[batch, 3, ?]"."""
     if shape is None:
         return "unknown"
     return f"[{', '.join('?' if size is None else formula(size) for size in shape)}]"

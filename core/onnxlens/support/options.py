@@ -42,6 +42,7 @@ def item_type(kind: Any) -> Any | None:
 
 
 def build_options(options: type, given: Mapping[str, Any], owner: str) -> Any:
+    """An instance of the dataclass. `owner` is who errors say that the options belong to."""
     kinds, values = field_types(options), {}
     for key, value in given.items():
         name = field_for(options, key)

@@ -24,6 +24,7 @@ class Plugin:
     has_failed: bool = False
 
     def warn(self, problem: str) -> None:
+        """Note a problem, and tell the user."""
         self.problems.append(problem)
         warnings.warn(f"The plugin '{self.name}' {problem}", PluginWarning, stacklevel=2)
 

@@ -11,6 +11,7 @@ def printable(text: str) -> str:
 
 
 def plural(count: int, noun: str) -> str:
+    """Such as "1 node" or "1,200 nodes"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

@@ -13,6 +13,8 @@ from onnxlens.support.files import read_text
 
 
 class TomlFile:
+    """The file's content, and where in it each key stands."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._text = read_text(path)
@@ -22,15 +24,16 @@ class TomlFile:
             raise UsageError(f"{path} is not valid TOML: {error}.") from error
 
     def error(self, keys: Sequence[str], message: object) -> UsageError:
+        """An error about the value at a path of keys."""
         return UsageError(f"{self.path}, line {self._line(keys)}: {message}")
 
     def table(self, keys: Sequence[str], content: Any, allowed: Collection[str] | None = None) -> Mapping[str, Any]:
         """`content`, which must be a table with none but the allowed keys."""
         if not isinstance(content, dict):
             raise self.error(keys, f"'{keys[-1]}' must be a table, such as {keys[-1]} = {{ ... }}.")
-        for key in content if allowed is not None else ():
-            if key not in (allowed or ()):
-                raise self.error([*keys, key], unknown_name("key", key, allowed or ()))
+        for key in content:
+            if allowed is not None and key not in allowed:
+                raise self.error([*keys, key], unknown_name("key", key, allowed))
         return content
 
     def _line(self, keys: Sequence[str]) -> int:

@@ -12,8 +12,9 @@ def matmul_macs(node: NodeView) -> Dim:
 def fused_matmul_macs(node: NodeView) -> Dim:
     """As MatMul, but A may be transposed, with its first axis moved behind the batch axes beforehand."""
     a = node.shape(0)
-    axis = -1 if len(a) == 1 or not node.attr("transA", 0) else 0 if node.attr("transBatchA", 0) else -2
-    return product((*node.output_shape(), a[axis]))
+    if len(a) == 1 or not node.attr("transA", 0):
+        return matmul_macs(node)
+    return product((*node.output_shape(), a[0 if node.attr("transBatchA", 0) else -2]))
 
 
 COUNTERS = {

@@ -21,9 +21,8 @@ def render(report: Report) -> str:
 def _field(cell: str | Cell) -> str | int | float:
     if isinstance(cell, Cell) and cell.lower_bound:
         return f"≥ {cell.value}"
-    value = cell if isinstance(cell, str) else cell.text if cell.value is None else cell.value
-    if not isinstance(value, str):
-        return value
+    if isinstance(cell, Cell):
+        return cell.value if isinstance(cell.value, int | float) else _field(cell.value or cell.text)
     # A spreadsheet runs what starts with one of these, and some split a field again at a semicolon.
-    parts = printable(value).strip().split(";")
+    parts = printable(cell).strip().split(";")
     return ";".join(f"'{part}" if part.lstrip().startswith(("=", "+", "-", "@")) else part for part in parts)

@@ -99,7 +99,9 @@ def _greater(node: NodeView, a: Any, b: Any) -> bool | None:
 
 def _equal(node: NodeView, a: Any, b: Any) -> bool | None:
     sides = {_at_least(node, a, b), _at_least(node, b, a)}
-    return False if False in sides else None if None in sides else True
+    if False in sides:
+        return False
+    return None if None in sides else True
 
 
 def _extreme(on_numbers: Operation, on_formulas: Operation) -> Operation:

@@ -68,8 +68,12 @@ def is_negative(node: NodeView, number: Dim) -> bool:
 
 def smaller(node: NodeView, a: Dim, b: Dim) -> Dim:
     """Like `minimum`, but using all that the walk has learnt."""
-    return b if node.at_least(a, b) else a if node.at_least(b, a) else minimum(a, b)
+    if node.at_least(a, b):
+        return b
+    return a if node.at_least(b, a) else minimum(a, b)
 
 
 def larger(node: NodeView, a: Dim, b: Dim) -> Dim:
-    return a if node.at_least(a, b) else b if node.at_least(b, a) else maximum(a, b)
+    if node.at_least(a, b):
+        return a
+    return b if node.at_least(b, a) else maximum(a, b)

@@ -128,7 +128,8 @@ def col2im(node: NodeView) -> Tensor:
 
 def stft(node: NodeView) -> Tensor:
     batch, length = node.shape(0)[:2]
-    frame = node.sizes(3)[0] if node.has_input(3) else node.shape(2)[0] if node.has_input(2) else length
+    window = node.shape(2)[0] if node.has_input(2) else length
+    frame = node.sizes(3)[0] if node.has_input(3) else window
     bins = floor_div(frame, 2) + 1 if node.attr("onesided", 1) else frame
     return shaped(node, (batch, floor_div(length - frame, node.sizes(1)[0]) + 1, bins, 2))
 
@@ -138,7 +139,8 @@ def dft(node: NodeView) -> Tensor:
     axis = node.ints(2)[0] if node.has_input(2) else node.attr("axis", 1 if node.opset < 20 else -2)
     axis = axis_in(axis, len(shape))
     to_real = node.attr("onesided", 0) and node.attr("inverse", 0)
-    length = node.sizes(1)[0] if node.has_input(1) else 2 * (shape[axis] - 1) if to_real else shape[axis]
+    default = 2 * (shape[axis] - 1) if to_real else shape[axis]
+    length = node.sizes(1)[0] if node.has_input(1) else default
     if node.attr("onesided", 0) and not to_real:
         length = floor_div(length, 2) + 1
     return shaped(node, (*with_axis(shape, axis, length)[:-1], 1 if to_real else 2))

@@ -14,7 +14,8 @@ def _rewrite(draft: Draft) -> str | None:
     require(0 not in (*draft.shape(), *matrix.shape), "an operand is empty")
     zeros = draft.floats(np.zeros(matrix.shape[1]))
     rows = draft.add("Reshape", x, indices(-1, matrix.shape[0]))
-    result = draft.add("Gemm", rows, weight, *[zeros] * (graph.editor.opset < 11))  # C was required then
+    bias = [zeros] if graph.editor.opset < 11 else []  # C was required then
+    result = draft.add("Gemm", rows, weight, *bias)
     _restore_axes(draft, result, len(zeros))
     return "MatMul written as Reshape, Gemm and Reshape"
 

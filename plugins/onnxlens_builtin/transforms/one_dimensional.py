@@ -29,7 +29,9 @@ def _reshaped(draft: Draft, op_type: str, value: str, like: str) -> str:
     """Add or remove the row axis. A Reshape is used where it can be, as more providers take it."""
     shape = draft.graph.tensor(like).shape
     if shape and is_static(shape) and 0 not in shape:
-        return draft.add("Reshape", value, indices(*shape[:2], *[1] * (op_type == "Unsqueeze"), shape[2]))
+        return draft.add(
+            "Reshape", value, indices(*shape[:2], 1, shape[2]) if op_type == "Unsqueeze" else indices(*shape)
+        )
     if draft.graph.editor.opset >= 13:
         return draft.add(op_type, value, indices(2))
     return draft.add(op_type, value, axes=[2])

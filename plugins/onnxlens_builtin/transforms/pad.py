@@ -31,8 +31,11 @@ def _padded(draft: Draft, x: str, axis: int, before: int, after: int, reflect: b
     def part(start: int, end: int, step: int) -> list[str]:
         return [draft.add("Slice", x, *map(indices, (start, end, axis, step)))]
 
-    left = [] if not before else part(before, 0, -1) if reflect else part(0, 1, 1) * before
-    right = [] if not after else part(-2, -2 - after, -1) if reflect else part(-1, _END, 1) * after
+    left, right = [], []
+    if before:
+        left = part(before, 0, -1) if reflect else part(0, 1, 1) * before
+    if after:
+        right = part(-2, -2 - after, -1) if reflect else part(-1, _END, 1) * after
     return draft.add("Concat", *left, x, *right, axis=axis)
 
 

@@ -70,6 +70,7 @@ def advise(
 
 
 def advice_for(planner: Planner, provider: Provider, allow_approximate: bool = False) -> AdviceReport:
+    """The planner's plan for one provider, as a report."""
     states = planner.plan(provider, allow_approximate)
     standings = [_standing(state.result(provider)) for state in states]
     commands = _commands(planner, states[1:], provider.checker.name)

@@ -41,9 +41,11 @@ class State:
 
     @property
     def shapes_fixed(self) -> bool:
+        """Whether a transform has made its shapes static."""
         return any(transform.fixes_shapes for transform in self.applied)
 
     def result(self, provider: Provider) -> ProviderResult:
+        """What the provider takes of this copy."""
         if provider.checker.name not in self._results:
             self._results[provider.checker.name] = judge(self.provider_input, provider)
         return self._results[provider.checker.name]
@@ -76,6 +78,7 @@ class Planner:
         return path
 
     def candidates(self, state: State, provider: Provider, approximate: bool) -> list[Transform]:
+        """The transforms that bear on what the provider still refuses."""
         refused = {rejection.op.rpartition("::")[2] for rejection in state.result(provider).rejected}
         usable = [
             t

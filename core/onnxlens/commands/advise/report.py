@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from onnxlens.commands.partition.report import Verdict, share_cell
 from onnxlens.commands.transform.report import TransformReport
 from onnxlens.commands.verification import verification_section
-from onnxlens.reporting.figures import percent, sizes_text
+from onnxlens.reporting.figures import percent, sizes_text, whole_cell
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.runtime.verification import Verification
@@ -22,6 +22,8 @@ _MAX_BLOCKERS = 5
 
 @dataclass(frozen=True)
 class Standing:
+    """How much of a model a provider takes."""
+
     partitions: int
     mac_share: float | None
     node_share: float
@@ -34,6 +36,8 @@ class Standing:
 
 @dataclass(frozen=True)
 class AdviceStep:
+    """One transform of a plan, and what it gains."""
+
     transform: str
     command: str
     before: Standing
@@ -54,6 +58,8 @@ class Blocker:
 
 @dataclass(frozen=True, kw_only=True)
 class AdviceReport(Report):
+    """A plan that gets a model onto one provider."""
+
     kind: ClassVar[str] = "advice"
 
     model: str
@@ -72,6 +78,7 @@ class AdviceReport(Report):
 
     @property
     def after(self) -> Standing:
+        """The standing at the end of the plan."""
         return self.steps[-1].after if self.steps else self.before
 
     @property
@@ -141,5 +148,5 @@ def _row(number: int, step: AdviceStep) -> list[str | Cell]:
 
 
 def _blocker_row(blocker: Blocker) -> list[str | Cell]:
-    counts = (Cell(f"{count:,}", count) for count in (blocker.nodes, blocker.if_taken.partitions))
+    counts = map(whole_cell, (blocker.nodes, blocker.if_taken.partitions))
     return [*counts, share_cell(blocker.if_taken.mac_share), f"{blocker.op}: {blocker.reason}"]

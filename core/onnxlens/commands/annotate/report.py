@@ -12,6 +12,8 @@ from onnxlens.reporting.sections import Section
 
 @dataclass(frozen=True, kw_only=True)
 class AnnotateReport(Report):
+    """Where an annotated model was saved, and the costs that it holds."""
+
     kind: ClassVar[str] = "annotate"
 
     cost: CostReport

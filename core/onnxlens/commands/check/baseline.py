@@ -45,12 +45,14 @@ class Baseline:
             self._sizes = self._sizes_like(current)
 
     def total(self, quantity: str) -> int | float:
+        """One of its totals, or its number of nodes."""
         with self._reading():
             if quantity == "nodes":
                 return sum(map(int, self._cost["op_counts"].values()))
             return self._number(self._cost["totals"][quantity])
 
     def partitions(self, provider: str) -> int:
+        """How many partitions it had on a provider."""
         with self._reading():
             counts = {entry["name"]: len(entry["partitions"]) for entry in self._partition.get("providers", ())}
         if provider not in counts:
@@ -58,6 +60,7 @@ class Baseline:
         return counts[provider]
 
     def modules(self, quantity: str) -> dict[str, int | float]:
+        """A quantity for each of its modules."""
         with self._reading():
             return {str(row["name"]): self._number(row[quantity]) for row in self._cost.get("modules", ())}
 

@@ -16,6 +16,8 @@ from onnxlens.reporting.sections import Cell, Note, Section, Table
 
 @dataclass(frozen=True, kw_only=True)
 class BudgetResult:
+    """One budget, held against the model."""
+
     quantity: str
     provider: str | None
     value: int | float
@@ -29,12 +31,15 @@ class BudgetResult:
 
     @property
     def label(self) -> str:
+        """Such as "partitions on nnapi increase"."""
         provider = f" on {self.provider}" if self.provider else ""
         return f"{self.quantity}{provider}{'' if self.baseline is None else ' increase'}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckReport(Report):
+    """Whether a model is within its budgets."""
+
     kind: ClassVar[str] = "check"
 
     cost: CostReport
@@ -44,12 +49,13 @@ class CheckReport(Report):
 
     @property
     def passed(self) -> bool:
+        """Whether every budget is known to hold."""
         return not self.failures
 
     @property
     def failures(self) -> tuple[str, ...]:
         """A sentence for each reason that the check fails."""
-        uncounted = ["Some nodes are uncounted, so no budget is known to hold."] * (not self.cost.complete)
+        uncounted = [] if self.cost.complete else ["Some nodes are uncounted, so no budget is known to hold."]
         return (*(_failure(result) for result in self.results if not result.passed), *uncounted)
 
     @property
@@ -57,22 +63,20 @@ class CheckReport(Report):
         return f"{self.cost.model}: {'within budget' if self.passed else 'check failed'}"
 
     def sections(self) -> Sequence[Section]:
-        title = f"Budgets{at_sizes(self.cost.sizes)}"
-        columns = ["Budget", "Value", "Limit", *["Baseline"] * bool(self.baseline), "Result"]
-        partial = [
-            Note("Baseline", [f"{self.baseline} left something out, so growth is overstated."]).keyed("baseline")
-        ]
-        return [
-            *gaps(self.cost),
-            Table(title, columns, list(map(self._row, self.results))).keyed("budgets"),
-            *self._modules(),
-            *partial * (not self.baseline_complete),
-            *conditions(self.cost),
-        ]
+        figures = ["Value", "Limit", "Baseline"] if self.baseline else ["Value", "Limit"]
+        table = Table(
+            f"Budgets{at_sizes(self.cost.sizes)}", ["Budget", *figures, "Result"], list(map(self._row, self.results))
+        )
+        sections: list[Section] = [*gaps(self.cost), table.keyed("budgets"), *self._modules()]
+        if not self.baseline_complete:
+            line = f"{self.baseline} left something out, so growth is overstated."
+            sections.append(Note("Baseline", [line]).keyed("baseline"))
+        return [*sections, *conditions(self.cost)]
 
     def _row(self, result: BudgetResult) -> list[str | Cell]:
-        word = "ok" if result.passed else "over" if result.value > result.limit else "fails"
-        numbers = [result.value, result.limit, *[result.baseline] * bool(self.baseline)]
+        failure = "over" if result.value > result.limit else "fails"
+        word = "ok" if result.passed else failure
+        numbers = [result.value, result.limit, result.baseline] if self.baseline else [result.value, result.limit]
         cells = [Cell("") if number is None else figure(result.quantity, number) for number in numbers]
         return [result.label, *cells, Cell(word, word, tone="good" if result.passed else "bad")]
 

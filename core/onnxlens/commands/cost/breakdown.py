@@ -49,10 +49,12 @@ class Costs:
 
     @property
     def flops(self) -> Dim:
+        """Two for each MAC."""
         return dims.product((2, self.macs))
 
     @property
     def peak_memory_bytes(self) -> Dim:
+        """The weights and the peak of activations."""
         return dims.total((self.weight_bytes, self.peak_activation_bytes))
 
     @property
@@ -96,15 +98,18 @@ class Breakdown:
 
     @cached_property
     def numeric(self) -> NodeCosts:
+        """The table at the reference sizes."""
         return self.costs.at(self.reference_sizes)
 
     @cached_property
     def module_depth(self) -> int:
+        """How many levels of a module's path count."""
         rows = self.numeric.rows
         return self.ranking.depth or telling_depth([row.module for row in rows], [int(row.macs) for row in rows])
 
     @cached_property
     def peak_position(self) -> int:
+        """Where in the main graph most activations are live."""
         live = self.numeric.timeline.live_bytes()
         return live.index(max(live))
 
@@ -119,6 +124,7 @@ class Breakdown:
         return [*parts[:top], Part(f"({len(rest):,} more)", others, rest[-1].with_unused)]
 
     def modules(self) -> list[CostRow]:
+        """A row for every module, the dearest first."""
         return [summed(self.costs, part) for part in self._ranked("module")]
 
     def _ranked(self, by: By) -> list[Part]:
@@ -139,10 +145,12 @@ class Breakdown:
 
 
 def whole(costs: NodeCosts) -> CostRow:
+    """The totals of a table."""
     return summed(costs, Part("", range(len(costs.rows)), with_unused=True))
 
 
 def summed(costs: NodeCosts, part: Part) -> CostRow:
+    """The costs of some of a table's nodes."""
     rows = [costs.rows[member] for member in part.members]
     everything = len(rows) == len(costs.rows) and part.with_unused
     return CostRow(

@@ -55,6 +55,7 @@ def cost(
 
 
 def report_costs(model: SizedModel, ranking: Ranking | None = None) -> CostReport:
+    """The cost report of a model that is open already."""
     view, inference, costs, ranking = model.view, model.inference, model.costs, ranking or Ranking()
     totals, used = whole(costs), {step.node.op for step in inference.body.all_steps()}
     records = [table.get(op) for table in (model.registry.mac_counters, model.registry.shape_rules) for op in used]

@@ -29,6 +29,7 @@ _ROW_COLUMNS = {
 
 
 def cost_sections(report: CostFindings) -> list[Section]:
+    """The whole report, less the sections that would be empty."""
     sections: list[Section] = [
         *gaps(report),
         Table("Inputs and outputs", (), [*_ports("in", report.inputs), *_ports("out", report.outputs)]).keyed("ports"),
@@ -66,6 +67,7 @@ def known_totals(report: CostFindings) -> dict[str, int | float]:
 
 
 def total_cells(report: CostFindings) -> dict[str, Cell]:
+    """A cell for each total, at the reference sizes."""
     totals = numeric_totals(report)
     cells = {name: figure(name, totals[name], lower_bound=name in report.lower_bounds) for name in totals}
     if {"flops", "memory_traffic_bytes"}.intersection(report.lower_bounds):
@@ -74,6 +76,7 @@ def total_cells(report: CostFindings) -> dict[str, Cell]:
 
 
 def totals_table(report: CostFindings) -> Table:
+    """The totals, with the MACs also in full."""
     cells = total_cells(report)
     macs = cells["macs"]
     if isinstance(macs.value, int) and 1000 <= macs.value < 10**18:
@@ -104,6 +107,7 @@ def gaps(report: CostFindings) -> Iterator[Note]:
 
 
 def conditions(report: CostFindings) -> Iterator[Note]:
+    """What the figures rest on: data, a run, assumptions and outside plugins."""
     limit = _MAX_LINES if report._breakdown.ranking.top else 0
     used = dims.symbol_names(report.macs)
     from_data = sorted((s for s in report.symbols if s.origin == "data"), key=lambda s: s.name not in used)

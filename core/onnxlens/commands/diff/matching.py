@@ -39,6 +39,7 @@ _TIE_BREAKS: list[Key] = [
 
 
 def match(before: Structure, after: Structure) -> dict[Vertex, Vertex]:
+    """For each vertex of `before` that has one, its counterpart in `after`."""
     matcher = _Matcher(before.vertices, after.vertices)
     for ours, theirs in (before.inputs, after.inputs), (before.outputs, after.outputs):
         matcher.pair_unique(ours, theirs, lambda vertex: vertex.name)

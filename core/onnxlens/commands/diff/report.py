@@ -24,12 +24,16 @@ _NAMED_VALUES = 3
 
 @dataclass(frozen=True)
 class NodeRef:
+    """A node that only one model has."""
+
     node: str
     op: str
 
 
 @dataclass(frozen=True)
 class NodeChange:
+    """A node that both models have, and how it differs."""
+
     node: str
     op: str
     node_after: str
@@ -40,6 +44,8 @@ class NodeChange:
 
 @dataclass(frozen=True)
 class WeightChange:
+    """A weight that both models have, and how it differs."""
+
     name: str
     name_after: str
     before: str
@@ -52,6 +58,8 @@ class WeightChange:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class DiffReport(Report):
+    """What changed between two models."""
+
     kind: ClassVar[str] = "diff"
 
     before: CostReport

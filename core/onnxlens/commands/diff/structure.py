@@ -21,6 +21,8 @@ _SMALLEST_TELLING_WEIGHT = 64  # in bytes; smaller ones, such as axes, recur eve
 
 
 class Edge(NamedTuple):
+    """One output of a vertex."""
+
     vertex: Vertex
     output: int
     name: str
@@ -55,14 +57,18 @@ class Vertex:
 
     @cached_property
     def own(self) -> int:
+        """A hash of its op and attributes."""
         return hash((self.op, repr(sorted(self.attributes.items()))))
 
     @cached_property
     def nearby(self) -> int:
+        """A hash of its op and its readers' ops."""
         return hash((self.op, *sorted(reader.op for reader in self.readers)))
 
 
 class Structure:
+    """A model's vertices in running order, with those of its subgraphs."""
+
     def __init__(self, view: ModelView) -> None:
         self.view = view
         self.vertices: list[Vertex] = []
@@ -108,6 +114,7 @@ class Structure:
         return source and (source.vertex.above, source.output)
 
     def sample(self, weight: Weight) -> bytes:
+        """A weight's first bytes, which are enough to tell it from others."""
         if weight not in self._samples:
             self._samples[weight] = _first_bytes(self.view.model, weight)
         return self._samples[weight]

@@ -15,10 +15,12 @@ _CHUNK_ELEMENTS = 1 << 20
 
 
 def type_text(weight: Weight) -> str:
+    """Such as "sparse float32"."""
     return f"{'' if isinstance(weight.proto, TensorProto) else 'sparse '}{weight.dtype}"
 
 
 def describe(weight: Weight) -> str:
+    """Such as "float32 [4, 8]"."""
     return f"{type_text(weight)} {list(weight.shape)}"
 
 

@@ -71,6 +71,7 @@ def partition(
 def report_partitions(
     model: SizedModel, provider_input: ProviderInput, providers: Sequence[Provider]
 ) -> PartitionReport:
+    """What each provider takes, as the model is and with its shapes fixed."""
     results, notes = [judge(provider_input, provider) for provider in providers], list(provider_input.notes)
     if model.input_sizes and providers:
         try:
@@ -96,6 +97,7 @@ def report_partitions(
 
 
 def judge(provider_input: ProviderInput, provider: Provider) -> ProviderResult:
+    """What one provider takes."""
     return _result(
         provider_input, provider.checker.name, provider.assign(provider_input.offer.graphs()), provider.notes()
     )

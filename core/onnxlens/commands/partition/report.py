@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias
 
-from onnxlens.reporting.figures import bytes_text, percent, sizes_text
+from onnxlens.reporting.figures import bytes_text, percent, sizes_text, whole_cell
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table, Tone
 from onnxlens.support.text import capped, plural
@@ -21,6 +21,8 @@ _TELLING_GAP = 0.25
 
 @dataclass(frozen=True)
 class Partition:
+    """Nodes that a provider runs as one."""
+
     nodes: tuple[str, ...]
     macs: int | None
     input_bytes: int | None
@@ -30,6 +32,8 @@ class Partition:
 
 @dataclass(frozen=True)
 class Rejection:
+    """A node that stays on the CPU, and why."""
+
     node: str
     op: str
     reason: str
@@ -56,22 +60,27 @@ class ProviderResult:
 
     @property
     def nodes(self) -> int:
+        """How many nodes it was offered."""
         return len(self.order)
 
     @property
     def supported_nodes(self) -> int:
+        """How many nodes it takes."""
         return sum(len(partition.nodes) for partition in self.partitions)
 
     @property
     def node_share(self) -> float:
+        """The share of the nodes that it takes, from 0 to 1."""
         return self.supported_nodes / self.nodes if self.nodes else 0.0
 
     @property
     def mac_share(self) -> float | None:
+        """The share of the MACs that it takes. None if they are unknown, or there are none."""
         return sum(partition.macs or 0 for partition in self.partitions) / self.macs if self.macs else None
 
     @property
     def crossing_bytes(self) -> int | None:
+        """What goes into and out of its partitions on each run."""
         sizes = [size for part in self.partitions for size in (part.input_bytes, part.output_bytes)]
         return None if None in sizes else sum(filter(None, sizes))
 
@@ -98,6 +107,8 @@ class ProviderResult:
 
 @dataclass(frozen=True, kw_only=True)
 class PartitionReport(Report):
+    """What each provider takes of a model, and why it leaves the rest."""
+
     kind: ClassVar[str] = "partition"
 
     model: str
@@ -123,15 +134,14 @@ class PartitionReport(Report):
         """Whether any provider is worth trying."""
         now = [result.name for result in self.providers if result.verdict != "no"]
         fixed = [r.name for r in self.providers if r.name not in now and r.if_fixed and r.if_fixed.verdict != "no"]
-        parts = [f"{', '.join(now)} as the model is"] * bool(now) + [f"{', '.join(fixed)} with fixed shapes"] * bool(
-            fixed
-        )
+        ways = {"as the model is": now, "with fixed shapes": fixed}
+        parts = [f"{', '.join(names)} {way}" for way, names in ways.items() if names]
         if parts:
             return f"Worth trying: {'; '.join(parts)}."
         return "No provider is worth trying yet. The advise command looks for changes."
 
     def sections(self) -> Sequence[Section]:
-        notes = [*self.notes, *[f"Outside plugins: {', '.join(self.plugins)}"] * bool(self.plugins)]
+        notes = [*self.notes, f"Outside plugins: {', '.join(self.plugins)}"] if self.plugins else self.notes
         fixed = [result.if_fixed for result in self.providers if result.if_fixed]
         sections: list[Section] = [Note("Notes", notes).keyed("notes")] if notes else []
         for result in self.providers:
@@ -151,9 +161,8 @@ class PartitionReport(Report):
 
     def _details(self, result: ProviderResult) -> Iterator[Section]:
         lines = [*_partition_lines(result), *(f"Warning: {text}" for text in result.warnings), *result.notes]
-        yield Note(f"{result.name}{' (live)' * result.live}: {result.verdict}", lines, _TONES[result.verdict]).keyed(
-            "provider"
-        )
+        name = f"{result.name} (live)" if result.live else result.name
+        yield Note(f"{name}: {result.verdict}", lines, _TONES[result.verdict]).keyed("provider")
         if result.rejected:
             yield _reasons(result, 0 if self.explain else _MAX_REASONS)
         if result.rejected and self.explain:
@@ -177,6 +186,7 @@ class PartitionReport(Report):
 
 
 def share_cell(share: float | None) -> Cell:
+    """A percentage, or a dash if it is not known."""
     return Cell("–") if share is None else Cell(percent(share), share)
 
 
@@ -186,7 +196,7 @@ def _summary(title: str, results: Sequence[ProviderResult]) -> Table:
         return [
             result.name,
             Cell(result.verdict, result.verdict, tone=_TONES[result.verdict]),
-            Cell(f"{count:,}", count),
+            whole_cell(count),
             share_cell(result.node_share),
             share_cell(result.mac_share),
             Cell("–" if crossing is None else bytes_text(crossing), crossing),
@@ -220,7 +230,7 @@ def _reasons(result: ProviderResult, limit: int) -> Table:
     def row(reasons: Sequence[str], text: str) -> list[str | Cell]:
         count, known = sum(map(nodes.__getitem__, reasons)), result.macs and not result.live
         share = sum(map(macs.__getitem__, reasons)) / result.macs if known and result.macs else None
-        return [Cell(f"{count:,}", count), share_cell(share), text]
+        return [whole_cell(count), share_cell(share), text]
 
     rows = [row([r], f"{', '.join(capped(ops[r], limit))}: {r}") for r in ranked[: limit or None]]
     if rest := ranked[len(rows) :]:

@@ -13,6 +13,8 @@ _MAX_NAMES = 12
 
 @dataclass(frozen=True, kw_only=True)
 class PluginInfo:
+    """One plugin, what it provides, and what is wrong with it."""
+
     name: str
     version: str | None
     provides: Mapping[str, list[str]]
@@ -24,6 +26,8 @@ class PluginInfo:
 
 @dataclass(frozen=True)
 class PluginsReport(Report):
+    """The plugins of a registry."""
+
     kind: ClassVar[str] = "plugins"
 
     plugins: tuple[PluginInfo, ...]

@@ -18,6 +18,8 @@ from onnxlens.shapes.constraints import SizeConstraints
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class FullReport(Report):
+    """A model's cost, partitions and advice."""
+
     kind: ClassVar[str] = "report"
 
     cost: CostReport

@@ -30,6 +30,8 @@ _MODEL_COLUMNS = {
 
 
 class Failure(NamedTuple):
+    """A model that could not be counted."""
+
     model: str
     error: str
 
@@ -47,14 +49,17 @@ class Comparison(Report):
 
     @property
     def reports(self) -> tuple[CostReport, ...]:
+        """The costs of the models that did not fail."""
         return tuple(result for result in self.results if isinstance(result, CostReport))
 
     @property
     def failures(self) -> tuple[Failure, ...]:
+        """The models that failed."""
         return tuple(result for result in self.results if isinstance(result, Failure))
 
     @property
     def complete(self) -> bool:
+        """Whether every node of every model that did not fail is counted."""
         return all(report.complete for report in self.reports)
 
     @property
@@ -80,6 +85,7 @@ class Comparison(Report):
         return {}
 
     def data(self) -> list[Any]:
+        """A list, with the data of each model's report or of its error."""
         error = {"schema": SCHEMA_VERSION, "kind": "error"}
         return [error | r._asdict() if isinstance(r, Failure) else r.data() for r in self.results]
 

@@ -31,6 +31,8 @@ _SWEEP_COLUMNS = {
 
 @dataclass(frozen=True, kw_only=True)
 class SweepRow(Costs):
+    """The costs at one size."""
+
     size: int
     lower_bounds: tuple[str, ...]
 
@@ -48,6 +50,7 @@ class SweepReport(Report):
 
     @property
     def complete(self) -> bool:
+        """Whether every node is counted or known to be free."""
         return self.cost.complete
 
     @property

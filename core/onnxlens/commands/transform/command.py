@@ -80,11 +80,14 @@ def transform(
 
 @dataclass(frozen=True)
 class Application:
+    """A transform with its options."""
+
     transform: Transform
     options: Any
 
     @classmethod
     def of(cls, request: Request, registry: Registry) -> Application:
+        """From a name or a record, and any options as a caller gives them."""
         named, options = request if isinstance(request, tuple) else (request, {})
         if isinstance(named, str) and named not in registry.transforms:
             raise unknown_name("transform", named, registry.transforms)
@@ -92,6 +95,8 @@ class Application:
         return cls(record, build_options(record.options, options, record.name))
 
     def apply(self, model: SizedModel) -> tuple[Model, Applied]:
+        """The transformed copy, unverified, and what was done to it."""
+
         def shapes(edited: Model, bound: bool) -> KnownShapes:
             sizes = replace(model.sizes, values={}, shared=True) if bound else Sizes()
             return KnownShapes(SizedModel.open(edited, sizes, model.registry).inference)

@@ -21,6 +21,8 @@ from onnxlens.support.text import capped
 
 @dataclass(frozen=True)
 class Applied:
+    """What one transform did."""
+
     name: str
     changes: Mapping[str, int]
     """What changed, and how many times."""
@@ -30,6 +32,8 @@ class Applied:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A model's size and work, before or after."""
+
     op_counts: Mapping[str, int]
     model_bytes: int
     macs: int | None
@@ -38,6 +42,8 @@ class Snapshot:
 
 @dataclass(frozen=True, kw_only=True)
 class TransformReport(Report):
+    """What transforms did to a model, and whether it still computes the same."""
+
     kind: ClassVar[str] = "transform"
 
     model: str
@@ -58,8 +64,8 @@ class TransformReport(Report):
 
     @property
     def title(self) -> str:
-        failed = self.verification.status == "failed"
-        outcome = f"written to {self.output}" if self.output else "nothing written" if failed else "dry run"
+        unwritten = "nothing written" if self.verification.status == "failed" else "dry run"
+        outcome = f"written to {self.output}" if self.output else unwritten
         return f"{', '.join(step.name for step in self.applied) or 'No transform'} on {self.model}: {outcome}"
 
     def sections(self) -> Sequence[Section]:
