@@ -1,7 +1,10 @@
 """Living with other people's code."""
 
+import functools
+import inspect
 import json
 import textwrap
+from types import FunctionType, MethodType
 
 import pytest
 
@@ -72,7 +75,9 @@ def test_a_plugin_is_disabled_by_flag_or_by_variable(cli, monkeypatch):
 def test_a_broken_plugin_costs_one_warning(cli, plugin, code, words):
     result = cli("cost", SAMPLE, "--strict", "--plugin", plugin(code), "--plugin", plugin(GOOD, "sound"))
     (warning,) = result.err.splitlines()
-    assert (result.code, "'rules'" in warning, words in warning) == (0, True, True)
+    assert result.code == 0
+    assert "'rules'" in warning
+    assert words in warning
     assert words in " ".join(cli("plugins", "--plugin", plugin(code)).out.split())
 
 
@@ -248,3 +253,14 @@ def test_an_option_named_like_a_shared_flag_gets_another(cli, plugin):
     result = cli("transform", "layout", SAMPLE, "--transform-format=nhwc", "--format=json", "--plugin", rules)
     assert json.loads(result.out)["applied"][0]["changes"] == {"nhwc": 1}
     assert "The option of layout is --transform-format" in result.err
+
+
+@pytest.mark.parametrize("module", PUBLIC, ids=lambda module: module.__name__)
+def test_all_that_is_public_has_a_docstring(module):
+    exported = {name: getattr(module, name) for name in module.__all__}
+    classes = [each for each in exported.values() if inspect.isclass(each) and each.__module__.startswith("onnxlens")]
+    members = {f"{cls.__name__}.{name}": member for cls in classes for name, member in inspect.getmembers(cls)}
+    code = {name: each for name, each in (exported | members).items() if "._" not in name}
+    kinds = FunctionType | MethodType | property | functools.cached_property
+    assert [name for name, each in code.items() if isinstance(each, kinds) and not inspect.getdoc(each)] == []
+    assert [cls for cls in classes if not cls.__doc__ or cls.__doc__.startswith(f"{cls.__name__}(")] == []

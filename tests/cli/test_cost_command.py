@@ -90,4 +90,6 @@ def test_the_process_keeps_its_output_and_its_exit_code(tmp_path):
     path = saved(model("(float[1] x) => (y) {y = com.example.Odd(x)}"), tmp_path / "m.onnx")
     command = [sys.executable, "-m", "onnxlens", "cost", path, "--strict", "--format", "json"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert (done.returncode, json.loads(done.stdout)["complete"], "--strict" in done.stderr) == (1, False, True)
+    assert done.returncode == 1
+    assert json.loads(done.stdout)["complete"] is False
+    assert "--strict" in done.stderr

@@ -29,7 +29,9 @@ def test_following_the_commands_gives_what_was_promised(cli, tmp_path):
 def test_apply_verifies_and_saves(cli, tmp_path):
     source, target = saved(DETECTOR, tmp_path / "m.onnx"), tmp_path / "o.onnx"
     code, out, _ = cli("advise", source, "--ep", "nnapi", "--apply", "-o", target)
-    assert (code, "Verified" in out, "guesses n=1, h=224, w=224" in out) == (0, True, True)
+    assert code == 0
+    assert "Verified" in out
+    assert "guesses n=1, h=224, w=224" in out
     assert onnxlens.partition(target, "nnapi").providers[0].verdict == "yes"
     assert cli("advise", source, "--ep", "nnapi", "-o", target).code == 2
 

@@ -65,7 +65,8 @@ def test_amounts(quantity, written, number):
 )
 def test_exit_codes(cli, here, flags, code, words):
     result = cli("check", "old.onnx", *flags.split())
-    assert (result.code, words in result.err) == (code, True)
+    assert result.code == code
+    assert words in result.err
 
 
 @pytest.mark.parametrize("baseline", ["old.onnx", "cost.json", "report.json"])
@@ -81,7 +82,8 @@ def test_growth_names_the_module(cli, here, baseline):
 def test_a_baseline_from_other_sizes_is_refused(cli, here):
     cli("cost", "old.onnx", "--dim", "batch=8", "-o", "old.json")
     code, _, err = cli("check", "old.onnx", "--dim", "batch=1", "--baseline", "old.json", "--max-increase", "macs=5%")
-    assert (code, "saved at batch=8" in err) == (2, True)
+    assert code == 2
+    assert "saved at batch=8" in err
 
 
 def test_ignorance_never_passes():
@@ -100,7 +102,8 @@ def test_a_baselines_formula_is_never_run(cli, here, formula):
     data["totals"]["macs"] = formula
     (here / "old.json").write_text(json.dumps(data))
     code, _, err = cli("check", "old.onnx", "--dim", "batch=1", "--baseline", "old.json", "--max-increase", "macs=5%")
-    assert (code, "is damaged" in err) == (2, True)
+    assert code == 2
+    assert "is damaged" in err
 
 
 def test_formulas_evaluate_as_python_would():
@@ -144,4 +147,5 @@ def test_budgets_in_pyproject_and_flags_over_them(cli, here, monkeypatch):
 def test_mistakes_in_pyproject_name_their_line(cli, here, old, new, words):
     (here / "pyproject.toml").write_text(CONFIG.replace(old, new))
     code, _, err = cli("check", "new.onnx")
-    assert (code, words in err) == (2, True)
+    assert code == 2
+    assert words in err

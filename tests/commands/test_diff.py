@@ -99,7 +99,8 @@ def test_absent_weights_are_not_called_equal(tmp_path):
     path = saved(chain(), tmp_path / "m.onnx", save_as_external_data=True, location="w.bin")
     (tmp_path / "w.bin").unlink()
     text = str(onnxlens.diff(path, path))
-    assert ("2 weights not compared" in text, "No change" in text) == (True, False)
+    assert "2 weights not compared" in text
+    assert "No change" not in text
 
 
 def test_subgraphs():
@@ -128,7 +129,8 @@ def test_lists_are_capped_and_outputs_compared(cli, tmp_path):
     out = cli(
         "diff", saved(chain(), tmp_path / "a.onnx"), saved(doubled, tmp_path / "b.onnx"), "--limit", 1, "--run"
     ).out
-    assert ("and 1 more" in out, "Largest error" in out) == (True, True)
+    assert "and 1 more" in out
+    assert "Largest error" in out
 
 
 def test_a_fusion_changes_no_weight_and_a_new_opset_no_attribute():

@@ -43,7 +43,9 @@ def test_a_wrong_epsilon_fails_verification_and_writes_nothing(tmp_path):
 def test_the_command_exits_1_beyond_the_tolerance(cli, tmp_path):
     source = saved(model("(float[99] x) => (float[99] y) {y = Gelu(x)}", 20), tmp_path / "m.onnx")
     code, out, err = cli("transform", "gelu-to-tanh", source, "-o", tmp_path / "o.onnx", "--rtol", 0, "--atol", 1e-6)
-    assert (code, "Largest error" in out, "Nothing was written" in err) == (1, True, True)
+    assert code == 1
+    assert "Largest error" in out
+    assert "Nothing was written" in err
     assert list(listing(tmp_path)) == ["m.onnx"]
 
 
@@ -74,7 +76,8 @@ def test_errors_that_the_input_had_are_forgiven_and_hide_no_others():
 def test_an_original_that_cannot_run_is_not_verified():
     proto = model("(float[2] x) => (float[2] y) {h = HardSigmoid(x) y = com.example.Odd(h)}")
     verification = onnxlens.transform(proto, EXPAND).verification
-    assert (verification.status, "Odd" in verification.reason) == ("not verified", True)
+    assert verification.status == "not verified"
+    assert "Odd" in verification.reason
 
 
 def test_generated_inputs_suit_indices_assumptions_and_random_ops():
@@ -95,7 +98,9 @@ def test_without_an_output_it_is_a_dry_run(cli, tmp_path):
     source = saved(LINEAR, tmp_path / "m.onnx")
     before = listing(tmp_path)
     code, out, _ = cli("transform", EXPAND, source)
-    assert (code, "dry run" in out, listing(tmp_path)) == (0, True, before)
+    assert code == 0
+    assert "dry run" in out
+    assert listing(tmp_path) == before
 
 
 def test_a_list_of_transforms_with_options(tmp_path):
@@ -166,7 +171,8 @@ def test_an_interrupted_save_leaves_a_whole_model(tmp_path, monkeypatch, fault, 
 )
 def test_bad_usage(cli, words, message):
     code, _, err = cli("transform", *words)
-    assert (code, message in err) == (2, True)
+    assert code == 2
+    assert message in err
 
 
 @pytest.mark.parametrize("external_data", [False, True])

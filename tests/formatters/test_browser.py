@@ -98,7 +98,8 @@ def test_assumptions_uncounted_nodes_and_hostile_names(show):
     )
     proto.graph.node[2].name = name = "</script><img src=x onerror=alert(1)>/<b>"
     page = show(onnxlens.report(proto))
-    assert (name in texts(page, "#nodes td"), texts(page, "img, b")) == (True, [])
+    assert name in texts(page, "#nodes td")
+    assert texts(page, "img, b") == []
     assert any(title.startswith("Uncounted") for title in texts(page, "main > .bad h2"))
     enter(page, "input[name=seq]", 512)
     assert (page.find_element(By.NAME, "total").get_property("value"), figure(page, "macs")) == ("640", 512 + 640)

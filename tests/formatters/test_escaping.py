@@ -43,7 +43,8 @@ def test_markdown():
 
 def test_html_and_notebooks():
     page = rendered("</script><img src=x>", "html")
-    assert ("&lt;/script&gt;&lt;img src=x&gt;" in page, "<img" in page) == (True, False)
+    assert "&lt;/script&gt;&lt;img src=x&gt;" in page
+    assert "<img" not in page
     report = onnxlens.cost(SAMPLE)
     assert html.escape(report.render("html")) in report._repr_html_()
 

@@ -428,4 +428,5 @@ def test_external_weights_before_1_23(ep):
     proto.graph.initializer[0].data_location = TensorProto.EXTERNAL
     proto.graph.initializer[0].external_data.add(key="location", value="w.bin")
     old, new = (onnxlens.partition(proto, ep, ort_version=v).providers[0] for v in ("1.22", "1.23"))
-    assert ("external data" in old.rejected[0].reason, new.rejected) == (True, ())
+    assert "external data" in old.rejected[0].reason
+    assert new.rejected == ()

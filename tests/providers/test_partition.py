@@ -75,7 +75,8 @@ def test_grouping_matches_qualcomms_real_provider(seed):
 
 def test_a_provider_that_is_not_installed_is_explained(cli):
     code, _, err = cli("partition", SAMPLE, "--live", "Imaginary")
-    assert (code, "no installed provider called 'imaginary'" in err) == (2, True)
+    assert code == 2
+    assert "no installed provider called 'imaginary'" in err
 
 
 def test_the_graph_is_optimised_unless_that_is_skipped():
@@ -172,7 +173,8 @@ def test_the_old_checkers_flags(cli, tmp_path):
 )
 def test_bad_usage(cli, flags, words):
     code, _, err = cli("partition", SAMPLE, *flags)
-    assert (code, words in err) == (2, True)
+    assert code == 2
+    assert words in err
 
 
 def test_a_provider_does_not_see_what_another_made_of_the_graph():

@@ -14,7 +14,8 @@ def test_a_size_is_measured_from_a_sample(tmp_path):
     report = onnxlens.cost(SELECTING, inputs=tmp_path / "sample.npz", run=True)
     assert (report.macs, report.measured, report.symbols) == (17 * 15, True, ())
     assert sorted(report.sizes.values()) == [17, 100]
-    assert ("Measured" in str(report), report.assumptions) == (True, ())
+    assert "Measured" in str(report)
+    assert report.assumptions == ()
     assert "made-up contents for x, keep" in onnxlens.cost(SELECTING, run=True).assumptions[0]
 
 
