@@ -91,12 +91,18 @@ def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     """The formula with the named symbols replaced."""
     if type(dim) is int:
         return dim
-    return _algebra().substitute(dim, frozenset((symbol(name), size) for name, size in sizes.items()))
+    from onnxlens.algebra import substitution
+
+    names = symbol_names(dim)
+    given = {name: sizes[name] for name in names if name in sizes}
+    if len(given) == len(names) and is_static(given.values()):
+        return simplify(substitution.evaluate(dim, given, {}))
+    return substitution.substitute(dim, given) if given else dim
 
 
-def rewrite(dim: Dim, replacements: frozenset[tuple[Dim, Dim]]) -> Dim:
-    """Like `substitute`, for any unknown: a symbol, a rounding or a clamp."""
-    return _algebra().substitute(dim, replacements)
+def is_whole(dim: Dim) -> bool:
+    """Whether a formula has no fraction in it."""
+    return type(dim) is int or _algebra().is_whole(dim)
 
 
 def symbol_names(dim: Dim) -> frozenset[str]:
@@ -116,3 +122,12 @@ def formula(dim: Dim) -> str:
 def plain(dim: Dim | float | None) -> int | float | str | None:
     """A quantity as JSON holds it."""
     return dim if dim is None or isinstance(dim, int | float) else formula(dim)
+
+
+def for_ranking(dim: Dim, sizes: Mapping[str, int]) -> int:
+    """The formula's value, or 0 if it has none. Never show it: it only puts things in order."""
+    try:
+        number = substitute(dim, sizes)
+    except ZeroDivisionError:
+        return 0
+    return number if type(number) is int else 0

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from onnxlens.algebra.dims import floor_div, formula, from_terms, simplify, terms
-from onnxlens.algebra.symbolic import FloorDiv, Maximum, Minimum
+from onnxlens.algebra.dims import floor_div, formula, from_terms, may_be_negative, simplify, substitute, terms
+from onnxlens.algebra.symbolic import FloorDiv, Maximum, Minimum, factors, memoised
 from onnxlens.algebra.types import Dim
+from onnxlens.support.errors import NoFormula
 
 
 def is_symbol(dim: Dim) -> bool:
@@ -15,13 +17,44 @@ def is_symbol(dim: Dim) -> bool:
     return getattr(dim, "is_Symbol", False)
 
 
+@memoised
 def split_constant(nonnegative: Dim) -> tuple[Dim, int]:
-    """The two parts of `nonnegative >= 0`, in its plainest form: x//4 - 8 >= 0 is x - 32 >= 0."""
-    constant = terms(nonnegative).get(1, 0)
-    part = simplify(nonnegative - constant)
-    if isinstance(part, FloorDiv) and part.args[1].is_Integer:
-        return split_constant(part.args[0] + constant * part.args[1])
+    """The two parts of `nonnegative >= 0`, in its plainest form: 2*(x//4) - 16 >= 0 is x - 32 >= 0."""
+    addends = dict(terms(nonnegative))
+    constant, common = addends.pop(1, 0), math.gcd(*map(int, addends.values())) or 1
+    part, constant = from_terms({monomial: c // common for monomial, c in addends.items()}), constant // common
+    for sign in 1, -1:
+        rounded: Any = sign * part
+        if isinstance(rounded, FloorDiv) and rounded.args[1].is_Integer:
+            dividend, divisor = rounded.args
+            return split_constant(simplify(sign * dividend + constant * divisor + (0 if sign > 0 else divisor - 1)))
     return part, constant
+
+
+def conjuncts(nonnegative: Dim) -> Iterator[Dim]:
+    """Plainer inequalities that together say `nonnegative >= 0`."""
+    part, constant = split_constant(nonnegative)
+    parts = _cases(part, constant) or _positive_factors(part, constant)
+    yield from (inner for each in parts for inner in conjuncts(each)) if parts else [simplify(part + constant)]
+
+
+def _cases(part: Dim, constant: int) -> list[Dim]:
+    """A minimum is large enough if all its arguments are, and a maximum if the only one that can be is."""
+    for sign, of_all in (1, Minimum), (-1, Maximum):
+        extreme: Any = sign * part
+        if isinstance(extreme, Minimum | Maximum):
+            cases = [simplify(sign * argument + constant) for argument in extreme.args]
+            possible = [case for case in cases if type(case) is not int or case >= 0]
+            if isinstance(extreme, of_all):
+                return cases
+            return possible if len(possible) == 1 else []
+    return []
+
+
+def _positive_factors(part: Dim, constant: int) -> list[Dim]:
+    """A product of sizes is at least 1 if each of them is."""
+    unknowns = [base for base, _ in factors(part)] if constant == -1 and list(terms(part).values()) == [1] else []
+    return [] if unknowns == [part] or any(map(may_be_negative, unknowns)) else [each - 1 for each in unknowns]
 
 
 def solutions(zero: Dim) -> Iterator[tuple[Dim, Dim]]:
@@ -37,7 +70,11 @@ def solutions(zero: Dim) -> Iterator[tuple[Dim, Dim]]:
 
 def _is_removable(unknown: Any, alone: bool) -> bool:
     if isinstance(unknown, FloorDiv):  # only for a number, as in (height + 15)//48 == 1
-        return alone and is_symbol(split_constant(unknown)[0])
+        return (
+            alone
+            and unknown.args[1].is_Integer
+            and any(is_symbol(sign * split_constant(unknown)[0]) for sign in (1, -1))
+        )
     return isinstance(unknown, Minimum | Maximum) or is_symbol(unknown)
 
 
@@ -52,15 +89,17 @@ def solution_text(unknown: Any, value: Dim) -> str:
     """A rounding or a clamp that equals something is told as the range in which it does."""
     if isinstance(unknown, FloorDiv):
         dividend, divisor = unknown.args
-        part, constant = split_constant(simplify(dividend - divisor * value))
-        return f"{max(-constant, 0)} <= {formula(part)} <= {divisor - 1 - constant}"
+        ends = (simplify(dividend - divisor * value), simplify(divisor * (value + 1) - 1 - dividend))
+        (part, low), (_, high) = sorted(map(split_constant, ends), key=lambda end: may_be_negative(end[0]))
+        return f"{max(-low, 0)} <= {formula(part)} <= {high}"
     if isinstance(unknown, Maximum) and unknown.args[1:] == (0,) and isinstance(unknown.args[0], Minimum):
         unknown = unknown.args[0]  # the length of a slice, which is never negative anyway
     others = [arg for arg in unknown.args if simplify(arg) != value]
     if len(others) == len(unknown.args):
         return f"{formula(unknown)} == {formula(value)}"
     sign = 1 if isinstance(unknown, Maximum) else -1
-    return " and ".join(inequality_text(simplify(sign * (value - other))) for other in others)
+    bounds = (bound for other in others for bound in conjuncts(simplify(sign * (value - other))))
+    return " and ".join(map(inequality_text, bounds))
 
 
 def equation_text(a: Dim, b: Dim) -> str:
@@ -75,3 +114,12 @@ def equation_text(a: Dim, b: Dim) -> str:
 def kind_of(zero: Any) -> Literal["equal", "rounding"]:
     """The kind of assumption that `zero == 0` is."""
     return "rounding" if zero.has(FloorDiv) else "equal"
+
+
+@memoised
+def may_be_negative_at(dim: Dim, sizes: frozenset[tuple[str, Dim]]) -> bool:
+    """Whether a formula may be negative once these are put in for its symbols."""
+    try:
+        return may_be_negative(substitute(dim, dict(sizes)))
+    except NoFormula:
+        return True

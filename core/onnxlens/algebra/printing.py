@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 from onnxlens.algebra import symbolic
+from onnxlens.algebra.substitution import substitute
 from onnxlens.algebra.symbolic import FloorDiv, Operation, factors, memoised, symbol, terms
 from onnxlens.algebra.types import Dim
+from onnxlens.support.errors import NoFormula
 
 _MULTIPLES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+_MAX_NAMES = 6
 
 
 @memoised
@@ -61,26 +64,43 @@ class ShortForm(NamedTuple):
 
 def short_form(dim: Dim) -> ShortForm | None:
     """A plain polynomial that equals `dim` where the sizes that it rounds are positive multiples."""
-    rounded = sorted(_rounded_names(dim))
-    if not rounded:
+    if not _rounded_names(dim):
         return ShortForm(dim, "")
-    for multiple in _MULTIPLES:
-        scaled = _at_multiples(dim, rounded, multiple)
-        if not _rounded_names(scaled):
-            back = frozenset((symbol(name), symbol(name) / multiple - 1) for name in rounded)
-            return ShortForm(symbolic.substitute(scaled, back), _condition(rounded, multiple))
-    return None
+    found = _multiples([dim], lambda scaled: not _rounded_names(scaled))
+    if found is None:
+        return None
+    names, multiple = found
+    back = {name: symbol(name) / multiple - 1 for name in names}
+    return ShortForm(substitute(_at_multiples(dim, names, multiple), back), _condition(names, multiple))
 
 
 def when_zero(formulas: Sequence[Dim]) -> str | None:
     """A simple condition under which all of these are zero."""
-    rounded = sorted({name for dim in formulas for name in _rounded_names(dim)})
-    working = (m for m in _MULTIPLES if all(_at_multiples(dim, rounded, m) == 0 for dim in formulas))
-    return next((_condition(rounded, multiple) for multiple in working if rounded), None)
+    found = _multiples(formulas, lambda scaled: scaled == 0)
+    return _condition(*found) if found else None
+
+
+def _multiples(formulas: Sequence[Dim], suits: Callable[[Dim], bool]) -> tuple[list[str], int] | None:
+    """The smallest multiple at which every formula suits, and the fewest sizes that must be multiples of it."""
+
+    def works(names: Sequence[str], multiple: int) -> bool:
+        try:
+            return bool(names) and all(suits(_at_multiples(dim, names, multiple)) for dim in formulas)
+        except (NoFormula, ZeroDivisionError):
+            return False
+
+    names = sorted({name for dim in formulas for name in _rounded_names(dim)})
+    multiple = next((each for each in _MULTIPLES if len(names) <= _MAX_NAMES and works(names, each)), None)
+    if multiple is None:
+        return None
+    for name in list(names):
+        if works(fewer := [other for other in names if other != name], multiple):
+            names = fewer
+    return names, multiple
 
 
 def _at_multiples(dim: Dim, names: Sequence[str], multiple: int) -> Dim:
-    return symbolic.substitute(dim, frozenset((symbol(name), multiple * (symbol(name) + 1)) for name in names))
+    return substitute(dim, {name: multiple * (symbol(name) + 1) for name in names})
 
 
 def _rounded_names(dim: Dim) -> set[str]:

@@ -2,6 +2,7 @@
 
 Symbols stand for integers that are zero or more. sympy's own floor, Max and expand reason about reals,
 which is slow and finds less, so the three operations are inert functions that this module simplifies.
+Their arguments are always integers: a fraction is brought over one denominator first.
 Everything is memoised, as a graph has thousands of nodes but few distinct formulas.
 """
 
@@ -10,7 +11,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any
@@ -18,7 +19,7 @@ from typing import Any
 import sympy
 
 from onnxlens.algebra.types import Dim, Terms
-from onnxlens.support.errors import ModelError
+from onnxlens.support.errors import NoFormula
 
 MAX_TERMS = 2_000
 MAX_DEGREE = 64
@@ -108,7 +109,7 @@ def _add(*scaled: tuple[Terms, Any]) -> Terms:
 
 
 def _multiply(left: Terms, right: Terms) -> Terms:
-    if len(left) * len(right) > MAX_TERMS:
+    if len(left) * len(right) > max(MAX_TERMS, len(left), len(right)):
         raise _too_large()
     return _add(*(({_times(a, b): y for b, y in right.items()}, x) for a, x in left.items()))
 
@@ -127,7 +128,20 @@ def from_terms(addends: Terms) -> Dim:
 @memoised
 def simplify(dim: Dim) -> Dim:
     """As `dims.simplify`."""
-    return from_terms(terms(dim))
+    return from_terms(_rejoined(terms(dim)))
+
+
+def _rejoined(addends: Terms) -> Terms:
+    """max(a, b) + min(a + k, b + k) is a + b + k, as when an axis is cut in two and joined again."""
+    minima = [monomial for monomial in addends if isinstance(monomial, Minimum) and len(monomial.args) == 2]
+    for larger in (monomial for monomial in addends if isinstance(monomial, Maximum) and len(monomial.args) == 2):
+        for smaller in (each for each in minima if addends[each] == addends[larger]):
+            a, b = larger.args
+            for c, d in smaller.args, smaller.args[::-1]:
+                if not terms(c - a - d + b):
+                    times = addends[larger]
+                    return _rejoined(_add((addends, 1), ({larger: 1, smaller: 1}, -times), (terms(c + b), times)))
+    return addends
 
 
 @memoised
@@ -141,7 +155,7 @@ def product(factors: tuple[Dim, ...]) -> Dim:
 
 def total(counts: Mapping[Dim, int]) -> Dim:
     """The sum of each formula times its count."""
-    return from_terms(_add(*((terms(dim), times) for dim, times in counts.items())))
+    return from_terms(_rejoined(_add(*((terms(dim), times) for dim, times in counts.items()))))
 
 
 def ratio(dividend: Dim, divisor: Dim) -> Dim:
@@ -176,9 +190,20 @@ def floor_div(dividend: Any, divisor: Any) -> Dim:
     return _apply(FloorDiv, simplify(dividend), simplify(divisor))
 
 
+@memoised
+def _is_reciprocal(monomial: Dim) -> bool:
+    return any(power < 0 for _, power in factors(monomial))
+
+
+@memoised
+def is_whole(dim: Dim) -> bool:
+    """Whether a formula has no fraction in it, and so is an integer at all sizes."""
+    return all(c.denominator == 1 and not _is_reciprocal(monomial) for monomial, c in terms(dim).items())
+
+
 def _clear_fractions(dividend: Any, divisor: Any) -> tuple[Terms, Terms]:
     top, bottom = terms(dividend), terms(divisor)
-    if any(power < 0 for monomial in (*top, *bottom) for _, power in factors(monomial)):
+    if any(map(_is_reciprocal, (*top, *bottom))):
         top, bottom = map(terms, (dividend / divisor).as_numer_denom())
     scale = math.lcm(*(c.denominator for c in (*top.values(), *bottom.values())))
     return {m: int(c * scale) for m, c in top.items()}, {m: int(c * scale) for m, c in bottom.items()}
@@ -213,9 +238,13 @@ def minimum(*dims: Dim) -> Dim:
 
 
 def _extreme(operation: type[Operation], sign: int, dims: tuple[Dim, ...]) -> Dim:
-    def beats(a: Dim, b: Dim) -> bool:
+    def beats(a: Any, b: Any) -> bool:
+        if type(a) is not int and type(b) is not int and symbol_names(a).isdisjoint(symbol_names(b)):
+            return False
         return _lower_bound(_add((terms(a), sign), (terms(b), -sign))) >= 0
 
+    if not all(map(is_whole, dims)):
+        return _extreme_of_fractions(operation, sign, dims)
     kept: list[Dim] = []
     for dim in map(simplify, dims):
         for candidate in map(simplify, dim.args) if isinstance(dim, operation) else [dim]:
@@ -224,6 +253,15 @@ def _extreme(operation: type[Operation], sign: int, dims: tuple[Dim, ...]) -> Di
     if len(kept) == 1:
         return kept[0]
     return _apply(operation, *sorted(kept, key=lambda dim: (type(dim) is int, sympy.default_sort_key(dim))))
+
+
+def _extreme_of_fractions(operation: type[Operation], sign: int, dims: tuple[Dim, ...]) -> Dim:
+    fractions = [sympy.sympify(simplify(dim)).as_numer_denom() for dim in dims]
+    denominators = {denominator for _, denominator in fractions}
+    if any(lower_bound(denominator) < 0 for denominator in denominators):
+        raise NoFormula("a size is divided by one that may be negative")
+    numerators = (product((top, *denominators - {bottom})) for top, bottom in fractions)
+    return simplify(_extreme(operation, sign, tuple(numerators)) / sympy.Mul(*denominators))
 
 
 def _apply(operation: type[Operation], *args: Dim) -> Dim:
@@ -240,10 +278,10 @@ def _extent(dim: Any) -> tuple[int, int]:
     return sum(leaves for leaves, _ in parts) or 1, 1 + max((depth for _, depth in parts), default=0)
 
 
-def _too_large() -> ModelError:
-    return ModelError(
-        f"A size's formula is beyond the limits ({MAX_TERMS:,} terms, degree {MAX_DEGREE}, {MAX_DEPTH} "
-        f"nested roundings, {MAX_LEAVES:,} operands). Bind sizes with --dim or --shape."
+def _too_large() -> NoFormula:
+    return NoFormula(
+        f"a formula is beyond the limits ({MAX_TERMS:,} terms, degree {MAX_DEGREE}, {MAX_DEPTH} "
+        f"nested roundings, {MAX_LEAVES:,} operands); bind sizes with --dim or --shape"
     )
 
 
@@ -274,12 +312,23 @@ def _lower_bound(addends: Terms, effort: int = 4) -> float:
 
 @memoised
 def _range(monomial: Dim) -> tuple[float, float]:
-    ranges = [_unknown_range(base) if power > 0 else (0, math.inf) for base, power in factors(monomial)]
+    ranges = [_unknown_range(base) for base, _ in factors(monomial)]
     if not ranges:
         return 1, 1
     if len(ranges) == 1 and not isinstance(monomial, sympy.Pow):
         return ranges[0]
-    return (0, math.inf) if all(low >= 0 for low, _ in ranges) else (-math.inf, math.inf)
+    powers = [abs(power) for _, power in factors(monomial)]
+    return _signed_range(each for each, power in zip(ranges, powers, strict=True) if power % 2)
+
+
+def _signed_range(ranges: Iterable[tuple[float, float]]) -> tuple[float, float]:
+    """The range of a product or a quotient, as far as the signs of its parts tell it."""
+    negative = False
+    for low, high in ranges:
+        if low < 0 < high:
+            return -math.inf, math.inf
+        negative ^= low < 0
+    return (-math.inf, 0) if negative else (0, math.inf)
 
 
 def _unknown_range(unknown: Any) -> tuple[float, float]:
@@ -291,27 +340,10 @@ def _unknown_range(unknown: Any) -> tuple[float, float]:
     if not isinstance(unknown, FloorDiv):
         return unknown.compute(lows), unknown.compute(highs)
     if not unknown.args[1].is_Integer:
-        return (0, math.inf) if min(lows) >= 0 else (-math.inf, math.inf)
+        return _signed_range(zip(lows, highs, strict=True))
     low, high = (end // int(unknown.args[1]) if math.isfinite(end) else end for end in (lows[0], highs[0]))
     return low, high
 
-
-@memoised
-def substitute(dim: Any, replacements: frozenset[tuple[Dim, Dim]]) -> Dim:
-    """The formula with unknowns replaced, simplified again."""
-    if type(dim) is int or dim.is_Rational:
-        return simplify(dim)
-    for unknown, replacement in replacements:
-        if dim == unknown:
-            return replacement
-    args = [substitute(arg, replacements) for arg in dim.args]
-    if dim.func in _REBUILD:
-        rebuilt = _REBUILD[dim.func](*args)
-        return next((new for old, new in replacements if old == rebuilt), rebuilt)
-    return simplify(dim.func(*args)) if args else dim
-
-
-_REBUILD: dict[Any, Callable[..., Dim]] = {FloorDiv: floor_div, Maximum: maximum, Minimum: minimum}
 
 # What Python's `//` and `%`, or sympy's functions, make in a plugin's hands.
 _SYMPY_OWN: dict[Any, Callable[..., Dim]] = {

@@ -35,6 +35,10 @@ class PluginFault(Unknown):
     """A plugin's code raised, and so gave no answer."""
 
 
+class NoFormula(Unknown, ModelError):
+    """A formula is too large or too odd to be kept. That costs one figure, unless nothing can do without it."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """The error for a mistyped name, which suggests the right one."""
     from difflib import get_close_matches
