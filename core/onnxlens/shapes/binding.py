@@ -8,7 +8,6 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -19,13 +18,15 @@ from onnxlens.algebra.types import Dim
 from onnxlens.model.dtypes import dtype_name, numpy_dtype
 from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array
-from onnxlens.shapes.symbols import SymbolTable, identifier
+from onnxlens.shapes.symbols import SymbolTable
 from onnxlens.shapes.tensor import Tensor, as_elements
 from onnxlens.support.errors import SizeError, UsageError, first_line, unknown_name
 
 Samples: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 Axis: TypeAlias = int | str | None
 """An axis as it is written: a size, a label, or nothing."""
+
+_PLACEHOLDERS = {"none", "null", "unk", "unknown", "dynamic"}  # what converters write for any axis that is open
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,10 @@ class Sizes:
     values: Mapping[str, Array] = field(default_factory=dict)
     shared: bool = False
     """Whether these are meant for several models, so that one model need not know every name."""
+    overriding: frozenset[str] = frozenset()
+    """The inputs whose shapes here win even over axes that the model fixes."""
+    may_assume: bool = True
+    """If not, a shape that the walk gives holds wherever the model runs, and more of them are left open."""
 
     @classmethod
     def of(
@@ -53,24 +58,12 @@ class Sizes:
             {name: _size(name, size) for name, size in (dims or {}).items()},
             {name: [s if isinstance(s, str) else _size(name, s) for s in axes] for name, axes in given.items()},
             {**samples, **{name: np.asarray(value) for name, value in (values or {}).items()}},
+            overriding=frozenset(shapes or ()),
         )
 
     def with_dims(self, dims: Mapping[str, int]) -> Sizes:
         """With these sizes bound too."""
         return replace(self, dims={**self.dims, **dims})
-
-    def without_applied_dims(self, graph: Graph) -> Sizes:
-        """Less the names that the model no longer has because it is fixed at their size, so commands repeat."""
-        axes = [axis for value in graph.inputs for axis in declared_axes(value) or ()]
-        labels = [a for a in (*axes, *(a for shape in self.shapes.values() for a in shape)) if isinstance(a, str)]
-        labels += [f"{v.name}_{i}" for v in graph.inputs for i, a in enumerate(declared_axes(v) or ()) if a is None]
-        open_names = [*labels, *map(identifier, labels)]
-        kept = {
-            n: size
-            for n, size in self.dims.items()
-            if size not in axes or get_close_matches(n, open_names, cutoff=0.75)
-        }
-        return replace(self, dims=kept)
 
 
 def _size(name: str, size: object) -> int:
@@ -152,6 +145,17 @@ def bind_inputs(graph: Graph, sizes: Sizes, table: SymbolTable) -> dict[str, Ten
     return inputs
 
 
+def overridden(graph: Graph, inputs: Mapping[str, Tensor]) -> dict[str, str]:
+    """The inputs that were given another size for an axis which the model fixes, with their declared shapes."""
+    found = {}
+    for value in graph.inputs:
+        declared = declared_axes(value)
+        pairs = zip(declared or (), inputs[value.name].shape or (), strict=False)
+        if any(type(fixed) is int and fixed != size for fixed, size in pairs):
+            found[value.name] = axes_text(declared)
+    return found
+
+
 def _given_axes(name: str, declared: Sequence[Axis] | None, sizes: Sizes) -> Sequence[Axis] | None:
     given = sizes.shapes.get(name)
     if given is None and name in sizes.values and sizes.values[name].size > 1:
@@ -164,7 +168,7 @@ def _given_axes(name: str, declared: Sequence[Axis] | None, sizes: Sizes) -> Seq
     if len(given) != len(declared):
         raise SizeError(f"The input '{name}' has {len(declared)} axes, {written}, but {len(given)} were given.")
     for index, (fixed, axis) in enumerate(zip(declared, given, strict=True)):
-        if type(fixed) is int and axis != fixed:
+        if type(fixed) is int and axis != fixed and name not in sizes.overriding:
             raise SizeError(f"The input '{name}' is {written}: axis {index} is fixed, and cannot be {axis}.")
     return given
 
@@ -176,7 +180,7 @@ def _bind_labels(
     choices: dict[str, dict[Axis, str]] = defaultdict(dict)
     for name, axes in given.items():
         for label, axis in zip(declared[name] or (), axes or (), strict=False):
-            if isinstance(label, str):
+            if isinstance(label, str) and label.lower() not in _PLACEHOLDERS:
                 choices[label].setdefault(axis, name)
     renamed: dict[Axis, Axis] = {}
     for label, chosen in choices.items():
@@ -193,7 +197,9 @@ def _bind_labels(
 
 def _dim(name: str, index: int, axis: Axis, table: SymbolTable) -> Dim:
     if axis is None:
-        return table.fresh(f"{name}_{index}", "input", name)
+        return table.fresh(f"{name}_{index}", name)
+    if isinstance(axis, str) and axis.lower() in _PLACEHOLDERS:
+        return table.fresh(axis, name, stem=f"{name}_{index}")
     return table.named(axis, name) if isinstance(axis, str) else axis
 
 
