@@ -10,7 +10,7 @@ import json
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from onnxlens.model.storage import Array, Model
 from onnxlens.model.view import ModelView
 from onnxlens.runtime.feeds import feeds
 from onnxlens.runtime.session import RunError, open_session, run
-from onnxlens.shapes.binding import Sizes
+from onnxlens.shapes.binding import Sizes, overridden
 from onnxlens.shapes.steps import Call, Trace
 from onnxlens.shapes.walk import Inference
 
@@ -33,7 +33,7 @@ _MAX_EVENTS = 1_000_000  # where the profiler stops recording
 
 def measure(inference: Inference, given: Sizes, sizes: Mapping[str, int]) -> Trace:
     """Runs the model with its open sizes at `sizes`."""
-    tagged = _Tagged(inference.view)
+    tagged = _Tagged(inference.view, overridden(inference.view.graph, inference.inputs))
     with tempfile.TemporaryDirectory(prefix="onnxlens-") as folder:
         try:
             return tagged.trace(_profile(tagged.model, Path(folder), feeds(inference.inputs, given, sizes)))
@@ -63,7 +63,8 @@ def _profile(model: Model, folder: Path, attempts: Iterable[Mapping[str, Array]]
 class _Tagged:
     """The model with each node named by its index, and a marker node in each subgraph to show its runs."""
 
-    def __init__(self, view: ModelView) -> None:
+    def __init__(self, view: ModelView, resized: Container[str]) -> None:
+        self._resized = resized
         self._nodes = {node.index: node for node in view.graph.all_nodes()}
         self._main = view.graph
         self._graph_of = {node.index: graph for graph in view.graph.graphs() for node in graph.nodes}
@@ -74,6 +75,9 @@ class _Tagged:
         forget_shapes(proto)  # they may be stale
         for node, copy in zip(graph.nodes, proto.node, strict=True):
             copy.name = f"{_TAG}{node.index}"
+        for value in proto.input:
+            if graph is self._main and value.name in self._resized:
+                value.type.tensor_type.ClearField("shape")
         if graph is not self._main:
             name = f"{_TAG}{len(self._marked)}.mark"
             self._marked.append(graph)

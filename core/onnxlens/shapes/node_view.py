@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
 from onnx import AttributeProto, NodeProto, helper
 
-from onnxlens.algebra.dims import formula, is_static, product
+from onnxlens.algebra.dims import formula, is_static, minimum, product
 from onnxlens.algebra.types import Dim, Shape
 from onnxlens.model.dtypes import dtype_name
 from onnxlens.model.graph import Node
 from onnxlens.model.storage import Array
+from onnxlens.shapes.binding import declared_axes, fixed_axes
+from onnxlens.shapes.constraints import Assumption
 from onnxlens.shapes.scope import Scope
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.support.errors import ModelError, SizeError, Unknown
@@ -27,11 +29,13 @@ class NodeView:
     Asking for something that is not known raises `Unknown`. Let it pass: the core reports it.
     """
 
-    __slots__ = ("_node", "_scope", "inputs", "outputs")
+    __slots__ = ("_node", "_repeat", "_scope", "_wanted", "inputs", "outputs")
 
     def __init__(self, node: Node, inputs: Sequence[Tensor | None], scope: Scope) -> None:
         self._node = node
         self._scope = scope
+        self._wanted: tuple[str, ...] = ()
+        self._repeat: Callable[..., dict[str, Tensor]] | None = None
         self.inputs = inputs
         """None stands for an optional input that is left out."""
         self.outputs: Sequence[Tensor] = ()
@@ -60,6 +64,11 @@ class NodeView:
     def output_count(self) -> int:
         """How many outputs the node lists, with those whose names are empty."""
         return len(self._node.outputs)
+
+    @property
+    def attribute_names(self) -> list[str]:
+        """The attributes that the node sets."""
+        return [attribute.name for attribute in self._node.proto.attribute[:]]
 
     def attr(self, name: str, default: Any = _REQUIRED) -> Any:
         """An attribute as a number, a str, a list of those, or a `Tensor`."""
@@ -95,15 +104,34 @@ class NodeView:
         """An output's shape. Only a counter can ask for it."""
         return _shape_of(self.outputs[index])
 
+    def declared_shape(self, index: int) -> tuple[int | None, ...] | None:
+        """If an input is one of the model's own, the axes that the file fixes, whatever sizes the user gave."""
+        declared = (value for value in self._scope.view.graph.inputs if value.name == self._node.inputs[index])
+        return next((fixed_axes(declared_axes(value)) for value in declared), None)
+
     def value(self, index: int) -> Array | None:
         """An input's contents, if it is small and anything is known of them."""
         return self.input(index).value
 
+    def contents(self, index: int) -> Array | None:
+        """An input's contents as numbers, whatever its size, if they follow from weights and bound sizes.
+
+        Unlike `value`, this may take work, so ask only where a size depends on it.
+        """
+        self.input(index)
+        contents = self._scope.provenance.contents(self._node.inputs[index])
+        if contents is None:
+            self._wanted += (self._node.inputs[index],)
+        return contents
+
     def elements(self, index: int) -> list[Any]:
         """A short input's contents as a flat list, with None for each element that depends on data."""
         value = self.value(index)
-        if value is not None:
-            return value.ravel().tolist()
+        elements = None if value is None else value.ravel().tolist()
+        if (elements is None or None in elements) and (whole := self.contents(index)) is not None:
+            return whole.ravel().tolist()
+        if elements is not None:
+            return elements
         shape = self.shape(index)
         self._scope.check_readable(self.input(index))
         if len(shape) > 1 or not is_static(shape) or sum(shape) > 2 * _MAX_RANK:
@@ -127,7 +155,9 @@ class NodeView:
     def new_size(self, at_most: Dim | None = None) -> Dim:
         """A symbol for a size that only data can tell."""
         table = self._scope.constraints.table
-        size = table.fresh(f"{self.op_type.lower()}_{self._node.index}", "data", self.name)
+        sources = self._scope.provenance.sources(self._wanted or self._node.reads)
+        decided_by = None if sources is None else tuple(sorted(sources))
+        size = table.from_data(f"{self.op_type.lower()}_{self._node.index}", self.name, decided_by)
         if at_most is not None and type(size) is not int:
             table.ceilings[formula(size)] = at_most
         elif at_most is not None:
@@ -146,9 +176,45 @@ class NodeView:
         """State that a == b, as `require_at_least` does, and return the size."""
         return a if a == b else self._scope.constraints.equate(a, b, self.name)
 
+    def assume_at_least(self, a: Dim, b: Dim) -> bool:
+        """Take a >= b for granted, though the model may run without it. False if that cannot be done."""
+        holds = self.at_least(a, b)
+        if holds is None and self._scope.constraints.table.may_assume:
+            self.require_at_least(a, b)
+            return True
+        return bool(holds)
+
+    def assume_equal(self, a: Dim, b: Dim) -> bool:
+        """Take a == b for granted, as `assume_at_least` does."""
+        if a == b or not self._scope.constraints.table.may_assume:
+            return bool(self.at_least(a, b) and self.at_least(b, a))
+        try:
+            self._scope.constraints.equate(a, b, self.name, forced=False)
+        except SizeError:
+            return False
+        return True
+
     def assume(self, text: str) -> None:
-        """List an assumption in the report."""
-        self._scope.constraints.assume(text, self.name)
+        """List an assumption in the report. Raises `Unknown` where shapes will be saved, and none may be made."""
+        if not self._scope.constraints.table.may_assume:
+            raise Unknown(f"it would assume that {text}")
+        self._scope.constraints.record(Assumption(text, self.name))
+
+    def subgraph_inputs(self, attribute: str) -> dict[str, Tensor]:
+        """The inputs of the graph in an attribute, as it declares them, with None for each axis that is open."""
+        inputs = self._node.subgraphs[attribute].inputs
+        return {v.name: Tensor(dtype_name(v.type.tensor_type.elem_type), fixed_axes(declared_axes(v))) for v in inputs}
+
+    def run_subgraph(
+        self, attribute: str, inputs: Callable[[Dim], Sequence[Tensor]], times: Dim = 1
+    ) -> dict[str, Tensor]:
+        """In a shape rule, state that the node runs a subgraph. Its nodes are then counted in place of this one.
+
+        `inputs` gives the subgraph's inputs for each run, numbered from 0. Returns the last run's outputs by name.
+        """
+        if self._repeat is None or attribute not in self._node.subgraphs:
+            raise Unknown(f"it has no subgraph '{attribute}'")
+        return self._repeat(attribute, inputs, times)
 
     def broadcast(self, *shapes: Sequence[Dim]) -> Shape:
         """The shape that numpy's broadcasting gives. Two different formulas are assumed equal."""
@@ -165,18 +231,32 @@ class NodeView:
             return a
         if a == 1:
             return b
-        constraints = self._scope.constraints
-        a, b = constraints.resolve(a), constraints.resolve(b)
+        a, b = self._scope.constraints.resolve(a), self._scope.constraints.resolve(b)
         for one, other in (a, b), (b, a):
-            if type(other) is int and other != 1 and type(one) is not int:
-                constraints.assume(f"{formula(one)} is 1 or {other}", self.name, product((one - 1, one - other)))
+            if self._gives_way(one, other):
                 return other
-            if one == 1 or (type(one) is not int and constraints.at_least(1, one)):
-                return other
-        try:
-            return constraints.equate(a, b, self.name, forced=False)
-        except SizeError:
-            raise SizeError(f"the sizes {formula(a)} and {formula(b)} do not broadcast") from None
+        if self.assume_equal(a, b):
+            return min(map(self._scope.constraints.resolve, (a, b)), key=lambda size: len(formula(size)))
+        if not (self._may_be_one(a) or self._may_be_one(b) or False not in (self.at_least(a, b), self.at_least(b, a))):
+            raise SizeError(f"the sizes {formula(a)} and {formula(b)} do not broadcast")
+        certain = [size for size in (a, b) if not self._may_be_one(size)]
+        return certain[0] if certain else self.new_size()
+
+    def _gives_way(self, one: Dim, other: Dim) -> bool:
+        if type(one) is int:
+            return one == 1
+        if type(other) is int and other != 1:
+            if not self._may_be_one(one):
+                self.require_equal(one, other)
+                return True
+            text, zero = f"{formula(one)} is 1 or {other}", product((one - 1, one - other))
+            self._scope.constraints.record(Assumption(text, self.name, "choice", zero))
+            return True
+        # An empty axis would win over one of size 1.
+        return bool(self.at_least(1, one) and (minimum(other, 1) == one or self.assume_at_least(one, 1)))
+
+    def _may_be_one(self, size: Dim) -> bool:
+        return self.at_least(size, 1) is not False and self.at_least(1, size) is not False
 
 
 def _shape_of(tensor: Tensor) -> Shape:

@@ -14,6 +14,7 @@ from onnxlens.model.graph import Graph, Weight
 from onnxlens.model.storage import AnyTensor, Array
 from onnxlens.model.view import ModelView
 from onnxlens.shapes.constraints import SizeConstraints
+from onnxlens.shapes.provenance import Provenance
 from onnxlens.shapes.tensor import MAX_VALUE_SIZE, Tensor, as_elements
 from onnxlens.support.errors import ModelError, Unknown
 
@@ -24,7 +25,12 @@ class Scope:
     """The tensors of one graph by name, and the constraints that hold in it."""
 
     def __init__(
-        self, view: ModelView, graph: Graph, constraints: SizeConstraints, given: Mapping[str, Tensor]
+        self,
+        view: ModelView,
+        graph: Graph,
+        constraints: SizeConstraints,
+        given: Mapping[str, Tensor],
+        outer: Scope | None = None,
     ) -> None:
         self.view = view
         self.graph = graph
@@ -32,6 +38,10 @@ class Scope:
         self.data_sizes: dict[Tensor, list[Dim]] = {}
         self._values: dict[bytes, Array | None] = {}
         self.tensors = {**given, **{name: self._weight(weight) for name, weight in graph.weights.items()}}
+        self.provenance: Provenance = Provenance(
+            view, graph, self.tensors, constraints.table, outer.provenance if outer else None
+        )
+        self.trusts_declared_shapes: bool = outer.trusts_declared_shapes if outer else True
 
     def stored_tensor(self, dtype: str | None, proto: AnyTensor) -> Tensor:
         """A tensor from the file, with its contents if it is small."""
@@ -55,7 +65,11 @@ class Scope:
             axis.dim_value if axis.HasField("dim_value") else self.constraints.table.lookup(axis.dim_param)
             for axis in declared.shape.dim
         )
-        usable = declared.HasField("shape") and not any(size is None or size == -1 for size in shape)
+        usable = (
+            self.trusts_declared_shapes
+            and declared.HasField("shape")
+            and not any(size is None or size == -1 for size in shape)
+        )
         return Tensor(dtype_name(declared.elem_type), shape if usable else None)
 
     @cached_property

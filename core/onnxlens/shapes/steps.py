@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from onnxlens.algebra import dims
 from onnxlens.algebra.types import Dim, Shape
 from onnxlens.model.graph import Node
 from onnxlens.shapes.node_view import NodeView
@@ -23,6 +24,11 @@ class Step(NamedTuple):
     problem: str | None = None
     """Why the outputs could not be inferred."""
 
+    @property
+    def is_a_choice(self) -> bool:
+        """Whether data picks one of the bodies, so that their costs do not add up."""
+        return self.node.op == ("", "If") and [body.repeats for body in self.bodies] == [1, 1]
+
 
 @dataclass(frozen=True)
 class Body:
@@ -31,6 +37,30 @@ class Body:
     scope: Scope
     steps: list[Step]
     repeats: Dim = 1
+    """How often it runs. For a branch that the sizes choose, a formula that is 0 or 1."""
+    counter: str | None = None
+    """The symbol for the trip's number, if its formulas have one."""
+
+    def summed(self, dim: Dim) -> Dim:
+        """A quantity of one run, over all of them."""
+        dim = self.scope.constraints.resolve(dim)
+        if self.counter is None or self.counter not in dims.symbol_names(dim):
+            return dims.product((dim, self.repeats))
+        from onnxlens.algebra import series
+
+        return series.summed(dim, self.counter, self.repeats)
+
+    def largest(self, dim: Dim) -> Dim:
+        """A quantity of one run, at its most. It is 0 where there is no run."""
+        if self.counter is not None and self.counter in dims.symbol_names(dim):
+            from onnxlens.algebra import series
+
+            dim = series.largest(dim, self.counter, self.repeats)
+        return (
+            dim
+            if self.scope.constraints.at_least(self.repeats, 1)
+            else dims.product((dim, dims.minimum(self.repeats, 1)))
+        )
 
     @property
     def outputs(self) -> list[Tensor]:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from onnxlens.algebra.dims import ceil_div, is_static, product
+from onnxlens.algebra.dims import ceil_div, is_static, product, total
 from onnxlens.algebra.types import Dim, Shape
 from onnxlens.model.dtypes import dtype_bits
 from onnxlens.model.graph import Weight
 from onnxlens.model.storage import Array
+from onnxlens.support.errors import NoFormula
 
 MAX_VALUE_SIZE = 64
 """Contents are followed for tensors of up to this many elements, which is enough for shape arithmetic."""
@@ -34,6 +36,10 @@ class Tensor:
     """Set by the core on a stored tensor. It stays set where a rule returns its input as it is."""
     hidden_by: str | None = None
     """Set by the core on a value of unknown shape: the node or input at fault."""
+    repeated: tuple[Tensor, Dim] | None = None
+    """In place of `items`, for a sequence of like tensors whose length is a formula: one of them, and the length."""
+    summary: Any = None
+    """What rules tell each other of contents that are too large to follow. The core only passes it on."""
 
     @classmethod
     def of(cls, dtype: str | None, value: object) -> Tensor:
@@ -52,13 +58,16 @@ class Tensor:
         """With sub-byte types packed. None if the shape or the width of an element is unknown."""
         if self.items is not None:
             sizes = [item.size_in_bytes for item in self.items]
-            return None if None in sizes else sum(filter(None, sizes))
+            return None if None in sizes else total(sizes)
+        if self.repeated is not None:
+            item, length = self.repeated
+            return None if item.shape is None else _packed_bytes(item.dtype, (length, *item.shape))
         return None if self.shape is None else _packed_bytes(self.dtype, tuple(self.shape))
 
     @property
     def is_known(self) -> bool:
         """Whether it has a shape or, for a sequence, its items."""
-        return self.shape is not None or self.items is not None
+        return self.shape is not None or self.items is not None or self.repeated is not None
 
 
 @lru_cache(maxsize=1 << 12)  # a graph has thousands of values but few distinct shapes
@@ -66,7 +75,10 @@ def _packed_bytes(dtype: str | None, shape: Shape) -> Dim | None:
     bits = dtype_bits(dtype)
     if bits is None:
         return None
-    return ceil_div(product((bits, *shape)), 8) if bits % 8 else product((bits // 8, *shape))
+    try:
+        return ceil_div(product((bits, *shape)), 8) if bits % 8 else product((bits // 8, *shape))
+    except NoFormula:
+        return None
 
 
 def as_elements(array: Array) -> Array | None:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from onnxlens.algebra.dims import formula, is_static
 from onnxlens.algebra.types import Dim, Shape
-from onnxlens.model.graph import Graph, Node, OpKey
+from onnxlens.model.graph import Node, OpKey
 from onnxlens.model.view import MAX_EXPANDED_NODES, ModelView
-from onnxlens.shapes import control_flow, schemas
-from onnxlens.shapes.binding import Sizes, bind_inputs
-from onnxlens.shapes.constraints import SizeConstraints
+from onnxlens.shapes import branches, loops, schemas
+from onnxlens.shapes.binding import Sizes, bind_inputs, overridden
+from onnxlens.shapes.constraints import Assumption, SizeConstraints
+from onnxlens.shapes.flow import Flow, Outcome
 from onnxlens.shapes.node_view import NodeView
 from onnxlens.shapes.rule import ShapeRule
 from onnxlens.shapes.scope import Scope
@@ -25,6 +26,13 @@ from onnxlens.shapes.tensor import Tensor
 from onnxlens.support.errors import ModelError, OnnxLensError, SizeError, Unknown, first_line
 from onnxlens.support.records import Guard
 
+CONTROL_FLOW: dict[OpKey, Callable[[Flow], Outcome]] = {
+    ("", "If"): branches.if_,
+    ("", "Loop"): loops.loop,
+    ("", "Scan"): loops.scan,
+}
+
+_MAX_RETRIES = 24
 _LARGEST_SIZE = 2**63 - 1
 
 
@@ -43,35 +51,70 @@ class Inference:
 
 
 def infer(view: ModelView, sizes: Sizes, rules: Mapping[OpKey, ShapeRule], trace: Trace | None = None) -> Inference:
-    """Walk the model. A trace settles what depends on data."""
-    constraints = SizeConstraints(SymbolTable(sizes.dims))
-    inputs = bind_inputs(view.graph, sizes, constraints.table)
-    body = Walker(view, rules).walk(view.graph, inputs, constraints, trace)
-    if not sizes.shared:
-        constraints.table.check_all_bound_exist()
-    return Inference(view, inputs, body, constraints)
+    """Walk the model. A trace settles what depends on data.
+
+    If the walk fails, what it took for granted may be at fault. Other branches are tried, keeping any that gets
+    further, and last a walk that assumes nothing. Only its failure shows that the model cannot run.
+    """
+    choices: dict[int, bool] = {}
+    reached, untried = -1, list[int]()
+    for _ in range(_MAX_RETRIES if sizes.may_assume else 0):
+        walker = Walker(view, rules, choices)
+        with suppress(NodeSizeError):
+            return walker.whole(sizes, trace)
+        if walker.reached > reached:
+            best, reached, untried = walker.choices, walker.reached, list(walker.choices)
+        if not untried:
+            break
+        changed = untried.pop()
+        choices = {**best, changed: not best[changed]}
+    return Walker(view, rules, {}).whole(replace(sizes, may_assume=False), trace)
 
 
 class Walker:
     """Applies the rules to a graph and, through control flow, to those inside it."""
 
-    def __init__(self, view: ModelView, rules: Mapping[OpKey, ShapeRule]) -> None:
+    def __init__(self, view: ModelView, rules: Mapping[OpKey, ShapeRule], choices: dict[int, bool]) -> None:
         self._view = view
         self._rules = rules
+        self.choices = choices
+        """By an If's index, the condition that is taken for granted."""
+        self.reached = 0
+        """The highest index of a node that has been walked."""
         self.varying_state: dict[int, set[int]] = defaultdict(set)
         """By a loop's index, the places in its state whose contents change from trip to trip."""
         self.nodes_left = 2 * MAX_EXPANDED_NODES  # nested loops are walked more than once
 
-    def walk(
-        self, graph: Graph, given: Mapping[str, Tensor], constraints: SizeConstraints, trace: Trace | None
-    ) -> Body:
-        """Walk a graph that is given these values."""
-        self.nodes_left -= len(graph.nodes) + 1
+    def whole(self, sizes: Sizes, trace: Trace | None) -> Inference:
+        """Bind the inputs, and walk the main graph."""
+        graph, constraints = self._view.graph, SizeConstraints(SymbolTable(sizes.dims, sizes.may_assume))
+        inputs = bind_inputs(graph, sizes, constraints.table)
+        scope, changed = Scope(self._view, graph, constraints, inputs), overridden(graph, inputs)
+        scope.provenance.given, scope.trusts_declared_shapes = sizes.values, not changed
+        for name, declared in changed.items():
+            text = f"'{name}' is made {shape_text(inputs[name].shape)}; the file accepts only {declared}"
+            constraints.record(Assumption(text, "", "data"))
+        try:
+            body = self.walk(scope, trace)
+        except NodeSizeError as error:
+            fixed = " and ".join(f"'{name}' at {declared}" for name, declared in changed.items())
+            advice = (
+                f"The graph was exported for {fixed}. Export it again at the new size."
+                if changed
+                else "Try other sizes."
+            )
+            raise NodeSizeError(f"{error} {advice}") from error
+        if not sizes.shared:
+            constraints.table.check_all_bound_exist()
+        return Inference(self._view, inputs, body, constraints)
+
+    def walk(self, scope: Scope, trace: Trace | None) -> Body:
+        """Walk a graph whose inputs are in its scope."""
+        self.nodes_left -= len(scope.graph.nodes) + 1
         if self.nodes_left < 0:
             raise ModelError(f"The model's loops expand beyond the limit of {MAX_EXPANDED_NODES:,} nodes.")
-        scope = Scope(self._view, graph, constraints, given)
         calls = trace or {}
-        return Body(scope, [self._step(node, scope, calls.get(node.index)) for node in graph.nodes])
+        return Body(scope, [self._step(node, scope, calls.get(node.index)) for node in scope.graph.nodes])
 
     def _step(self, node: Node, scope: Scope, seen: Call | None) -> Step:
         tensors = scope.tensors
@@ -89,16 +132,18 @@ class Walker:
         if len(outputs) != len(node.outputs) or None in [tensor.shape for tensor in outputs]:
             outputs = _completed(node, view, outputs, scope, problem)
         view.outputs = outputs
+        self.reached = max(self.reached, node.index)
         tensors.update(zip(node.outputs, outputs, strict=True))
         return Step(node, view, bodies, problem)
 
-    def _infer(self, node: Node, view: NodeView, scope: Scope, seen: Call | None) -> control_flow.Outcome:
+    def _infer(self, node: Node, view: NodeView, scope: Scope, seen: Call | None) -> Outcome:
         if rule := self._rules.get(node.op):
+            runs = view._repeat = loops.SubgraphRuns(Flow(self, node, view, scope, seen)) if node.subgraphs else None
             with Guard(rule, answers=(Unknown, OnnxLensError)):
-                return _standardised(node, rule.infer(view), scope), ()
+                return _standardised(node, rule.infer(view), scope), tuple(runs.bodies) if runs else ()
         try:
-            if node.op in control_flow.RULES:
-                outputs, bodies = control_flow.RULES[node.op](control_flow.Flow(self, node, view, scope, seen))
+            if node.op in CONTROL_FLOW:
+                outputs, bodies = CONTROL_FLOW[node.op](Flow(self, node, view, scope, seen))
             else:
                 outputs, bodies = self._without_rule(node, view, scope)
             return _standardised(node, outputs, scope), bodies
@@ -107,7 +152,7 @@ class Walker:
         except Exception as error:  # a malformed node costs only itself
             raise Unknown(f"it is malformed: {first_line(error)}") from error
 
-    def _without_rule(self, node: Node, view: NodeView, scope: Scope) -> control_flow.Outcome:
+    def _without_rule(self, node: Node, view: NodeView, scope: Scope) -> Outcome:
         """Look inside a function if that is the only way to its cost or its shapes; otherwise ask onnx."""
         function = self._view.local_function(node.proto)
         counted = node.op in self._view.opaque
@@ -116,7 +161,8 @@ class Walker:
         if function is None:
             return schemas.infer_outputs(node, view, self._view.opsets), ()
         graph = self._view.expand(node, function)
-        body = self.walk(graph, {name: scope.tensors[name] for name in graph.captured}, scope.constraints, None)
+        given = {name: scope.tensors[name] for name in graph.captured}
+        body = self.walk(Scope(self._view, graph, scope.constraints, given, scope), None)
         outputs = [body.scope.tensors[name] if name else Tensor() for name in node.outputs]
         return outputs, () if counted else (body,)
 
@@ -141,7 +187,7 @@ def _standard(tensor: Tensor, constraints: SizeConstraints) -> Tensor:
         value = np.array(elements, dtype=object).reshape(value.shape)
     if shape is tensor.shape and value is tensor.value:
         return tensor
-    return Tensor(tensor.dtype, shape, value)
+    return Tensor(tensor.dtype, shape, value, summary=tensor.summary)
 
 
 def _completed(
@@ -156,7 +202,7 @@ def _completed(
         if not tensor.is_known:
             declared = scope.declared(name)
             if declared.is_known:
-                view.assume(f"'{name}' has the shape that the file declares")
+                scope.constraints.record(Assumption(f"'{name}' has the shape that the file declares", node.name))
             hidden_by = None if declared.is_known else tensor.hidden_by or culprit
             tensor = Tensor(tensor.dtype or declared.dtype, declared.shape, hidden_by=hidden_by)
         completed.append(tensor)
@@ -170,7 +216,7 @@ def _as_measured(node: Node, view: NodeView, outputs: Sequence[Tensor], scope: S
     measured = [*outputs, *[Tensor()] * (len(node.outputs) - len(outputs))]
     for index, shape in zip(named, seen.shapes, strict=True):
         inferred = measured[index]
-        if inferred.shape != shape and inferred.items is None:
+        if inferred.shape != shape and inferred.items is None and inferred.repeated is None:
             for size, real in zip(inferred.shape or (), shape, strict=False):
                 with suppress(SizeError):  # the run has the last word
                     view.require_equal(size, real)
@@ -180,7 +226,7 @@ def _as_measured(node: Node, view: NodeView, outputs: Sequence[Tensor], scope: S
 
 def _size_message(node: Node, view: NodeView, error: SizeError) -> str:
     shapes = ", ".join(shape_text(tensor.shape) for tensor in view.inputs if tensor)
-    return f"The model cannot run at these sizes: at {node}, {error} (its inputs are {shapes}). Try other sizes."
+    return f"The model cannot run at these sizes: at {node}, {error} (its inputs are {shapes})."
 
 
 def shape_text(shape: Shape | Sequence[Dim | None] | None) -> str:
