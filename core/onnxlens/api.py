@@ -1,6 +1,6 @@
 """All that a plugin may import."""
 
-from onnxlens.algebra.dims import ceil_div, floor_div, is_static, maximum, minimum, product
+from onnxlens.algebra.dims import ceil_div, floor_div, is_static, maximum, minimum, product, total
 from onnxlens.algebra.types import Dim, Shape
 from onnxlens.costs.counter import MacCounter
 from onnxlens.editing.editor import Editor, GraphEditor
@@ -23,5 +23,5 @@ __all__ = [
     "Array", "Cell", "Dim", "Editor", "EpChecker", "Formatter", "GraphEditor", "Group", "MacCounter", "NodeView",
     "Note", "OfferedNode", "Operand", "ProviderTable", "Report", "Shape", "ShapeRule", "SizeError", "Table", "Tensor",
     "Transform", "Unknown", "UsageError", "ceil_div", "dtype_code", "dtype_name", "floor_div", "hookimpl", "is_float",
-    "is_static", "maximum", "minimum", "numpy_dtype", "printable", "product",
+    "is_static", "maximum", "minimum", "numpy_dtype", "printable", "product", "total",
 ]  # fmt: skip

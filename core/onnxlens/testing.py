@@ -110,7 +110,13 @@ def assert_transform(model: ModelSource, transform: str | Transform, **arguments
     result = report.to_proto()
     _expect(result != original, f"Nothing changed, so nothing was tested:\n{report}")
     _expect(report.applied[0].changes, "The model changed, but `editor.changed` was not called")
-    again = onnxlens.transform(result, transform, **{**arguments, "verify": False})
+    still_open = {
+        name
+        for symbol in onnxlens.cost(result, registry=arguments.get("registry")).symbols
+        for name in (symbol.name, symbol.label)
+    }
+    dims = {name: size for name, size in (arguments.get("dims") or {}).items() if name in still_open}
+    again = onnxlens.transform(result, transform, **{**arguments, "dims": dims, "verify": False})
     _expect(again.to_proto() == result and not again.applied[0].changes, "A second application changes the model")
     return result
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from onnxlens.algebra.types import Dim
@@ -19,3 +19,7 @@ class MacCounter(OpRecord):
     """For an op that reads less than all of its inputs."""
     parameters: Callable[[NodeView], Mapping[int, Dim]] | None = None
     """By input index, how many parameters a stored input holds, where its type and shape mislead."""
+    weight_attributes: Collection[str] = ()
+    """The attributes that hold weights, which then count as stored tensors do."""
+    side_files: Callable[[NodeView], Iterable[str]] | None = None
+    """The files that hold more of the model, relative to its folder. They count in its size."""

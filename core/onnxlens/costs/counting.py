@@ -9,18 +9,18 @@ from functools import cache
 from typing import NamedTuple
 
 from onnxlens.algebra import dims
-from onnxlens.algebra.types import Dim
+from onnxlens.algebra.types import Dim, Shape
 from onnxlens.costs.counter import MacCounter
+from onnxlens.costs.held_weights import HeldWeights
 from onnxlens.costs.memory import MemoryWalk
 from onnxlens.costs.modules import module_path
 from onnxlens.costs.table import NodeCost, NodeCosts
 from onnxlens.model.graph import Node, OpKey, Weight, op_label
-from onnxlens.shapes.control_flow import IF, RULES
 from onnxlens.shapes.node_view import NodeView
 from onnxlens.shapes.steps import Body, Step
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.shapes.walk import Inference
-from onnxlens.support.errors import OnnxLensError, Unknown
+from onnxlens.support.errors import NoFormula, OnnxLensError, Unknown
 from onnxlens.support.records import Guard
 
 _INDEX_TYPES = {"int32", "int64", "uint32", "uint64", "bool", "string", None}
@@ -33,16 +33,22 @@ class _Work(NamedTuple):
     traffic: Dim = 0
 
 
-def count_nodes(inference: Inference, counters: Mapping[OpKey, MacCounter], reference: Mapping[str, int]) -> NodeCosts:
+def count_nodes(
+    inference: Inference, counters: Mapping[OpKey, MacCounter], reference: Callable[[], Mapping[str, int]]
+) -> NodeCosts:
     """`reference` sizes decide which branch of an open If is itemised."""
     counting, memory = _Counting(inference, counters, reference), MemoryWalk(inference.constraints.resolve)
     works = counting.body(inference.body, None)
-    timeline = memory.timeline(inference.body)
+    timeline, held = memory.timeline(inference.body), counting.held
     owned = counting.weights_by_reader(inference.view.weights, {work.step.node.index for work in works})
     gaps = {
         ("macs", "flops"): counting.uncounted,
+        ("parameters",): held.hides_parameters,
+        ("weight_bytes",): held.hides_bytes,
+        ("model_bytes",): held.lacks_files,
         ("memory_traffic_bytes",): counting.unsized_nodes,
-        ("peak_activation_bytes", "peak_memory_bytes"): memory.unsized_activations,
+        ("peak_activation_bytes",): memory.unsized_activations,
+        ("peak_memory_bytes",): memory.unsized_activations or held.hides_bytes,
         ("derived_weight_bytes",): memory.unsized_derived,
     }
     return NodeCosts(
@@ -52,17 +58,20 @@ def count_nodes(inference: Inference, counters: Mapping[OpKey, MacCounter], refe
         unused_weight_bytes=sum(weight.stored_bytes for weight in owned[None]),
         lower_bounds=tuple(name for names, gap in gaps.items() if gap for name in names),
         unsized=tuple(memory.unsized_activations),
+        side_file_bytes=sum(held.files.values()),
     )
 
 
 class _Counting:
     def __init__(
-        self, inference: Inference, counters: Mapping[OpKey, MacCounter], reference: Mapping[str, int]
+        self, inference: Inference, counters: Mapping[OpKey, MacCounter], reference: Callable[[], Mapping[str, int]]
     ) -> None:
         self._reference = reference
         self._constraints = inference.constraints
         self._counters = counters
-        self._resolved = cache(lambda shape: shape and tuple(map(inference.constraints.resolve, shape)))
+        self._first_trip = dict.fromkeys(inference.constraints.table.counters, 0)
+        self._resolved = cache(self._resolve_shape)
+        self.held = HeldWeights(inference.view.model)
         self._logical: dict[Weight, int] = {}
         self._readers: dict[Weight, int] = {}
         self.uncounted: dict[Node, str] = {}
@@ -83,7 +92,7 @@ class _Counting:
         self, work: _Work, owned: Mapping[int | None, list[Weight]], derived: Mapping[int, dict[str, Dim]]
     ) -> NodeCost:
         node, view = work.step.node, work.step.view
-        weights = owned.get(node.index, ())
+        weights, (parameters, stored_bytes) = owned.get(node.index, ()), self.held.by_node.get(node, (0, 0))
         return NodeCost(
             number=node.index,
             name=node.name,
@@ -96,8 +105,8 @@ class _Counting:
             output_shapes=tuple([self._resolved(tensor.shape) for tensor in view.outputs]),
             macs=work.macs,
             traffic=work.traffic,
-            parameters=sum(map(self.parameters, weights)),
-            weight_bytes=sum([weight.stored_bytes for weight in weights]),
+            parameters=parameters + sum(map(self.parameters, weights)),
+            weight_bytes=stored_bytes + sum([weight.stored_bytes for weight in weights]),
             derived_bytes=dims.total(derived[node.index].values()) if node.index in derived else 0,
             uncounted=self.uncounted.get(node),
             unsized=node in self.unsized_nodes,
@@ -109,17 +118,31 @@ class _Counting:
             at = own_position if position is None else position
             works += self._nested(step, at) if step.bodies else [self._leaf(step, at, body.scope.tensors)]
 
-        def settle(dim: Dim) -> Dim:
-            return self._constraints.resolve(body.scope.constraints.resolve(dims.product((dim, body.repeats))))
-
-        if body.repeats == 1 and not self._constraints.table.symbols.keys() - self._constraints.table.settled.keys():
+        table = self._constraints.table
+        if body.repeats == 1 and body.counter is None and len(table.symbols) == len(table.settled):
             return works
-        settled = cache(settle)
-        return [_Work(work.step, work.position, settled(work.macs), settled(work.traffic)) for work in works]
+        settle = cache(lambda dim: self._constraints.resolve(body.summed(dim)))
+        return [self._settled(work, settle) for work in works]
+
+    def _settled(self, work: _Work, settle: Callable[[Dim], Dim]) -> _Work:
+        """A cost whose formula is too large is lost to its own node alone."""
+        macs = traffic = 0
+        try:
+            macs = settle(work.macs)
+        except NoFormula as reason:
+            self.uncounted[work.step.node] = str(reason)
+        try:
+            traffic = settle(work.traffic)
+        except NoFormula:
+            self.unsized_nodes.add(work.step.node)
+        return _Work(work.step, work.position, macs, traffic)
+
+    def _resolve_shape(self, shape: Shape | None) -> Shape | None:
+        return shape and tuple(dims.substitute(self._constraints.resolve(size), self._first_trip) for size in shape)
 
     def _nested(self, step: Step, position: int) -> list[_Work]:
         parts = [self.body(body, position) for body in step.bodies]
-        if step.node.op == IF and len(parts) > 1:
+        if step.is_a_choice:
             return self._dearer_branch(step, position, parts)
         trips = defaultdict(list)
         for work in (work for part in parts for work in part):
@@ -128,7 +151,6 @@ class _Counting:
 
     def _dearer_branch(self, step: Step, position: int, branches: list[list[_Work]]) -> list[_Work]:
         """One branch's nodes, and on the If itself whatever the other can cost beyond them."""
-        self._constraints.assume(f"{step.node} costs as much as its dearer branch", step.node.name)
         sums = list(map(_sums, branches))
         most = [dims.maximum(*quantity) for quantity in zip(*sums, strict=True)]
         chosen = max(range(len(sums)), key=lambda i: [self._at_reference(dim) for dim in sums[i]])
@@ -137,8 +159,7 @@ class _Counting:
         return [_Work(step, position, *excess), *branches[chosen], *idle]
 
     def _at_reference(self, dim: Dim) -> int:
-        number = dims.substitute(dim, self._reference)
-        return number if type(number) is int else 0
+        return dims.for_ranking(dim, self._reference())
 
     def _leaf(self, step: Step, position: int, tensors: Mapping[str, Tensor]) -> _Work:
         node, view = step.node, step.view
@@ -151,12 +172,15 @@ class _Counting:
         macs: Dim = 0
         try:
             if counter is None:
-                raise Unknown(step.problem if node.op in RULES else "no plugin counts this op")
+                raise Unknown(step.problem if node.subgraphs else "no plugin counts this op")
+            self.held.note(node, view, counter)
             self._note_parameters(counter, view)
             macs = self._ask(counter, counter.count, view)
         except Unknown as unknown:
             own_fault = counter and step.problem and not any(t and t.hidden_by for t in view.inputs)
             self.uncounted[node] = step.problem if step.problem and own_fault else str(unknown)
+            if counter is None or own_fault or not any(tensor and tensor.hidden_by for tensor in view.inputs):
+                self.held.suspect(node, view, counter)
         return _Work(step, position, macs, self._traffic(node, view, counter))
 
     def _note_parameters(self, counter: MacCounter, view: NodeView) -> None:
@@ -175,6 +199,7 @@ class _Counting:
                 moved += [tensor.size_in_bytes for tensor in view.inputs if tensor]
         except Unknown:
             moved.append(None)
+        moved.append(self.held.by_node.get(node, (0, 0))[1])
         known = [size for size in moved if size is not None]
         if len(known) < len(moved) or node.subgraphs:
             self.unsized_nodes.add(node)

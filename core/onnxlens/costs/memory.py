@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
@@ -12,7 +11,10 @@ from typing import NamedTuple
 
 from onnxlens.algebra import dims
 from onnxlens.algebra.types import Dim
+from onnxlens.costs.peak import LiveBytes
+from onnxlens.model.graph import Node
 from onnxlens.shapes.steps import Body
+from onnxlens.support.errors import NoFormula
 
 
 class Lifetime(NamedTuple):
@@ -40,39 +42,33 @@ class Timeline:
         """The activations that are held while one node runs."""
         return [life for life in self.lifetimes if life.first <= position <= life.last]
 
+    @cached_property
     def live_bytes(self) -> list[int]:
         """At each position, for a timeline without symbols."""
-        return self._columns[1]
+        changes = [0] * (self.length + 1)
+        for _, size, first, last in self.lifetimes:
+            changes[first] += size
+            changes[last + 1] -= size
+        return list(accumulate(changes[:-1]))
 
     def peak(self, positions: Iterable[int] | None = None) -> Dim:
-        """The most bytes live at any of these positions, or anywhere."""
-        rows = set(self._rows if positions is None else map(self._rows.__getitem__, positions))
-        if len(self._columns) == 1:
-            return max(rows, default=(0,))[0]
-        # Most rows lose to another term by term, which is far quicker to see than by algebra.
-        unsigned = [not dims.may_be_negative(monomial) for monomial in self._columns]
-        comparisons = [operator.ge if safe else operator.eq for safe in unsigned]
-        front: list[tuple[int, ...]] = []
-        for row in sorted(rows, key=sum, reverse=True):
-            if not any(all(map(operator.call, comparisons, other, row)) for other in front):
-                front.append(row)
-        candidates = [dims.from_terms(dict(zip(self._columns, row, strict=True))) for row in front]
-        return dims.maximum(*candidates) if candidates else 0
+        """The most bytes live at any of these positions, or anywhere. Raises `NoFormula` if that is too large."""
+        places = range(self.length) if positions is None else positions
+        if self._is_numeric:
+            return max(map(self.live_bytes.__getitem__, places), default=0)
+        return self._polynomial.largest(places)
+
+    def bytes_at(self, position: int) -> Dim:
+        """What is live while one node runs."""
+        return dims.total(life.size for life in self.live_at(position))
 
     @cached_property
-    def _columns(self) -> dict[Dim, list[int]]:
-        """The live bytes as a polynomial: for each of its terms, the coefficient at each position."""
-        zeros = [0] * (self.length + 1)
-        changes: dict[Dim, list[int]] = defaultdict(zeros.copy, {1: zeros.copy()})
-        for _, size, first, last in self.lifetimes:
-            for monomial, coefficient in dims.terms(size).items():
-                changes[monomial][first] += coefficient
-                changes[monomial][last + 1] -= coefficient
-        return {monomial: list(accumulate(column[:-1])) for monomial, column in changes.items()}
+    def _is_numeric(self) -> bool:
+        return dims.is_static(life.size for life in self.lifetimes)
 
     @cached_property
-    def _rows(self) -> list[tuple[int, ...]]:
-        return list(zip(*self._columns.values(), strict=True))
+    def _polynomial(self) -> LiveBytes:
+        return LiveBytes([life[1:] for life in self.lifetimes], self.length)
 
 
 @dataclass
@@ -105,7 +101,7 @@ class MemoryWalk:
             if node.subgraphs and not bodies:
                 self.unsized_activations[f"inside {node.name}"] = None
             if bodies:
-                peak = self._inner_peak(bodies, active.intersection(node.reads))
+                peak = self._inner_peak(node, bodies, active.intersection(node.reads))
                 inner.append(Lifetime(f"inside {node.name}", peak, position, position))
         lifetimes = [
             Lifetime(name, self._size(body, name, self.unsized_activations), first, last_use.get(name, first))
@@ -113,9 +109,14 @@ class MemoryWalk:
         ]
         return Timeline(lifetimes + inner, length)
 
-    def _inner_peak(self, bodies: Iterable[Body], activations: Collection[str]) -> Dim:
-        peaks = {self.timeline(body, activations).peak(): None for body in bodies if body.repeats != 0}
-        return dims.maximum(*peaks) if peaks else 0
+    def _inner_peak(self, node: Node, bodies: Iterable[Body], activations: Collection[str]) -> Dim:
+        timelines = [(body, self.timeline(body, activations)) for body in bodies if body.repeats != 0]
+        try:
+            peaks = {self.resolve(body.largest(timeline.peak())): None for body, timeline in timelines}
+            return dims.maximum(*peaks) if peaks else 0
+        except NoFormula:
+            self.unsized_activations[f"inside {node.name}"] = None
+            return 0
 
     def _size(self, body: Body, name: str, unsized: dict[str, None]) -> Dim:
         size = body.scope.tensors[name].size_in_bytes

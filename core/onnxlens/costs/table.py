@@ -49,6 +49,8 @@ class NodeCosts:
     """The totals that leave out something unknown."""
     unsized: tuple[str, ...]
     """The activations of unknown size."""
+    side_file_bytes: int
+    """The size of the files that nodes refer to, beside external data."""
 
     @property
     def complete(self) -> bool:

@@ -94,7 +94,7 @@ class Model:
         offset, length, field = map(int, numbers)
         if field and self.path:
             return Extent(self.path, offset, length, field)
-        file = self._data_file(str(entries.get("location", "")))
+        file = self.data_file(str(entries.get("location", "")))
         return Extent(file, offset, length or payload_bytes(tensor), RAW_DATA)
 
     def require(self, extent: Extent) -> None:
@@ -118,7 +118,8 @@ class Model:
             for done in range(0, extent.length, _CHUNK_BYTES):
                 yield file.read(min(_CHUNK_BYTES, extent.length - done))
 
-    def _data_file(self, location: str) -> Path:
+    def data_file(self, location: str) -> Path:
+        """The file that the model names, which must lie in its folder."""
         if location not in self._files:
             self._files[location] = _contained(self.path, location) if self.path else Path(location)
         return self._files[location]
