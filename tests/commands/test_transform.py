@@ -113,7 +113,7 @@ def test_external_data_is_replaced_and_never_appended_to(tmp_path):
     path, x = tmp_path / "m.onnx", floats(2, 40)
     onnxlens.transform(LINEAR, EXPAND, path, external_data=True)
     for _ in range(2):
-        onnxlens.transform(path, "fix-shapes", path, dims={"n": 2})
+        onnxlens.transform(path, "fix-shapes", path, shapes={"x": [2, 40]})
         assert {name: len(data) for name, data in listing(tmp_path).items() if name != "m.onnx"} == {
             "m.onnx.data": 8000
         }

@@ -10,8 +10,12 @@ SELECTING = model("(float[n,3] x, bool[n] keep) => (y) {k = Compress<axis=0>(x, 
 
 
 def test_a_size_is_measured_from_a_sample(tmp_path):
-    np.savez(tmp_path / "sample.npz", x=np.zeros((100, 3), np.float32), keep=np.arange(100) < 17)
-    report = onnxlens.cost(SELECTING, inputs=tmp_path / "sample.npz", run=True)
+    proto = model(
+        "(float[n,3] x, float[n] score) => (y) {keep = Cast<to=9>(score) k = Compress<axis=0>(x, keep) y = MatMul(k, w)}",
+        w=(3, 5),
+    )
+    np.savez(tmp_path / "sample.npz", x=np.zeros((100, 3), np.float32), score=np.float32(np.arange(100) < 17))
+    report = onnxlens.cost(proto, inputs=tmp_path / "sample.npz", run=True)
     assert (report.macs, report.measured, report.symbols) == (17 * 15, True, ())
     assert sorted(report.sizes.values()) == [17, 100]
     assert "Measured" in str(report)

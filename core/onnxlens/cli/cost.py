@@ -19,7 +19,7 @@ def cost(
     by: Annotated[str | None, Option(metavar="op|module|node", help="What the rows are.  [default: op]")] = None,
     depth: Annotated[int | None, Option(min=1, metavar="N", help="Levels of a module's path.")] = None,
     top: Annotated[int | None, Option(min=0, metavar="N", help="Rows to show; 0 is all.")] = None,
-    sweep: Annotated[str | None, Option(metavar="NAME=A,B,C", help="A row for each of these sizes.")] = None,
+    sweep: Annotated[list[str] | None, Option(metavar="NAME=A,B,C", help="A row for each of these sizes.")] = None,
     run: options.Run = False,
     strict: Annotated[bool, Option("--strict", help="Exit 1 if any node is uncounted.")] = False,
     format: options.Format = None,
@@ -34,11 +34,11 @@ def cost(
     common = {**options.size_arguments(dim, shape, value, inputs), "registry": registry}
     ranking: dict[str, Any] = {"by": by or (depth and "module"), "depth": depth, "top": top}
     ranking = {name: given for name, given in ranking.items() if given is not None}
-    if ranking and (sweep or models[1:]):
-        raise UsageError("--by, --depth and --top break down one model at one size. Leave them out here.")
+    if (sweep and "by" in ranking) or (ranking and models[1:]):
+        raise UsageError("--by and --depth break down one model at one size, and --top one model. Leave them out here.")
     report: Any
     if sweep:
-        report = _sweep(models, sweep, run, common)
+        report = _sweep(models, sweep, run, common | ranking)
     elif models[1:]:
         with progress_bar() as progress:
             report = onnxlens.compare(models, run=run, progress=progress, **common)
@@ -54,9 +54,11 @@ def cost(
         raise Exit(1)
 
 
-def _sweep(models: list[Path], sweep: str, run: bool, common: dict[str, Any]) -> "onnxlens.SweepReport":
+def _sweep(models: list[Path], sweep: list[str], run: bool, common: dict[str, Any]) -> "onnxlens.SweepReport":
     if run or models[1:]:
         raise UsageError("--sweep takes one model and does not run it. Leave out --run and other models.")
-    ((name, text),) = options.pairs("--sweep", [sweep], "seq=128,512")
+    if sweep[1:]:
+        raise UsageError("--sweep varies one size. Give it once, and bind the others with --dim.")
+    ((name, text),) = options.pairs("--sweep", sweep, "seq=128,512")
     sizes = [options.whole_number(word, "Each size in --sweep") for word in text.split(",")]
     return onnxlens.sweep(models[0], name, sizes, **common)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from onnxlens.algebra import dims
 from onnxlens.costs.counting import count_nodes
@@ -15,10 +18,19 @@ from onnxlens.providers.provider_input import ProviderInput
 from onnxlens.registry import Registry
 from onnxlens.shapes import reference
 from onnxlens.shapes.binding import Sizes
+from onnxlens.shapes.conditions import completed, conditions_of, decided_sizes, revealed
+from onnxlens.shapes.constraints import Assumption
 from onnxlens.shapes.steps import Trace
 from onnxlens.shapes.walk import Inference, infer
 from onnxlens.support.errors import SizeError
 from onnxlens.support.text import capped
+
+
+class Figures(NamedTuple):
+    """A model's costs as numbers, and the sizes at which they hold."""
+
+    sizes: dict[str, int]
+    costs: NodeCosts
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,24 +61,84 @@ class SizedModel:
     @cached_property
     def costs(self) -> NodeCosts:
         """As formulas in the sizes that are open."""
-        return count_nodes(self.inference, self.registry.mac_counters, self.reference_sizes)
+        return count_nodes(self.inference, self.registry.mac_counters, lambda: self.guessed_sizes)
 
     @cached_property
+    def model_bytes(self) -> int:
+        """The file, its external data, and the files that its nodes refer to."""
+        return self.view.model_bytes + self.costs.side_file_bytes
+
+    def figures_at(self, sizes: Mapping[str, int]) -> Figures:
+        """The costs with every open size given, but for those that others decide. Raises if the model cannot run.
+
+        The formulas serve only where all that they assume is shown to hold. Elsewhere the model is walked again.
+        """
+        sizes = completed(sizes, decided_sizes(self.inference.constraints))
+        inputs = self._of_inputs(sizes)
+        if self.formulas_hold(sizes):
+            with suppress(ZeroDivisionError):
+                return Figures(sizes, self.costs.at(sizes))
+        bound = self.at(replace(self.sizes.with_dims(inputs), shared=True))
+        if not inputs or min(inputs.values()) < 0 or bound.figures is None:
+            raise SizeError("No sizes were found at which the model runs.")
+        return Figures(
+            {**sizes, **revealed(self.inference, bound.inference), **bound.figures.sizes}, bound.figures.costs
+        )
+
+    def formulas_hold(self, sizes: Mapping[str, int]) -> bool:
+        """Whether putting these sizes into the formulas gives all that a walk at them would."""
+        constraints = self.inference.constraints
+        if self._of_inputs(sizes) and self._is_in_doubt:
+            return False
+        sizes = completed(sizes, decided_sizes(constraints))
+        return all(condition.holds(sizes) for condition in conditions_of(constraints))
+
+    @cached_property
+    def figures(self) -> Figures | None:
+        """At realistic sizes. None if none were found at which the model runs."""
+        costs = self.costs  # first, as a counter may add a symbol
+        if not reference.open_symbols(self.inference):
+            return Figures({}, costs)
+        for sizes in reference.realistic_sizes(self.inference):
+            with suppress(SizeError):
+                return self.figures_at(sizes)
+        return None
+
+    @cached_property
+    def guessed_sizes(self) -> dict[str, int]:
+        """Sizes to rank by, which the model may not run at."""
+        return next(reference.realistic_sizes(self.inference))
+
+    @property
     def reference_sizes(self) -> dict[str, int]:
-        """What the open sizes are taken to be, where a number is needed."""
-        return reference.realistic_sizes(self.inference)
+        """What the open sizes are taken to be, where a number is needed. Empty if no such sizes were found."""
+        found = self.figures.sizes if self.figures else {}
+        return {name: found[name] for name in reference.open_symbols(self.inference) if name in found}
 
     @property
     def input_sizes(self) -> dict[str, int]:
         """The reference sizes, less those that depend on data."""
-        symbols = self.inference.constraints.table.symbols
-        return {name: size for name, size in self.reference_sizes.items() if symbols[name].origin == "input"}
+        return self._of_inputs(self.reference_sizes)
+
+    def _of_inputs(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        symbols = reference.open_symbols(self.inference)
+        return {name: size for name, size in sizes.items() if name in symbols and symbols[name].origin == "input"}
+
+    @cached_property
+    def _is_in_doubt(self) -> bool:
+        """Whether a walk at bound sizes could know more than the formulas do, even where their conditions hold."""
+        stated = any(each.kind == "stated" for each in self.inference.constraints.assumptions.values())
+        from_data = any(symbol.origin == "data" for symbol in reference.open_symbols(self.inference).values())
+        return stated or from_data or bool(self.costs.lower_bounds)
 
     @cached_property
     def at_reference(self) -> SizedModel:
-        """With the inputs' open axes bound to the reference sizes."""
+        """With the inputs' open axes bound to the reference sizes, if there are any."""
         known = {name: tensor.shape for name, tensor in self.inference.inputs.items() if tensor.shape is not None}
-        shapes = {name: [dims.substitute(size, self.reference_sizes) for size in known[name]] for name in known}
+        sizes = self.reference_sizes
+        if self.figures is None:
+            return self
+        shapes = {name: [dims.substitute(size, sizes) for size in shape] for name, shape in known.items()}
         return self.at(replace(self.sizes, dims={}, shapes=shapes, shared=True))
 
     @cached_property
@@ -79,11 +151,11 @@ class SizedModel:
         """With the sizes, branches and trips of one real run."""
         from onnxlens.runtime.measure import measure
 
-        trace = measure(self.inference, self.sizes, self.input_sizes)
-        measured = replace(self, sizes=self.sizes.with_dims(self.input_sizes), trace=trace)
+        sizes = self._of_inputs(self.reference_sizes or self.guessed_sizes)
+        measured = replace(self, sizes=self.sizes.with_dims(sizes), trace=measure(self.inference, self.sizes, sizes))
         if made_up := [name for name in self.inference.inputs if name not in self.sizes.values]:
             text = f"made-up contents for {', '.join(capped(made_up, 4))} behave as real ones"
-            measured.inference.constraints.assume(f"{text}; see --inputs and --value", "")
+            measured.inference.constraints.record(Assumption(f"{text}; see --inputs and --value", "", "data"))
         return measured
 
     def provider_input(self, optimize: bool, counted_at: Sizes | None = None) -> ProviderInput:
@@ -91,7 +163,11 @@ class SizedModel:
         graph = self._optimised if optimize else self._as_written
         counted = SizedModel(graph.view, counted_at or self.at_reference.sizes, self.registry)
         try:
-            return graph.with_costs(counted.inference, counted.costs, counted.reference_sizes)
+            return (
+                graph.with_costs(counted.figures.costs, counted.inference, counted.figures.sizes)
+                if counted.figures
+                else graph
+            )
         except SizeError:  # the reference sizes are only a guess
             return graph
 

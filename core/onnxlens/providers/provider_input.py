@@ -47,12 +47,12 @@ class ProviderInput:
         external = {w.name for w in inference.view.weights if any(map(is_external, dense_parts(w.proto)))}
         return cls(loaded, view, Offer(view, external), model is not loaded, tuple(notes))
 
-    def with_costs(self, inference: Inference, costs: NodeCosts, sizes: Mapping[str, int]) -> ProviderInput:
-        """From an analysis of `view`. `sizes` are for those that depend on data."""
+    def with_costs(self, costs: NodeCosts, inference: Inference, sizes: Mapping[str, int]) -> ProviderInput:
+        """From an analysis of `view`: its costs as numbers, and its shapes with the sizes for their symbols."""
         known = ((name, tensor.size_in_bytes) for name, tensor in _tensors(inference))
-        value_bytes = {name: int(dims.substitute(size, sizes)) for name, size in known if size is not None}
-        macs = {row.number: int(dims.substitute(row.macs, sizes)) for row in costs.rows} if costs.complete else None
-        return replace(self, macs=macs, value_bytes=value_bytes)
+        numbers = ((name, dims.substitute(size, sizes)) for name, size in known if size is not None)
+        macs = {row.number: int(row.macs) for row in costs.rows} if costs.complete else None
+        return replace(self, macs=macs, value_bytes={name: size for name, size in numbers if type(size) is int})
 
     @property
     def notes(self) -> tuple[str, ...]:

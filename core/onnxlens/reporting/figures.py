@@ -8,8 +8,10 @@ from onnxlens.algebra import dims
 from onnxlens.algebra.types import Dim
 from onnxlens.reporting.quantities import QUANTITIES
 from onnxlens.reporting.sections import Cell, Tone
+from onnxlens.support.text import capped
 
 _MAX_FORMULA = 150
+_MAX_SIZES = 12
 
 
 def count_text(number: float) -> str:
@@ -93,7 +95,7 @@ def brief_formula(dim: Dim) -> str | None:
 
 def sizes_text(sizes: Mapping[str, int]) -> str:
     """Such as "batch=1, seq=128"."""
-    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+    return ", ".join(capped((f"{name}={size}" for name, size in sizes.items()), _MAX_SIZES))
 
 
 def at_sizes(sizes: Mapping[str, int]) -> str:

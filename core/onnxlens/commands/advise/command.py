@@ -59,7 +59,7 @@ def advise(
     providers = choose_providers(ep, ep_options or {}, ort_version, registry.ep_checkers)
     if len(providers) != 1:
         raise UsageError("Advice is for one provider. Name it with --ep.")
-    planner = Planner(SizedModel.open(model, given, registry), optimize, progress)
+    planner = Planner(SizedModel.open(model, replace(given, overriding=frozenset()), registry), optimize, progress)
     report = advice_for(planner, providers[0], allow_approximate)
     if output is None:
         return report

@@ -14,7 +14,7 @@ from onnxlens.commands.transform.command import Application
 from onnxlens.editing.transform import Transform
 from onnxlens.providers.grouping import Provider
 from onnxlens.providers.provider_input import ProviderInput
-from onnxlens.shapes.binding import Sizes
+from onnxlens.shapes.binding import Sizes, overridden
 from onnxlens.shapes.reference import dynamic_inputs
 from onnxlens.support.errors import OnnxLensError, PluginError
 from onnxlens.support.progress import Progress
@@ -55,7 +55,7 @@ class Planner:
     """Remembers every copy that it makes, so that plans for several providers share the work."""
 
     def __init__(self, model: SizedModel, optimize: bool, progress: Progress) -> None:
-        self.model = model
+        self.model = model = model.unbound if overridden(model.view.graph, model.inference.inputs) else model
         self.registry = model.registry
         self.sizes = model.at_reference.sizes
         self._optimize = optimize

@@ -14,8 +14,8 @@ from onnxlens.commands.check.baseline import Baseline, saved_report
 from onnxlens.commands.check.budgets import Budget
 from onnxlens.commands.check.config import Config, read_config
 from onnxlens.commands.check.report import BudgetResult, CheckReport
-from onnxlens.commands.cost.breakdown import Breakdown, Ranking
-from onnxlens.commands.cost.command import report_costs
+from onnxlens.commands.cost.breakdown import Ranking
+from onnxlens.commands.cost.command import breakdown_of, report_costs
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.partition.command import judge
 from onnxlens.commands.sized_model import SizedModel
@@ -24,6 +24,7 @@ from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.providers.grouping import Provider
 from onnxlens.registry import Registry
 from onnxlens.shapes.binding import Samples, Sizes
+from onnxlens.shapes.reference import open_symbols
 from onnxlens.support.errors import UsageError
 from onnxlens.support.text import capped
 
@@ -119,7 +120,9 @@ class _Subject:
             raise UsageError(
                 f"A budget cannot rest on made-up inputs. For --run, give {names} with --inputs or --value."
             )
-        self._require_bound(self.model.input_sizes)  # a run would choose them itself
+        self._require_bound(
+            s.name for s in open_symbols(self.model.inference).values() if s.origin == "input"
+        )  # a run would choose them itself
         return self.model.measured
 
     @cached_property
@@ -182,7 +185,9 @@ class _Subject:
         if field is None:
             return {}
         ranking, before = Ranking(depth=old.module_depth if old else None), old.modules(field) if old else {}
-        rows = Breakdown(self._counted.costs, self._counted.reference_sizes, ranking).modules()
-        held = {row.name: algebra.substitute(getattr(row, field), self.cost.reference_sizes) for row in rows}
+        breakdown = breakdown_of(self._counted, ranking)
+        held = {
+            row.name: algebra.for_ranking(getattr(row, field), {}) for row in breakdown.rows(breakdown.shown, "module")
+        }
         rises = sorted(((int(amount - before.get(name, 0)), name) for name, amount in held.items()), reverse=True)
         return {name: rise for rise, name in rises[:_MAX_MODULES] if rise > 0}

@@ -13,10 +13,11 @@ from onnxlens.algebra.types import Dim
 from onnxlens.costs.modules import module_name, telling_depth
 from onnxlens.costs.table import NodeCost, NodeCosts
 from onnxlens.reporting.quantities import TOTALS
-from onnxlens.support.errors import UsageError, unknown_name
+from onnxlens.support.errors import NoFormula, UsageError, unknown_name
 
 By: TypeAlias = Literal["op", "module", "node"]
 
+_FIELDS = {"op": "op", "node": "name"}
 UNUSED = "(unused weights)"
 DEFAULT_TOP = 5
 
@@ -77,89 +78,106 @@ class CostRow(Costs):
 
     name: str
     nodes: int
+    lower_bounds: tuple[str, ...] = ()
+    """The quantities of this row that leave out something unknown."""
 
 
 class Part(NamedTuple):
-    """The nodes of one op or module, or any others that share a row."""
+    """The ops, modules or nodes that share a row."""
 
     name: str
-    members: Sequence[int]
-    """Positions in the table's rows."""
+    members: Sequence[str]
     with_unused: bool = False
 
 
 @dataclass(frozen=True)
 class Breakdown:
-    """A table of costs, grouped and ranked at the reference sizes."""
+    """A model's costs, grouped and ranked."""
 
     costs: NodeCosts
-    reference_sizes: Mapping[str, int]
+    """As formulas."""
+    numeric: NodeCosts | None
+    """At the reference sizes, if there are any."""
+    guessed_sizes: Mapping[str, int]
+    """To rank by, if there are no reference sizes."""
     ranking: Ranking
 
-    @cached_property
-    def numeric(self) -> NodeCosts:
-        """The table at the reference sizes."""
-        return self.costs.at(self.reference_sizes)
+    @property
+    def shown(self) -> NodeCosts:
+        """The table that people see."""
+        return self.numeric or self.costs
 
     @cached_property
     def module_depth(self) -> int:
         """How many levels of a module's path count."""
-        rows = self.numeric.rows
+        rows = self._ranked_by.rows
         return self.ranking.depth or telling_depth([row.module for row in rows], [int(row.macs) for row in rows])
 
     @cached_property
     def peak_position(self) -> int:
         """Where in the main graph most activations are live."""
-        live = self.numeric.timeline.live_bytes()
+        live = self._ranked_by.timeline.live_bytes
         return live.index(max(live))
 
+    def total(self, costs: NodeCosts) -> CostRow:
+        """The sum of all of `costs` or `numeric`."""
+        return self._summed(costs, "", costs.rows, with_unused=True)
+
+    def rows(self, costs: NodeCosts, by: By, top: int = 0) -> list[CostRow]:
+        """The dearest `top` parts of `costs` or `numeric`, and one for the rest, so that rows add up."""
+        members = self._members(costs, by)
+        work = {name: _work(rows) for name, rows in self._members(self._ranked_by, by).items()}
+        names = sorted(members, key=lambda name: work.get(name, (0, 0)), reverse=True)
+        parts = [Part(name, [name]) for name in names]
+        if costs.unused_weight_bytes:
+            parts.append(Part(UNUSED, (), with_unused=True))
+        if 0 < top < len(parts):
+            parts[top:] = [Part(f"({len(parts) - top:,} more)", names[top:], parts[-1].with_unused)]
+        return [
+            self._summed(costs, part.name, [row for name in part.members for row in members[name]], part.with_unused)
+            for part in parts
+        ]
+
     @cached_property
-    def parts(self) -> list[Part]:
-        """The dearest parts, and one for the rest, so that rows add up."""
-        parts, top = self._ranked(self.ranking.by), self.ranking.top
-        if not 0 < top < len(parts):
-            return parts
-        rest = parts[top:]
-        others = [member for part in rest for member in part.members]
-        return [*parts[:top], Part(f"({len(rest):,} more)", others, rest[-1].with_unused)]
+    def _ranked_by(self) -> NodeCosts:
+        return self.numeric or self.costs.map(lambda dim: dims.for_ranking(dim, self.guessed_sizes))
 
-    def modules(self) -> list[CostRow]:
-        """A row for every module, the dearest first."""
-        return [summed(self.costs, part) for part in self._ranked("module")]
+    def _members(self, costs: NodeCosts, by: By) -> dict[str, list[NodeCost]]:
+        members = defaultdict(list)
+        for row in costs.rows:
+            members[module_name(row.module, self.module_depth) if by == "module" else getattr(row, _FIELDS[by])].append(
+                row
+            )
+        return members
 
-    def _ranked(self, by: By) -> list[Part]:
-        members, rows = defaultdict(list), self.numeric.rows
-        for index, row in enumerate(rows):
-            members[self._name(row, by)].append(index)
+    def _summed(self, costs: NodeCosts, name: str, rows: Sequence[NodeCost], with_unused: bool) -> CostRow:
+        positions = {row.position for row in rows} if name else None
+        peak, peak_is_whole = self._peak(costs, positions)
+        gaps = {
+            ("macs", "flops"): any(row.uncounted is not None for row in rows),
+            ("memory_traffic_bytes",): any(row.unsized for row in rows),
+            ("peak_activation_bytes", "peak_memory_bytes"): not peak_is_whole or (costs.unsized and rows),
+        }
+        return CostRow(
+            name=name,
+            nodes=len(rows),
+            macs=dims.total(row.macs for row in rows),
+            parameters=sum(row.parameters for row in rows) + (costs.unused_parameters if with_unused else 0),
+            weight_bytes=sum(row.weight_bytes for row in rows) + (costs.unused_weight_bytes if with_unused else 0),
+            memory_traffic_bytes=dims.total(row.traffic for row in rows),
+            peak_activation_bytes=peak,
+            derived_weight_bytes=dims.total(row.derived_bytes for row in rows),
+            lower_bounds=tuple(quantity for quantities, gap in gaps.items() if gap for quantity in quantities),
+        )
 
-        def rank(part: Part) -> tuple[Dim, Dim]:
-            return sum(rows[member].macs for member in part.members), sum(rows[m].traffic for m in part.members)
-
-        parts = sorted((Part(*item) for item in members.items()), key=rank, reverse=True)
-        return [*parts, Part(UNUSED, (), with_unused=True)] if self.costs.unused_weight_bytes else parts
-
-    def _name(self, row: NodeCost, by: By) -> str:
-        if by == "module":
-            return module_name(row.module, self.module_depth)
-        return row.op if by == "op" else row.name
+    def _peak(self, costs: NodeCosts, positions: set[int] | None) -> tuple[Dim, bool]:
+        """If the peak has no formula, what is live where it is at the reference sizes is a lower bound."""
+        try:
+            return costs.timeline.peak(positions), True
+        except NoFormula:
+            live = self._ranked_by.timeline.live_bytes
+            return costs.timeline.bytes_at(max(positions or [self.peak_position], key=live.__getitem__)), False
 
 
-def whole(costs: NodeCosts) -> CostRow:
-    """The totals of a table."""
-    return summed(costs, Part("", range(len(costs.rows)), with_unused=True))
-
-
-def summed(costs: NodeCosts, part: Part) -> CostRow:
-    """The costs of some of a table's nodes."""
-    rows = [costs.rows[member] for member in part.members]
-    everything = len(rows) == len(costs.rows) and part.with_unused
-    return CostRow(
-        name=part.name,
-        nodes=len(rows),
-        macs=dims.total(row.macs for row in rows),
-        parameters=sum(row.parameters for row in rows) + (costs.unused_parameters if part.with_unused else 0),
-        weight_bytes=sum(row.weight_bytes for row in rows) + (costs.unused_weight_bytes if part.with_unused else 0),
-        memory_traffic_bytes=dims.total(row.traffic for row in rows),
-        peak_activation_bytes=costs.timeline.peak(None if everything else (row.position for row in rows)),
-        derived_weight_bytes=dims.total(row.derived_bytes for row in rows),
-    )
+def _work(rows: Sequence[NodeCost]) -> tuple[Dim, Dim]:
+    return sum(row.macs for row in rows), sum(row.traffic for row in rows)

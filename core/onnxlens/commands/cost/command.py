@@ -9,7 +9,7 @@ from typing import Any
 from immutabledict import immutabledict
 
 from onnxlens.algebra import dims as algebra
-from onnxlens.commands.cost.breakdown import DEFAULT_TOP, Breakdown, By, Costs, Ranking, whole
+from onnxlens.commands.cost.breakdown import DEFAULT_TOP, Breakdown, By, Costs, Ranking
 from onnxlens.commands.cost.findings import Port, Uncounted
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.sized_model import SizedModel
@@ -57,28 +57,41 @@ def cost(
 def report_costs(model: SizedModel, ranking: Ranking | None = None) -> CostReport:
     """The cost report of a model that is open already."""
     view, inference, costs, ranking = model.view, model.inference, model.costs, ranking or Ranking()
-    totals, used = whole(costs), {step.node.op for step in inference.body.all_steps()}
+    breakdown, symbols = breakdown_of(model, ranking), tuple(open_symbols(inference).values())
+    settings = [
+        *inference.constraints.table.settings,
+        *(name for symbol in symbols for name in symbol.decided_by or ()),
+    ]
+    totals, used = breakdown.total(costs), {step.node.op for step in inference.body.all_steps()}
     records = [table.get(op) for table in (model.registry.mac_counters, model.registry.shape_rules) for op in used]
     return CostReport(
         **{quantity.name: getattr(totals, quantity.name) for quantity in fields(Costs)},
         model=view.model.name,
-        model_bytes=view.model_bytes,
+        model_bytes=model.model_bytes,
         opsets=immutabledict(view.opsets),
         inputs=tuple(Port(name, tensor.dtype, tensor.shape) for name, tensor in inference.inputs.items()),
         outputs=tuple(_output(name, inference.body.scope.tensors[name], inference) for name in view.graph.outputs),
         op_counts=immutabledict({op_label(op): count for op, count in view.op_counts.most_common()}),
-        symbols=tuple(open_symbols(inference).values()),
+        symbols=symbols,
         sizes=immutabledict(_settled_sizes(inference)),
         reference_sizes=immutabledict(model.reference_sizes),
         assumptions=tuple(inference.constraints.assumptions),
         uncounted=tuple(Uncounted(row.name, row.op, row.uncounted) for row in costs.rows if row.uncounted is not None),
-        lower_bounds=costs.lower_bounds,
+        lower_bounds=tuple(dict.fromkeys((*costs.lower_bounds, *totals.lower_bounds))),
         measured=model.trace is not None,
         plugins=outside_plugins(records),
         by=ranking.by,
-        _breakdown=Breakdown(costs, model.reference_sizes, ranking),
+        _breakdown=breakdown,
+        _settings=tuple(dict.fromkeys(settings)),
         _assumptions=tuple(inference.constraints.assumptions.values()),
     )
+
+
+def breakdown_of(model: SizedModel, ranking: Ranking) -> Breakdown:
+    """A model's costs, ready to be grouped."""
+    if model.figures is None:
+        return Breakdown(model.costs, None, model.guessed_sizes, ranking)
+    return Breakdown(model.costs, model.figures.costs, {}, ranking)
 
 
 def _output(name: str, tensor: Tensor, inference: Inference) -> Port:

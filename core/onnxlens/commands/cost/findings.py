@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from onnxlens.algebra import dims
-from onnxlens.algebra.types import Shape
-from onnxlens.commands.cost.breakdown import Breakdown, By, CostRow, Costs, summed
+from onnxlens.algebra.types import Dim, Shape
+from onnxlens.commands.cost.breakdown import Breakdown, By, CostRow, Costs
+from onnxlens.reporting.quantities import TOTALS
 from onnxlens.shapes.constraints import Assumption
 from onnxlens.shapes.symbols import Symbol
 
@@ -63,7 +64,7 @@ class CostFindings(Costs):
     sizes: Mapping[str, int]
     """The sizes that were bound or measured."""
     reference_sizes: Mapping[str, int]
-    """What the open sizes are taken to be where rows are ranked and formulas shown as numbers."""
+    """What the open sizes are taken to be where figures are shown as numbers. Empty if none were found that run."""
     assumptions: tuple[str, ...]
     uncounted: tuple[Uncounted, ...]
     lower_bounds: tuple[str, ...]
@@ -74,6 +75,8 @@ class CostFindings(Costs):
     by: By
     _breakdown: Breakdown = field(compare=False)
     _assumptions: tuple[Assumption, ...] = field(compare=False)
+    _settings: tuple[str, ...] = field(compare=False)
+    """The small inputs whose contents would settle a size or a branch."""
 
     @property
     def complete(self) -> bool:
@@ -83,13 +86,22 @@ class CostFindings(Costs):
     @cached_property
     def breakdown(self) -> tuple[CostRow, ...]:
         """Ranked rows that add up to the totals."""
-        return tuple(summed(self._breakdown.costs, part) for part in self._breakdown.parts)
+        return tuple(self._breakdown.rows(self._breakdown.costs, self.by, self._breakdown.ranking.top))
+
+    @cached_property
+    def _shown(self) -> tuple[dict[str, Dim | float], set[str]]:
+        """The totals at the reference sizes, or failing that as formulas, and which are lower bounds."""
+        row = self._breakdown.total(self._breakdown.shown)
+        totals = {name: getattr(self if name == "model_bytes" else row, name) for name in TOTALS}
+        return totals, {*self._breakdown.shown.lower_bounds, *row.lower_bounds}
 
     @cached_property
     def peak(self) -> Peak | None:
-        """Where most activations are live. None for a model without nodes."""
+        """Where most activations are live. None without nodes, or without reference sizes."""
         numeric, position = self._breakdown.numeric, self._breakdown.peak_position
+        if numeric is None:
+            return None
         node = next((row for row in numeric.rows if row.position == position), None)
         live = sorted((life for life in numeric.timeline.live_at(position) if life.size), key=lambda life: -life.size)
         largest = {life.name: int(life.size) for life in live[:_LARGEST_TENSORS]}
-        return Peak(node.name, numeric.timeline.live_bytes()[position], largest) if node else None
+        return Peak(node.name, numeric.timeline.live_bytes[position], largest) if node else None

@@ -34,13 +34,16 @@ class CostReport(CostFindings, Report):
         return {
             "model": self.model,
             "opsets": dict(self.opsets),
-            "symbols": list(map(asdict, self.symbols)),
+            "symbols": [
+                {**asdict(s), "decided_by": None if s.decided_by is None else list(s.decided_by)} for s in self.symbols
+            ],
             "sizes": dict(self.sizes),
             "reference_sizes": dict(self.reference_sizes),
             "inputs": [port._plain() for port in self.inputs],
             "outputs": [port._plain() for port in self.outputs],
             "op_counts": dict(self.op_counts),
             "totals": self._plain(),
+            "reference_totals": self._shown[0] if self._breakdown.numeric else None,
             "complete": self.complete,
             "lower_bounds": list(self.lower_bounds),
             "measured": self.measured,
@@ -50,10 +53,10 @@ class CostReport(CostFindings, Report):
             "by": self.by,
             "breakdown": list(map(_row, self.breakdown)),
             "module_depth": self._breakdown.module_depth,
-            "modules": list(map(_row, self._breakdown.modules())),
+            "modules": list(map(_row, self._breakdown.rows(self._breakdown.costs, "module"))),
             "plugins": list(self.plugins),
         }
 
 
 def _row(row: CostRow) -> dict[str, Any]:
-    return {"name": row.name, "nodes": row.nodes, **row._plain()}
+    return {"name": row.name, "nodes": row.nodes, **row._plain(), "lower_bounds": list(row.lower_bounds)}

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from onnxlens.algebra import dims
 from onnxlens.algebra.types import Dim
-from onnxlens.commands.cost.breakdown import Part, summed, whole
+from onnxlens.commands.cost.breakdown import CostRow
 from onnxlens.commands.cost.findings import CostFindings, Port
-from onnxlens.costs.table import NodeCosts
 from onnxlens.reporting.figures import brief_formula, bytes_text, figure, percent, sizes_text
 from onnxlens.reporting.quantities import TOTALS
 from onnxlens.reporting.sections import Cell, Note, Section, Table
@@ -20,6 +19,14 @@ from onnxlens.support.text import and_more, capped, plural
 _MAX_PORTS = 5
 _MAX_LINES = 4
 _MAX_OPS = 5
+_HIDDEN_WEIGHTS = {
+    "parameters": "An uncounted op may hold weights of its own, or read packed ones.",
+    "model_bytes": "A file that a node refers to is not in the model's folder.",
+}
+_MADE_SIZES = {
+    False: "Sizes that depend on data (measure with --run, or bind with --dim)",
+    True: "Sizes that follow from the inputs' sizes by no known formula (bind those with --dim)",
+}
 _ROW_COLUMNS = {
     "parameters": "Params",
     "memory_traffic_bytes": "Traffic",
@@ -46,31 +53,30 @@ def cost_sections(report: CostFindings) -> list[Section]:
 def reference_text(report: CostFindings) -> str:
     """The reference sizes in a title. Many minor ones that come from data are only counted."""
     used = dims.symbol_names(report.macs)
-    minor = [s.name for s in report.symbols if s.origin == "data" and s.name not in used]
+    minor = {s.name for s in report.symbols if s.origin == "data" and s.name not in used}
     if len(minor) < 3:
-        minor = []
+        minor = set()
     named = {name: size for name, size in report.reference_sizes.items() if name not in minor}
     others = [f"and {len(minor)} more from data"] if minor else []
     return f" at {', '.join(filter(None, [sizes_text(named), *others]))}" if report.reference_sizes else ""
 
 
-def numeric_totals(report: CostFindings) -> dict[str, int | float]:
-    """Every total as a number, at the reference sizes."""
-    costs = whole(report._breakdown.numeric) if report.reference_sizes else report
-    return {name: getattr(costs if hasattr(costs, name) else report, name) for name in TOTALS}
-
-
 def known_totals(report: CostFindings) -> dict[str, int | float]:
-    """The numeric totals that leave nothing out."""
-    partial = {*report.lower_bounds, "intensity"} if report.lower_bounds else ()
-    return {name: value for name, value in numeric_totals(report).items() if name not in partial}
+    """The totals at the reference sizes that are numbers and leave nothing out."""
+    totals, partial = report._shown
+    whole = {name: value for name, value in totals.items() if name not in partial and isinstance(value, int | float)}
+    return {name: value for name, value in whole.items() if name != "intensity" or not partial}
 
 
 def total_cells(report: CostFindings) -> dict[str, Cell]:
     """A cell for each total, at the reference sizes."""
-    totals = numeric_totals(report)
-    cells = {name: figure(name, totals[name], lower_bound=name in report.lower_bounds) for name in totals}
-    if {"flops", "memory_traffic_bytes"}.intersection(report.lower_bounds):
+    return quantity_cells(*report._shown)
+
+
+def quantity_cells(values: Mapping[str, Dim | float], partial: Container[str]) -> dict[str, Cell]:
+    """A ratio of lower bounds is no bound at all."""
+    cells = {name: figure(name, value, lower_bound=name in partial) for name, value in values.items()}
+    if "flops" in partial or "memory_traffic_bytes" in partial or not isinstance(values["intensity"], int | float):
         cells["intensity"] = Cell("unknown")
     return cells
 
@@ -89,21 +95,30 @@ def totals_table(report: CostFindings) -> Table:
 
 def gaps(report: CostFindings) -> Iterator[Note]:
     """What is not known, first and in plain sight."""
+    shown, numeric = report._breakdown.shown, report._breakdown.numeric
+    if numeric is None:
+        line = "The totals are formulas. Give sizes with --dim or --shape, or a sample with --inputs."
+        yield Note("No sizes were found at which the model runs", [line], "bad").keyed("no_sizes")
+    if report.uncounted:
+        nodes = plural(len(report.uncounted), "node")
+        what = "the formula for MACs is" if shown.complete else "the MACs are"
+        yield Note(f"Uncounted: {nodes}, so {what} a lower bound", _causes(report), "bad").keyed("uncounted")
+    if shown.unsized:
+        line = f"{plural(len(shown.unsized), 'value')} of unknown size, the first of them '{shown.unsized[0]}'"
+        yield Note("Memory figures are lower bounds", [line], "bad").keyed("unsized")
+    if hidden := [line for name, line in _HIDDEN_WEIGHTS.items() if name in shown.lower_bounds]:
+        yield Note("Weights may be missing", hidden, "bad").keyed("hidden_weights")
+
+
+def _causes(report: CostFindings) -> list[str]:
     by_cause = defaultdict(list)
     for entry in report.uncounted:
         by_cause[entry.op, entry.reason].append(entry.node)
     lines = [
-        f"{op} '{nodes[0]}'{f' and {len(nodes) - 1:,} more' if nodes[1:] else ''}: {reason}"
+        f"{op} '{nodes[0]}'{f' {and_more(len(nodes) - 1)}' if nodes[1:] else ''}: {reason}"
         for (op, reason), nodes in by_cause.items()
     ]
-    if lines:
-        title = f"Uncounted: {plural(len(report.uncounted), 'node')}, so the MACs are a lower bound"
-        yield Note(title, capped(lines, 2 * _MAX_LINES if report._breakdown.ranking.top else 0), "bad").keyed(
-            "uncounted"
-        )
-    if unsized := report._breakdown.costs.unsized:
-        line = f"{plural(len(unsized), 'value')} of unknown size, the first of them '{unsized[0]}'"
-        yield Note("Memory figures are lower bounds", [line], "bad").keyed("unsized")
+    return capped(lines, 2 * _MAX_LINES if report._breakdown.ranking.top else 0)
 
 
 def conditions(report: CostFindings) -> Iterator[Note]:
@@ -111,11 +126,12 @@ def conditions(report: CostFindings) -> Iterator[Note]:
     limit = _MAX_LINES if report._breakdown.ranking.top else 0
     used = dims.symbol_names(report.macs)
     from_data = sorted((s for s in report.symbols if s.origin == "data"), key=lambda s: s.name not in used)
-    if from_data:
-        lines = (f"{symbol.name}, made by '{symbol.source}'" for symbol in from_data)
-        yield Note("Sizes that depend on data (measure with --run, or bind with --dim)", capped(lines, limit)).keyed(
-            "data_sizes"
-        )
+    if report._settings:
+        flags = " ".join(f"--value {name}=..." for name in report._settings[:_MAX_LINES])
+        yield Note("The cost depends on the contents of an input", [f"Give them with {flags}"]).keyed("settings")
+    for from_sizes, title in _MADE_SIZES.items():
+        if lines := [f"{s.name}, made by '{s.source}'" for s in from_data if (s.decided_by == ()) == from_sizes]:
+            yield Note(title, capped(lines, limit)).keyed("data_sizes")
     if report.measured:
         line = "Sizes, branches and trips are those of one run in ONNX Runtime"
         sizes = capped((f"{name}={size}" for name, size in report.sizes.items()), 2 * limit)
@@ -127,16 +143,23 @@ def conditions(report: CostFindings) -> Iterator[Note]:
 
 
 def _assumptions(report: CostFindings) -> Sequence[str]:
-    """The many equations by which a feature pyramid lines up are put as the one rule that meets them."""
-    aligning = [a for a in report._assumptions if a.kind == "rounding"]
-    if len(aligning) < 2 or not report._breakdown.ranking.top:
+    """Those that are alike are put as one: that sizes are not 0, and that a feature pyramid lines up."""
+    if not report._breakdown.ranking.top:
         return report.assumptions
-    from onnxlens.algebra.printing import when_zero
+    names = {dims.symbol(symbol.name) - 1: symbol.name for symbol in report.symbols} if report._assumptions else {}
+    positive = {each: names[each.slack] for each in report._assumptions if each.slack in names}
+    aligning = [each for each in report._assumptions if each.kind == "rounding"]
+    first = []
+    if len(aligning) > 1:
+        from onnxlens.algebra.printing import when_zero
 
-    if not (condition := when_zero([assumption.zero for assumption in aligning])):
-        return report.assumptions
-    rest = [assumption.text for assumption in report._assumptions if assumption not in aligning]
-    return [f"rounded sizes agree where paths join, as they do when {condition}", *rest]
+        if condition := when_zero([assumption.zero for assumption in aligning]):
+            first = [f"rounded sizes agree where paths join, as they do when {condition}"]
+    rest = [
+        each.text for each in report._assumptions if each not in positive and not (first and each.kind == "rounding")
+    ]
+    last = [f"none of these is 0: {', '.join(capped(positive.values(), 2 * _MAX_LINES))}"] if positive else []
+    return [*first, *rest, *last]
 
 
 def _ports(side: str, ports: Sequence[Port]) -> Iterator[tuple[str, ...]]:
@@ -171,27 +194,18 @@ def _formulas(report: CostFindings) -> Iterator[str]:
 
 
 def _breakdown_table(report: CostFindings) -> Table:
-    costs = report._breakdown.numeric
-    macs = sum(row.macs for row in costs.rows)
+    rows = report._breakdown.rows(report._breakdown.shown, report.by, report._breakdown.ranking.top)
     title = f"By {report.by}{', at those sizes' if report.reference_sizes else ''}"
     columns = (report.by.capitalize(), "MACs", "Share", *_ROW_COLUMNS.values())
-    return Table(title, columns, [_breakdown_row(costs, part, macs) for part in report._breakdown.parts]).keyed(
-        "breakdown"
-    )
+    if report._breakdown.numeric is None:
+        return Table(title, columns[:2], [[row.name, figure("macs", row.macs)] for row in rows]).keyed("breakdown")
+    return Table(title, columns, [_breakdown_row(row, report._shown[0]["macs"]) for row in rows]).keyed("breakdown")
 
 
-def _breakdown_row(costs: NodeCosts, part: Part, all_macs: Dim) -> list[str | Cell]:
-    row, nodes = summed(costs, part), [costs.rows[member] for member in part.members]
-    partial = {
-        "macs": any(node.uncounted is not None for node in nodes),
-        "memory_traffic_bytes": any(node.unsized for node in nodes),
-        "peak_activation_bytes": bool(costs.unsized and nodes),
-    }
-    cells = {n: figure(n, getattr(row, n), lower_bound=partial.get(n, False)) for n in ("macs", *_ROW_COLUMNS)}
-    if partial["macs"] or partial["memory_traffic_bytes"]:
-        cells["intensity"] = Cell("?")
+def _breakdown_row(row: CostRow, all_macs: Dim) -> list[str | Cell]:
+    cells = quantity_cells({name: getattr(row, name) for name in ("macs", *_ROW_COLUMNS)}, row.lower_bounds)
     share = row.macs / all_macs if all_macs else 0.0
-    share_cell = Cell("?", share=0) if partial["macs"] else Cell(percent(share), share, share)
+    share_cell = Cell("?", share=0) if "macs" in row.lower_bounds else Cell(percent(share), share, share)
     return [row.name, cells.pop("macs"), share_cell, *cells.values()]
 
 
@@ -201,7 +215,7 @@ def _peak(report: CostFindings) -> Note:
     module = report.peak.node.rpartition("/")[0] + "/"
     largest = list(report.peak.tensors.items())[:3]
     tensors = ", ".join(f"{name.removeprefix(module)} ({bytes_text(size)})" for name, size in largest)
-    live = report._breakdown.costs.timeline.peak([report._breakdown.peak_position])
+    live = report._breakdown.costs.timeline.bytes_at(report._breakdown.peak_position)
     formula = None if isinstance(live, int) else brief_formula(live)
     lines = [f"Bytes live there = {formula}"] if formula else []
     return Note(f"Peak at {report.peak.node}", [*lines, f"Largest: {tensors}"]).keyed("peak")

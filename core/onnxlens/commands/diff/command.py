@@ -64,7 +64,9 @@ def diff(
     if run:
         from onnxlens.runtime.compare import compare_runs
 
-        outputs = compare_runs(models[0].inference, views[1].model, sizes, Tolerance())
+        outputs = compare_runs(
+            models[0].at(replace(sizes, overriding=frozenset())).inference, views[1].model, sizes, Tolerance()
+        )
     return DiffReport(
         before=costs[0],
         after=costs[1],

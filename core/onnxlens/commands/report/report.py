@@ -69,7 +69,7 @@ class FullReport(Report):
 
         def is_open(quantity: Dim) -> bool:
             """A size from data that others decide has no field on the page."""
-            return algebra.symbol_names(quantity) <= self.cost.reference_sizes.keys()
+            return algebra.symbol_names(quantity) <= {symbol.name for symbol in self.cost.symbols}
 
         decided = [symbol.name for symbol in self.cost.symbols if constraints.rewrites(symbol.name)]
         return {

@@ -135,7 +135,7 @@ def check_shared_names(given: Sizes, reports: Sequence[CostReport]) -> None:
     for name in (*given.shapes, *given.values):
         if name not in inputs:
             raise unknown_name("input", name, inputs)
-    symbols = [name for report in reports for name in (*report.sizes, *report.reference_sizes)]
+    symbols = [name for report in reports for name in (*report.sizes, *(symbol.name for symbol in report.symbols))]
     for name in given.dims:
         if identifier(name) not in symbols and name not in symbols:
             raise unknown_name("dynamic size", name, symbols)

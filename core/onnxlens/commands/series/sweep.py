@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar
 
 from onnxlens.algebra import dims as algebra
-from onnxlens.commands.cost.breakdown import Costs
+from onnxlens.commands.cost.breakdown import DEFAULT_TOP, CostRow, Costs, Ranking
 from onnxlens.commands.cost.command import report_costs
 from onnxlens.commands.cost.report import CostReport
-from onnxlens.commands.cost.sections import conditions, gaps
+from onnxlens.commands.cost.sections import conditions, gaps, quantity_cells
 from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.load import ModelSource
 from onnxlens.registry import Registry
-from onnxlens.reporting.figures import at_sizes, figure
+from onnxlens.reporting.figures import at_sizes
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Section, Table
 from onnxlens.shapes.binding import Samples, Sizes
+from onnxlens.shapes.conditions import decided_sizes
 from onnxlens.support.errors import SizeError, UsageError, unknown_name
 
+_MAX_MOVING = 2
 _SWEEP_COLUMNS = {
     "macs": "MACs",
     "memory_traffic_bytes": "Traffic",
@@ -35,6 +37,9 @@ class SweepRow(Costs):
 
     size: int
     lower_bounds: tuple[str, ...]
+    reference_sizes: Mapping[str, int]
+    """What the other open sizes are taken to be where this row is shown as numbers."""
+    _shown: CostRow = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,25 +63,36 @@ class SweepReport(Report):
         return self.cost.title
 
     def sections(self) -> Sequence[Section]:
-        open_names = {name for row in self.rows for name in algebra.symbol_names(row.memory_traffic_bytes)}
-        others = {name: size for name, size in self.cost.reference_sizes.items() if name in open_names}
-        title = f"By {self.symbol}{at_sizes(others)}"
-        columns = (self.symbol, *_SWEEP_COLUMNS.values())
-        rows = [[Cell(str(row.size), row.size), *self._cells(row)] for row in self.rows]
-        return [*gaps(self.cost), Table(title, columns, rows).keyed("sweep"), *conditions(self.cost)]
-
-    def _cells(self, row: SweepRow) -> list[Cell]:
-        numeric = Costs(**_quantities(row, self.cost.reference_sizes))
-        cells = [figure(n, getattr(numeric, n), lower_bound=n in row.lower_bounds) for n in _SWEEP_COLUMNS]
-        return [*cells[:-1], Cell("unknown")] if row.lower_bounds else cells
+        others = {
+            name: {row.reference_sizes.get(name) for row in self.rows}
+            for row in self.rows
+            for name in row.reference_sizes
+        }
+        moving = [name for name, sizes in others.items() if len(sizes) > 1][:_MAX_MOVING]
+        held = {name: size for name, (size, *more) in others.items() if size is not None and not more}
+        title = f"By {self.symbol}{at_sizes({**self.cost.sizes, **held})}"
+        rows = [_cells(row, moving) for row in self.rows]
+        table = Table(title, (self.symbol, *moving, *_SWEEP_COLUMNS.values()), rows).keyed("sweep")
+        return [*gaps(self.cost), table, *conditions(self.cost)]
 
     def _fields(self) -> dict[str, Any]:
-        rows = [{"size": r.size, "totals": r._plain(), "lower_bounds": list(r.lower_bounds)} for r in self.rows]
+        rows = [
+            {
+                "size": r.size,
+                "totals": r._plain(),
+                "lower_bounds": list(r.lower_bounds),
+                "reference_sizes": dict(r.reference_sizes),
+                "reference_totals": r._shown._plain(),
+            }
+            for r in self.rows
+        ]
         return {"symbol": self.symbol, "rows": rows, "cost": self.cost.data()}
 
 
-def _quantities(costs: Costs, sizes: Mapping[str, int]) -> dict[str, Any]:
-    return {field.name: algebra.substitute(getattr(costs, field.name), sizes) for field in fields(Costs)}
+def _cells(row: SweepRow, moving: Sequence[str]) -> list[Cell]:
+    sizes = [row.size, *map(row.reference_sizes.get, moving)]
+    figures = quantity_cells({name: getattr(row._shown, name) for name in _SWEEP_COLUMNS}, row._shown.lower_bounds)
+    return [*(Cell(str(size or 0), size) for size in sizes), *figures.values()]
 
 
 def sweep(
@@ -88,26 +104,44 @@ def sweep(
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     values: Mapping[str, Any] | None = None,
     inputs: Samples | None = None,
+    top: int = DEFAULT_TOP,
     registry: Registry | None = None,
 ) -> SweepReport:
-    """The costs with `dim` at each of `sizes`, from one analysis. Other arguments are those of `cost`."""
+    """The costs with `dim` at each of `sizes`. Other arguments are those of `cost`."""
     given = Sizes.of(dims, shapes, values, inputs)
     sized = SizedModel.open(model, given, registry)
-    base, constraints = report_costs(sized), sized.inference.constraints
+    base = report_costs(sized, Ranking(top=top))
     names = {label: symbol.name for symbol in base.symbols for label in (symbol.label, symbol.name)}
     if dim not in names:
         if dim in {*given.dims, *base.sizes}:
             raise UsageError(f"'{dim}' is already bound to one size, so it cannot be swept.")
         raise unknown_name("dynamic size", dim, names)
 
-    def row(size: int) -> SweepRow:
-        point = Sizes.of({names[dim]: size}).dims
-        # Where an assumption is in doubt, only a fresh walk can tell a different cost from an error.
-        settled = constraints.hold_at(point) and not constraints.may_mislead(names[dim])
+    rows = []
+    for size in sizes:
         try:
-            costs = base if settled else report_costs(sized.at(given.with_dims(point)))
+            rows.append(_row(sized, base, Sizes.of({names[dim]: size}).dims))
         except SizeError as error:
             raise SizeError(f"The sweep stops at {dim}={size}. {error}") from error
-        return SweepRow(**_quantities(costs, point), size=size, lower_bounds=costs.lower_bounds)
+    return SweepReport(cost=base, symbol=names[dim], rows=tuple(rows))
 
-    return SweepReport(cost=base, symbol=names[dim], rows=tuple(map(row, sizes)))
+
+def _row(model: SizedModel, base: CostReport, point: Mapping[str, int]) -> SweepRow:
+    ((swept, size),) = point.items()
+    decided = decided_sizes(model.inference.constraints)
+    held = {name: usual for name, usual in model.reference_sizes.items() if name not in decided}
+    if swept in decided or not model.formulas_hold({**held, **point}):
+        model = model.at(model.sizes.with_dims(point))
+        base, figures = report_costs(model), model.figures
+    else:
+        figures = model.figures_at({**held, **point})
+    if figures is None:
+        raise SizeError("No other sizes were found at which the model runs. Give them with --dim.")
+    shown = base._breakdown.total(figures.costs)
+    return SweepRow(
+        **{each.name: algebra.substitute(getattr(base, each.name), point) for each in fields(Costs)},
+        size=size,
+        lower_bounds=base.lower_bounds,
+        reference_sizes={s.name: figures.sizes[s.name] for s in base.symbols if s.name != swept},
+        _shown=replace(shown, lower_bounds=(*shown.lower_bounds, *figures.costs.lower_bounds)),
+    )

@@ -135,7 +135,7 @@ class Job:
         return replace(report, output=str(output), after=after, _result=written.model)
 
     def _tried(self, tolerance: Tolerance | None) -> TransformReport:
-        before = self.source.at(self.source.sizes.without_applied_dims(self.source.view.graph))
+        before = self.source.at(replace(self.source.sizes, overriding=frozenset()))  # the file must run at them
         reference, result, applied = before.at_reference, self.source.view.model, []
         for done, step in enumerate(self.steps):
             self._tell(step.transform.name, done)
