@@ -1,5 +1,7 @@
 """Small models for tests, written in ONNX's text syntax."""
 
+import json
+import math
 import os
 from pathlib import Path
 
@@ -56,3 +58,32 @@ def op_types(graph):
     """The ops in a graph and its subgraphs."""
     inner = (op for node in graph.node for a in node.attribute if a.HasField("g") for op in op_types(a.g))
     return [*(node.op_type for node in graph.node), *inner]
+
+
+def profiled(proto, folder, **feed):
+    """The outputs' shapes, and the MACs of the kernels that ONNX Runtime ran."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    options.enable_mem_pattern = options.enable_mem_reuse = False
+    session = ort.InferenceSession(proto.SerializeToString(), options)
+    outputs = session.run(None, feed)
+    profile = Path(session.end_profiling())
+    kernels = [event["args"] for event in json.loads(profile.read_text()) if event["name"].endswith("_kernel_time")]
+    profile.unlink()
+    return [output.shape for output in outputs], sum(map(kernel_macs, kernels))
+
+
+def kernel_macs(kernel):
+    if kernel["op_name"] not in ("MatMul", "Conv", "ConvTranspose"):
+        return 0
+    a, b, result = (next(iter(each.values())) for each in kernel["input_type_shape"] + kernel["output_type_shape"])
+    if kernel["op_name"] == "MatMul":
+        return math.prod(result) * a[-1]
+    return math.prod(result if kernel["op_name"] == "Conv" else a) * math.prod(b[1:])
+
+
+def runtime_has(op_type):
+    return any(schema.name == op_type for schema in ort.capi._pybind_state.get_all_operator_schema())

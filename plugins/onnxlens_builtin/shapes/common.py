@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from onnxlens.api import Array, Dim, NodeView, SizeError, Tensor, maximum, minimum
+from onnxlens.api import Array, Dim, NodeView, SizeError, Tensor, Unknown, floor_div, maximum, minimum
+from onnxlens_builtin.shapes.summaries import filled, uniform
 
 Rules: TypeAlias = Mapping[str, Callable[[NodeView], Tensor | Sequence[Tensor]]]
 
@@ -23,12 +25,20 @@ def shaped(node: NodeView, shape: Sequence[Dim]) -> Tensor:
     return Tensor(node.dtype(0), tuple(shape))
 
 
-def rearranged(node: NodeView, shape: Sequence[Dim], move: Callable[[Array, Any], Any]) -> Tensor:
-    """The first input's elements in a new shape. `move` does that to known contents."""
-    result, value = shaped(node, shape), node.value(0)
-    if value is None or not result.is_small:
+def rearranged(
+    node: NodeView, shape: Sequence[Dim], move: Callable[[Array, Any], Any], keeps: tuple[type, ...] = ()
+) -> Tensor:
+    """The first input's elements in a new shape. `move` does that to known contents; some summaries stay true."""
+    result, source = shaped(node, shape), node.input(0)
+    if source.value is not None and result.is_small:
+        return Tensor.of(result.dtype, move(source.value, result.shape))
+    if source.value is None and source.summary is None:
         return result
-    return Tensor.of(result.dtype, move(value, result.shape))
+    return (
+        replace(result, summary=source.summary)
+        if isinstance(source.summary, keeps)
+        else filled(result, uniform(source))
+    )
 
 
 def contents(tensor: Tensor) -> Array:
@@ -59,10 +69,11 @@ def is_negative(node: NodeView, number: Dim) -> bool:
     known = node.at_least(number, 0)
     if known is not None:
         return not known
-    formula: Any = number
-    falls = all(factor < 0 for term, factor in formula.expand().as_coefficients_dict().items() if term != 1)
+    formula: Any = floor_div(number, 1)  # which has the same sign
+    falls = all(factor < 0 for term, factor in formula.as_coefficients_dict().items() if term != 1)
     negative = falls and bool(formula.subs(dict.fromkeys(formula.free_symbols, _TYPICAL_SIZE)) < 0)
-    node.require_at_least(*((-1, number) if negative else (number, 0)))
+    if not node.assume_at_least(*((-1, formula) if negative else (formula, 0))):
+        raise Unknown("a size in it may be negative or not")
     return negative
 
 
@@ -77,3 +88,9 @@ def larger(node: NodeView, a: Dim, b: Dim) -> Dim:
     if node.at_least(a, b):
         return a
     return b if node.at_least(b, a) else maximum(a, b)
+
+
+def is_at_least(node: NodeView, a: Dim, b: Dim) -> Any:
+    """Whether a >= b. Where the sizes decide, a formula that is 1 if so and 0 if not."""
+    known = node.at_least(a, b)
+    return smaller(node, larger(node, floor_div(a - b, 1) + 1, 0), 1) if known is None else known

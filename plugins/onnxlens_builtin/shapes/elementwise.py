@@ -2,23 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from onnxlens.api import NodeView, Tensor, dtype_name, is_float
 from onnxlens_builtin.op_tables import microsoft
-from onnxlens_builtin.shapes.arithmetic import OPERATIONS, Operation, evaluate, is_number, truncated
+from onnxlens_builtin.shapes.arithmetic import OPERATIONS, Operation, evaluate, is_nonzero, is_number, truncated
 from onnxlens_builtin.shapes.common import Rules, contents, like_input, shaped
+from onnxlens_builtin.shapes.summaries import Extremes, Mask, OneHot, Routing, filled, mask_of, uniform
 
 
 def _computed(node: NodeView, result: Tensor, operation: Operation | None, operands: int) -> Tensor:
     values: list[Any] = [node.value(index) for index in range(operands)]
-    if operation is None or any(value is None for value in values) or not result.is_small:
+    if operation is None:
         return result
+    if any(value is None for value in values) or not result.is_small:
+        return _summarised(node, result, operation, [node.input(index) for index in range(operands)])
     elements = [evaluate(node, operation, result.dtype, *each) for each in np.broadcast(*values)]
     shape: Any = result.shape
     return Tensor.of(result.dtype, np.array(elements, dtype=object).reshape(shape))
+
+
+def _summarised(node: NodeView, result: Tensor, operation: Operation, operands: Sequence[Tensor]) -> Tensor:
+    """What is still known of the result where an operand has only a summary."""
+    if all(operand.summary is None for operand in operands):
+        return result
+    if node.op_type == "Equal" and (mask := mask_of(node)):
+        return replace(result, summary=mask)
+    first, elements = operands[0].summary, list(map(uniform, operands))
+    if all(is_number(element) for element in elements):
+        return filled(result, evaluate(node, operation, result.dtype, *elements))
+    widens = node.op_type == "Cast" and result.dtype in ("int32", "int64")
+    if (widens and isinstance(first, Routing)) or (node.op_type == "Cast" and isinstance(first, OneHot | Mask)):
+        return replace(result, summary=first)
+    shifts = node.op_type in ("Add", "Sub") and elements[1] is not None and not is_float(result.dtype)
+    if isinstance(first, Extremes) and (widens or shifts):
+        ends = [evaluate(node, operation, result.dtype, end, *elements[1:]) for end in first]
+        return result if None in ends else replace(result, summary=Extremes(*ends))
+    return result
 
 
 def _broadcasting(node: NodeView, dtype: str | None) -> Tensor:
@@ -41,7 +65,13 @@ def where(node: NodeView) -> Tensor:
     result = Tensor(node.dtype(1), node.broadcast(*map(node.shape, range(3))))
     if not result.is_small or all(node.value(index) is None for index in range(3)):
         return result
-    choose = np.frompyfunc(lambda test, a, b: a if test or a == b else None if test is None else b, 3, 1)
+
+    def chosen(test: Any, a: Any, b: Any) -> Any:
+        if is_number(test) or a == b:
+            return a if a == b or test else b
+        return None if None in (test, a, b) or is_float(result.dtype) else b + test * (a - b)
+
+    choose = np.frompyfunc(chosen, 3, 1)
     return Tensor.of(result.dtype, choose(*(contents(node.input(index)) for index in range(3))))
 
 
@@ -69,7 +99,7 @@ def cast(node: NodeView) -> Tensor:
         if is_number(element):
             return element
         if dtype == "bool":
-            return node.at_least(element, 1) or None
+            return is_nonzero(node, element)
         if is_float(node.dtype(0)) and not is_float(dtype):
             return truncated(node, element)
         return element if dtype in ("int32", "int64", "uint32", "uint64", "float32", "float64") else None
@@ -92,7 +122,7 @@ _SAME_SHAPE = """
     HardSigmoid HardSwish Hardmax LeakyRelu Log Log1p LogSoftmax Mish PRelu ReverseSequence RotaryEmbedding
     Selu Shrink Sigmoid Sign Sin Sinh Softmax Softplus Softsign Swish Tan Tanh ThresholdedRelu Trilu
     Affine ImageScaler MemcpyFromHost MemcpyToHost ParametricSoftplus Scale ScaledTanh
-""" + microsoft("BiasAdd BiasGelu BiasSoftmax FastGelu Gelu Inverse QuickGelu RotaryEmbedding Trilu")
+""" + microsoft("BiasAdd BiasGelu BiasSoftmax FastGelu Gelu Inverse QuickGelu Trilu")
 
 RULES: Rules = {
     _SAME_SHAPE: like_input,

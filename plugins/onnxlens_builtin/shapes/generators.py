@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from onnxlens.api import NodeView, Tensor, dtype_name, floor_div, product
+from onnxlens.api import NodeView, Tensor, dtype_name, floor_div, is_float, product
 from onnxlens_builtin.op_tables import microsoft
-from onnxlens_builtin.shapes.arithmetic import fitted, is_number, rational
+from onnxlens_builtin.shapes.arithmetic import fitted, is_number, note_rounding, rational
 from onnxlens_builtin.shapes.common import Rules, larger
+from onnxlens_builtin.shapes.summaries import Extremes, filled, uniform
 
 
 def shape(node: NodeView) -> Tensor:
@@ -19,26 +19,29 @@ def shape(node: NodeView) -> Tensor:
 
 def constant_of_shape(node: NodeView) -> Tensor:
     filler = node.attr("value", None) or Tensor.of("float32", 0.0)
-    sizes: Any = tuple(node.sizes(0))
-    result = Tensor(filler.dtype, sizes)
-    if filler.value is None or not result.is_small or min(sizes, default=0) < 0:
-        return result
-    return Tensor.of(filler.dtype, np.full(sizes, filler.value.item(), dtype=object))
+    return filled(Tensor(filler.dtype, tuple(node.sizes(0))), uniform(filler))
 
 
 def range_(node: NodeView) -> Tensor:
     start, limit, delta = (node.elements(i)[0] if node.has_input(i) else 1 for i in range(3))
-    if start is None or limit is None or not is_number(delta) or delta == 0:
+    if (
+        start is None
+        or limit is None
+        or delta is None
+        or not (delta != 0 if is_number(delta) else node.assume_at_least(delta, 1))
+    ):
         return Tensor(node.dtype(0), (node.new_size(),))
     if is_number(start) and is_number(limit) and isinstance(delta, float):
         steps = math.ceil((limit - start) / delta)
     else:
+        note_rounding(node, start, limit)
         start, limit, delta = (rational(node, element) for element in (start, limit, delta))
         steps = -floor_div(start - limit, delta)
     count: Any = larger(node, steps, 0)
     result = Tensor(node.dtype(0), (count,))
     if not result.is_small:
-        return result
+        ends = (start, start + (steps - 1) * delta)[:: 1 if node.at_least(floor_div(delta, 1), 0) else -1]
+        return result if is_float(result.dtype) else replace(result, summary=Extremes(*ends))
     return Tensor.of(result.dtype, [fitted(result.dtype, start + step * delta) for step in range(count)])
 
 

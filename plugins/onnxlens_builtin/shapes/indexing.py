@@ -1,4 +1,4 @@
-"""Ops that select elements, by position or by their data."""
+"""Ops that select or set elements by their position."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from onnxlens.api import Dim, NodeView, SizeError, Tensor, ceil_div, is_static, product
+from onnxlens.api import Array, Dim, NodeView, SizeError, Tensor, ceil_div, is_static, product
 from onnxlens_builtin.op_tables import microsoft
 from onnxlens_builtin.shapes.common import (
     Rules,
     axis_in,
+    contents,
     ints_of,
     is_negative,
     larger,
@@ -21,6 +22,7 @@ from onnxlens_builtin.shapes.common import (
     smaller,
     with_axis,
 )
+from onnxlens_builtin.shapes.summaries import Extremes, Mask, OneHot, filled, uniform
 
 _TO_THE_END = 10**9  # exporters write this, 2**31 - 1 or 2**63 - 1
 _LARGEST_INTEGERS = (2**31 - 1, 2**63 - 1)
@@ -71,6 +73,8 @@ def _length(node: NodeView, size: Dim, start: Dim, end: Dim, step: int) -> Dim:
         return index if step > 0 else size - 1 - index
 
     first, last = position(start), position(end)
+    if step < 0:  # a start before the axis is clamped to its first element
+        first = smaller(node, first, size - 1)
     span = reduce(partial(smaller, node), (last - first, last, size - first, size))
     return ceil_div(larger(node, span, 0), abs(step))
 
@@ -78,13 +82,58 @@ def _length(node: NodeView, size: Dim, start: Dim, end: Dim, step: int) -> Dim:
 def gather(node: NodeView) -> Tensor:
     data = node.shape(0)
     axis = axis_in(node.attr("axis", 0), len(data))
-    shape, indices = with_axis(data, axis, *node.shape(1)), node.value(1)
+    shape, indices, summary = with_axis(data, axis, *node.shape(1)), node.value(1), node.input(0).summary
+    _require_in_range(node, data[axis])
     if indices is None or not is_static(indices.flat):
-        return shaped(node, shape)
-    for index in indices.flat:
-        if type(data[axis]) is int and not -data[axis] <= index < data[axis]:
-            raise SizeError(f"index {index} is outside an axis of size {data[axis]}")
+        return filled(shaped(node, shape), uniform(node.input(0)))
+    if isinstance(summary, OneHot) and summary.axis == axis and indices.size == 1:
+        expert = indices.item() % data[axis]
+        return Tensor(
+            node.dtype(0), shape, summary=Mask(summary.routing, expert) if expert < summary.routing.experts else None
+        )
     return rearranged(node, shape, lambda value, _: value.take(indices.astype(np.int64), axis))
+
+
+def _require_in_range(node: NodeView, size: Dim) -> None:
+    """This is how a table of positions limits a sequence."""
+    indices = node.input(1)
+    if indices.value is None and isinstance(indices.summary, Extremes) and 0 not in node.shape(1):
+        # Indices that may be none at all bind nothing for certain.
+        state = node.require_at_least if node.at_least(product(node.shape(1)), 1) else node.assume_at_least
+        least, greatest = indices.summary
+        if greatest is not None:
+            state(size, greatest + 1)
+        if least is not None:
+            state(size, -least)
+    for index in () if indices.value is None else indices.value.flat:
+        if index is None:
+            continue
+        if is_static((index, size)) and not -size <= index < size:
+            raise SizeError(f"index {index} is outside an axis of size {size}")
+        node.require_at_least(size, index + 1)
+        node.require_at_least(size, -index)
+
+
+def gather_elements(node: NodeView) -> Tensor:
+    indices = _known_indices(node)
+    if indices is None or node.value(0) is None or indices.ndim != 1:
+        return shaped(node, node.shape(1))
+    return Tensor.of(node.dtype(0), contents(node.input(0))[indices])
+
+
+def scatter(node: NodeView) -> Tensor:
+    """On a short vector, as when an exporter sets one size of a shape."""
+    indices, data = _known_indices(node), node.input(0)
+    if indices is None or len(node.shape(0)) != 1 or not data.is_small or node.attr("reduction", "none") != "none":
+        return like_input(node)
+    result = contents(data).copy()
+    result[indices.ravel()] = contents(node.input(2)).ravel()
+    return Tensor.of(data.dtype, result)
+
+
+def _known_indices(node: NodeView) -> Array | None:
+    indices = node.value(1)
+    return indices.astype(np.int64) if indices is not None and is_static(indices.flat) else None
 
 
 def gather_nd(node: NodeView) -> Tensor:
@@ -92,52 +141,11 @@ def gather_nd(node: NodeView) -> Tensor:
     return shaped(node, (*leading, *node.shape(0)[node.attr("batch_dims", 0) + int(depth) :]))
 
 
-def top_k(node: NodeView) -> list[Tensor]:
-    count = node.sizes(1)[0] if node.has_input(1) else node.attr("k")
-    shape = with_axis(node.shape(0), node.attr("axis", -1), count)
-    return [shaped(node, shape), Tensor("int64", shape)]
-
-
-def one_hot(node: NodeView) -> Tensor:
-    shape, depth = node.shape(0), node.sizes(1)[0]
-    axis = axis_in(node.attr("axis", -1), len(shape) + 1)
-    return Tensor(node.dtype(2), (*shape[:axis], int(depth) if isinstance(depth, float) else depth, *shape[axis:]))
-
-
-def non_zero(node: NodeView) -> Tensor:
-    value, rank = node.value(0), len(node.shape(0))
-    if value is not None and rank and all(isinstance(element, int | float) for element in value.flat):
-        return Tensor.of("int64", np.array(np.nonzero(value)).astype(object))
-    return Tensor("int64", (max(rank, 1), node.new_size(product(node.shape(0)))))
-
-
-def compress(node: NodeView) -> Tensor:
-    condition, axis = node.value(1), node.attr("axis", None)
-    count = (
-        node.new_size(product(node.shape(1)))
-        if condition is None or None in condition
-        else int(np.count_nonzero(condition))
-    )
-    return shaped(node, [count] if axis is None else with_axis(node.shape(0), axis, count))
-
-
-def unique(node: NodeView) -> list[Tensor]:
-    shape, axis, count = node.shape(0), node.attr("axis", None), node.new_size(product(node.shape(0)))
-    values = shaped(node, [count] if axis is None else with_axis(shape, axis, count))
-    inverse = Tensor("int64", (product(shape) if axis is None else shape[axis],))
-    return [values, Tensor("int64", (count,)), inverse, Tensor("int64", (count,))]
-
-
 RULES: Rules = {
-    "Compress": compress,
     "Gather": gather,
-    "GatherElements": lambda node: shaped(node, node.shape(1)),
+    "GatherElements": gather_elements,
     "GatherND" + microsoft("GatherND"): gather_nd,
-    "NonMaxSuppression": lambda node: Tensor("int64", (node.new_size(), 3)),
-    "NonZero": non_zero,
-    "OneHot": one_hot,
-    "Scatter ScatterElements ScatterND TensorScatter": like_input,
+    "Scatter ScatterElements ScatterND": scatter,
     "Slice DynamicSlice": slice_,
-    "TopK": top_k,
-    "Unique": unique,
+    "TensorScatter": like_input,
 }

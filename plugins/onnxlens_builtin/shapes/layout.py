@@ -4,68 +4,98 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from onnxlens.api import Dim, NodeView, SizeError, Tensor, ceil_div, floor_div, is_static, product
+from onnxlens.api import Dim, NodeView, SizeError, Tensor, Unknown, ceil_div, floor_div, is_static, product, total
 from onnxlens_builtin.op_tables import microsoft
 from onnxlens_builtin.shapes.common import Rules, axis_in, contents, ints_of, rearranged, shaped, with_axis
+from onnxlens_builtin.shapes.summaries import Extremes, Mask, OneHot, Routing
+
+_ORDER_FREE = (Extremes, Routing, Mask)  # the summaries that hold however the elements are laid out
 
 
 def reshape(node: NodeView) -> Tensor:
     target = node.elements(1) if node.has_input(1) else node.attr("shape")
     copies = [axis for axis, size in enumerate(target) if size == 0 and not node.attr("allowzero", 0)]
     if node.input(0).shape is None and not copies and None not in target and -1 not in target:
-        return shaped(node, target)
+        return shaped(node, [_literal(node, size) for size in target])
     source = node.shape(0)
     if target.count(None) + target.count(-1) > 1:
         target = node.sizes(1)
     for axis in copies:
         target[axis] = source[axis_in(axis, len(source))]
+    if not is_static(target):
+        target = [
+            size if source[axis : axis + 1] == (size,) else _literal(node, size) for axis, size in enumerate(target)
+        ]
     free = [axis for axis, size in enumerate(target) if size is None or size == -1]
-    have, want = _unshared(source, [size for axis, size in enumerate(target) if axis not in free])
     if free:
-        target[free[0]] = floor_div(have, want) if want != 0 else 0
-        want = product((want, target[free[0]]))
-    if is_static((have, want)) and have != want:
-        raise SizeError(f"{product(source)} elements do not fit the shape {node.elements(1)}")
-    node.require_equal(have, want)
-    return rearranged(node, target, np.reshape)
+        target[free[0]] = _remainder(node, source, with_axis(target, free[0]))
+    have, want, shared = _unshared(source, target)
+    if is_static((have, want)) and have != want and (shared == 1 or node.assume_at_least(shared, 1)):
+        raise SizeError(
+            f"{product(source)} elements do not fit the shape {node.elements(1) if node.has_input(1) else target}"
+        )
+    if shared == 1 or not node.assume_equal(have, want):
+        node.require_equal(product((have, shared)), product((want, shared)))
+    return rearranged(node, target, np.reshape, _ORDER_FREE)
 
 
-def _unshared(source: Sequence[Dim], target: Sequence[Dim]) -> tuple[Dim, Dim]:
-    """Both element counts, less the formulas that they share, which keeps the algebra small."""
+def _literal(node: NodeView, size: Dim | None) -> Any:
+    """A formula in a target is the size that it says, unless it comes to -1, or to a 0 that copies the input's."""
+    if size is None or type(size) is int or node.assume_at_least(size, 0 if node.attr("allowzero", 0) else 1):
+        return size
+    return node.new_size()
+
+
+def _remainder(node: NodeView, source: Sequence[Dim], others: Sequence[Dim]) -> Dim:
+    """What -1 stands for. Beside a 0 it could be anything, and the runtime then leaves out the zeros on both sides."""
+    if 0 in others:
+        source, others = [size for size in source if size != 0], [size for size in others if size != 0]
+        divisors = [*source, *others]
+    else:
+        have, want, shared = _unshared(source, others)
+        divisors = [want] if type(have) is int and have else [want, shared]
+    if not all(node.assume_at_least(size, 1) for size in divisors):
+        return node.new_size()
+    return floor_div(*_unshared(source, others)[:2])
+
+
+def _unshared(source: Sequence[Dim], target: Sequence[Dim]) -> tuple[Dim, Dim, Dim]:
+    """Both element counts without the formulas that they share, which keeps the algebra small; and those."""
     if is_static(source) and is_static(target):
-        return product(source), product(target)
+        return product(source), product(target), 1
     have, want = Counter(source), Counter(target)
     shared = Counter({size: count for size, count in (have & want).items() if type(size) is not int})
-    return product((have - shared).elements()), product((want - shared).elements())
+    return product((have - shared).elements()), product((want - shared).elements()), product(shared.elements())
 
 
 def flatten(node: NodeView) -> Tensor:
     shape, axis = node.shape(0), node.attr("axis", 1)
-    return rearranged(node, (product(shape[:axis]), product(shape[axis:])), np.reshape)
+    return rearranged(node, (product(shape[:axis]), product(shape[axis:])), np.reshape, _ORDER_FREE)
 
 
 def squeeze(node: NodeView) -> Tensor:
     shape = node.shape(0)
     axes = {axis_in(axis, len(shape)) for axis in ints_of(node, "axes", 1) or ()}
     if not axes:
-        axes = {axis for axis, size in enumerate(shape) if size != 0 and node.at_least(1, size)}
+        axes = {axis for axis, size in enumerate(shape) if node.at_least(1, size) and node.assume_at_least(size, 1)}
         for axis, size in enumerate(shape):
-            if axis not in axes and type(size) is not int:
-                node.require_at_least(size, 2)
+            if axis not in axes and type(size) is not int and not node.assume_at_least(size, 2):
+                raise Unknown("its rank depends on whether a size is 1")
     for axis in axes:
         node.require_equal(shape[axis], 1)
-    return rearranged(node, [size for axis, size in enumerate(shape) if axis not in axes], np.reshape)
+    return rearranged(node, [size for axis, size in enumerate(shape) if axis not in axes], np.reshape, _ORDER_FREE)
 
 
 def unsqueeze(node: NodeView) -> Tensor:
     shape, axes = list(node.shape(0)), ints_of(node, "axes", 1) or ()
     for axis in sorted([axis_in(axis, len(shape) + len(axes)) for axis in axes]):
         shape.insert(axis, 1)
-    return rearranged(node, shape, np.reshape)
+    return rearranged(node, shape, np.reshape, _ORDER_FREE)
 
 
 def transpose(node: NodeView) -> Tensor:
@@ -73,7 +103,11 @@ def transpose(node: NodeView) -> Tensor:
     order = node.attr("perm", None) or list(reversed(range(len(shape))))
     if len(order) != len(shape):
         raise SizeError(f"the permutation {order} does not suit a tensor of rank {len(shape)}")
-    return rearranged(node, [shape[axis] for axis in order], lambda value, _: value.transpose(order))
+    result = rearranged(node, [shape[axis] for axis in order], lambda value, _: value.transpose(order), _ORDER_FREE)
+    masks = node.input(0).summary
+    return (
+        replace(result, summary=masks._replace(axis=order.index(masks.axis))) if isinstance(masks, OneHot) else result
+    )
 
 
 def joined(node: NodeView, shapes: Sequence[Sequence[Dim]], axis: int) -> tuple[Dim, ...]:
@@ -84,8 +118,9 @@ def joined(node: NodeView, shapes: Sequence[Sequence[Dim]], axis: int) -> tuple[
         if len(shape) != len(result):
             raise SizeError("its inputs differ in rank")
         for index, size in enumerate(shape):
-            result[index] = result[index] + size if index == axis else node.require_equal(result[index], size)
-    return tuple(result)
+            if index != axis:
+                result[index] = node.require_equal(result[index], size)
+    return with_axis(result, axis, total(shape[axis] for shape in (first, *others)))
 
 
 def concat(node: NodeView) -> Tensor:
@@ -113,13 +148,13 @@ def split(node: NodeView) -> list[Tensor]:
 
 
 def expand(node: NodeView) -> Tensor:
-    return rearranged(node, node.broadcast(node.shape(0), node.sizes(1)), np.broadcast_to)
+    return rearranged(node, node.broadcast(node.shape(0), node.sizes(1)), np.broadcast_to, (Extremes,))
 
 
 def tile(node: NodeView) -> Tensor:
     repeats: Any = node.sizes(1)
     shape = [product(pair) for pair in zip(node.shape(0), repeats, strict=True)]
-    return rearranged(node, shape, lambda value, _: np.tile(value, repeats))
+    return rearranged(node, shape, lambda value, _: np.tile(value, repeats), (Extremes,))
 
 
 def pad(node: NodeView) -> Tensor:

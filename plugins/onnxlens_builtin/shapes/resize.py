@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from onnxlens.api import Dim, NodeView, Tensor, Unknown, floor_div, is_static
-from onnxlens_builtin.op_tables import microsoft
-from onnxlens_builtin.shapes.arithmetic import is_number, rational
+from onnxlens_builtin.op_tables import NCHWC, NHWC, in_domain, microsoft
+from onnxlens_builtin.shapes.arithmetic import is_number, note_rounding, rational
 from onnxlens_builtin.shapes.common import Rules, shaped
 
 
@@ -32,7 +32,11 @@ def _scaled(node: NodeView, size: Dim, scale: Any) -> Dim:
         return node.new_size()
     if type(size) is int and is_number(scale):
         return size if scale == 1 else int(np.float32(size) * np.float32(scale))  # as the runtime rounds
-    return floor_div(size * rational(node, scale), 1)
+    try:
+        note_rounding(node, scale)
+        return floor_div(size * rational(node, scale), 1)
+    except Unknown:
+        return node.new_size()
 
 
 def _within_policy(node: NodeView, before: Sequence[Any], wanted: Sequence[Any]) -> Sequence[Dim]:
@@ -50,4 +54,7 @@ def grid_sample(node: NodeView) -> Tensor:
     return shaped(node, (*node.shape(0)[:2], *node.shape(1)[1:-1]))
 
 
-RULES: Rules = {"GridSample" + microsoft("GridSample"): grid_sample, "Resize Upsample": resize}
+RULES: Rules = {
+    "GridSample" + microsoft("GridSample"): grid_sample,
+    "Resize Upsample" + in_domain(NCHWC, "Upsample") + in_domain(NHWC, "Resize"): resize,
+}
