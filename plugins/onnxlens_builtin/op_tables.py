@@ -5,6 +5,12 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+ML = "ai.onnx.ml"
+NCHWC = "com.microsoft.nchwc"
+"""What ONNX Runtime saves after optimising for a CPU: channels in blocks."""
+NHWC = "com.ms.internal.nhwc"
+"""What it saves for a provider that wants channels last."""
+
 
 def microsoft(names: str) -> str:
     return in_domain("com.microsoft", names)

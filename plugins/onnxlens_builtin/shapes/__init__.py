@@ -5,10 +5,11 @@ from importlib import import_module
 
 from onnxlens.api import ShapeRule, hookimpl
 from onnxlens_builtin.op_tables import by_op
+from onnxlens_builtin.runtime_ops import if_understood
 
 _FAMILIES = (
-    "attention elementwise generators indexing layout matmul normalization quantization recurrent "
-    "reduction resize sequences windows"
+    "attention classical compiled elementwise generation generators indexing layout matmul normalization quantization "
+    "recurrent reduction resize selection sequences windows"
 )
 
 
@@ -16,4 +17,4 @@ _FAMILIES = (
 def onnxlens_shape_rules() -> Iterator[ShapeRule]:
     tables = (import_module(f"{__name__}.{family}").RULES for family in _FAMILIES.split())
     for domain, op_type, infer in by_op(*tables):
-        yield ShapeRule(domain=domain, op_type=op_type, infer=infer)
+        yield ShapeRule(domain=domain, op_type=op_type, infer=if_understood(domain, op_type, infer))

@@ -28,10 +28,22 @@ def _multiplied(node: NodeView, dtype: str | None, second: int = 1) -> Tensor:
     return Tensor(dtype, _product_shape(node, _operand(node, 0, "A"), _operand(node, second, "B")))
 
 
+def gemm(node: NodeView) -> Tensor:
+    """Before opset 29 both operands are matrices, though the runtime takes a vector for one row."""
+    a, b = _operand(node, 0, "A"), _operand(node, 1, "B")
+    if node.domain or node.opset < 29:
+        if len(a) > 2 or len(b) > 2:
+            raise SizeError("its operands must be matrices")
+        a = (1, *a)[-2:]
+    return shaped(node, _product_shape(node, a, b))
+
+
 def packed_matmul(node: NodeView) -> Tensor:
+    """The weight is [N, K], and is transposed unless MatMulBnb4 says otherwise."""
     *leading, inner = node.shape(0)
-    node.require_equal(inner, node.attr("K"))
-    return shaped(node, (*leading, node.attr("N")))
+    rows, columns = ("K", "N") if node.attr("transB", 1) else ("N", "K")
+    node.require_equal(inner, node.attr(rows))
+    return shaped(node, (*leading, node.attr(columns)))
 
 
 def einsum(node: NodeView) -> Tensor:
@@ -41,10 +53,11 @@ def einsum(node: NodeView) -> Tensor:
 
 RULES: Rules = {
     "Einsum": einsum,
-    "Gemm MatMul"
-    + microsoft(
-        "DynamicQuantizeMatMul FusedGemm FusedMatMul FusedMatMulActivation GemmFastGelu TransposeMatMul"
-    ): lambda node: _multiplied(node, node.dtype(0)),
+    "Gemm" + microsoft("FusedGemm"): gemm,
+    "MatMul"
+    + microsoft("DynamicQuantizeMatMul FusedMatMul FusedMatMulActivation GemmFastGelu TransposeMatMul"): lambda node: (
+        _multiplied(node, node.dtype(0))
+    ),
     "MatMulInteger" + microsoft("MatMulInteger16"): lambda node: _multiplied(node, "int32"),
     "QLinearMatMul": lambda node: _multiplied(node, node.dtype(7), second=3),
     microsoft("MatMulBnb4 MatMulNBits"): packed_matmul,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxlens.api import NodeView, Tensor, dtype_name
-from onnxlens_builtin.op_tables import microsoft
+from onnxlens_builtin.op_tables import NHWC, in_domain, microsoft
 from onnxlens_builtin.shapes.common import Rules, axis_in, like_input
 
 
@@ -35,7 +35,8 @@ def embed_layer_normalization(node: NodeView) -> list[Tensor]:
 
 
 RULES: Rules = {
-    "BatchNormalization": batch_normalization,
+    in_domain(NHWC, "InstanceNormalization LRN"): like_input,
+    "BatchNormalization" + in_domain(NHWC, "BatchNormalization"): batch_normalization,
     "GroupNormalization InstanceNormalization LRN LpNormalization MeanVarianceNormalization": like_input,
     "LayerNormalization SimplifiedLayerNormalization": layer_normalization,
     "RMSNormalization": lambda node: Tensor(node.dtype(1), node.shape(0)),

@@ -37,7 +37,12 @@ def _broadcast(node: NodeView, *operands: int) -> Tensor:
     return Tensor(node.dtype(operands[-1]), node.broadcast(*map(node.shape, operands)))
 
 
+def unpack(node: NodeView) -> Tensor:
+    return Tensor("uint8", with_axis(node.shape(0), node.attr("axis", -1), node.sizes(1)[0]))
+
+
 RULES: Rules = {
+    "Unpack": unpack,
     "DequantizeLinear" + microsoft("DequantizeLinear"): dequantize,
     "DynamicQuantizeLinear": dynamic_quantize,
     "QuantizeLinear" + microsoft("QuantizeLinear"): quantize,

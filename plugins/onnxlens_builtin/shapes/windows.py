@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from onnxlens.api import Dim, NodeView, Shape, SizeError, Tensor, ceil_div, floor_div, product
-from onnxlens_builtin.op_tables import microsoft
+from onnxlens_builtin.op_tables import NCHWC, NHWC, in_domain, microsoft
 from onnxlens_builtin.shapes.common import Rules, axis_in, shaped, smaller, with_axis
 
 
@@ -51,13 +51,12 @@ def _pooled(node: NodeView, window: _Window, room: Dim) -> Dim:
     """Runtimes round towards zero, so an input a little smaller than the kernel still gives one output."""
     if type(room) is int:
         return (room // window.stride if room >= 0 else -(-room // window.stride)) + 1
-    if window.stride > 1 and not node.at_least(window.before + window.after + 1, window.span):
-        node.require_at_least(room, 0)
-    return floor_div(room, window.stride) + 1
+    rounds_alike = window.stride == 1 or node.assume_at_least(room, 0)
+    return floor_div(room, window.stride) + 1 if rounds_alike else node.new_size()
 
 
 def _channels_last(node: NodeView) -> bool:
-    return node.op_type.startswith("Nhwc") or bool(node.attr("channels_last", 0))
+    return node.op_type.startswith("Nhwc") or node.domain == NHWC or bool(node.attr("channels_last", 0))
 
 
 def _parts(node: NodeView, shape: Shape) -> tuple[Dim, Dim, Shape]:
@@ -74,14 +73,16 @@ def conv(node: NodeView) -> Tensor:
     quantized = node.op_type == "QLinearConv"
     batch, channels, spatial = _parts(node, node.shape(0))
     filters, depth, *kernel = node.shape(3 if quantized else 1)
-    if node.op_type.startswith("Nhwc"):
+    if node.op_type == "NhwcConv":
         depth, kernel = kernel[-1], [depth, *kernel[:-1]]
     node.require_equal(channels, depth * node.attr("group", 1))
     positions = [_positions(node, window) for window in _windows(node, spatial, kernel)]
     if 0 in positions:
         raise SizeError("the input is smaller than the kernel")
-    dtype = "int32" if node.op_type == "ConvInteger" else node.dtype(7 if quantized else 0)
-    return Tensor(dtype, _image(node, batch, filters, positions))
+    for size in positions:
+        node.require_at_least(size, 1)
+    dtype = node.dtype(7 if quantized else 0)
+    return Tensor("int32" if node.op_type == "ConvInteger" else dtype, _image(node, batch, filters, positions))
 
 
 def conv_transpose(node: NodeView) -> Tensor:
@@ -91,7 +92,7 @@ def conv_transpose(node: NodeView) -> Tensor:
     extra = node.attr("output_padding", None) or [0] * len(spatial)
     windows = zip(_windows(node, spatial, kernel), extra, strict=True)
     sizes = node.attr("output_shape", [])[-len(spatial) :] or [_spread(node, *each) for each in windows]
-    return shaped(node, (batch, filters * node.attr("group", 1), *sizes))
+    return shaped(node, _image(node, batch, filters * node.attr("group", 1), sizes))
 
 
 def _spread(node: NodeView, window: _Window, extra: int) -> Dim:
@@ -104,6 +105,8 @@ def _spread(node: NodeView, window: _Window, extra: int) -> Dim:
 def pool(node: NodeView) -> list[Tensor]:
     batch, channels, spatial = _parts(node, node.shape(0))
     positions = [_positions(node, window) for window in _windows(node, spatial, node.attr("kernel_shape"))]
+    if _pads_to_same(node) and max(node.attr("dilations", None) or [1]) > 1:
+        node.assume("a dilated pool with SAME padding has the size in ONNX's specification; ONNX Runtime gives less")
     shape = _image(node, batch, channels, positions)
     return [shaped(node, shape), Tensor("int64", shape)]
 
@@ -130,6 +133,7 @@ def stft(node: NodeView) -> Tensor:
     batch, length = node.shape(0)[:2]
     window = node.shape(2)[0] if node.has_input(2) else length
     frame = node.sizes(3)[0] if node.has_input(3) else window
+    node.require_at_least(length, frame)
     bins = floor_div(frame, 2) + 1 if node.attr("onesided", 1) else frame
     return shaped(node, (batch, floor_div(length - frame, node.sizes(1)[0]) + 1, bins, 2))
 
@@ -152,12 +156,30 @@ def causal_conv(node: NodeView) -> list[Tensor]:
     return [shaped(node, node.shape(0)), shaped(node, (batch, channels, *spatial[:-1], history))]
 
 
+def reorder_input(node: NodeView) -> Tensor:
+    """Channels are padded to blocks of 8 or 16, by the CPU that saved the model. The next weight tells which."""
+    batch, channels, spatial = _parts(node, node.shape(0))
+    padded = 16 * ceil_div(channels, 16)
+    return shaped(node, (batch, padded if padded == 8 * ceil_div(channels, 8) else node.new_size(padded), *spatial))
+
+
+def reorder_output(node: NodeView) -> Tensor:
+    batch, _, *spatial = node.shape(0)
+    return shaped(node, _image(node, batch, node.attr("channels"), spatial))
+
+
 RULES: Rules = {
     "AveragePool LpPool MaxPool" + microsoft("NhwcMaxPool QLinearAveragePool"): pool,
-    "CausalConvWithState": causal_conv,
+    "CausalConvWithState" + microsoft("CausalConvWithState"): causal_conv,
+    in_domain(NCHWC, "AveragePool MaxPool") + in_domain(NHWC, "AveragePool LpPool MaxPool QLinearAveragePool"): pool,
+    in_domain(NCHWC, "Conv") + in_domain(NHWC, "Conv QLinearConv"): conv,
+    in_domain(NCHWC, "GlobalAveragePool GlobalMaxPool"): global_pool,
+    in_domain(NHWC, "GlobalAveragePool GlobalLpPool GlobalMaxPool"): global_pool,
+    in_domain(NCHWC, "ReorderInput"): reorder_input,
+    in_domain(NCHWC, "ReorderOutput"): reorder_output,
     "Col2Im": col2im,
-    "Conv ConvInteger DeformConv QLinearConv" + microsoft("FusedConv NhwcConv QLinearConv"): conv,
-    "ConvTranspose": conv_transpose,
+    "Conv ConvInteger DeformConv QLinearConv" + microsoft("FusedConv NhwcConv NhwcFusedConv QLinearConv"): conv,
+    "ConvTranspose" + in_domain(NHWC, "ConvTranspose"): conv_transpose,
     "DFT": dft,
     "GlobalAveragePool GlobalLpPool GlobalMaxPool" + microsoft("QLinearGlobalAveragePool"): global_pool,
     "MaxUnpool": max_unpool,
