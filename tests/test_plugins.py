@@ -186,7 +186,7 @@ PUBLIC = {
     """,
     onnxlens.api: """
         hookimpl EpChecker Formatter MacCounter ShapeRule Transform SizeError Unknown UsageError
-        NodeView Tensor Dim Shape Array ceil_div floor_div is_static maximum minimum product
+        NodeView Tensor Dim Shape Array ceil_div floor_div is_static maximum minimum product total
         dtype_code dtype_name is_float numpy_dtype Editor GraphEditor Group OfferedNode Operand ProviderTable
         Cell Note Report Table printable
     """,

@@ -1,6 +1,8 @@
 """Fused attention: QKᵀ and PV for every query head and every key, with no discount for a causal mask."""
 
-from onnxlens.api import Dim, NodeView, product
+import numpy as np
+
+from onnxlens.api import Array, Dim, NodeView, floor_div, minimum, product
 from onnxlens_builtin.op_tables import microsoft
 
 
@@ -38,16 +40,81 @@ def multi_head_attention_macs(node: NodeView) -> Dim:
 
 
 def group_query_attention_macs(node: NodeView) -> Dim:
-    """A sliding window is a mask like any other, and earns no discount."""
-    total, outputs = node.elements(6)[0], product(node.output_shape())
-    if total is None:
-        total = node.shape(0)[1] + _cached(node, past=3, axis=2)
-    return _scores_and_mix(outputs, outputs, total)
+    """A sliding window is a mask like any other, and earns no discount. A sliding cache holds fewer keys."""
+    keys, outputs = node.elements(6)[0], product(node.output_shape())
+    if node.attr("sliding_window_cache", 0):
+        keys = minimum(node.sizes(6)[0], node.shape(3)[2])
+    elif keys is None:
+        keys = node.shape(1 if node.has_input(1) else 0)[1] + _cached(node, past=3, axis=2)
+    return _scores_and_mix(outputs, outputs, keys)
+
+
+def sparse_attention_macs(node: NodeView) -> Dim:
+    """The block layout is a mask too."""
+    outputs = product(node.output_shape())
+    return _scores_and_mix(outputs, outputs, node.sizes(7)[0])
+
+
+def decoder_masked_attention_macs(node: NodeView) -> Dim:
+    """Cross attention is given its keys whole. Self attention has those in its buffer, and the new one."""
+    outputs, is_cross = product(node.output_shape()), node.has_input(1) and len(node.shape(1)) == 4
+    keys = node.shape(1)[2] if is_cross else node.sizes(7)[0] + node.shape(0)[1]
+    return _scores_and_mix(product(node.shape(0)) if node.has_input(1) else outputs, outputs, keys)
+
+
+def _pairs(node: NodeView, starts: int, pasts: int | None = None) -> Dim:
+    """How many queries meet how many keys, over sequences that are packed end to end."""
+    ends, past = node.contents(starts), 0 if pasts is None else node.contents(pasts)
+    if ends is not None and past is not None:
+        lengths: Array = np.diff(ends).astype(np.int64)
+        return int((lengths * (lengths + past)).sum())
+    tokens = node.shape(0)[0]
+    if pasts is None and node.shape(starts) == (2,):
+        return product((tokens, tokens))
+    return node.new_size(product((tokens, tokens)) if pasts is None else None)
+
+
+def packed_attention_macs(node: NodeView) -> Dim:
+    """The projections, and attention within each sequence."""
+    tokens, value_width = node.output_shape()
+    query_width = node.attr("qkv_hidden_sizes", [value_width])[0]
+    return product((tokens, *node.shape(1))) + _scores_and_mix(query_width, value_width, _pairs(node, 4))
+
+
+def packed_multi_head_attention_macs(node: NodeView) -> Dim:
+    """Attention within each sequence."""
+    query, value_width = node.shape(0), node.output_shape()[1]
+    return _scores_and_mix(value_width if len(query) == 4 else query[1], value_width, _pairs(node, 5))
+
+
+def paged_attention_macs(node: NodeView) -> Dim:
+    """Each sequence's new tokens meet those and its cached ones."""
+    width = node.output_shape()[1]
+    return _scores_and_mix(width, width, _pairs(node, 5, pasts=6))
+
+
+def linear_attention_macs(node: NodeView) -> Dim:
+    """For each token, the state takes k ⊗ v and is read by each query. A delta rule also reads it by k."""
+    (batch, length, width), updates = node.shape(0), 2 if "delta" in node.attr("update_rule", "gated_delta") else 1
+    key_size = floor_div(width, node.attr("q_num_heads"))
+    return product((batch, length, key_size, updates * node.shape(2)[2] + node.output_shape()[2]))
+
+
+def gated_position_bias_macs(node: NodeView) -> Dim:
+    """Each head of each token goes through the gate's matrix."""
+    return product((*node.output_shape()[:3], *node.shape(3)))
 
 
 COUNTERS = {
     "Attention": attention_macs,
-    microsoft("Attention QAttention"): projecting_attention_macs,
+    microsoft("Attention DecoderMaskedSelfAttention QAttention"): projecting_attention_macs,
+    microsoft("DecoderMaskedMultiHeadAttention"): decoder_masked_attention_macs,
+    microsoft("GatedRelativePositionBias"): gated_position_bias_macs,
     microsoft("GroupQueryAttention"): group_query_attention_macs,
+    microsoft("LinearAttention"): linear_attention_macs,
     microsoft("MultiHeadAttention"): multi_head_attention_macs,
+    microsoft("PackedAttention"): packed_attention_macs,
+    microsoft("PackedMultiHeadAttention"): packed_multi_head_attention_macs,
+    microsoft("PagedAttention"): paged_attention_macs,
+    microsoft("SparseAttention"): sparse_attention_macs,
 }

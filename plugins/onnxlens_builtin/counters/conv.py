@@ -1,7 +1,7 @@
 """Convolutions. A weight is [filters, channels / groups, *kernel], so groups need no arithmetic here."""
 
 from onnxlens.api import Dim, NodeView, product
-from onnxlens_builtin.op_tables import microsoft
+from onnxlens_builtin.op_tables import NCHWC, NHWC, in_domain, microsoft
 
 
 def conv_macs(node: NodeView, weight: int = 1) -> Dim:
@@ -15,7 +15,8 @@ def conv_transpose_macs(node: NodeView) -> Dim:
 
 
 COUNTERS = {
-    "CausalConvWithState Conv ConvInteger DeformConv" + microsoft("FusedConv NhwcConv"): conv_macs,
-    "ConvTranspose": conv_transpose_macs,
-    "QLinearConv" + microsoft("QLinearConv"): lambda node: conv_macs(node, weight=3),
+    "CausalConvWithState Conv ConvInteger DeformConv" + microsoft("CausalConvWithState FusedConv"): conv_macs,
+    microsoft("NhwcConv NhwcFusedConv") + in_domain(NCHWC, "Conv") + in_domain(NHWC, "Conv"): conv_macs,
+    "ConvTranspose" + in_domain(NHWC, "ConvTranspose"): conv_transpose_macs,
+    "QLinearConv" + microsoft("QLinearConv") + in_domain(NHWC, "QLinearConv"): lambda node: conv_macs(node, weight=3),
 }

@@ -1,7 +1,7 @@
 """The ops that hold no dense contraction. They are named one by one, so that a new op is never free."""
 
 from onnxlens.api import Dim, NodeView
-from onnxlens_builtin.op_tables import in_domain, microsoft
+from onnxlens_builtin.op_tables import ML, NCHWC, NHWC, in_domain, microsoft
 
 _ELEMENTWISE = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor
@@ -29,7 +29,7 @@ _MOVING = """
     OptionalHasElement Pack Pad Reshape ReverseSequence Scatter ScatterElements ScatterND SequenceAt
     SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength Shape Size Slice SpaceToDepth
     Split SplitToSequence Squeeze TensorScatter Tile TopK Transpose Trilu Unique Unpack Unsqueeze
-""" + microsoft("ExpandDims GatherBlockQuantized GatherND Pad Trilu")
+""" + microsoft("ExpandDims GatherBlockQuantized GatherND Pad RelativePositionBias RemovePadding RestorePadding Trilu")
 
 _GENERATING = """
     AffineGrid Bernoulli BlackmanWindow ConstantOfShape EyeLike HammingWindow HannWindow MelWeightMatrix
@@ -48,11 +48,21 @@ _QUANTIZING = "DequantizeLinear DequantizePacked DynamicQuantizeLinear QuantizeL
 """)
 
 _CLASSICAL = in_domain(
-    "ai.onnx.ml",
+    ML,
     """
     ArrayFeatureExtractor Binarizer CastMap CategoryMapper DictVectorizer FeatureVectorizer Imputer
     LabelEncoder Normalizer OneHotEncoder Scaler TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor
     ZipMap
+    """,
+)
+
+_OTHER_LAYOUTS = in_domain(
+    NCHWC, "AveragePool GlobalAveragePool GlobalMaxPool MaxPool ReorderInput ReorderOutput Upsample"
+) + in_domain(
+    NHWC,
+    """
+    AveragePool BatchNormalization GlobalAveragePool GlobalLpPool GlobalMaxPool InstanceNormalization LRN LpPool
+    MaxPool QLinearAveragePool Resize
     """,
 )
 
@@ -62,5 +72,5 @@ def free(node: NodeView) -> Dim:
 
 
 COUNTERS = dict.fromkeys(
-    (_ELEMENTWISE, _REDUCING, _MOVING, _GENERATING, _SIGNALS_AND_TEXT, _QUANTIZING, _CLASSICAL), free
+    (_ELEMENTWISE, _REDUCING, _MOVING, _GENERATING, _SIGNALS_AND_TEXT, _QUANTIZING, _CLASSICAL, _OTHER_LAYOUTS), free
 )

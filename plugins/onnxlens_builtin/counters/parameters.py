@@ -6,7 +6,8 @@ By default a tensor counts by element, unless it has a type of indices: bool, or
 from collections.abc import Callable, Mapping
 
 from onnxlens.api import Dim, NodeView, product
-from onnxlens_builtin.op_tables import microsoft
+from onnxlens_builtin.counters.experts import experts_parameters
+from onnxlens_builtin.op_tables import NHWC, in_domain, microsoft
 
 Parameters = Callable[[NodeView], Mapping[int, Dim]]
 
@@ -29,8 +30,10 @@ def packed_table(node: NodeView) -> Mapping[int, Dim]:
 
 PARAMETERS: dict[str, Parameters] = {
     "DequantizeLinear" + microsoft("DequantizeLinear"): _whatever_the_type(0),
+    "DequantizePacked Unpack": lambda node: {0: product(node.output_shape())},
+    microsoft("QMoE"): experts_parameters,
     "Gemm MatMul": _whatever_the_type(0, 1, 2),
-    "QLinearConv" + microsoft("QLinearConv"): _whatever_the_type(8),
+    "QLinearConv" + microsoft("QLinearConv") + in_domain(NHWC, "QLinearConv"): _whatever_the_type(8),
     "Resize Upsample": lambda _: {1: 0, 2: 0},
     microsoft("GatherBlockQuantized"): packed_table,
     microsoft("MatMulBnb4 MatMulNBits"): packed_matrix,
