@@ -5,8 +5,9 @@ import re
 import numpy as np
 import pytest
 
+import onnxlens
 from onnxlens.testing import assert_shape_rule
-from toys import model
+from toys import model, ort
 
 MS = "com.microsoft"
 SIZES = {"n": 2, "m": 3, "h": 9, "w": 11, "past": 5}
@@ -77,3 +78,27 @@ CASES = {
 def test_rule(inputs, node, weights):
     sizes = {name: SIZES[name] for name in re.findall(r"[\[,]([a-z]+)(?=[,\]])", inputs)}
     assert_shape_rule(model(f"({inputs}) => (y) {{ {node} }}", **weights), dims=sizes)
+
+
+def test_a_saved_optimised_model_keeps_its_shapes_and_macs(tmp_path):
+    """On processors with wide vectors, the runtime rewrites it in nchwc ops."""
+    proto = model(
+        """(float[1,16,h,w] x) => (y) {
+            c = Conv<pads=[1,1,1,1]>(x, k) r = Relu(c) p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r)
+            d = Conv(p, j) y = GlobalAveragePool(d)
+        }""",
+        k=(32, 16, 3, 3),
+        j=(16, 32, 1, 1),
+    )
+    options = ort.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "optimised.onnx"), 4
+    ort.InferenceSession(proto.SerializeToString(), options)
+    report = onnxlens.cost(tmp_path / "optimised.onnx", dims={"h": 8, "w": 10})
+    assert (report.outputs[0].shape, report.macs) == ((1, 16, 1, 1), 32 * 80 * 16 * 9 + 16 * 20 * 32)
+
+
+def test_a_convolution_with_channels_last():
+    proto = model("(float[1,9,11,2] x) => (y) {y = com.ms.internal.nhwc.Conv<strides=[2,1]>(x, k)}", k=(5, 2, 3, 3))
+    proto.opset_import.add(domain="com.ms.internal.nhwc", version=11)
+    report = onnxlens.cost(proto)
+    assert (report.outputs[0].shape, report.macs) == ((1, 4, 9, 5), 4 * 9 * 5 * 18)
