@@ -25,7 +25,7 @@ def flattened(view: ModelView, finish: Finish) -> Model:
         functions=source.functions if any(view.local_function(n.proto) for n in view.graph.all_nodes()) else (),
     )
     _copy(view.graph, proto.graph, finish, overridable=source.ir_version >= 4)
-    return Model(proto, view.model.path)
+    return view.model.with_proto(proto)
 
 
 def _copy(graph: Graph, proto: GraphProto, finish: Finish, overridable: bool) -> None:

@@ -11,7 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from onnxlens.model import diagnose, wire
-from onnxlens.model.storage import Model
+from onnxlens.model.storage import Model, file_stamp
 from onnxlens.support.errors import ModelError, UsageError, first_line
 
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
@@ -31,7 +31,8 @@ def load(source: ModelSource | Model) -> Model:
     if isinstance(source, onnx.ModelProto):
         model = Model(source)
     elif isinstance(source, str | os.PathLike):
-        model = Model(_read(Path(source)), Path(source))
+        stamp = file_stamp(Path(source))
+        model = Model(_read(Path(source)), Path(source), stamp)
     else:
         raise UsageError(f"A model is a path or an onnx.ModelProto, not {type(source).__name__}.")
     if not model.proto.HasField("graph"):

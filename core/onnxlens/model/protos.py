@@ -37,6 +37,9 @@ def replace_nodes(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
 def stored_tensors(proto: ModelProto) -> Iterator[AnyTensor]:
     """Every tensor in a model, wherever it is."""
     yield from _in_graph(proto.graph)
+    for training in proto.training_info:
+        yield from _in_graph(training.initialization)
+        yield from _in_graph(training.algorithm)
     for function in proto.functions:
         yield from _in_attributes(function.attribute_proto)
         yield from _in_nodes(function.node)

@@ -19,14 +19,15 @@ from onnxlens.model.load import TEXT_FORMATS, load
 from onnxlens.model.protos import stored_tensors
 from onnxlens.model.storage import RAW_DATA, Extent, Model, dense_parts, is_external, payload_bytes, without_pointer
 from onnxlens.support.errors import ModelError, UsageError
-from onnxlens.support.files import atomic, writing
+from onnxlens.support.files import atomic, exclusive, is_among, tidy_termination, writing
 
 MAX_INLINE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
 _RAW_LAYOUT = {4, RAW_DATA, 10}  # packed floats and doubles are laid out as raw data is
 _PAYLOAD_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
 _REPORT_SUFFIXES = (".csv", ".html", ".md", ".txt")
-_PAGE_BYTES = 4096
+_MAPPED_BYTES = 1 << 20  # a runtime maps tensors of this size, and reads smaller ones
+_ALIGNMENT = 1 << 16  # Windows maps only at multiples of this
 _ALWAYS_INLINE_BYTES = 8192  # a runtime's shape inference reads small tensors, and only inline ones
 
 
@@ -38,7 +39,7 @@ def copy_of(model: Model) -> Model:
     """A copy to edit. Its large weights stay where they lie."""
     proto = ModelProto()
     proto.CopyFrom(model.proto)
-    return Model(proto, model.path)
+    return model.with_proto(proto)
 
 
 def in_memory(model: Model) -> ModelProto:
@@ -58,7 +59,8 @@ def saved_size(model: Model) -> int:
     )
 
 
-def _data_files(model: Model) -> set[Path]:
+def data_files(model: Model) -> set[Path]:
+    """The files that hold its external data."""
     return {model.extent(tensor).file for tensor in _dense_tensors(model.proto) if is_external(tensor)}
 
 
@@ -71,7 +73,8 @@ def by_reference(model: Model) -> tuple[bytes, Path | None]:
                 continue
             extent = model.extent(part)
             model.require(extent)
-            if part is tensor and extent.field in _RAW_LAYOUT and extent.length > _ALWAYS_INLINE_BYTES:
+            is_large = part is tensor and extent.field in _RAW_LAYOUT and extent.length > _ALWAYS_INLINE_BYTES
+            if is_large and _is_unicode(extent.file.resolve()):
                 extents.append((part, extent, extent.file.resolve()))
             else:
                 part.CopyFrom(model.filled(part))
@@ -81,28 +84,56 @@ def by_reference(model: Model) -> tuple[bytes, Path | None]:
     return proto.SerializeToString(), folder
 
 
-def check_target(path: Path) -> None:
-    """Raise if a model should not be saved under this name."""
+def _is_unicode(path: Path) -> bool:
+    """A file's name may be any bytes, but a model can only hold UTF-8."""
+    return not re.search("[\ud800-\udfff]", str(path))
+
+
+def check_target(path: Path, source: Model) -> None:
+    """Raise if what is made from `source` should not be saved under this name."""
     if path.suffix.lower() in (*TEXT_FORMATS, *_REPORT_SUFFIXES):
         raise UsageError(f"Models are saved in ONNX's binary format, which the name {path} would belie. Use .onnx.")
+    if is_among(path, data_files(source)):
+        raise UsageError(
+            f"{path} holds the weights of {source.name}, which saving there would lose. Name another file."
+        )
 
 
 def save(model: Model, path: Path, source: Model, *, external_data: bool = False) -> None:
     """Save what was made from `source`, whose own files stay whole unless `path` is the source.
 
     Weights go to `<path>.data` when asked, when the source had external data, or above protobuf's 2 GB.
+    A link is followed, and both files go where it leads.
     """
-    check_target(path)
-    needed, old = _data_files(source), _own_data(path)
-    if not (source.path and path.exists() and path.resolve() == source.path.resolve()):
-        old = {file for file in old if file.resolve() not in needed}
-    with writing(path):
+    check_target(path, source)
+    target = Path(os.path.realpath(path)) if path.is_symlink() and (path.is_file() or not path.exists()) else path
+    with writing(path), tidy_termination(), exclusive(target):
+        source.require_unchanged()
+        needed, old = data_files(source), _own_data(target)
+        if not (source.path and target.exists() and target.resolve() == source.path.resolve()):
+            old = {file for file in old if file.resolve() not in needed}
         if external_data or needed or sum(map(payload_bytes, _dense_tensors(model.proto))) > MAX_INLINE_BYTES:
-            old.discard(_save_with_data(copy_of(model), path, old))
+            _check_data_names(path, target)
+            data = _save_with_data(copy_of(model), target, old)
+            old.discard(data)
+            if data.exists() and _is_free(beside_link := path.with_name(data.name)):  # where a runtime looks for it
+                beside_link.symlink_to(os.path.relpath(data, path.parent.resolve()))
         else:
-            _replace(model, path)
+            _replace(model, target)
         for file in old:
             file.unlink(missing_ok=True)
+
+
+def _check_data_names(path: Path, target: Path) -> None:
+    if not _is_unicode(Path(target.name)):
+        raise UsageError(f"A model names its data file in UTF-8, which the name {target} is not. Choose another.")
+    for file in path.parent.iterdir() if path != target else ():
+        if _is_data_name(file.name, target) and file.resolve() != target.with_name(file.name).resolve():
+            raise UsageError(f"{path} is a link, and {file} would be taken for its target's data. Save to a new name.")
+
+
+def _is_data_name(name: str, model: Path) -> bool:
+    return bool(re.fullmatch(rf"{re.escape(model.name)}(\.\d+)?\.data", name))
 
 
 def _own_data(path: Path) -> set[Path]:
@@ -112,7 +143,7 @@ def _own_data(path: Path) -> set[Path]:
     except ModelError:
         return set()
     names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
-    return {path.with_name(n) for n in names if re.fullmatch(rf"{re.escape(path.name)}(\.\d+)?\.data", str(n))}
+    return {path.with_name(n) for n in names if _is_data_name(str(n), path)}
 
 
 def _save_with_data(model: Model, path: Path, replaceable: set[Path]) -> Path:
@@ -120,7 +151,7 @@ def _save_with_data(model: Model, path: Path, replaceable: set[Path]) -> Path:
     usual = path.with_name(f"{path.name}.data")
     data = next(filter(_is_free, chain([usual], (path.with_name(f"{path.name}.{n}.data") for n in count(1)))))
     with _removed_on_failure(data, path):
-        with atomic(data) as file:
+        with atomic(data, like=min(replaceable, default=path)) as file:
             moved = _move_weights(model, file)
         _point(moved, data)
         _replace(model, path)
@@ -136,8 +167,7 @@ def _save_with_data(model: Model, path: Path, replaceable: set[Path]) -> Path:
 def _move_data(path: Path, old: Path, new: Path) -> None:
     """By copying, so that the model is whole throughout. A hard link would be quicker, but onnx refuses those."""
     with _removed_on_failure(new, path):
-        new.unlink(missing_ok=True)
-        with old.open("rb") as source, atomic(new) as file:
+        with old.open("rb") as source, atomic(new, like=old) as file:
             shutil.copyfileobj(source, file, 8 << 20)
         saved = load(path)
         _point(filter(is_external, _dense_tensors(saved.proto)), new)
@@ -184,8 +214,8 @@ def _move_weights(model: Model, file: BinaryIO) -> list[TensorProto]:
 
 
 def _move(model: Model, tensor: TensorProto, file: BinaryIO) -> None:
-    if payload_bytes(tensor) >= 256 * _PAGE_BYTES:  # lets a runtime map it
-        file.write(bytes(-file.tell() % _PAGE_BYTES))
+    if payload_bytes(tensor) >= _MAPPED_BYTES:
+        file.write(bytes(-file.tell() % _ALIGNMENT))
     offset = file.tell()
     if tensor.data_location == TensorProto.EXTERNAL and model.extent(tensor).field in _RAW_LAYOUT:
         file.writelines(model.read(model.extent(tensor)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Iterator
+from copy import copy
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,6 +20,8 @@ from onnxlens.support.errors import ModelError, first_line
 
 Array: TypeAlias = NDArray[Any]
 AnyTensor: TypeAlias = TensorProto | SparseTensorProto
+
+Stamp: TypeAlias = tuple[int, ...]
 
 RAW_DATA = 9
 _COMMON_WEIGHTS: dict[str | None, str] = {"float32": "<f4", "float16": "<f2"}
@@ -37,10 +40,24 @@ class Extent(NamedTuple):
 class Model:
     """A ModelProto whose large tensors stay on disk until they are asked for."""
 
-    def __init__(self, proto: ModelProto, path: Path | None = None) -> None:
+    def __init__(self, proto: ModelProto, path: Path | None = None, stamp: Stamp | None = None) -> None:
         self.proto = proto
         self.path = path
+        self.op_libraries: tuple[Path, ...] = ()
+        """The shared libraries that ONNX Runtime needs for its custom ops."""
         self._files: dict[str, Path] = {}
+        self._stamp = stamp
+
+    def with_proto(self, proto: ModelProto) -> Model:
+        """Another graph, whose tensors lie in the same files."""
+        other = copy(self)
+        other.proto = proto
+        return other
+
+    def require_unchanged(self) -> None:
+        """Raise if the file has been replaced since it was read, as its weights then lie elsewhere."""
+        if self.path and self._stamp and file_stamp(self.path) != self._stamp:
+            raise ModelError(f"{self.path} was changed by something else while it was in use. Try again.")
 
     @property
     def name(self) -> str:
@@ -101,6 +118,7 @@ class Model:
         """Raise unless the bytes are there to be read."""
         if self.path is None:
             raise ModelError("The ModelProto refers to external data. Pass the model's path instead.")
+        self.require_unchanged()
         if not extent.file.is_file():
             raise ModelError(f"The external data file {extent.file} is missing. Put it beside the model.")
         size, needed = extent.file.stat().st_size, extent.offset + extent.length
@@ -114,6 +132,7 @@ class Model:
         """The bytes, a few megabytes at a time."""
         self.require(extent)
         with extent.file.open("rb") as file:
+            self.require_unchanged()  # a save switches the model before it touches the data
             file.seek(extent.offset)
             for done in range(0, extent.length, _CHUNK_BYTES):
                 yield file.read(min(_CHUNK_BYTES, extent.length - done))
@@ -132,6 +151,15 @@ class Model:
         else:
             dense.reshape(-1)[indices] = values
         return dense
+
+
+def file_stamp(path: Path) -> Stamp:
+    """What tells one version of a file from the next."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _damaged(tensor: AnyTensor, error: Exception) -> ModelError:

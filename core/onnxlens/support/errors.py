@@ -19,6 +19,14 @@ class UsageError(OnnxLensError):
     """An argument names something that does not exist, or has the wrong form."""
 
 
+class RunError(OnnxLensError):
+    """ONNX Runtime could not load or run a model."""
+
+
+class Crash(OnnxLensError):
+    """ONNX Runtime died or ran out of memory, which says nothing for or against the model."""
+
+
 class PluginError(OnnxLensError):
     """Plugins conflict, or one failed at work that nothing else can do."""
 

@@ -3,8 +3,10 @@
 import codecs
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import signal
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,23 +23,94 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete."""
+def atomic(path: Path, like: Path | None = None) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path`, or of what it links to, only once it is complete.
+
+    It has the mode and the owner of the file that it replaces or, if there is none, of `like`.
+    """
     if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
         with path.open("wb") as file:
             yield file
         return
+    path = Path(os.path.realpath(path))
     partial = path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}.part")
+    with tidy_termination():
+        try:
+            with partial.open("xb") as file:
+                _copy_rights(path if path.exists() else like, partial)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _copy_rights(source: Path | None, target: Path) -> None:
+    if source is None or not source.exists():
+        return
+    old = source.stat()
+    for owner in (old.st_uid, -1) if hasattr(os, "chown") else ():
+        with suppress(OSError):  # only root may give a file away, but a member may keep its group
+            os.chown(target, owner, old.st_gid)
+    shutil.copymode(source, target)
+
+
+class _Terminated(BaseException):
+    pass
+
+
+@contextmanager
+def tidy_termination() -> Iterator[None]:
+    """SIGTERM and SIGHUP still end the process, but only after `finally` blocks have run."""
+
+    def stop(number: int, _: object) -> None:
+        raise _Terminated(number)
+
+    known = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    may_handle = threading.current_thread() is threading.main_thread()
+    handled = [number for number in known if may_handle and signal.getsignal(number) == signal.SIG_DFL]
+    for number in handled:
+        signal.signal(number, stop)
     try:
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, partial)
-        partial.replace(path)
+        yield
+    except _Terminated as stopped:
+        if stopped.args[0] in handled:
+            signal.signal(stopped.args[0], signal.SIG_DFL)
+            signal.raise_signal(stopped.args[0])
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        for number in handled:
+            signal.signal(number, signal.SIG_DFL)
+
+
+@contextmanager
+def exclusive(path: Path) -> Iterator[None]:
+    """Keeps other saves away from a path. They wait where its folder can be locked, and are refused elsewhere."""
+    with ExitStack() as held:
+        try:
+            import fcntl
+
+            folder = os.open(path.parent, os.O_RDONLY)
+            held.callback(os.close, folder)
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        except (ImportError, OSError):  # Windows, or a network drive
+            held.callback(_claim(path).unlink)
+        yield
+
+
+def _claim(path: Path) -> Path:
+    lock = path.with_name(f".{path.name[:100]}.lock")
+    try:
+        lock.touch(exist_ok=False)
+    except FileExistsError:
+        raise UsageError(f"Another save to {path} is under way. If it is not, delete {lock}.") from None
+    return lock
+
+
+def is_among(path: Path, files: Iterable[Path]) -> bool:
+    """Whether it is one of these files, under whatever name."""
+    return path.is_file() and any(file.is_file() and path.samefile(file) for file in files)
 
 
 def read_text(path: Path) -> str:
