@@ -35,9 +35,20 @@ class Registry:
     Args:
         plugins: More plugins: modules or other objects with hooks, or the paths of Python files.
         disabled: Names of plugins to leave out, besides those in ONNXLENS_DISABLE_PLUGINS.
+        custom_ops: Shared libraries of ops, which ONNX Runtime loads whenever it is given a model.
     """
 
-    def __init__(self, plugins: Iterable[object] = (), disabled: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        plugins: Iterable[object] = (),
+        disabled: Iterable[str] = (),
+        *,
+        custom_ops: Iterable[str | os.PathLike[str]] = (),
+    ) -> None:
+        self.custom_ops = tuple(Path(library).resolve() for library in custom_ops)
+        for library in self.custom_ops:
+            if not library.is_file():
+                raise UsageError(f"The library of custom ops {library} does not exist. Check the path.")
         self._manager = pluggy.PluginManager(hookspecs.PROJECT)
         self._manager.add_hookspecs(hookspecs)
         self._records: dict[str, list[Any]] = {}

@@ -27,7 +27,7 @@ from onnxlens.providers.offer import OfferedNode
 from onnxlens.registry import Registry
 from onnxlens.reporting.report import Report
 from onnxlens.runtime.feeds import feeds
-from onnxlens.runtime.session import open_session, run
+from onnxlens.runtime.session import Session
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.reference import small_sizes
 from onnxlens.support.errors import unknown_name
@@ -71,14 +71,15 @@ def assert_shape_rule(
     del exposed.proto.graph.output[:]
     for name in names:
         exposed.proto.graph.output.add(name=name)
-    results = run(open_session(exposed), next(feeds(first.inputs, given, sizes)))
+    with Session(exposed) as session:
+        results = session.run(next(feeds(first.inputs, given, sizes)))
     for inference in first, sized.at(replace(given, dims={})).inference:
         known = {
             n: size
             for n, size in sizes.items()
             if getattr(inference.constraints.table.symbols.get(n), "origin", "") == "input"
         }
-        for name, real in zip(names, results, strict=True):
+        for name, real in results.items():
             tensor = inference.body.scope.tensors[name]
             _expect(tensor.is_known, f"'{name}' is hidden by {tensor.hidden_by}")
             if isinstance(real, np.ndarray):

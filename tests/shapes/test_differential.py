@@ -17,7 +17,7 @@ from onnxlens.commands.sized_model import SizedModel
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.conditions import completed, conditions_of, decided_sizes
 from shapes.random_graphs import RandomGraph
-from toys import profiled
+from toys import ort, profiled
 
 REGISTRY = onnxlens.Registry()
 SEEDS = int(os.environ.get("ONNXLENS_SEEDS", "300"))
@@ -68,6 +68,7 @@ def disagreements(seed, folder):
         yield compared
 
 
+@pytest.mark.skipif(ort.__version__.startswith("1.23."), reason="it crashes on some empty tensors")
 @pytest.mark.parametrize("first", range(0, SEEDS, BATCH))
 def test_formulas_bound_walks_and_the_runtime_agree(first, tmp_path):
     compared = [each for seed in range(first, first + BATCH) for each in disagreements(seed, tmp_path)]

@@ -46,8 +46,9 @@ class SizedModel:
     @classmethod
     def open(cls, source: ModelSource | Model, sizes: Sizes, registry: Registry | None) -> SizedModel:
         """Reads the graph, and no weights. Without a registry, the installed plugins are used."""
-        registry = registry or Registry()
-        return cls(ModelView(load(source), opaque=registry.mac_counters), sizes, registry)
+        registry, model = registry or Registry(), load(source)
+        model.op_libraries = registry.custom_ops
+        return cls(ModelView(model, opaque=registry.mac_counters), sizes, registry)
 
     def at(self, sizes: Sizes) -> SizedModel:
         """The same model at other sizes."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -26,6 +27,7 @@ def choose_providers(
     """Every registered checker if none is named. A setting goes to the checkers that have it, and one must."""
     named = [ep] if isinstance(ep, str | os.PathLike | EpChecker) else list(dict.fromkeys(ep))
     checkers = [_checker(each, known) for each in named] or list(known.values())
+    checkers = _told_apart(checkers, named)
     for key in settings:
         if not any(field_for(checker.options, key) for checker in checkers):
             fields = (field.name for checker in checkers for field in dataclasses.fields(checker.options))
@@ -40,6 +42,18 @@ def choose_providers(
         return build_options(checker.options, own, checker.name)
 
     return [Provider(checker, options(checker)) for checker in checkers]
+
+
+def _told_apart(checkers: list[EpChecker], named: Sequence[Ep]) -> list[EpChecker]:
+    """Results go by name, so tables that share one go by their paths."""
+    uses = Counter(checker.name for checker in checkers)
+    for index, ep in enumerate(named):
+        if uses[checkers[index].name] > 1 and not isinstance(ep, EpChecker) and Path(ep).suffix:
+            checkers[index] = dataclasses.replace(checkers[index], name=Path(ep).as_posix())
+    for name, count in Counter(checker.name for checker in checkers).items():
+        if count > 1:
+            raise UsageError(f"Two providers are called '{name}'. Name each once, or rename one.")
+    return checkers
 
 
 def _checker(ep: Ep, known: Mapping[str, EpChecker]) -> EpChecker:

@@ -61,11 +61,17 @@ class ProviderInput:
         return (*self.load_notes, unknown) if self.macs is None else self.load_notes
 
 
+def is_narrowed(inference: Inference) -> bool:
+    """Whether the sizes that are bound fix an axis that the file does not."""
+    inputs = inference.view.graph.inputs
+    return any(fixed_axes(declared_axes(v)) != fixed_axes(inference.inputs[v.name].shape) for v in inputs)
+
+
 def _bound(inference: Inference) -> Model:
     """The model with the bound sizes written into its inputs, and every node named."""
     view = inference.view
     shapes = {name: tensor.shape for name, tensor in inference.inputs.items() if tensor.shape is not None}
-    narrowed = any(fixed_axes(declared_axes(v)) != fixed_axes(shapes.get(v.name)) for v in view.graph.inputs)
+    narrowed = is_narrowed(inference)
 
     def finish(graph: Graph, proto: GraphProto) -> None:
         for node, copy in zip(graph.nodes, proto.node, strict=True):
@@ -112,7 +118,7 @@ def _with_runtime_shapes(model: Model, bound: Inference) -> Model:
 
     model = flattened(view, finish)
     try:
-        return Model(onnx.shape_inference.infer_shapes(model.proto), model.path)
+        return model.with_proto(onnx.shape_inference.infer_shapes(model.proto))
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise ModelError(f"onnx's shape inference rejects the model: {first_line(error)}") from error
 

@@ -51,7 +51,7 @@ def _onnx_ops() -> dict[str, OpKey]:
 
 @cache
 def _runtime_ops() -> list[OpKey]:
-    from onnxlens.runtime.session import runtime_ops
+    from onnxlens.runtime.hosted import runtime_ops
 
     return runtime_ops()
 

@@ -11,9 +11,9 @@ import numpy as np
 from onnxlens.algebra import dims
 from onnxlens.model.dtypes import is_float, numpy_dtype
 from onnxlens.model.storage import Array
-from onnxlens.runtime.session import RunError
 from onnxlens.shapes.binding import Sizes, fill
 from onnxlens.shapes.tensor import Tensor
+from onnxlens.support.errors import RunError
 
 MAX_INPUT_ELEMENTS = 2**30
 

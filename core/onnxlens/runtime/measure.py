@@ -21,10 +21,12 @@ from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array, Model
 from onnxlens.model.view import ModelView
 from onnxlens.runtime.feeds import feeds
-from onnxlens.runtime.session import RunError, open_session, run
+from onnxlens.runtime.hosted import Setup
+from onnxlens.runtime.session import Session
 from onnxlens.shapes.binding import Sizes, overridden
 from onnxlens.shapes.steps import Call, Trace
 from onnxlens.shapes.walk import Inference
+from onnxlens.support.errors import RunError
 
 _TAG = "onnxlens#"
 _KERNEL = re.compile(rf"{_TAG}(\d+)(\.mark)?_kernel_time")
@@ -34,30 +36,49 @@ _MAX_EVENTS = 1_000_000  # where the profiler stops recording
 def measure(inference: Inference, given: Sizes, sizes: Mapping[str, int]) -> Trace:
     """Runs the model with its open sizes at `sizes`."""
     tagged = _Tagged(inference.view, overridden(inference.view.graph, inference.inputs))
-    with tempfile.TemporaryDirectory(prefix="onnxlens-") as folder:
-        try:
-            return tagged.trace(_profile(tagged.model, Path(folder), feeds(inference.inputs, given, sizes)))
-        except RunError as error:
-            advice = "Give real inputs with --inputs or --value, or leave out --run."
-            raise RunError(f"{tagged.with_real_names(str(error))}. {advice}") from error
+    try:
+        return tagged.trace(_first_profile(tagged.model, feeds(inference.inputs, given, sizes)))
+    except RunError as error:
+        advice = "Give real inputs with --inputs or --value, or leave out --run."
+        raise RunError(f"{tagged.with_real_names(str(error))}. {advice}") from error
 
 
-def _profile(model: Model, folder: Path, attempts: Iterable[Mapping[str, Array]]) -> list[dict[str, Any]]:
+def subgraphs_not_run(view: ModelView, runs: Iterable[Mapping[str, Array]]) -> list[str]:
+    """Such as "else_branch of 'If_3'", for each outermost branch that none of these feeds reaches."""
+    if all(node.op != ("", "If") for node in view.graph.all_nodes()):
+        return []
+    tagged = _Tagged(view, ())
+    try:
+        reached = {view.graph, *tagged.graphs_run(_profile(tagged.model, runs))}
+    except RunError:
+        return ["possibly some, as the runs could not be traced"]
+    nodes = (node for graph in view.graph.graphs() if graph in reached for node in graph.nodes)
+    return [
+        f"{name} of '{node.name}'" for node in nodes for name, body in node.subgraphs.items() if body not in reached
+    ]
+
+
+def _first_profile(model: Model, attempts: Iterable[Mapping[str, Array]]) -> list[dict[str, Any]]:
     errors = []
     for feed in attempts:
-        session = open_session(model, profile_in=folder)
         try:
-            run(session, feed)
+            return _profile(model, [feed])
         except RunError as error:
             errors.append(error)
-            continue
-        finally:
-            profile = Path(session.end_profiling())
-        events: list[dict[str, Any]] = json.loads(profile.read_bytes())
-        if len(events) >= _MAX_EVENTS:
-            raise RunError(f"The run has more than {_MAX_EVENTS:,} steps, which is too many to record")
-        return events
     raise errors[0]
+
+
+def _profile(model: Model, runs: Iterable[Mapping[str, Array]]) -> list[dict[str, Any]]:
+    with (
+        tempfile.TemporaryDirectory(prefix="onnxlens-") as folder,
+        Session(model, Setup(profile_in=Path(folder))) as session,
+    ):
+        for feed in runs:
+            session.run(feed)
+        events: list[dict[str, Any]] = json.loads(Path(session.call("end_profiling")).read_bytes())
+    if len(events) >= _MAX_EVENTS:
+        raise RunError(f"The run has more than {_MAX_EVENTS:,} steps, which is too many to record")
+    return events
 
 
 class _Tagged:
@@ -101,6 +122,10 @@ class _Tagged:
                 runs[graph].append({})
             runs[graph][-1][index] = call
         return runs[self._main][0] if runs[self._main] else {}
+
+    def graphs_run(self, events: Iterable[Mapping[str, Any]]) -> set[Graph]:
+        kernels = (_KERNEL.fullmatch(event["name"]) for event in events)
+        return {self._marked[int(kernel[1])] for kernel in kernels if kernel and kernel[2]}
 
     def with_real_names(self, message: str) -> str:
         return re.sub(rf"{_TAG}(\d+)\b(?!\.mark)", lambda tag: self._nodes[int(tag[1])].name, message)

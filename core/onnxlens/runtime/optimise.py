@@ -1,45 +1,40 @@
-"""A model after ONNX Runtime's basic optimisations, which is when providers are offered it.
-
-The runtime's compiler is used, and not a session's `optimized_model_filepath`: a session writes its
-file later, after wrapping float16 nodes in Casts that no provider sees.
-"""
+"""A model after ONNX Runtime's basic optimisations, which is when providers are offered it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto
 
-from onnxlens.model.protos import graphs_in, replace_nodes
-from onnxlens.model.save import by_reference
+from onnxlens.model.protos import graphs_in, remove_named, replace_nodes
 from onnxlens.model.storage import Model
-from onnxlens.runtime.session import loading, onnxruntime, session_options
+from onnxlens.runtime.hosted import Optimiser
+from onnxlens.runtime.session import Remote
 
-_KEPT_BYTES = 1 << 16  # enough for any operand whose contents a provider examines
+_WIDENED = "InsertedPrecisionFreeCast_"
 _EXPANDED = "_inlfunc_"
 
 
 def optimised(model: Model) -> tuple[Model, list[str]]:
     """The graph without its large weights, and the op types that are expanded if no provider takes them."""
-    ort = onnxruntime()
-
-    def place(name: str, value: Any, _: Any) -> Any:
-        size = value.tensor_size_in_bytes()
-        return ort.OrtExternalInitializerInfo("unwritten", 0, size) if size > _KEPT_BYTES else None
-
-    serialised, folder = by_reference(model)
-    with loading():
-        compiler = ort.ModelCompiler(
-            session_options(folder),
-            serialised,
-            graph_optimization_level=ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
-            get_initializer_location_func=place,
-        )
-        proto = ModelProto.FromString(compiler.compile_to_bytes())
+    with Remote(Optimiser, model) as optimiser:
+        proto = ModelProto.FromString(optimiser.call("optimised"))
+    for graph in graphs_in(proto.graph)[::-1]:
+        _drop_inserted_casts(graph)
     written = {name: node for graph in graphs_in(model.proto.graph) for node in graph.node for name in node.output}
     restored = [op for graph in graphs_in(proto.graph)[::-1] for op in _collapse_functions(graph, written)]
     return Model(proto), restored
+
+
+def _drop_inserted_casts(graph: GraphProto) -> None:
+    """ONNX Runtime 1.23 gives the graph only after it has widened the float16 nodes that the CPU lacks."""
+    if not any(name.startswith(_WIDENED) for node in graph.node for name in node.output):
+        return
+    for node in graph.node:
+        for names in node.input, node.output:
+            names[:] = [name.removeprefix(_WIDENED) for name in names]
+    replace_nodes(graph, [node for node in graph.node if node.op_type != "Cast" or node.input != node.output])
+    remove_named(graph.value_info, {value.name for value in graph.value_info if value.name.startswith(_WIDENED)})
 
 
 def _collapse_functions(graph: GraphProto, written: dict[str, NodeProto]) -> list[str]:

@@ -1,88 +1,85 @@
-"""Loading and running a model in ONNX Runtime, on the CPU."""
+"""Loading and running a model in ONNX Runtime, in a process of its own."""
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import importlib.util
+import warnings
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from onnxlens.model.save import by_reference
 from onnxlens.model.storage import Array, Model
-from onnxlens.support.errors import OnnxLensError
-
-_FATAL_ONLY = 4
-
-
-class RunError(OnnxLensError):
-    """ONNX Runtime could not load or run a model."""
+from onnxlens.runtime.child import Child
+from onnxlens.runtime.hosted import Hosted, Loadable, Setup
 
 
-def onnxruntime() -> Any:
-    """The module, imported late and with its telemetry off."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
+class Remote:
+    """An object in a child process. It is made when first called, and again after a crash."""
 
-    return onnxruntime
+    def __init__(self, make: Callable[..., object], model: Model, *arguments: object, fresh: bool = False) -> None:
+        self._make, self._model, self._arguments, self._fresh = make, model, arguments, fresh
+        self._child: Child | None = None
 
+    def call(self, method: str, *arguments: object) -> Any:
+        """Raises `RunError` if the runtime refuses, and `Crash` if it dies."""
+        if self._child is None or not self._child.is_alive:
+            _warn_of_rival_builds()
+            # A library, once loaded, stays in its process.
+            self._fresh = self._fresh or bool(self._model.op_libraries)
+            self._child = Child() if self._fresh else Child.spare()
+            try:
+                self._child.hold(self._make, self._loadable(), *self._arguments)
+            except BaseException:
+                self.close()
+                raise
+        return self._child.call(method, *arguments)
 
-def runtime_ops() -> list[tuple[str, str]]:
-    """The domain and type of the ops that ONNX Runtime adds to ONNX's for models to use."""
-    schemas = onnxruntime().capi._pybind_state.get_all_operator_schema()
-    return [(schema.domain, schema.name) for schema in schemas if schema.domain in ("", "com.microsoft")]
+    def _loadable(self) -> Loadable:
+        return Loadable(*by_reference(self._model), self._model.op_libraries)
 
+    def close(self) -> None:
+        """Once this returns, the runtime has let go of the model's files."""
+        child, self._child = self._child, None
+        if child and self._fresh:
+            child.end()
+        elif child:
+            child.release()
 
-def session_options(folder: Path | None) -> Any:
-    """Quiet, unoptimised options for a model from `by_reference`."""
-    ort = onnxruntime()
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = _FATAL_ONLY
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    if folder:
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-    return options
+    def __enter__(self) -> Self:
+        return self
 
-
-def open_session(model: Model, profile_in: Path | None = None) -> Any:
-    """An unoptimised session on the CPU, with its profiler on if given a folder."""
-    serialised, folder = by_reference(model)
-    ort, options = onnxruntime(), session_options(folder)
-    # The default order widens every float16 weight before it uses any, which takes five times their size.
-    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
-    if profile_in:
-        options.enable_profiling = True
-        options.profile_file_prefix = str(profile_in / "profile")
-    ort.set_seed(0)  # for the model's own random ops
-    with loading():
-        return ort.InferenceSession(serialised, options, ["CPUExecutionProvider"], enable_fallback=False)
-
-
-@contextmanager
-def loading() -> Iterator[None]:
-    """Turns the runtime's failure to load a model into a `RunError`."""
-    try:
-        yield
-    except Exception as error:  # the runtime's exceptions share no other base
-        raise RunError(f"ONNX Runtime cannot load the model: {reason(error)}") from error
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
-def run(session: Any, feed: Mapping[str, Array]) -> list[Any]:
-    """All the outputs, or a `RunError`."""
-    options = onnxruntime().RunOptions()
-    options.log_severity_level = _FATAL_ONLY
-    try:
-        return list(session.run(None, dict(feed), options))
-    except Exception as error:
-        raise RunError(f"ONNX Runtime cannot run the model: {reason(error)}") from error
+class Session(Remote):
+    """A model that is ready to run."""
+
+    def __init__(self, model: Model, setup: Setup | None = None) -> None:
+        setup = setup or Setup()
+        super().__init__(Hosted, model, setup, fresh=setup.provider is not None)
+
+    def run(self, feed: Mapping[str, Array]) -> dict[str, Any]:
+        """The outputs by name."""
+        return dict(self.call("run", dict(feed)))
 
 
-def reason(error: Exception) -> str:
-    """The runtime's message without its status codes, scratch paths and C++ source locations."""
-    noise = (
-        r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Non-zero status code returned "
-        r"|\S+\.(?:cc|h|cpp):\d+ .*?\)(?: const)?(?: \[with .*?\])? "
-    )
-    return " ".join(re.sub(noise, "", str(error)).split())[:300].rstrip(". ")
+def rival_builds(package: Path) -> list[str]:
+    """The distributions that have installed files into the runtime's folder."""
+    records = sorted(package.parent.glob("onnxruntime*.dist-info/RECORD"))
+    owners = (record.parent.name for record in records if b"\nonnxruntime/__init__.py," in b"\n" + record.read_bytes())
+    return [owner.partition("-")[0].replace("_", "-") for owner in owners]
+
+
+@cache
+def _warn_of_rival_builds() -> None:
+    spec = importlib.util.find_spec("onnxruntime")
+    builds = rival_builds(Path(spec.origin).parent) if spec and spec.origin else []
+    if len(builds) > 1:
+        warnings.warn(
+            f"{' and '.join(builds)} are both installed, and overwrite each other's files. To keep {max(builds)}: "
+            f"pip uninstall -y {' '.join(builds)}, then pip install {max(builds)}",
+            stacklevel=2,
+        )

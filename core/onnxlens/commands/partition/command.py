@@ -19,6 +19,7 @@ from onnxlens.providers.grouping import Assignment, Provider
 from onnxlens.providers.offer import Group, OfferedNode, Operand
 from onnxlens.providers.provider_input import ProviderInput
 from onnxlens.registry import Registry
+from onnxlens.runtime.hosted import LiveProvider
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.shapes.reference import dynamic_inputs
 from onnxlens.support.errors import SizeError, UsageError
@@ -63,7 +64,8 @@ def partition(
     provider_input = sized.provider_input(optimize)
     report = report_partitions(sized, provider_input, providers)
     if live:
-        result = _live(provider_input, live, live_options or {}, Path(live_library) if live_library else None, optimize)
+        library = Path(live_library).resolve() if live_library else None
+        result = _live(provider_input, LiveProvider(live, live_options or {}, library), optimize)
         report = replace(report, providers=(*report.providers, result))
     return replace(report, explain=explain)
 
@@ -133,16 +135,11 @@ def _result(provider_input: ProviderInput, name: str, assignment: Assignment, no
     )
 
 
-def _live(
-    provider_input: ProviderInput, provider: str, options: Mapping[str, str], library: Path | None, optimize: bool
-) -> ProviderResult:
+def _live(provider_input: ProviderInput, provider: LiveProvider, optimize: bool) -> ProviderResult:
     """The nodes are the runtime's own. Those that are also in our graph bring their MACs and bytes."""
     from onnxlens.runtime.live import placement
 
-    placed, graphs = (
-        placement(provider_input.loaded, provider, options, library, optimize),
-        provider_input.offer.graphs(),
-    )
+    placed, graphs = placement(provider_input.loaded, provider, optimize), provider_input.offer.graphs()
     ours = {node.name: node for nodes in graphs for node in nodes}
 
     def known(nodes: Iterable[tuple[str, str]]) -> list[OfferedNode]:

@@ -1,0 +1,130 @@
+"""A process to run things in, so that a crash or a kill becomes an error.
+
+It holds one object, whose methods the parent calls. Requests and answers are pickled, over its stdin and stdout.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from onnxlens.support.errors import Crash, OnnxLensError
+
+_MAX_IDLE = 4
+_idle: list[Child] = []
+"""Starting one takes longer than most runs, so those that are done are kept, holding nothing."""
+
+
+class Child:
+    """A running process."""
+
+    def __init__(self) -> None:
+        self._parent = os.getpid()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env={"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        )
+
+    @classmethod
+    def spare(cls) -> Child:
+        """One that has been used before, if there is any."""
+        with suppress(IndexError):
+            while not (child := _idle.pop()).is_alive:
+                pass
+            return child
+        return cls()
+
+    @property
+    def is_alive(self) -> bool:
+        """False too in a fork of the process that started it."""
+        return self._parent == os.getpid() and self._process.poll() is None
+
+    def hold(self, make: Callable[..., object], *arguments: object) -> None:
+        """Make the object that it holds, in place of any other."""
+        self._ask(make, arguments)
+
+    def call(self, method: str, *arguments: object) -> Any:
+        """What a method of the object returns or raises."""
+        return self._ask(method, arguments)
+
+    def release(self) -> None:
+        """Drop the object, and with it any file that it has open. The process may be used again."""
+        if self.is_alive and len(_idle) < _MAX_IDLE:
+            self.hold(object)
+            _idle.append(self)
+        else:
+            self.end()
+
+    def end(self) -> None:
+        """Returns once the process has gone."""
+        if self._parent == os.getpid() and not self._log.closed:
+            with suppress(OSError), self._process, self._log:
+                self._process.kill()
+
+    def _ask(self, what: object, arguments: tuple[object, ...]) -> Any:
+        requests: Any = self._process.stdin
+        try:
+            pickle.dump((what, arguments), requests, pickle.HIGHEST_PROTOCOL)
+            requests.flush()
+            failed, answer = pickle.load(self._process.stdout)  # type: ignore[arg-type]
+        except (OSError, EOFError, pickle.UnpicklingError):
+            raise self._crash() from None
+        except BaseException:  # such as Ctrl-C, after which its answer would be taken for the next one's
+            self.end()
+            raise
+        if failed:
+            raise answer
+        return answer
+
+    def _crash(self) -> Crash:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        self._log.seek(0)
+        said = self._log.read().decode(errors="replace").strip().rpartition("\n")[2][:300].rstrip(".")
+        self.end()
+        code = self._process.returncode
+        if code == -9:
+            return Crash("ONNX Runtime was killed, most likely for lack of memory.")
+        how = f"with {signal.Signals(-code).name}" if -code in set(signal.Signals) else f"with status {code}"
+        return Crash(f"ONNX Runtime crashed {how}{f', saying: {said}' if said else ''}.")
+
+
+@atexit.register
+def _end_idle() -> None:
+    while _idle:
+        _idle.pop().end()
+
+
+def serve() -> None:
+    """The child's whole life, which ends when the parent closes the pipe."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    answers, held = os.fdopen(os.dup(1), "wb"), None
+    os.dup2(2, 1)  # providers print freely
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        answer: tuple[bool, object] = False, None
+        try:
+            what, arguments = pickle.load(sys.stdin.buffer)
+            if isinstance(what, str):
+                answer = False, getattr(held, what)(*arguments)
+            else:
+                held = None  # before the next one takes its memory
+                held = what(*arguments)
+        except OnnxLensError as error:
+            answer = True, error.with_traceback(None)
+        except MemoryError:
+            answer = True, Crash("ONNX Runtime ran out of memory.")
+        pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+        answers.flush()
+        arguments = ()

@@ -1,0 +1,217 @@
+"""ONNX Runtime itself. This runs in a child process, and imports neither onnx nor anything that does."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from onnxlens.support.errors import Crash, OnnxLensError, RunError, unknown_name
+
+_FATAL_ONLY = 4
+_SUFFIX = "ExecutionProvider"
+_KEPT_BYTES = 1 << 16  # enough for any operand whose contents a provider examines
+_NO_MEMORY = re.compile(r"bad.alloc|Failed to allocate memory|Cannot allocate memory")
+
+
+class Loadable(NamedTuple):
+    """A model, as bytes or a path, with the folder of its weights and the libraries of its custom ops."""
+
+    model: bytes | str
+    folder: Path | None
+    op_libraries: Sequence[Path]
+
+
+@dataclass(frozen=True)
+class LiveProvider:
+    """An installed execution provider, or one in a shared library."""
+
+    name: str
+    options: Mapping[str, str] = field(default_factory=dict)
+    library: Path | None = None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How a session is made. By default it runs the graph as written, on the CPU, in little memory."""
+
+    level: Literal["DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED", "ENABLE_ALL"] = "DISABLE_ALL"
+    profile_in: Path | None = None
+    provider: LiveProvider | None = None
+    entries: Mapping[str, str] = field(default_factory=dict)
+
+
+def onnxruntime() -> Any:
+    """The module, imported late and with its telemetry off."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise RunError(
+            f"ONNX Runtime cannot be imported ({error}). Install onnxruntime, or one of its builds"
+        ) from error
+    return onnxruntime
+
+
+def runtime_ops() -> list[tuple[str, str]]:
+    """The domain and type of the ops that ONNX Runtime adds to ONNX's for models to use."""
+    schemas = onnxruntime().capi._pybind_state.get_all_operator_schema()
+    return [(schema.domain, schema.name) for schema in schemas if schema.domain in ("", "com.microsoft")]
+
+
+def _options(source: Loadable, setup: Setup) -> Any:
+    ort = onnxruntime()
+    options, entries = ort.SessionOptions(), {"session.disable_prepacking": "1", **setup.entries}
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{setup.level}")
+    options.log_severity_level = _FATAL_ONLY
+    if source.folder:
+        entries["session.model_external_initializers_file_folder_path"] = str(source.folder)
+    for entry in entries.items():
+        options.add_session_config_entry(*entry)
+    for library in source.op_libraries:
+        with _failing(f"load the custom ops in {library}"):
+            options.register_custom_ops_library(str(library))
+    if setup.profile_in:
+        options.enable_profiling, options.profile_file_prefix = True, str(setup.profile_in / "profile")
+    return options
+
+
+class Hosted:
+    """A loaded model."""
+
+    def __init__(self, source: Loadable, setup: Setup) -> None:
+        ort, options = onnxruntime(), _options(source, setup)
+        self._provider, providers = "CPUExecutionProvider", ["CPUExecutionProvider"]
+        if setup.provider:
+            self._provider, providers = _select(ort, options, setup.provider)
+        else:
+            # The default order widens every float16 weight before it uses any, which takes five times their size.
+            options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # sessions take turns
+        ort.set_seed(0)  # for the model's own random ops
+        with _failing("load the model"):
+            self._session = ort.InferenceSession(source.model, options, providers, enable_fallback=False)
+        if self._provider not in self._session.get_providers():
+            raise RunError(f"{self._provider} is installed but did not start. Check its options and libraries")
+        self._quiet = ort.RunOptions()
+        self._quiet.log_severity_level = _FATAL_ONLY
+
+    def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        """The outputs by name."""
+        with _failing("run the model"):
+            outputs = self._session.run(None, self._typed(feed), self._quiet)
+        return dict(zip((spec.name for spec in self._session.get_outputs()), outputs, strict=True))
+
+    def _typed(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        """Floats take the session's own types, as a transform may change them."""
+        floats = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
+        given = ((spec, feed[spec.name]) for spec in self._session.get_inputs() if spec.name in feed)
+        return {spec.name: array.astype(floats.get(spec.type, array.dtype), copy=False) for spec, array in given}
+
+    def end_profiling(self) -> str:
+        """The path of the profile."""
+        return str(self._session.end_profiling())
+
+    def assignment(self) -> tuple[str, list[tuple[str, list[tuple[str, str]]]]]:
+        """The provider's full name; and each partition's provider, with its nodes' names and op types."""
+        if not hasattr(self._session, "get_provider_graph_assignment_info"):
+            raise RunError("Only ONNX Runtime 1.24 and later tell where they place nodes")
+        parts = self._session.get_provider_graph_assignment_info()
+        return self._provider, [(p.ep_name, [(node.name, node.op_type) for node in p.get_nodes()]) for p in parts]
+
+
+class Optimiser:
+    """Gives a model as the runtime holds it after its basic optimisations, without its large weights."""
+
+    def __init__(self, source: Loadable) -> None:
+        self._source = source
+
+    def optimised(self) -> bytes:
+        """From the compiler, as a session's file has Casts around float16 nodes that no provider sees."""
+        ort = onnxruntime()
+        if tuple(map(int, ort.__version__.split(".")[:2])) < (1, 24):
+            return self._from_session()
+
+        def place(name: str, value: Any, _: Any) -> Any:
+            size = value.tensor_size_in_bytes()
+            return ort.OrtExternalInitializerInfo("unwritten", 0, size) if size > _KEPT_BYTES else None
+
+        with _failing("load the model"):
+            compiler = ort.ModelCompiler(
+                _options(self._source, Setup()),
+                self._source.model,
+                graph_optimization_level=ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+                get_initializer_location_func=place,
+            )
+            return bytes(compiler.compile_to_bytes())
+
+    def _from_session(self) -> bytes:
+        entries = {
+            "session.optimized_model_external_initializers_file_name": "unwritten",
+            "session.optimized_model_external_initializers_min_size_in_bytes": str(_KEPT_BYTES),
+        }
+        options = _options(self._source, Setup("ENABLE_BASIC", entries=entries))
+        with tempfile.TemporaryDirectory(prefix="onnxlens-") as folder, _failing("load the model"):
+            options.optimized_model_filepath = str(saved := Path(folder) / "model.onnx")
+            onnxruntime().InferenceSession(self._source.model, options, ["CPUExecutionProvider"])
+            return saved.read_bytes()
+
+
+def _select(ort: Any, settings: Any, wanted: LiveProvider) -> tuple[str, Any]:
+    """The provider's full name, and the session's `providers` argument if it is built into the runtime."""
+    provider, options = wanted.name, {key: str(value) for key, value in wanted.options.items()}
+    library = str(wanted.library) if wanted.library else None
+    short = provider.lower().removesuffix(_SUFFIX.lower())
+    known = {name.lower().removesuffix(_SUFFIX.lower()): name for name in ort.get_available_providers()}
+    if short in known and not library:
+        return known[short], [(known[short], options)]
+    name = provider.removesuffix(_SUFFIX) + _SUFFIX
+    if not library:
+        name, library = _installed_plugin(short, list(known.values()))
+    try:
+        before = {device.ep_name for device in ort.get_ep_devices()}
+        ort.register_execution_provider_library(name, library)
+    except Exception as error:
+        raise RunError(f"The provider library {library} cannot be loaded: {error}") from error
+    devices = [device for device in ort.get_ep_devices() if device.ep_name not in before]
+    if not devices:
+        raise RunError(f"{name} offers no device on this machine")
+    settings.add_provider_for_devices(devices[:1], options)
+    return devices[0].ep_name, None
+
+
+def _installed_plugin(short: str, built_in: list[str]) -> tuple[str, str]:
+    """Plugin providers come as packages, such as onnxruntime_qnn, that say where their library is."""
+    for package in (f"onnxruntime_{short}", f"onnxruntime_ep_{short}") if short.isidentifier() else ():
+        if importlib.util.find_spec(package):
+            module = importlib.import_module(package)
+            return module.get_ep_name(), module.get_library_path()
+    raise RunError(f"{unknown_name('installed provider', short, built_in)} For a plugin, add --live-library")
+
+
+@contextmanager
+def _failing(work: str) -> Iterator[None]:
+    try:
+        yield
+    except (OnnxLensError, MemoryError):
+        raise
+    except Exception as error:  # the runtime's exceptions share no other base
+        if _NO_MEMORY.search(str(error)):
+            raise Crash(f"ONNX Runtime has too little memory to {work}.") from None
+        raise RunError(f"ONNX Runtime cannot {work}: {_reason(error)}") from None
+
+
+def _reason(error: Exception) -> str:
+    """The runtime's message without its status codes, scratch paths and C++ source locations."""
+    noise = (
+        r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Non-zero status code returned "
+        r"|\S+\.(?:cc|h|cpp):\d+ .*?\)(?: const)?(?: \[with .*?\])? "
+    )
+    return " ".join(re.sub(noise, "", str(error)).split())[:300].rstrip(". ")
