@@ -205,13 +205,12 @@ def test_a_model_is_not_saved_under_a_name_for_text(tmp_path, name):
 
 def test_outputs_that_are_all_nan_verify_nothing():
     proto = model("(float[4] x) => (float[4] y) {a = Abs(x) n = Neg(a) l = Log(n) y = HardSigmoid(l)}")
-    assert onnxlens.transform(proto, "densify").verification.status == "not verified"
+    assert onnxlens.transform(proto, "expand-hard-sigmoid").verification.status == "not verified"
 
 
-def test_a_result_that_differs_only_at_size_1_fails():
+def test_a_rank_that_differs_at_size_1_is_not_baked_in():
     proto = model("(float[b,3,5,8] x) => (y) {s = Squeeze(x) y = MatMul(s, w)}", w=(8, 4))
-    with pytest.raises(onnxlens.VerificationError):
-        onnxlens.transform(proto, "matmul-to-gemm")
+    assert onnxlens.transform(proto, "matmul-to-gemm").to_proto() == proto
 
 
 def test_a_default_that_callers_can_override_is_not_baked_in():

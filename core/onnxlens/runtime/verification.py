@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
@@ -10,12 +11,12 @@ from onnxlens.support.errors import UsageError
 
 _RELATIVE = {"float64": 1e-9, "float32": 5e-5, "float16": 1e-2}
 _APPROXIMATE = 2e-2
-_NOISE_FLOOR = 0.02  # outputs smaller than this are held to the absolute error allowed at this size
+NOISE_FLOOR = 0.02  # outputs smaller than this are held to the absolute error allowed at this size
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """An element may be off by `atol + rtol * |expected|`."""
+    """An element may be off by `atol + rtol * size`, where its size is the larger of its two values."""
 
     rtol: float | None = None
     atol: float | None = None
@@ -34,7 +35,7 @@ class Tolerance:
             relative = max(relative, _RELATIVE["float16"])
         if relative and self.approximate:
             relative = max(relative, _APPROXIMATE)
-        atol = relative * max(scale, _NOISE_FLOOR)
+        atol = relative * max(scale, NOISE_FLOOR)
         return relative if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
 
 
@@ -50,6 +51,24 @@ class OutputError:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Coverage:
+    """What the runs that were compared did and did not try."""
+
+    runs: int = 0
+    sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The values that each open size had."""
+    given_inputs: tuple[str, ...] = ()
+    made_up_inputs: tuple[str, ...] = ()
+    contents: tuple[str, ...] = ()
+    """What the made-up inputs held."""
+    optimized: bool = False
+    """Whether the result also ran with the runtime's default optimisation."""
+    subgraphs_not_run: tuple[str, ...] = ()
+    nearly_constant: tuple[str, ...] = ()
+    """The outputs that hardly varied."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Verification:
     """Whether two models gave the same outputs, and at what sizes."""
 
@@ -57,7 +76,15 @@ class Verification:
     reason: str = ""
     outputs: tuple[OutputError, ...] = ()
     sizes: Mapping[str, int] = field(default_factory=dict)
+    """Those of the first run, or of the first that failed."""
+    coverage: Coverage | None = None
 
     def _plain(self) -> dict[str, Any]:
         outputs = list(map(asdict, self.outputs))
-        return {"status": self.status, "reason": self.reason, "outputs": outputs, "sizes": dict(self.sizes)}
+        return {
+            "status": self.status,
+            "reason": self.reason,
+            "outputs": outputs,
+            "sizes": dict(self.sizes),
+            "coverage": self.coverage and json.loads(json.dumps(asdict(self.coverage))),
+        }

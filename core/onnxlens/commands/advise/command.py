@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -27,6 +26,7 @@ from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.support.errors import UsageError
 from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.records import outside_plugins
+from onnxlens.support.shell import command_line
 
 
 def advise(
@@ -101,22 +101,21 @@ def _standing(result: ProviderResult) -> Standing:
 def _commands(planner: Planner, states: Sequence[State], provider: str) -> Iterator[str]:
     """The first step writes a new file, and the others change that file in place."""
     source = planner.model.view.model.path or Path("model.onnx")
-    target = source.with_name(f"{source.stem}.{provider}.onnx")
+    target = source.with_name(f"{source.stem}.{Path(provider).name}.onnx")
     for state in states:
         transform = state.applied[-1]
         shapes = planner.open_shapes if transform.fixes_shapes else {}
         flags = [f"--shape={name}={','.join(map(str, shape))}" for name, shape in shapes.items()]
-        yield shlex.join(["onnxlens", "transform", transform.name, str(source), *flags, "-o", str(target)])
+        yield command_line(["onnxlens", "transform", transform.name, source, *flags, "-o", target])
         source = target
 
 
 def _error(planner: Planner, before: State, after: State) -> Verification | None:
     if not after.applied[-1].approximate:
         return None
-    from onnxlens.runtime.compare import compare_runs
+    from onnxlens.commands.verifying.verify import compare_models
 
-    inference = before.model.at(planner.sizes).inference
-    return compare_runs(inference, after.model.view.model, planner.sizes, Tolerance(approximate=True))
+    return compare_models(before.model.at(planner.sizes), after.model.at(planner.sizes), Tolerance(approximate=True))
 
 
 def _blockers(state: State, provider: Provider) -> list[Blocker]:

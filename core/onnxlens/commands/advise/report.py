@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from onnxlens.commands.partition.report import Verdict, share_cell
 from onnxlens.commands.transform.report import TransformReport
-from onnxlens.commands.verification import verification_section
+from onnxlens.commands.verifying.sections import verification_sections
 from onnxlens.reporting.figures import percent, sizes_text, whole_cell
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
@@ -86,7 +86,7 @@ class AdviceReport(Report):
         return f"{self.model} on {self.provider}: {self.before}{f' → {self.after}' if self.steps else ''}"
 
     def sections(self) -> Sequence[Section]:
-        applied = [verification_section(self.applied.verification)] if self.applied else []
+        applied = verification_sections(self.applied.verification) if self.applied else []
         written = [Note("Applied", [f"Written to {self.applied.output}"]).keyed("applied")] if self.applied else []
         return [*self._plan(), Note("Notes", [*self._remarks(), CAVEAT]).keyed("notes"), *applied, *written]
 
@@ -104,7 +104,7 @@ class AdviceReport(Report):
             ).keyed("plan")
         for step in self.steps:
             if step.error:
-                yield verification_section(step.error, f"Error of {step.transform}")
+                yield next(verification_sections(step.error, f"Error of {step.transform}"))
         if self.blockers:
             columns = ("Nodes", "Partitions", "MACs", "Refused")
             rows = list(map(_blocker_row, self.blockers[:_MAX_BLOCKERS]))

@@ -20,7 +20,7 @@ from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.graph import Weight
 from onnxlens.model.load import ModelSource, load
 from onnxlens.model.protos import subgraphs
-from onnxlens.model.save import copy_of, save
+from onnxlens.model.save import check_target, copy_of, save
 from onnxlens.registry import Registry
 from onnxlens.reporting.figures import sizes_text
 from onnxlens.shapes.binding import Samples, Sizes
@@ -46,10 +46,11 @@ def annotate(
     Sizes are as for `cost`. They turn the costs into numbers, but the copy accepts all that the model did.
     """
     source = load(model)
+    check_target(Path(output), source)
     copy = copy_of(source)
     sized = SizedModel.open(copy, Sizes.of(dims, shapes, values, inputs), registry)
     cost = report_costs(sized)
-    KnownShapes(sized.unbound.inference).declare()
+    KnownShapes(sized.at(Sizes(may_assume=False)).inference).declare()
     writer = _Writer(prefix, sized)
     writer.graph(copy.proto.graph)
     writer.model(copy.proto, cost)

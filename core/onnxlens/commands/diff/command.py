@@ -23,7 +23,7 @@ from onnxlens.model.view import ModelView
 from onnxlens.registry import Registry
 from onnxlens.runtime.verification import Tolerance
 from onnxlens.shapes.binding import Samples, Sizes, axes_text, declared_axes
-from onnxlens.support.errors import ModelError
+from onnxlens.support.errors import ModelError, UsageError
 
 Pairs = Mapping[Vertex, Vertex]
 
@@ -33,6 +33,8 @@ def diff(
     after: ModelSource,
     *,
     run: bool = False,
+    rtol: float | None = None,
+    atol: float | None = None,
     limit: int = DEFAULT_LIMIT,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
@@ -44,8 +46,11 @@ def diff(
 
     Args:
         run: Also run both on the same inputs, and compare their outputs.
+        rtol, atol: The error that counts as within tolerance, as for `transform`.
         limit: How many lines each list has in the report's tables. 0 is all. Its data is never cut.
     """
+    if not run and (rtol, atol) != (None, None):
+        raise UsageError("--rtol and --atol are for comparing outputs. Add --run.")
     registry = registry or Registry()
     given = replace(Sizes.of(dims, shapes, values, inputs), shared=True)
     views = [SizedModel.open(source, given, registry).view for source in (before, after)]
@@ -62,11 +67,10 @@ def diff(
     weight_changes, unread = _weight_changes(weights, *views)
     outputs = None
     if run:
-        from onnxlens.runtime.compare import compare_runs
+        from onnxlens.commands.verifying.verify import compare_models
 
-        outputs = compare_runs(
-            models[0].at(replace(sizes, overriding=frozenset())).inference, views[1].model, sizes, Tolerance()
-        )
+        old, new = (model.at(replace(sizes, overriding=frozenset())) for model in models)
+        outputs = compare_models(old, new, Tolerance(rtol, atol))
     return DiffReport(
         before=costs[0],
         after=costs[1],

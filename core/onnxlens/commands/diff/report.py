@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.cost.sections import known_totals
-from onnxlens.commands.verification import verification_section
+from onnxlens.commands.verifying.sections import verification_sections
 from onnxlens.reporting.figures import at_sizes, change_row, node_rows
 from onnxlens.reporting.quantities import TOTALS
 from onnxlens.reporting.report import Report
@@ -100,7 +100,7 @@ class DiffReport(Report):
                     "unchanged"
                 )
             ]
-        outputs = [verification_section(self.outputs, "Outputs compared")] if self.outputs else []
+        outputs = verification_sections(self.outputs, "Outputs compared") if self.outputs else []
         return [*self._gaps(), self._totals(), *notes, *outputs]
 
     def _gaps(self) -> Iterator[Note]:

@@ -23,6 +23,7 @@ from onnxlens.runtime.verification import Tolerance, Verification
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.shapes.declare import KnownShapes
 from onnxlens.support.errors import (
+    Crash,
     ModelError,
     OnnxLensError,
     PluginError,
@@ -99,6 +100,7 @@ class Application:
 
         def shapes(edited: Model, bound: bool) -> KnownShapes:
             sizes = replace(model.sizes, values={}, shared=True) if bound else Sizes()
+            sizes = replace(sizes, may_assume=False)  # what a transform learns may end up in the file
             return KnownShapes(SizedModel.open(edited, sizes, model.registry).inference)
 
         result, log = copy_of(model.view.model), EditLog()
@@ -122,7 +124,7 @@ class Job:
     def run(self, output: Path | None, tolerance: Tolerance | None, external_data: bool = False) -> TransformReport:
         """Without a tolerance nothing is run, and without an output nothing is written."""
         if output:
-            check_target(output)
+            check_target(output, self.source.view.model)
         report = self._tried(tolerance)
         if report.verification.status == "failed":
             raise VerificationError(report)
@@ -143,12 +145,15 @@ class Job:
             applied.append(outcome)
         self._tell("verifying", len(self.steps))
         after, verification = self._verify(before, result, tolerance)
+        old = new = _snapshot(reference, before.view.model_bytes)
+        if after and after is not before:
+            new = _snapshot(after.at(reference.sizes), saved_size(result))
         return TransformReport(
             model=before.view.model.name,
             applied=tuple(applied),
             verification=verification,
-            before=_snapshot(reference, before.view.model_bytes),
-            after=_snapshot(after.at(reference.sizes), saved_size(result)) if after else None,
+            before=old,
+            after=new if after else None,
             reference_sizes=before.input_sizes,
             plugins=outside_plugins(step.transform for step in self.steps),
             _result=result,
@@ -158,20 +163,25 @@ class Job:
         self, before: SizedModel, result: Model, tolerance: Tolerance | None
     ) -> tuple[SizedModel | None, Verification]:
         """The result, if it opens, and the verdict on it."""
+        if result.proto == before.view.model.proto:
+            return before, Verification(status="verified", reason="The model is unchanged, so nothing was run.")
         after = None
         try:
             after = self._opened(result)
             error = new_checker_error(before.view.model, result)
         except ModelError as broken:
             error = str(broken)
-        if error:
+        if error or after is None:
             return after, Verification(status="failed", reason=f"The result is not a valid model. {error}")
         if tolerance is None:
             return after, Verification(status="not verified", reason="The run was skipped, as asked.")
-        from onnxlens.runtime.compare import compare_runs
+        from onnxlens.commands.verifying.verify import verify_rewrite
 
         tolerance = replace(tolerance, approximate=any(step.transform.approximate for step in self.steps))
-        return after, compare_runs(before.inference, result, before.sizes, tolerance)
+        try:
+            return after, verify_rewrite(before, after, tolerance)
+        except Crash as crash:
+            raise Crash(f"{crash} Nothing was written. To save without a run, add --no-verify.") from None
 
     def _opened(self, model: Model | Path) -> SizedModel:
         return SizedModel.open(model, self.source.sizes, self.source.registry)

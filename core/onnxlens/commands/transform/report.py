@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from onnx import ModelProto
 
-from onnxlens.commands.verification import verification_section
+from onnxlens.commands.verifying.sections import verification_sections
 from onnxlens.model.save import in_memory
 from onnxlens.model.storage import Model
 from onnxlens.reporting.figures import at_sizes, change_row, node_rows
@@ -77,7 +77,7 @@ class TransformReport(Report):
             sections.append(self._figures(self.before, self.after))
         if self.plugins:
             sections.append(Note("Outside plugins", [", ".join(self.plugins)]).keyed("plugins"))
-        return [*sections, verification_section(self.verification)]
+        return [*sections, *verification_sections(self.verification)]
 
     def _left_alone(self) -> Iterator[str]:
         for reason, names in (item for step in self.applied for item in step.left_alone.items()):
