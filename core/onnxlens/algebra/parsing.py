@@ -6,6 +6,7 @@ import ast
 import operator
 from collections.abc import Callable, Mapping
 from fractions import Fraction
+from itertools import pairwise
 from typing import Any
 
 _MAX_LENGTH = 2_000_000
@@ -19,6 +20,7 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Mod: operator.mod,
     ast.Pow: operator.pow,
 }
+_COMPARISONS = {ast.Eq: operator.eq, ast.LtE: operator.le, ast.GtE: operator.ge}
 _FUNCTIONS = {"min": min, "max": max}
 
 
@@ -64,3 +66,23 @@ def _operand(node: ast.expr, sizes: Mapping[str, int]) -> Fraction:
         case ast.Call(func=ast.Name(id=name), args=[_, *_], keywords=[]) if name in _FUNCTIONS:
             return Fraction(_FUNCTIONS[name](_value(argument, sizes) for argument in node.args))
     raise ValueError("it holds more than arithmetic, min and max")
+
+
+def evaluate_condition(condition: str, sizes: Mapping[str, int]) -> bool:
+    """Comparisons of formulas, joined by `and` and `or`. It raises as `evaluate_formula` does."""
+    try:
+        return _truth(ast.parse(condition[:_MAX_LENGTH].strip(), mode="eval").body, sizes)
+    except ZeroDivisionError:
+        return False
+    except (SyntaxError, ArithmeticError, RecursionError, MemoryError) as error:
+        raise ValueError("it is not a condition that can be tested") from error
+
+
+def _truth(node: ast.expr, sizes: Mapping[str, int]) -> bool:
+    match node:
+        case ast.BoolOp(op=joint, values=parts):
+            return (all if isinstance(joint, ast.And) else any)(_truth(part, sizes) for part in parts)
+        case ast.Compare(left=first, ops=signs, comparators=rest) if all(type(s) in _COMPARISONS for s in signs):
+            values = [_value(side, sizes) for side in (first, *rest)]
+            return all(_COMPARISONS[type(sign)](*pair) for sign, pair in zip(signs, pairwise(values), strict=True))
+    raise ValueError("it is not a comparison")

@@ -13,6 +13,8 @@ from onnxlens.shapes.steps import Body
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.support.errors import SizeError
 
+DEARER_BRANCH = "costs as much as its dearer branch"
+
 _BRANCHES = ("then_branch", "else_branch")
 _TYPICAL_SIZE = 64
 
@@ -91,7 +93,7 @@ def _choice(flow: Flow, condition: Dim) -> bool:
 def _note_open_choice(flow: Flow) -> None:
     sources = flow.scope.provenance.sources(flow.node.inputs)
     flow.constraints.table.settings |= dict.fromkeys(sorted(sources or ()))
-    text = f"{flow.node} costs as much as its dearer branch"
+    text = f"{flow.node} {DEARER_BRANCH}"
     flow.constraints.record(Assumption(text, flow.node.name, "stated" if sources == frozenset() else "data"))
 
 

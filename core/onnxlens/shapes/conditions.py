@@ -18,6 +18,9 @@ class Condition(NamedTuple):
     formula: Dim
     must_be_zero: bool
 
+    def __str__(self) -> str:
+        return f"{dims.formula(self.formula)} {'==' if self.must_be_zero else '>='} 0"
+
     def holds(self, sizes: Mapping[str, int]) -> bool:
         """False too if it divides by zero, or depends on a size that is not given."""
         try:

@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import json
+import math
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from onnxlens.algebra.parsing import evaluate_formula
+from onnxlens.algebra.dims import formula
+from onnxlens.algebra.parsing import evaluate_condition, evaluate_formula
+from onnxlens.commands.cost.basis import Basis
+from onnxlens.commands.cost.findings import Port
 from onnxlens.commands.cost.report import CostReport
+from onnxlens.reporting.figures import at_sizes
 from onnxlens.reporting.report import SCHEMA_VERSION
+from onnxlens.shapes.binding import axes_text
+from onnxlens.shapes.branches import DEARER_BRANCH
 from onnxlens.support.errors import UsageError
 from onnxlens.support.files import read_text
+
+_OF_THE_FILE = ("parameters", "weight_bytes", "model_bytes")
 
 
 def saved_report(path: Path) -> dict[str, Any] | None:
@@ -42,22 +52,35 @@ class Baseline:
             self._cost = data.get("cost", data)
             self.module_depth = int(self._cost.get("module_depth") or 0) or None
             self.complete = bool(self._cost.get("complete", True)) and not self._cost.get("lower_bounds")
+            self._basis, self._current = Basis.read(self._cost), current
             self._sizes = self._sizes_like(current)
+
+    @property
+    def untested(self) -> tuple[str, ...]:
+        """What it assumes in words, and the model that is checked does not."""
+        return tuple(str(text) for text in self._basis.untestable if text not in self._current.assumptions)
 
     def total(self, quantity: str) -> int | float:
         """One of its totals, or its number of nodes."""
         with self._reading():
             if quantity == "nodes":
                 return sum(map(int, self._cost["op_counts"].values()))
+            if quantity not in _OF_THE_FILE:
+                self._require_same_inputs()
+                self._require_conditions()
             return self._number(self._cost["totals"][quantity])
 
-    def partitions(self, provider: str) -> int:
-        """How many partitions it had on a provider."""
+    def partitions(self, provider: str, fixed_copy: bool) -> int:
+        """How many partitions it had on a provider. A fixed copy is held against a fixed copy."""
         with self._reading():
-            counts = {entry["name"]: len(entry["partitions"]) for entry in self._partition.get("providers", ())}
-        if provider not in counts:
-            raise UsageError(f"The baseline {self.name} has no partitions for {provider}. Save it with `report -o`.")
-        return counts[provider]
+            self._require_same_inputs()
+            entries = {entry["name"]: entry for entry in self._partition.get("providers", ())}
+            if provider not in entries:
+                raise UsageError(
+                    f"The baseline {self.name} has no partitions for {provider}. Save it with `report -o`."
+                )
+            fixed = entries[provider].get("if_fixed") if fixed_copy else None
+            return len((fixed or entries[provider])["partitions"])
 
     def modules(self, quantity: str) -> dict[str, int | float]:
         """A quantity for each of its modules."""
@@ -66,9 +89,9 @@ class Baseline:
 
     def _sizes_like(self, current: CostReport) -> dict[str, int]:
         """Its symbols are bound by name, or by where they stand in the inputs, as exporters rename them."""
-        sizes, shapes = dict(current.sizes), {port.name: port.shape or () for port in current.inputs}
-        for port in self._cost.get("inputs", ()):
-            axes = zip(port["shape"] or (), shapes.get(port["name"], ()), strict=False)
+        sizes = dict(current.sizes)
+        for old, new in self._paired_inputs():
+            axes = zip(old["shape"] or (), new.shape or (), strict=False)
             sizes |= {symbol: size for symbol, size in axes if isinstance(symbol, str) and isinstance(size, int)}
         measured = {symbol for symbol in current.sizes if current.measured and self._cost.get("measured")}
         for name, size in self._cost.get("sizes", {}).items():
@@ -78,6 +101,54 @@ class Baseline:
                     "Check at its sizes, or save it with none bound."
                 )
         return sizes
+
+    def _paired_inputs(self) -> list[tuple[Mapping[str, Any], Port]]:
+        """By name; and those that were renamed, in order."""
+        old, new = (
+            {port["name"]: port for port in self._cost.get("inputs", ())},
+            {p.name: p for p in self._current.inputs},
+        )
+        renamed = zip((n for n in old if n not in new), (n for n in new if n not in old), strict=False)
+        return [(old[a], new[b]) for a, b in (*((name, name) for name in old if name in new), *renamed)]
+
+    def _require_same_inputs(self) -> None:
+        for old, new in self._paired_inputs():
+            if old["shape"] is not None and new.shape is not None and not self._is_comparable(old, new):
+                shapes = axes_text(old["shape"]), axes_text(list(map(formula, new.shape)))
+                self._refuse(f"has '{old['name']}' as {shapes[0]}, and the model is checked at {shapes[1]}")
+        values, measured = self._current._basis.values or {}, self._current.measured and self._cost.get("measured")
+        for name, value in () if measured else (self._basis.values or {}).items():
+            if values.get(name, value) != value:
+                self._refuse(f"was saved with other contents for '{name}'")
+        texts = self._basis.untestable, self._current.assumptions
+        was_open, is_open = (any(str(text).endswith(DEARER_BRANCH) for text in each) for each in texts)
+        if was_open and not is_open and (values or self._current.measured):
+            self._refuse("counts the dearer branch of an If, and this check picks a branch")
+
+    def _is_comparable(self, old: Mapping[str, Any], new: Port) -> bool:
+        """Shapes may differ only where both files fix them, which is a change of the model and not of the question."""
+        before, after = self._basis.declared_shapes.get(old["name"]), self._current._basis.declared_shapes[new.name]
+        shape, old_shape = new.shape or (), old["shape"]
+        if len(old_shape) != len(shape):
+            known = [self._number(size) for size in old_shape if isinstance(size, int) or size in self._sizes]
+            return math.prod(known) <= math.prod(size for size in shape if type(size) is int)
+        for axis, (written, size) in enumerate(zip(old_shape, shape, strict=True)):
+            if type(size) is int and (was := self._number(written)) != size:
+                # The first release did not record what was fixed. A smaller baseline can only overstate growth.
+                was_fixed = before[axis] == was if before else was < size
+                if not (was_fixed and after and after[axis] == size):
+                    return False
+        return True
+
+    def _require_conditions(self) -> None:
+        for condition in self._basis.conditions:
+            with suppress(KeyError):  # a size that it alone has is free to meet the condition
+                if not evaluate_condition(condition, self._sizes):
+                    sizes = {name: size for name, size in self._sizes.items() if name in re.findall(r"\w+", condition)}
+                    self._refuse(f"holds only where {condition:.200}, and so not{at_sizes(sizes)}")
+
+    def _refuse(self, reason: str) -> NoReturn:
+        raise UsageError(f"The baseline {self.name} {reason}. Save it with the sizes and values that are checked.")
 
     def _number(self, quantity: object) -> int | float:
         try:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from onnxlens.algebra import dims as algebra
 from onnxlens.commands.check.baseline import Baseline, saved_report
@@ -22,6 +22,7 @@ from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.load import ModelSource
 from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.providers.grouping import Provider
+from onnxlens.providers.provider_input import is_narrowed
 from onnxlens.registry import Registry
 from onnxlens.shapes.binding import Samples, Sizes
 from onnxlens.shapes.reference import open_symbols
@@ -48,6 +49,7 @@ def check(
     ep_options: Mapping[str, Any] | None = None,
     ort_version: str | None = None,
     optimize: bool = True,
+    partitions_as_is: bool | None = None,
     run: bool = False,
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
@@ -61,6 +63,7 @@ def check(
         max: Limits by quantity, such as `{"macs": "2G", "partitions": 1}`.
         baseline: An earlier model, or the path of a saved JSON report.
         max_increase: How far quantities may grow from the baseline, such as `{"macs": "5%"}`.
+        partitions_as_is: Judge partitions on the file as it is, and not on a copy with the given sizes fixed.
         config: A pyproject.toml whose `[tool.onnxlens]` gives whatever the arguments do not.
     """
     registry, saved = registry or Registry(), read_config(Path(config)) if config else Config()
@@ -74,7 +77,8 @@ def check(
     sizes = Sizes.of(
         {**saved.dims, **(dims or {})}, {**saved.shapes, **(shapes or {})}, {**saved.values, **(values or {})}, inputs
     )
-    subject = _Subject(SizedModel.open(model, sizes, registry), providers, optimize, run)
+    as_is = saved.partitions_as_is if partitions_as_is is None else partitions_as_is
+    subject = _Subject(SizedModel.open(model, sizes, registry), providers, optimize, run, as_is)
     old = None if baseline is None else subject.baseline(baseline)
     results = [result for budget in budgets for result in subject.against(budget, old if budget.relative else None)]
     return CheckReport(
@@ -82,6 +86,7 @@ def check(
         results=tuple(results),
         baseline=old.name if old else None,
         baseline_complete=not old or old.complete,
+        baseline_assumptions=old.untested if old else (),
     )
 
 
@@ -106,6 +111,7 @@ class _Subject:
     providers: Sequence[Provider]
     optimize: bool
     run: bool
+    as_is: bool
 
     @cached_property
     def cost(self) -> CostReport:
@@ -120,16 +126,29 @@ class _Subject:
             raise UsageError(
                 f"A budget cannot rest on made-up inputs. For --run, give {names} with --inputs or --value."
             )
-        self._require_bound(
-            s.name for s in open_symbols(self.model.inference).values() if s.origin == "input"
-        )  # a run would choose them itself
+        symbols = open_symbols(self.model.inference).values()
+        self._require_bound(s.name for s in symbols if s.origin == "input")  # a run would choose them itself
         return self.model.measured
 
     @cached_property
+    def _judged(self) -> Literal["fixed copy", "file"] | None:
+        """None if the sizes fix nothing that the file leaves open."""
+        if not is_narrowed(self.model.inference):
+            return None
+        return "file" if self.as_is else "fixed copy"
+
+    @cached_property
     def partitions(self) -> dict[str, list[Any]]:
+        return self._partitions_of(self.model.unbound if self._judged == "file" else self.model)
+
+    @cached_property
+    def _other_partitions(self) -> dict[str, list[Any]]:
+        return self._partitions_of(self.model if self._judged == "file" else self.model.unbound)
+
+    def _partitions_of(self, model: SizedModel) -> dict[str, list[Any]]:
         if not self.providers:
             return {}
-        provider_input = self.model.provider_input(self.optimize)
+        provider_input = model.provider_input(self.optimize)
         if self.optimize and not provider_input.optimized:
             raise UsageError(
                 f"Partitions cannot be checked. {provider_input.notes[0]} Add --skip-optimize to accept that."
@@ -148,7 +167,7 @@ class _Subject:
         for provider, value in self._values(quantity):
             before = None
             if old:
-                before = old.partitions(provider) if provider else old.total(quantity)
+                before = old.partitions(provider, self._judged == "fixed copy") if provider else old.total(quantity)
             limit, problem = budget.limit(before or 0), self._problem(quantity, value)
             yield BudgetResult(
                 quantity=quantity,
@@ -158,6 +177,8 @@ class _Subject:
                 baseline=before,
                 passed=value <= limit and not problem,
                 problem=problem,
+                judged=self._judged if provider else None,
+                other_value=len(self._other_partitions[provider]) if provider and self._judged else None,
                 modules=self._modules(quantity, old) if value > limit else {},
             )
 

@@ -14,6 +14,7 @@ from onnxlens.support.errors import UsageError, unknown_name
 from onnxlens.support.toml_file import TomlFile
 
 _SECTION = ("tool", "onnxlens")
+_SETTINGS = ("baseline", "ep", "ort_version", "partitions_as_is")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Config:
     baseline: Path | None = None
     ep: Sequence[str | Path] = ()
     ort_version: str | None = None
+    partitions_as_is: bool = False
 
 
 def nearest_config(folder: Path) -> Path | None:
@@ -47,10 +49,10 @@ def read_config(path: Path) -> Config:
         if name in _TABLES:
             entries = file.table(keys, content).items()
             config[name] = {k: _checked(file, [*keys, k], _TABLES[name], k, value) for k, value in entries}
-        elif name in ("baseline", "ep", "ort_version"):
+        elif name in _SETTINGS:
             config[name] = _checked(file, keys, _setting, name, content, path.parent)
         else:
-            raise file.error(keys, unknown_name("key", key, [*_TABLES, "baseline", "ep", "ort_version"]))
+            raise file.error(keys, unknown_name("key", key, [*_TABLES, *_SETTINGS]))
     return Config(**config)
 
 
@@ -62,6 +64,10 @@ def _checked(file: TomlFile, keys: list[str], read: Callable[..., Any], *argumen
 
 
 def _setting(name: str, content: Any, folder: Path) -> Any:
+    if name == "partitions_as_is":
+        if str(content).lower() not in ("true", "false"):
+            raise UsageError(f"'{name}' must be true or false.")
+        return str(content).lower() == "true"
     words = content if name == "ep" and isinstance(content, list) else [content]
     if not all(isinstance(word, str) for word in words):
         raise UsageError(f"'{name}' must be text in quotes.")

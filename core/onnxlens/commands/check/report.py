@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.cost.sections import conditions, gaps
@@ -12,6 +12,7 @@ from onnxlens.reporting.figures import at_sizes, figure, percent
 from onnxlens.reporting.quantities import QUANTITIES
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
+from onnxlens.support.text import capped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,10 @@ class BudgetResult:
     """Why it fails though it is not over."""
     modules: Mapping[str, int]
     """If it is over: the modules that grew most and by how much, or without a baseline the largest."""
+    judged: Literal["fixed copy", "file"] | None = None
+    """For partitions, where the given sizes fix axes that the file leaves open: which of the two `value` is for."""
+    other_value: int | None = None
+    """The partitions of the other one."""
 
     @property
     def label(self) -> str:
@@ -46,6 +51,8 @@ class CheckReport(Report):
     results: tuple[BudgetResult, ...]
     baseline: str | None
     baseline_complete: bool
+    baseline_assumptions: tuple[str, ...] = ()
+    """What the baseline alone assumes, in words that cannot be tested."""
 
     @property
     def passed(self) -> bool:
@@ -68,10 +75,26 @@ class CheckReport(Report):
             f"Budgets{at_sizes(self.cost.sizes)}", ["Budget", *figures, "Result"], list(map(self._row, self.results))
         )
         sections: list[Section] = [*gaps(self.cost), table.keyed("budgets"), *self._modules()]
+        if lines := list(self._judged()):
+            sections.append(Note("Partitions", lines).keyed("judged"))
+        lines = capped((f"It assumes, untested, that {text}." for text in self.baseline_assumptions), 4)
         if not self.baseline_complete:
-            line = f"{self.baseline} left something out, so growth is overstated."
-            sections.append(Note("Baseline", [line]).keyed("baseline"))
+            lines.append(f"{self.baseline} left something out, so growth is overstated.")
+        if lines:
+            sections.append(Note("Baseline", lines).keyed("baseline"))
         return [*sections, *conditions(self.cost)]
+
+    def _judged(self) -> Iterator[str]:
+        results = {result.provider: result for result in self.results if result.judged}
+        for provider, result in results.items():
+            fixed, file = (
+                (result.other_value, result.value) if result.judged == "file" else (result.value, result.other_value)
+            )
+            yield f"{provider}: {fixed} in a copy with these sizes fixed, {file} in the file as it is"
+        if any(result.judged == "fixed copy" for result in results.values()):
+            yield "The copy was judged, as `transform fix-shapes` would save it. --partitions-as-is judges the file."
+        elif results:
+            yield "The file was judged."
 
     def _row(self, result: BudgetResult) -> list[str | Cell]:
         failure = "over" if result.value > result.limit else "fails"

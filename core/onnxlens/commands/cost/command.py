@@ -9,6 +9,7 @@ from typing import Any
 from immutabledict import immutabledict
 
 from onnxlens.algebra import dims as algebra
+from onnxlens.commands.cost.basis import Basis
 from onnxlens.commands.cost.breakdown import DEFAULT_TOP, Breakdown, By, Costs, Ranking
 from onnxlens.commands.cost.findings import Port, Uncounted
 from onnxlens.commands.cost.report import CostReport
@@ -82,6 +83,7 @@ def report_costs(model: SizedModel, ranking: Ranking | None = None) -> CostRepor
         plugins=outside_plugins(records),
         by=ranking.by,
         _breakdown=breakdown,
+        _basis=Basis.of(inference),
         _settings=tuple(dict.fromkeys(settings)),
         _assumptions=tuple(inference.constraints.assumptions.values()),
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 from onnxlens.algebra import dims
 from onnxlens.algebra.types import Dim, Shape
+from onnxlens.commands.cost.basis import Basis
 from onnxlens.commands.cost.breakdown import Breakdown, By, CostRow, Costs
 from onnxlens.reporting.quantities import TOTALS
 from onnxlens.shapes.constraints import Assumption
@@ -75,6 +76,7 @@ class CostFindings(Costs):
     by: By
     _breakdown: Breakdown = field(compare=False)
     _assumptions: tuple[Assumption, ...] = field(compare=False)
+    _basis: Basis = field(compare=False)
     _settings: tuple[str, ...] = field(compare=False)
     """The small inputs whose contents would settle a size or a branch."""
 

@@ -48,6 +48,7 @@ class CostReport(CostFindings, Report):
             "lower_bounds": list(self.lower_bounds),
             "measured": self.measured,
             "assumptions": list(self.assumptions),
+            "basis": asdict(self._basis),
             "uncounted": list(map(asdict, self.uncounted)),
             "peak": self.peak and asdict(self.peak),
             "by": self.by,
