@@ -40,7 +40,7 @@ def advise(
     if not apply and output and output.suffix.lower() == ".onnx":
         raise UsageError("To write a model, add --apply.")
     registry = context.obj()
-    destination = Destination(registry, format, None if apply else output)
+    destination = Destination(context, registry, format, None if apply else output)
     with verifying(destination), progress_bar() as progress:
         report = onnxlens.advise(
             model,

@@ -25,6 +25,6 @@ def annotate(
     Example: onnxlens annotate model.onnx -o annotated.onnx
     """
     registry = context.obj()
-    destination, sizes = Destination(registry, format), options.size_arguments(dim, shape, value, inputs)
+    destination, sizes = Destination(context, registry, format), options.size_arguments(dim, shape, value, inputs)
     report = onnxlens.annotate(model, output, prefix=prefix, external_data=external_data, registry=registry, **sizes)
     destination.emit(report)

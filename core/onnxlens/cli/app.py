@@ -1,7 +1,5 @@
 """The commands, and how their failures reach the user."""
 
-import os
-import sys
 import warnings
 from collections.abc import Sequence
 from typing import Annotated
@@ -38,11 +36,14 @@ def _root(
     ] = False,
     plugin: Annotated[list[str] | None, typer.Option(metavar="FILE.py", help="Load a plugin from a file.")] = None,
     disable_plugin: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Turn a plugin off.")] = None,
+    custom_ops: Annotated[
+        list[str] | None, typer.Option(metavar="LIBRARY", help="A shared library of ops for ONNX Runtime.")
+    ] = None,
     debug: Annotated[bool, typer.Option("--debug", help="Show a traceback on failure.")] = False,
 ) -> None:
     """What an ONNX model costs, where it will run, and whether a change helped.
 
-    --plugin, --disable-plugin and --debug may also follow any command.
+    --plugin, --disable-plugin, --custom-ops and --debug may also follow any command.
     """
 
 
@@ -62,13 +63,12 @@ def run(arguments: Sequence[str]) -> int:
     debug, words = "--debug" in arguments, [word for word in arguments if word != "--debug"]
     try:
         files, disabled = _take("--plugin", words), _take("--disable-plugin", words)
+        libraries = _take("--custom-ops", words)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
-            app(words, prog_name="onnxlens", obj=lambda: onnxlens.Registry(files, disabled))
+            app(words, prog_name="onnxlens", obj=lambda: onnxlens.Registry(files, disabled, custom_ops=libraries))
     except SystemExit as stop:
         return int(stop.code or 0)
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
         if debug:
             raise

@@ -20,6 +20,12 @@ def check(
     ep_option: options.ProviderOptions = None,
     ort_version: options.OrtVersion = None,
     skip_optimize: options.SkipOptimize = False,
+    partitions_as_is: Annotated[
+        bool | None,
+        Option(
+            "--partitions-as-is/--partitions-if-fixed", help="Judge the file, or a copy with the given sizes fixed."
+        ),
+    ] = None,
     dim: options.Dims = None,
     shape: options.Shapes = None,
     value: options.Values = None,
@@ -34,13 +40,14 @@ def check(
     from onnxlens.commands.check.config import nearest_config
 
     registry = context.obj()
-    destination = Destination(registry, format, output)
+    destination = Destination(context, registry, format, output)
     report = onnxlens.check(
         model,
         max=dict(options.pairs("--max", max, "macs=2G")),
         baseline=baseline,
         max_increase=dict(options.pairs("--max-increase", max_increase, "macs=5%")),
         config=config or nearest_config(Path.cwd()),
+        partitions_as_is=partitions_as_is,
         run=run,
         registry=registry,
         **options.provider_arguments(ep, ep_option, ort_version, skip_optimize),

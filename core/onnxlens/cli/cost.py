@@ -30,7 +30,7 @@ def cost(
     Example: onnxlens cost model.onnx --dim batch=1 --by module
     """
     registry = context.obj()
-    destination = Destination(registry, format, output)
+    destination = Destination(context, registry, format, output)
     common = {**options.size_arguments(dim, shape, value, inputs), "registry": registry}
     ranking: dict[str, Any] = {"by": by or (depth and "module"), "depth": depth, "top": top}
     ranking = {name: given for name, given in ranking.items() if given is not None}

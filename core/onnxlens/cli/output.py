@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import typer
 
-from onnxlens.support.errors import UsageError, unknown_name
-from onnxlens.support.files import atomic, writing
+from onnxlens.support.errors import ModelError, UsageError, unknown_name
+from onnxlens.support.files import atomic, is_among, writing
 from onnxlens.support.text import printable
 
 if TYPE_CHECKING:
@@ -22,16 +23,21 @@ if TYPE_CHECKING:
     from onnxlens.reporting.report import Report
     from onnxlens.support.progress import Progress
 
+_MODEL_PARAMETERS = ("model", "models", "before", "after", "baseline", "old_input")
+
 
 class Destination:
     """Where a report goes and in what format, checked before any work is done."""
 
-    def __init__(self, registry: Registry, format: str | None, path: Path | None = None) -> None:
+    def __init__(
+        self, context: typer.Context, registry: Registry, format: str | None, path: Path | None = None
+    ) -> None:
         name = format or _format_of(path, registry)
         if name not in registry.formatters:
             raise unknown_name("format", name, registry.formatters)
         if path and path.suffix.lower() == ".onnx":
             raise UsageError(f"-o names the report, and {path} looks like a model. Choose another name.")
+        _protect_inputs(context, is_report=path is not None)
         self._formatter = registry.formatters[name]
         self._path = path
 
@@ -45,7 +51,26 @@ class Destination:
         text = rendered(report, self._formatter)
         with writing(self._path), atomic(self._path) as file:
             file.write(text.encode(errors="backslashreplace"))
-        print(f"Wrote {printable(str(self._path))}", file=sys.stderr)
+        _tell(f"Wrote {self._path}")
+
+
+def _protect_inputs(context: typer.Context, is_report: bool) -> None:
+    """Refuse an -o that names a file which the command reads. A model may be saved in its own place."""
+    given = dict(context.params)
+    output = given.pop("output", None)
+    if not output or not Path(output).is_file():
+        return
+    from onnxlens.model.load import load
+    from onnxlens.model.save import data_files
+
+    for name, value in given.items():
+        words = value if isinstance(value, list | tuple) else [value]
+        read = [Path(word) for word in words if isinstance(word, str | Path) and os.path.isfile(word)]  # noqa: PTH113
+        for path in read[:] if name in _MODEL_PARAMETERS else ():
+            with suppress(ModelError):  # the command itself will say so
+                read += data_files(load(path))
+        if is_among(Path(output), read) and (is_report or name not in _MODEL_PARAMETERS):
+            raise UsageError(f"-o names {output}, which this command reads. Choose another name.")
 
 
 def _format_of(path: Path | None, registry: Registry) -> str:
@@ -60,19 +85,38 @@ def _format_of(path: Path | None, registry: Registry) -> str:
 def _terminal() -> tuple[int, bool] | None:
     """If stdout is a terminal, its width and whether it wants colour."""
     colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return (shutil.get_terminal_size().columns, colour) if sys.stdout.isatty() else None
+    return (shutil.get_terminal_size().columns, colour) if sys.stdout and sys.stdout.isatty() else None
 
 
 def _print(text: str) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a legacy code page has no bars
-    sys.stdout.write(text)
-    sys.stdout.flush()
+    if sys.stdout is None:
+        raise UsageError("The report cannot be printed, as standard output is closed.")
+    try:
+        _write(sys.stdout, text)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        reader_has_left = error.errno == errno.EPIPE or (os.name == "nt" and error.errno == errno.EINVAL)
+        if not reader_has_left:  # as `head` does, which must not change the exit code
+            raise UsageError(f"The report cannot be printed to standard output: {error.strerror}.") from error
+
+
+def _write(stream: TextIO, text: str) -> None:
+    """A terminal keeps its own encoding. A file or a pipe gets UTF-8, whatever the code page."""
+    if isinstance(stream, io.TextIOWrapper):
+        encoding, errors = (None, "replace") if stream.isatty() else ("utf-8", "backslashreplace")
+        stream.reconfigure(encoding=encoding, errors=errors)
+    stream.write(text)
+    stream.flush()
 
 
 def complain(level: str, message: str) -> None:
     """A warning or an error, on one line of stderr."""
-    print(f"{level}: {printable(message)}", file=sys.stderr)
+    _tell(f"{level}: {message}")
+
+
+def _tell(line: str) -> None:
+    with suppress(OSError):  # the exit code still tells
+        _write(sys.stderr or io.StringIO(), f"{printable(line)}\n")
 
 
 @contextmanager
@@ -93,7 +137,7 @@ def progress_bar() -> Iterator[Progress]:
     """A bar on a terminal, and nothing in a pipe or a log."""
     from onnxlens.support.progress import no_progress
 
-    if not sys.stderr.isatty():
+    if not (sys.stderr and sys.stderr.isatty()):
         yield no_progress
         return
     from rich import console, progress

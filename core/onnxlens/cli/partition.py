@@ -38,7 +38,7 @@ def partition(
     if log_level not in _LOG_LEVELS:
         raise unknown_name("log level", log_level, _LOG_LEVELS)
     registry = context.obj()
-    destination = Destination(registry, format, output)
+    destination = Destination(context, registry, format, output)
     providers = options.provider_arguments(ep, ep_option, ort_version, skip_optimize or old_skip_optimize)
     # With no checker to take them, --ep-option can only mean the live provider's.
     for_live = providers.pop("ep_options") if live and not ep else {}

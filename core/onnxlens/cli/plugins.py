@@ -11,4 +11,4 @@ def plugins(context: Context, format: options.Format = None, output: options.Out
     Example: onnxlens plugins --format json
     """
     registry = context.obj()
-    Destination(registry, format, output).emit(onnxlens.plugins(registry=registry))
+    Destination(context, registry, format, output).emit(onnxlens.plugins(registry=registry))

@@ -27,7 +27,7 @@ def report(
     Example: onnxlens report model.onnx -o report.html
     """
     registry = context.obj()
-    destination = Destination(registry, format, output)
+    destination = Destination(context, registry, format, output)
     with progress_bar() as progress:
         result = onnxlens.report(
             model,

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 _SHARED_FLAGS = """
-    --atol --debug --dim --disable-plugin --external-data --format --help --input --inputs --no-verify --output
-    --plugin --rtol --shape --value --verbose
+    --atol --custom-ops --debug --dim --disable-plugin --external-data --format --help --input --inputs --no-verify
+    --output --plugin --rtol --shape --value --verbose
 """.split()
 _OWN = "own_"  # keeps a transform's fields apart from the parameters below
 
@@ -47,6 +47,7 @@ def transform(context: Context) -> None:
 
 def _command(record: "Transform", registry: "onnxlens.Registry", words: Sequence[str]) -> Callable[..., None]:
     def command(
+        context: Context,
         model: Annotated[Path | None, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)] = None,
         output: Annotated[Path | None, Option("-o", "--output", metavar="OUT", help="Without it, a dry run.")] = None,
         no_verify: Annotated[bool, Option("--no-verify", help="Do not run before and after.")] = False,
@@ -63,7 +64,7 @@ def _command(record: "Transform", registry: "onnxlens.Registry", words: Sequence
         old_external_data: Annotated[bool, Option("--external_data", hidden=True)] = False,
         **own: Any,
     ) -> None:
-        source, destination = model or old_input, Destination(registry, format)
+        source, destination = model or old_input, Destination(context, registry, format)
         if source is None:
             raise UsageError(f"Name the model: onnxlens transform {record.name} MODEL -o OUT")
         given = {name.split("_", 2)[2]: flag for name, flag in own.items() if flag is not None}
@@ -85,7 +86,7 @@ def _command(record: "Transform", registry: "onnxlens.Registry", words: Sequence
 
     *shared, _ = inspect.signature(command).parameters.values()
     parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in shared]
-    parameters[2:2] = _flags(record, words)
+    parameters[3:3] = _flags(record, words)
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
