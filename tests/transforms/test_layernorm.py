@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -13,6 +15,24 @@ PLAIN = """
 """
 TAIL = "n = Div(d, s) g = Mul(n, scale) y = Add(g, bias)"
 TENSORFLOW = "r = Reciprocal(s) k = Mul(r, scale) a = Mul(x, k) b = Mul(m, k) c = Sub(bias, b) y = Add(a, c)"
+VARIANCE = "p = Pow(d, two) v = ReduceMean<axes=[-1]>(p)"
+RAW_MOMENTS = "p = Mul(x, x) q = ReduceMean<axes=[-1]>(p) mm = Mul(m, m) v = Sub(q, mm)"
+KERAS_3 = """
+    p = Mul(d, d) q = ReduceMean<axes=[-1]>(p) o = ReduceMean<axes=[-1]>(d) oo = Mul(o, o) u = Sub(q, oo)
+    nought = Constant<value_float=0.0>() v = Max(u, nought)
+"""
+KERAS_2 = """
+    size = Shape(x) image = Reshape(x, rows) m = ReduceMean<axes=[0,2,3]>(image) d = Sub(image, m)
+    q = ReduceSumSquare<axes=[0,2,3], keepdims=0>(d) v = Div(q, count) flat = Squeeze(m, others) length = Shape(flat)
+    ones = Expand(one, length) zeros = ConstantOfShape(length)
+    b = BatchNormalization<epsilon=0.0003>(image, ones, zeros, flat, v) n = Reshape(b, size)
+    g = Mul(n, scale) y = Add(g, bias)
+"""
+
+
+def keras_2(**changes):
+    weights = {"rows": [1, -1, 4, 1], "count": np.float32(4), "others": [0, 2, 3], "one": np.float32(1)}
+    return pattern(PLAIN, KERAS_2, opset=15, **{**weights, **changes})
 
 
 def pattern(*edits, opset=17, ports="(float[n,4,4] x) => (float[?,?,?] y)", after="", **weights):
@@ -21,7 +41,7 @@ def pattern(*edits, opset=17, ports="(float[n,4,4] x) => (float[?,?,?] y)", afte
         assert old in body
         body = body.replace(old, new)
     weights = {"two": np.float32(2), "eps": np.float32(3e-4), "scale": (4,), "bias": (4,), **weights}
-    used = {name: weight for name, weight in weights.items() if name in body + after}
+    used = {name: weight for name, weight in weights.items() if re.search(rf"\b{name}\b", body + after)}
     return model(f"{ports} {{ {body} }} {after}", opset, **used)
 
 
@@ -36,6 +56,29 @@ FUSED = {
     "no scale": pattern(TAIL, "y = Div(d, s)"),
     "shared through Identity": pattern("g = Mul(n, scale)", "same = Identity(scale) g = Mul(n, same)", scale=(1, 4)),
     "times the reciprocal": pattern("n = Div(d, s)", "r = Reciprocal(s) n = Mul(r, d)"),
+    "pooled means": pattern("ReduceMean<axes=[-1]>", "GlobalAveragePool"),
+    "mean square less squared mean": pattern(VARIANCE, RAW_MOMENTS),
+    "Keras 3": pattern(VARIANCE, KERAS_3, TAIL, "r = Reciprocal(s) k = Mul(r, scale) g = Mul(d, k) y = Add(g, bias)"),
+    "Keras 3, not centred": pattern(
+        VARIANCE,
+        RAW_MOMENTS,
+        "d = Sub(x, m)",
+        "",
+        TAIL,
+        "r = Reciprocal(s) k = Mul(r, scale) a = Mul(x, k) o = Neg(m) b = Mul(o, k) c = Add(b, bias) y = Add(a, c)",
+    ),
+    "scale before the division": pattern(TAIL, "g = Mul(scale, d) n = Div(g, s) y = Add(n, bias)"),
+    "scale over the deviation": pattern(TAIL, "k = Div(scale, s) g = Mul(d, k) y = Add(g, bias)"),
+    "root as a power": pattern("Sqrt(e)", "Pow(e, half)", half=np.float32(0.5)),
+    "inverse root": pattern("Sqrt(e)", "Pow(e, half)", "Div(d, s)", "Mul(d, s)", half=np.float32(-0.5)),
+    "float64 core": pattern(
+        "d = Sub(x, m)",
+        "z = Sub(x, m) d = Cast<to=11>(z)",
+        "g = Mul(n,",
+        "c = Cast<to=1>(n) g = Mul(c,",
+        eps=np.float64(3e-4),
+    ),
+    "Keras 2": keras_2(),
     "TensorFlow": pattern(TAIL, TENSORFLOW),
     "TensorFlow, bare": pattern(TAIL, "k = Reciprocal(s) a = Mul(x, k) c = Neg(m) b = Mul(c, k) y = Add(a, b)"),
 }
@@ -81,7 +124,20 @@ def test_a_scale_that_varies_by_sample_stays_outside():
         (pattern(ports="(float[2,4,4] x) => (float[2,4,4] y, float[2,4,1] v)"), "used elsewhere"),
         (pattern("Pow(d, two)", "Pow(x, two)"), "RMS"),
         (pattern("Div(d, s)", "Div(s, d)"), "more than dividing"),
-        (pattern("Div(d, s)", "z = Relu(x) w = Sub(z, m) n = Div(w, s)", "n = z =", "z ="), "not subtracted"),
+        (pattern("Div(d, s)", "z = Relu(x) w = Sub(z, m) n = Div(w, s)", "n = z =", "z ="), "less its mean"),
+        (pattern("e = Add(v, eps) s = Sqrt(e)", "e = Sqrt(v) s = Add(e, eps)"), "added to the deviation"),
+        (pattern("e = Add(v, eps)", "u = Mul(v, two) e = Add(u, eps)"), "scaled"),
+        (pattern(VARIANCE, RAW_MOMENTS.replace("Mul(m, m)", "Mul(eps, eps)")), "not the square of the mean"),
+        (pattern(VARIANCE, KERAS_3.replace("0.0", "0.1")), "clamped"),
+        (
+            pattern(
+                "ReduceMean<axes=[-1]>(p)", "GlobalAveragePool(p)", ports="(float[2,2,4,4] x) => (float[?,?,?,?] y)"
+            ),
+            "different axes",
+        ),
+        (keras_2(count=np.float32(3)), "not the mean square"),
+        (keras_2(one=np.float32(2)), "each row by itself"),
+        (keras_2(rows=[1, -1, 2, 1], count=np.float32(2)), "not the input's last axes"),
         (pattern(eps=np.float32([1, 2, 3, 4])), "epsilon"),
     ],
 )
