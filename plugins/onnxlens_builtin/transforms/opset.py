@@ -7,22 +7,17 @@ makes of each is spliced in.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import onnx
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, defs, helper, version_converter
 
-from onnxlens.api import Editor, Tensor, dtype_code
+from onnxlens.api import Editor, dtype_code
+from onnxlens_builtin.transforms.old_meanings import Site, changes_meaning, same_meaning
 from onnxlens_builtin.transforms.rewriting import Unsuitable, attributes, require
 
 _ONLY_GAINED_TYPES = ("Constant", "If", "Loop", "Scan")
 _DEFAULT_DOMAIN = ("", "ai.onnx")
-
-
-class _Site(NamedTuple):
-    node: NodeProto
-    known: Callable[[str], Tensor] = lambda _: Tensor()
 
 
 def raise_opset(editor: Editor, target: int) -> None:
@@ -31,7 +26,7 @@ def raise_opset(editor: Editor, target: int) -> None:
     if source >= target:
         return
     placed = [(graph, node) for graph in editor.graphs() for node in graph.nodes()]
-    replacements = _convert(editor, [_Site(node, graph.tensor) for graph, node in placed], source, target)
+    replacements = _convert(editor, [Site(node, graph.tensor) for graph, node in placed], source, target)
     functions = [_converted_function(editor, function, target) for function in editor.proto.functions]
     editor.require_ir_version(helper.find_min_ir_version_for([helper.make_opsetid("", target)]))
     for graph, node in placed:
@@ -58,13 +53,13 @@ def _convert_body(editor: Editor, body: FunctionProto | GraphProto, source: int,
     nodes = list(body.node)
     for attribute in (attribute for node in nodes for attribute in node.attribute if attribute.HasField("g")):
         _convert_body(editor, attribute.g, source, target)
-    replacements = _convert(editor, list(map(_Site, nodes)), source, target)
+    replacements = _convert(editor, list(map(Site, nodes)), source, target)
     converted = GraphProto(node=[new for node in nodes for new in replacements.get(id(node), [node])])
     del body.node[:]
     body.node.extend(converted.node)
 
 
-def _convert(editor: Editor, sites: Sequence[_Site], source: int, target: int) -> dict[int, list[NodeProto]]:
+def _convert(editor: Editor, sites: Sequence[Site], source: int, target: int) -> dict[int, list[NodeProto]]:
     """By the id of each node that cannot stay as it is, the nodes that replace it."""
     sites = [site for site in sites if _has_changed(site.node, source, target)]
     loose = GraphProto(name="loose")
@@ -86,9 +81,12 @@ def _convert(editor: Editor, sites: Sequence[_Site], source: int, target: int) -
         ]
         references = {attribute.name for attribute in site.node.attribute if attribute.ref_attr_name}
         still_valid = same and references <= defs.get_schema(before.op_type, target).attributes.keys()
-        require(still_valid or not references, f"a function's {before.op_type} cannot be converted")
-        if not same:
-            replacements[id(site.node)] = list(_fitted(editor, nodes, site.node, f"{number}:", source))
+        require(
+            (still_valid and not changes_meaning(site.node, source)) or not references,
+            f"a function's {before.op_type} cannot be converted",
+        )
+        if not same or changes_meaning(site.node, source):
+            replacements[id(site.node)] = list(_fitted(editor, nodes, site, f"{number}:", source))
     return replacements
 
 
@@ -99,7 +97,7 @@ def _has_changed(node: NodeProto, source: int, target: int) -> bool:
     return before != after and (node.op_type not in _ONLY_GAINED_TYPES or before == 8)
 
 
-def _add_loose(graph: GraphProto, site: _Site, prefix: str) -> None:
+def _add_loose(graph: GraphProto, site: Site, prefix: str) -> None:
     settings = [attribute for attribute in site.node.attribute if not attribute.ref_attr_name]
     node = graph.node.add(op_type=site.node.op_type, attribute=settings)
     for names, own, ports in (site.node.input, node.input, graph.input), (site.node.output, node.output, graph.output):
@@ -107,9 +105,8 @@ def _add_loose(graph: GraphProto, site: _Site, prefix: str) -> None:
         for name in filter(None, dict.fromkeys(names)):
             tensor = site.known(name)
             shape = tensor.shape and [size if type(size) is int else None for size in tensor.shape]
-            ports.append(
-                helper.make_tensor_value_info(prefix + name, dtype_code(tensor.dtype) or TensorProto.FLOAT, shape)
-            )
+            dtype = None if node.op_type in ("Clip", "Pad") else tensor.dtype  # the converter adds float32 operands
+            ports.append(helper.make_tensor_value_info(prefix + name, dtype_code(dtype) or TensorProto.FLOAT, shape))
 
 
 def _ancestry(name: str, makers: dict[str, NodeProto]) -> Iterator[NodeProto]:
@@ -120,10 +117,9 @@ def _ancestry(name: str, makers: dict[str, NodeProto]) -> Iterator[NodeProto]:
         yield makers[name]
 
 
-def _fitted(
-    editor: Editor, nodes: Sequence[NodeProto], old: NodeProto, prefix: str, source: int
-) -> Iterator[NodeProto]:
+def _fitted(editor: Editor, nodes: Sequence[NodeProto], site: Site, prefix: str, source: int) -> Iterator[NodeProto]:
     """The converter's nodes, with names that suit the model and with the old node's own details."""
+    old = site.node
     stem = old.name or old.output[0]
     names = {"": "", **{prefix + name: name for name in (*old.input, *old.output)}}
     names |= {n: editor.fresh(f"{stem}_{node.op_type}_output") for node in nodes for n in node.output if n not in names}
@@ -135,13 +131,4 @@ def _fitted(
         fitted.name = old.name if node is principal else editor.fresh(f"{stem}_{node.op_type}")
         if node is principal:
             fitted.MergeFrom(NodeProto(doc_string=old.doc_string or None, metadata_props=old.metadata_props))
-        if node.op_type == "Resize" and source < 11:
-            _keep_old_sampling(fitted)
-        yield fitted
-
-
-def _keep_old_sampling(resize: NodeProto) -> None:
-    """Opset 11 gave Resize defaults that differ from what it did before."""
-    for name, value in ("coordinate_transformation_mode", "asymmetric"), ("nearest_mode", "floor"):
-        if name not in attributes(resize):
-            resize.attribute.append(helper.make_attribute(name, value))
+        yield from same_meaning(editor, fitted, site, source)

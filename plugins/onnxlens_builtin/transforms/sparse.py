@@ -19,6 +19,7 @@ _LOADABLE = """
     int8 int16 int32 int64 uint8 uint16 uint32 uint64
 """.split()
 _LONGEST_SHAPE_TABLE = 1024
+_BROKEN_BY_ZERO = ("Div", "Log", "Pow", "QuantizeLinear", "Reciprocal", "Sqrt")
 
 # The inputs whose contents decide an output's shape.
 _SHAPE_INPUTS = {
@@ -105,12 +106,22 @@ def _add_sparse(graph: GraphEditor, tensor: TensorProto, options: SparsifyOption
     require(not graph.is_output(tensor.name), "it is a graph output")
     dense = graph.editor.array(tensor).reshape(-1)
     kept = _nonzero(dense, options.tolerance if is_float(dtype) else 0)
+    if not kept.any() or _may_be_an_epsilon(graph, tensor.name):  # then its small numbers are no noise
+        kept = _nonzero(dense, 0)
     count = np.count_nonzero(kept)
     require((dense.size - count) / dense.size >= options.threshold, "too few zeros")
     require(options.allow_growth or count * (dense.itemsize + _INDEX_BYTES) < dense.nbytes, "it would grow")
     positions, sparse = np.flatnonzero(kept), graph.proto.sparse_initializer.add(dims=tensor.dims)
     _store(sparse.values, dense[positions], like=tensor)
     _store(sparse.indices, positions.astype(np.int64, copy=False), like=TensorProto())
+
+
+def _may_be_an_epsilon(graph: GraphEditor, name: str) -> bool:
+    """Whether it reaches an op that zero breaks, at once or through one that offsets a value."""
+    readers = graph.consumers(name)
+    offsets = (node for node in readers if node.op_type in ("Add", "Clip", "Max", "Sub", "Sum", "Where"))
+    later = [reader for node in offsets for reader in graph.consumers(node.output[0])]
+    return any(node.op_type in _BROKEN_BY_ZERO for node in (*readers, *later))
 
 
 def _nonzero(array: Array, tolerance: float) -> Array:
