@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Container, Mapping, Sequence
 
 from onnxlens.algebra import dims
 from onnxlens.algebra.types import Dim
 from onnxlens.reporting.quantities import QUANTITIES
-from onnxlens.reporting.sections import Cell, Tone
+from onnxlens.reporting.sections import Cell
 from onnxlens.support.text import capped
 
 _MAX_FORMULA = 150
 _MAX_SIZES = 12
+_CLEAR_CHANGE = 0.02
 
 
 def count_text(number: float) -> str:
@@ -51,13 +53,16 @@ def whole_cell(count: int) -> Cell:
     return Cell(f"{count:,}", count)
 
 
-def change_row(quantity: str, before: float | None, after: float | None) -> list[str | Cell]:
-    """A figure before and after, and the change. Less is good, except of intensity."""
+def change_row(
+    quantity: str, before: float | None, after: float | None, judged: Container[str] = ("macs", "model_bytes")
+) -> list[str | Cell]:
+    """A figure before and after, and the change. Only a clear change in what people pay for gets a colour."""
     cells = [Cell("unknown") if value is None else figure(quantity, value) for value in (before, after)]
     if before is None or after is None or before == after:
         return [QUANTITIES[quantity].label, *cells, Cell("", None if before is None or after is None else 0)]
-    better = after > before if quantity == "intensity" else after < before
-    change = Cell(_relative_change(before, after), after - before, tone="good" if better else "bad")
+    change = Cell(_relative_change(before, after), after - before)
+    if quantity in judged and abs(after - before) >= _CLEAR_CHANGE * before:
+        change = change._replace(tone="good" if after < before else "bad")
     return [QUANTITIES[quantity].label, *cells, change]
 
 
@@ -70,14 +75,14 @@ def _relative_change(before: float, after: float) -> str:
 def node_rows(before: Mapping[str, int], after: Mapping[str, int], limit: int = 0) -> list[list[str | Cell]]:
     """From op counts: the change in nodes, and under it at most `limit` ops that changed. 0 is no limit."""
 
-    def row(label: str, old: int, new: int, tone: Tone = "plain") -> list[str | Cell]:
-        change = Cell(f"{new - old:+,}", new - old, tone=tone) if new != old else Cell("", 0)
+    def row(label: str, old: int, new: int) -> list[str | Cell]:
+        change = Cell(f"{new - old:+,}", new - old) if new != old else Cell("", 0)
         return [label, whole_cell(old), whole_cell(new), change]
 
     old, new = sum(before.values()), sum(after.values())
     ops = [op for op in {**before, **after} if before.get(op) != after.get(op)][: limit or None]
     by_op = (row(f"  {op}", before.get(op, 0), after.get(op, 0)) for op in ops)
-    return [row("Nodes", old, new, "good" if new < old else "bad"), *by_op]
+    return [row("Nodes", old, new), *by_op]
 
 
 def brief_formula(dim: Dim) -> str | None:
@@ -108,3 +113,29 @@ def percent(share: float) -> str:
     if share < 0.0005:
         return "<0.1%" if share else "0%"
     return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}".replace("100.0", "100")
+
+
+def seconds_text(seconds: float) -> str:
+    """0.0123 is "12.3 ms"."""
+    return _scaled(seconds * 1e6, 1000, ("µs", "ms", "s")) if seconds < 999 else f"{seconds:,.0f} s"
+
+
+def seconds_cell(seconds: float) -> Cell:
+    """A time, whose value is in seconds."""
+    return Cell(seconds_text(seconds), seconds)
+
+
+def share_cell(part: float, whole: float) -> Cell:
+    """A percentage with its bar."""
+    share = part / whole if whole else 0.0
+    return Cell(percent(share), share, share)
+
+
+def accuracy_text(figure: str, value: float) -> str:
+    """A cosine gets the digits that tell it from 1, and is never rounded up."""
+    if figure == "top1":
+        return percent(value)
+    if figure == "sqnr_db":
+        return "exact" if value >= 200 else f"{value:.1f} dB"
+    digits = next((n for n in range(3, 7) if 1 - value >= 10 ** (1 - n)), 6)
+    return "1" if value == 1 else f"{math.floor(round(value * 10**digits, 6)) / 10**digits:.{digits}f}"

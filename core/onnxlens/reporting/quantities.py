@@ -23,3 +23,11 @@ TOTALS = {
     "intensity": Quantity("FLOPs per byte", "ratio"),
 }
 QUANTITIES = {**TOTALS, "nodes": Quantity("Nodes", "count"), "partitions": Quantity("Partitions", "count")}
+
+
+ACCURACY = {
+    "cosine": Quantity("Cosine", "ratio"),
+    "sqnr_db": Quantity("SQNR", "ratio"),
+    "top1": Quantity("Top-1", "ratio"),
+}
+"""These are measured on samples, and a budget is the least that they may be."""

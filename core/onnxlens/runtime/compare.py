@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from statistics import fmean
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from onnxlens.model.storage import Array
+from onnxlens.runtime.accuracy import Powers, agreements, unmasked
 from onnxlens.runtime.verification import NOISE_FLOOR, OutputError, Tolerance
 
 Outputs: TypeAlias = Mapping[str, Any]
@@ -24,11 +27,15 @@ class Differences:
         self._tolerance = tolerance
         self._tallies: dict[str, _Tally] = defaultdict(_Tally)
 
-    def add(self, expected: Outputs, actual: Outputs, is_typical: bool = True) -> bool:
+    def add(self, expected: Outputs, actual: Outputs, is_typical: bool = True, mask: Array | None = None) -> bool:
         """Take in one run, and say whether it is within the tolerance. A corner tells of nothing but that."""
-        for name in expected if is_typical else ():
-            self._tallies[name].note_range(expected[name])
-        verdicts = [self._tallies[n].add(expected[n], actual.get(n), self._tolerance) for n in expected]
+        verdicts = []
+        for name, output in expected.items():
+            wanted, got = ([unmasked(array, mask) for array in arrays_in(each)] for each in (output, actual.get(name)))
+            verdicts.append(self._tallies[name].add(wanted, got, self._tolerance))
+            if is_typical:
+                self._tallies[name].note_range(wanted)
+                self._tallies[name].note_accuracy(name, wanted, got)
         return all(verdicts)
 
     @property
@@ -59,9 +66,11 @@ class _Tally:
     least: float = np.inf
     greatest: float = -np.inf
     floats: int = 0
+    powers: list[Powers] = field(default_factory=list)
+    agreeing: list[tuple[int, int]] = field(default_factory=list)
+    """For each run, how many rows agree and how many there are."""
 
-    def add(self, expected: Any, actual: Any, tolerance: Tolerance) -> bool:
-        wanted, got = list(arrays_in(expected)), list(arrays_in(actual))
+    def add(self, wanted: Sequence[Array], got: Sequence[Array], tolerance: Tolerance) -> bool:
         alike = [array.shape for array in wanted] == [array.shape for array in got]
         within = alike and all([self._add_array(a, b, tolerance) for a, b in zip(wanted, got, strict=True)])  # noqa: C419
         self.same_shapes &= alike
@@ -85,14 +94,21 @@ class _Tally:
         rtol, atol = tolerance.bounds(coarser.name, float(size.max(initial=0)))
         return bool(np.all(error <= atol + rtol * size))
 
-    def note_range(self, output: Any) -> None:
-        for array in arrays_in(output):
+    def note_range(self, arrays: Sequence[Array]) -> None:
+        for array in arrays:
             finite = array[np.isfinite(array)] if array.dtype.kind == "f" else array
             self.has_content |= bool(finite.size)
             if array.dtype.kind == "f" and finite.size:  # a few stray elements do not make it vary
                 low, high = np.quantile(finite.astype(np.float64), [0.005, 0.995])
                 self.least, self.greatest = min(self.least, low), max(self.greatest, high)
                 self.floats += finite.size
+
+    def note_accuracy(self, name: str, wanted: Sequence[Array], got: Sequence[Array]) -> None:
+        pairs = list(zip(wanted, got, strict=True)) if self.same_shapes else []
+        if powers := [Powers.of(a, b) for a, b in pairs if a.dtype.kind == b.dtype.kind == "f" and a.size]:
+            self.powers.append(reduce(Powers.plus, powers))
+        if len(pairs) == 1 and (rows := agreements(name, *pairs[0])) is not None:
+            self.agreeing.append((int(rows.sum()), rows.size))
 
     @property
     def is_flat(self) -> bool:
@@ -102,7 +118,20 @@ class _Tally:
         if not self.same_shapes:
             return OutputError(name, None, None, within_tolerance=False)
         error = self.largest_error if np.isfinite(self.largest_error) else None
-        return OutputError(name, error, self.largest_value, self.within)
+        cosines, decibels = [each.cosine for each in self.powers], [each.sqnr_db for each in self.powers]
+        rows = sum(count for _, count in self.agreeing)
+        return OutputError(
+            name,
+            error,
+            self.largest_value,
+            self.within,
+            cosine=min(cosines, default=None),
+            mean_cosine=fmean(cosines) if cosines else None,
+            sqnr_db=min(decibels, default=None),
+            mean_sqnr_db=fmean(decibels) if decibels else None,
+            top1=min((same / count for same, count in self.agreeing), default=None),
+            mean_top1=sum(same for same, _ in self.agreeing) / rows if rows else None,
+        )
 
 
 def arrays_in(output: Any) -> Iterator[Array]:

@@ -10,10 +10,13 @@ import numpy as np
 
 from onnxlens.algebra import dims
 from onnxlens.model.dtypes import is_float, numpy_dtype
+from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array
-from onnxlens.shapes.binding import Sizes, fill
+from onnxlens.shapes.binding import Sizes, bind_inputs, fill
+from onnxlens.shapes.samples import Sample
+from onnxlens.shapes.symbols import SymbolTable
 from onnxlens.shapes.tensor import Tensor
-from onnxlens.support.errors import RunError
+from onnxlens.support.errors import RunError, SizeError, UsageError
 
 MAX_INPUT_ELEMENTS = 2**30
 
@@ -50,3 +53,15 @@ def _made_up(name: str, tensor: Tensor, random: np.random.Generator, integer: in
     else:  # a vector or a scalar is often a length or a count, where 0 would skip the work
         contents = np.full(shape, 1 if integer is None else integer)
     return np.asarray(contents).astype(numpy_dtype(tensor.dtype))
+
+
+def sample_feed(graph: Graph, given: Sizes, sample: Sample, sizes: Mapping[str, int]) -> dict[str, Array]:
+    """One of the user's samples. What it leaves out is made up, at `sizes` where the sample does not decide."""
+    try:
+        own, table = given.of_sample(sample), SymbolTable({}, may_assume=True)
+        inputs = bind_inputs(graph, own, table)
+        return next(feeds(inputs, own, {name: sizes.get(name, 1) for name in table.symbols}))
+    except (UsageError, SizeError) as error:
+        raise UsageError(
+            str(error) if sample.name in str(error) else f"{sample.name} does not fit the model. {error}"
+        ) from error

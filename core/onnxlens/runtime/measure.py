@@ -11,6 +11,7 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ from onnxlens.support.errors import RunError
 
 _TAG = "onnxlens#"
 _KERNEL = re.compile(rf"{_TAG}(\d+)(\.mark)?_kernel_time")
+_RUNS_AT_ONCE = 16
 _MAX_EVENTS = 1_000_000  # where the profiler stops recording
 
 
@@ -47,9 +49,10 @@ def subgraphs_not_run(view: ModelView, runs: Iterable[Mapping[str, Array]]) -> l
     """Such as "else_branch of 'If_3'", for each outermost branch that none of these feeds reaches."""
     if all(node.op != ("", "If") for node in view.graph.all_nodes()):
         return []
-    tagged = _Tagged(view, ())
+    tagged, reached, pending = _Tagged(view, ()), {view.graph}, iter(runs)
     try:
-        reached = {view.graph, *tagged.graphs_run(_profile(tagged.model, runs))}
+        while (batch := list(islice(pending, _RUNS_AT_ONCE))) and not reached.issuperset(view.graph.graphs()):
+            reached |= tagged.graphs_run(_profile(tagged.model, batch))
     except RunError:
         return ["possibly some, as the runs could not be traced"]
     nodes = (node for graph in view.graph.graphs() if graph in reached for node in graph.nodes)

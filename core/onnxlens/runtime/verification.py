@@ -48,6 +48,14 @@ class OutputError:
     """None if the output is gone, changed shape, or is finite on only one side."""
     largest_value: float | None
     within_tolerance: bool
+    cosine: float | None = None
+    """Of the worst sample, as are `sqnr_db` and `top1`. Each is None where it has no meaning."""
+    mean_cosine: float | None = None
+    sqnr_db: float | None = None
+    mean_sqnr_db: float | None = None
+    top1: float | None = None
+    """The share of rows in which both have the same largest class, or the same label."""
+    mean_top1: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +63,8 @@ class Coverage:
     """What the runs that were compared did and did not try."""
 
     runs: int = 0
+    samples: int = 0
+    """How many of the runs were on the user's samples."""
     sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The values that each open size had."""
     given_inputs: tuple[str, ...] = ()
@@ -78,6 +88,12 @@ class Verification:
     sizes: Mapping[str, int] = field(default_factory=dict)
     """Those of the first run, or of the first that failed."""
     coverage: Coverage | None = None
+
+    def worst(self, figure: str) -> float | None:
+        """The least that any output has of a figure such as "cosine". None if an output could not be compared."""
+        if any(output.largest_value is None for output in self.outputs):
+            return None
+        return min((value for output in self.outputs if (value := getattr(output, figure)) is not None), default=None)
 
     def _plain(self) -> dict[str, Any]:
         outputs = list(map(asdict, self.outputs))

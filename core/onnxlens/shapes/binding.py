@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import numbers
-import os
-import zipfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,11 +15,11 @@ from onnxlens.algebra.types import Dim
 from onnxlens.model.dtypes import dtype_name, numpy_dtype
 from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array
+from onnxlens.shapes.samples import Sample, Samples, list_samples
 from onnxlens.shapes.symbols import SymbolTable
 from onnxlens.shapes.tensor import Tensor, as_elements
-from onnxlens.support.errors import SizeError, UsageError, first_line, unknown_name
+from onnxlens.support.errors import SizeError, UsageError, unknown_name
 
-Samples: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 Axis: TypeAlias = int | str | None
 """An axis as it is written: a size, a label, or nothing."""
 
@@ -42,6 +39,10 @@ class Sizes:
     """The inputs whose shapes here win even over axes that the model fixes."""
     may_assume: bool = True
     """If not, a shape that the walk gives holds wherever the model runs, and more of them are left open."""
+    samples: Sequence[Sample] = ()
+    """All the sample inputs. The first is in `shapes` and `values` too."""
+    fixed_values: frozenset[str] = frozenset()
+    """The inputs whose values were given apart from the samples, and hold for all of them."""
 
     @classmethod
     def of(
@@ -51,15 +52,26 @@ class Sizes:
         values: Mapping[str, Any] | None = None,
         inputs: Samples | None = None,
     ) -> Sizes:
-        """From the library's arguments. A sample in `inputs` gives both a shape and contents."""
-        samples = _read_samples(inputs)
+        """From the library's arguments. The first sample in `inputs` gives both shapes and contents."""
+        listed = list_samples(inputs)
+        samples = listed[0].read() if listed else {}
         given = {**{name: array.shape for name, array in samples.items()}, **(shapes or {})}
         return cls(
             {name: _size(name, size) for name, size in (dims or {}).items()},
             {name: [s if isinstance(s, str) else _size(name, s) for s in axes] for name, axes in given.items()},
             {**samples, **{name: np.asarray(value) for name, value in (values or {}).items()}},
             overriding=frozenset(shapes or ()),
+            samples=listed,
+            fixed_values=frozenset(values or ()),
         )
+
+    def of_sample(self, sample: Sample) -> Sizes:
+        """With another sample's shapes and contents, and no other size bound."""
+        arrays, fixed = sample.read(), {name: self.values[name] for name in self.fixed_values if name in self.values}
+        for name in self.values.keys() - fixed.keys() - arrays.keys():
+            raise UsageError(f"It lacks '{name}', which the first sample has.")
+        shapes = {name: array.shape for name, array in arrays.items()}
+        return Sizes(shapes=shapes, values={**arrays, **fixed}, shared=self.shared)
 
     def with_dims(self, dims: Mapping[str, int]) -> Sizes:
         """With these sizes bound too."""
@@ -70,19 +82,6 @@ def _size(name: str, size: object) -> int:
     if isinstance(size, bool) or not isinstance(size, numbers.Integral) or not 0 <= int(size) < 2**63:
         raise UsageError(f"The size {size!r} given for '{name}' must be a whole number, zero or more.")
     return int(size)
-
-
-def _read_samples(inputs: Samples | None) -> dict[str, Array]:
-    if inputs is None or isinstance(inputs, Mapping):
-        return {name: np.asarray(array) for name, array in (inputs or {}).items()}
-    try:
-        with Path(inputs).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return {name: np.asarray(archive[name]) for name in archive}
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise UsageError(
-            f"{inputs} cannot be read as an .npz file ({first_line(error)}). "
-            "Write one with numpy.savez(path, input_name=array)."
-        ) from error
 
 
 def declared_axes(value: ValueInfoProto) -> list[Axis] | None:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from onnxlens.reporting.figures import at_sizes
+from onnxlens.reporting.figures import accuracy_text, at_sizes
+from onnxlens.reporting.quantities import ACCURACY
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.runtime.verification import Coverage, OutputError, Verification
 from onnxlens.support.text import and_more, capped, plural
@@ -14,6 +15,11 @@ _MAX_NAMES = 4
 def verification_sections(verification: Verification, title: str | None = None) -> Iterator[Section]:
     """The verdict, what it rests on, and what it does not."""
     yield _verdict(verification, title)
+    yield from coverage_sections(verification)
+
+
+def coverage_sections(verification: Verification) -> Iterator[Note]:
+    """What the runs tried, and what they missed."""
     if coverage := verification.coverage:
         yield Note("Covered", list(_covered(coverage))).keyed("coverage")
         if gaps := list(_not_covered(coverage)):
@@ -21,13 +27,14 @@ def verification_sections(verification: Verification, title: str | None = None) 
 
 
 def _covered(coverage: Coverage) -> Iterator[str]:
-    optimized = ", also with ONNX Runtime's default optimisation" if coverage.optimized else ""
+    optimized = ", with ONNX Runtime's default optimisation" if coverage.optimized else ""
     yield f"{plural(coverage.runs, 'run')} on the CPU{optimized}"
     if coverage.sizes:
         sizes = (f"{name} = {', '.join(map(str, values))}" for name, values in coverage.sizes.items())
         yield f"sizes: {'; '.join(capped(sizes, _MAX_NAMES))}"
     if coverage.given_inputs:
-        yield f"given: {_some(coverage.given_inputs)}"
+        samples = f" ({plural(coverage.samples, 'sample')})" if coverage.samples else ""
+        yield f"given: {_some(coverage.given_inputs)}{samples}"
     if coverage.made_up_inputs:
         yield f"made up: {_some(coverage.made_up_inputs)} ({', '.join(coverage.contents)})"
 
@@ -64,3 +71,27 @@ def _row(output: OutputError) -> list[str | Cell]:
     cells = [Cell("not comparable" if number is None else f"{number:.3g}", number) for number in numbers]
     within = Cell("yes", "yes", tone="good") if output.within_tolerance else Cell("no", "no", tone="bad")
     return [output.name, *cells, within]
+
+
+def accuracy_table(verification: Verification) -> Table:
+    """The least accurate outputs. A figure is that of the worst sample, with the mean after it if that differs."""
+    worst = sorted(verification.outputs, key=lambda each: -2 if each.largest_value is None else each.cosine or 1)
+    figures = [name for name in ACCURACY if any(getattr(output, name) is not None for output in worst)]
+    rows: list[list[str | Cell]] = []
+    for output in worst[:_MAX_OUTPUTS]:
+        _, error, _, within = _row(output)
+        if isinstance(within, Cell) and output.largest_error is not None:  # rounding is no fault here
+            within = within._replace(tone="plain")
+        rows.append([output.name, *(_accuracy_cell(output, name) for name in figures), error, within])
+    if len(worst) > _MAX_OUTPUTS:
+        rows.append([and_more(len(worst) - _MAX_OUTPUTS), *[""] * (len(figures) + 2)])
+    columns = ("Output", *(ACCURACY[name].label for name in figures), "Largest error", "In tolerance")
+    return Table("Outputs compared: worst sample (mean)", columns, rows).keyed("verification")
+
+
+def _accuracy_cell(output: OutputError, name: str) -> Cell:
+    worst, mean = getattr(output, name), getattr(output, f"mean_{name}")
+    if worst is None:
+        return Cell("")
+    texts = accuracy_text(name, worst), accuracy_text(name, mean)
+    return Cell(texts[0] if texts[0] == texts[1] else f"{texts[0]} ({texts[1].removesuffix(' dB')})", worst)

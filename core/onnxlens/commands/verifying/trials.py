@@ -13,7 +13,7 @@ import numpy as np
 from onnxlens.algebra import dims
 from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.storage import Array
-from onnxlens.runtime.feeds import feeds
+from onnxlens.runtime.feeds import feeds, sample_feed
 from onnxlens.shapes.conditions import completed, decided_sizes
 from onnxlens.shapes.reference import open_symbols, small_sizes
 from onnxlens.shapes.steps import Step
@@ -34,6 +34,8 @@ class Trial(NamedTuple):
     contents: str = "noise"
     is_extreme: bool = False
     """Whether it is a corner, which shows a fault but says nothing of accuracy."""
+    sample: str | None = None
+    """The name of the sample, for those after the first."""
 
 
 Attempts: TypeAlias = Iterable[Trial]
@@ -45,6 +47,23 @@ def small_trials(model: SizedModel) -> Iterator[Trial]:
     names = _input_symbols(model.inference)
     for choice in dict.fromkeys(tuple(sizes[name] for name in names) for sizes in small_sizes(model.inference)):
         yield from _at(model, dict(zip(names, choice, strict=True)))
+
+
+def sample_trials(model: SizedModel, first: Trial, start: int = 0) -> Iterator[Trial]:
+    """The user's samples, each read when its turn comes."""
+    for sample in model.sizes.samples[start:]:
+        yield first._replace(feed=sample_feed(model.view.graph, model.sizes, sample, first.sizes), sample=sample.name)
+
+
+def typical_feeds(model: SizedModel, most: int) -> Iterator[Mapping[str, Array]]:
+    """Some of the samples, spread over them all; or without any, one feed at the reference sizes."""
+    samples, sizes = model.sizes.samples, model.input_sizes
+    if model.figures is None:
+        raise SizeError("No sizes were found at which the model runs. Give some with --shape, or give --inputs.")
+    for sample in samples[:: -(-len(samples) // most) or 1]:
+        yield sample_feed(model.view.graph, model.sizes, sample, sizes)
+    if not samples:
+        yield next(feeds(model.inference.inputs, model.sizes, sizes))
 
 
 def other_contents(model: SizedModel, first: Trial) -> Iterator[Attempts]:
