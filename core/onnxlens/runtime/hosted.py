@@ -11,8 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import perf_counter
 from typing import Any, Literal, NamedTuple
 
+from onnxlens.runtime.machine import peak_resident_bytes, resident_bytes
 from onnxlens.support.errors import Crash, OnnxLensError, RunError, unknown_name
 
 _FATAL_ONLY = 4
@@ -46,6 +48,11 @@ class Setup:
     profile_in: Path | None = None
     provider: LiveProvider | None = None
     entries: Mapping[str, str] = field(default_factory=dict)
+    deployed: bool = False
+    """Whether to leave the runtime's own choices for speed, as a program that ships the model would."""
+    threads: int | None = None
+    save_as: Path | None = None
+    """Where to write the optimised graph. Its large weights go beside it."""
 
 
 def onnxruntime() -> Any:
@@ -68,7 +75,14 @@ def runtime_ops() -> list[tuple[str, str]]:
 
 def _options(source: Loadable, setup: Setup) -> Any:
     ort = onnxruntime()
-    options, entries = ort.SessionOptions(), {"session.disable_prepacking": "1", **setup.entries}
+    options, entries = ort.SessionOptions(), dict(setup.entries)
+    options.intra_op_num_threads = setup.threads or 0
+    if not setup.deployed:
+        entries["session.disable_prepacking"] = "1"
+    if setup.save_as:
+        options.optimized_model_filepath = str(setup.save_as)
+        entries["session.optimized_model_external_initializers_file_name"] = "unwritten"
+        entries["session.optimized_model_external_initializers_min_size_in_bytes"] = str(_KEPT_BYTES)
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{setup.level}")
     options.log_severity_level = _FATAL_ONLY
     if source.folder:
@@ -83,6 +97,15 @@ def _options(source: Loadable, setup: Setup) -> Any:
     return options
 
 
+class Footprint(NamedTuple):
+    """What it took to load a model and run it, and in which runtime."""
+
+    load_seconds: float
+    peak_resident_bytes: int
+    provider: str
+    version: str
+
+
 class Hosted:
     """A loaded model."""
 
@@ -91,13 +114,15 @@ class Hosted:
         self._provider, providers = "CPUExecutionProvider", ["CPUExecutionProvider"]
         if setup.provider:
             self._provider, providers = _select(ort, options, setup.provider)
-        else:
+        elif not setup.deployed:
             # The default order widens every float16 weight before it uses any, which takes five times their size.
             options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # sessions take turns
         ort.set_seed(0)  # for the model's own random ops
+        self._resident, start = resident_bytes(), perf_counter()
         with _failing("load the model"):
             self._session = ort.InferenceSession(source.model, options, providers, enable_fallback=False)
+        self._load_seconds, self._feed = perf_counter() - start, dict[str, Any]()
         if self._provider not in self._session.get_providers():
             raise RunError(f"{self._provider} is installed but did not start. Check its options and libraries")
         self._quiet = ort.RunOptions()
@@ -114,6 +139,26 @@ class Hosted:
         floats = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
         given = ((spec, feed[spec.name]) for spec in self._session.get_inputs() if spec.name in feed)
         return {spec.name: array.astype(floats.get(spec.type, array.dtype), copy=False) for spec, array in given}
+
+    def warm_up(self, feed: Mapping[str, Any]) -> None:
+        """Keep a feed to be timed on, and run it until the runtime has planned its memory."""
+        self._feed = self._typed(feed)
+        self.timed(0, 2)
+
+    def timed(self, seconds: float, least: int, most: int = 100_000) -> list[float]:
+        """How long each run took."""
+        times, end = list[float](), perf_counter() + seconds
+        with _failing("run the model"):
+            while len(times) < least or (perf_counter() < end and len(times) < most):
+                start = perf_counter()
+                self._session.run(None, self._feed, self._quiet)
+                times.append(perf_counter() - start)
+        return times
+
+    def footprint(self) -> Footprint:
+        """Only a fresh process gives a true figure for memory."""
+        rise = max(peak_resident_bytes() - self._resident, 0)
+        return Footprint(self._load_seconds, rise, self._provider, onnxruntime().__version__)
 
     def end_profiling(self) -> str:
         """The path of the profile."""
@@ -153,14 +198,9 @@ class Optimiser:
             return bytes(compiler.compile_to_bytes())
 
     def _from_session(self) -> bytes:
-        entries = {
-            "session.optimized_model_external_initializers_file_name": "unwritten",
-            "session.optimized_model_external_initializers_min_size_in_bytes": str(_KEPT_BYTES),
-        }
-        options = _options(self._source, Setup("ENABLE_BASIC", entries=entries))
-        with tempfile.TemporaryDirectory(prefix="onnxlens-") as folder, _failing("load the model"):
-            options.optimized_model_filepath = str(saved := Path(folder) / "model.onnx")
-            onnxruntime().InferenceSession(self._source.model, options, ["CPUExecutionProvider"])
+        with tempfile.TemporaryDirectory(prefix="onnxlens-") as folder:
+            saved = Path(folder) / "model.onnx"
+            Hosted(self._source, Setup("ENABLE_BASIC", save_as=saved))
             return saved.read_bytes()
 
 

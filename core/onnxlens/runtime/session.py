@@ -5,10 +5,12 @@ from __future__ import annotations
 import importlib.util
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+from onnxlens.model.load import TEXT_FORMATS
 from onnxlens.model.save import by_reference
 from onnxlens.model.storage import Array, Model
 from onnxlens.runtime.child import Child
@@ -83,3 +85,16 @@ def _warn_of_rival_builds() -> None:
             f"pip uninstall -y {' '.join(builds)}, then pip install {max(builds)}",
             stacklevel=2,
         )
+
+
+class Deployed(Remote):
+    """A model as a program would ship it: read from its file by a fresh process, with the runtime's defaults."""
+
+    def __init__(self, model: Model, setup: Setup) -> None:
+        super().__init__(Hosted, model, replace(setup, level="ENABLE_ALL", deployed=True), fresh=True)
+
+    def _loadable(self) -> Loadable:
+        path = self._model.path
+        if path is None or path.suffix.lower() in TEXT_FORMATS or not str(path).isprintable():
+            return super()._loadable()
+        return Loadable(str(path.absolute()), None, self._model.op_libraries)

@@ -1,0 +1,85 @@
+"""Timing whole runs, of one model or of two in turns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+from time import perf_counter
+from typing import Literal
+
+from onnxlens.runtime.session import Remote
+from onnxlens.support.progress import Progress
+
+DEFAULT_SECONDS = 4.0
+
+_SLICES = 16
+_LEAST_RUNS = 5
+_STEADY = 0.02
+_LEAST_TURNS = 8
+_TURNS = 40
+_NEGLIGIBLE = 1.05
+
+
+@dataclass(frozen=True)
+class Latency:
+    """In seconds."""
+
+    min: float
+    median: float
+    p90: float
+
+    @classmethod
+    def of(cls, times: Sequence[float]) -> Latency:
+        """From the times of single runs."""
+        ordered = sorted(times)
+        return cls(ordered[0], median(ordered), ordered[math.ceil(0.9 * len(ordered)) - 1])
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """The first model's time over the second's, with a 95% interval."""
+
+    median: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, ratios: Sequence[float]) -> Speedup:
+        """The interval is that of the sign test, which assumes nothing of how noise is spread."""
+        ordered = sorted(ratios)
+        rank = max(math.floor(len(ordered) / 2 - 0.98 * math.sqrt(len(ordered))) - 1, 0)
+        return cls(median(ordered), ordered[rank], ordered[-1 - rank])
+
+    @property
+    def verdict(self) -> Literal["faster", "slower", "same"]:
+        """A difference must be beyond both the noise and what two processes differ by anyway."""
+        if self.low > 1 and self.median > _NEGLIGIBLE:
+            return "faster"
+        return "slower" if self.high < 1 and self.median < 1 / _NEGLIGIBLE else "same"
+
+
+def steady_times(model: Remote, seconds: float, progress: Progress) -> list[float]:
+    """Runs for this long, or for half of it if the median has stopped moving by then."""
+    times, start = list[float](), perf_counter()
+    while True:
+        times += model.call("timed", seconds / _SLICES, 1)
+        spent, half = perf_counter() - start, len(times) // 2
+        progress("timing", min(int(_SLICES * spent / (seconds or 1)), _SLICES), _SLICES)
+        if len(times) >= _LEAST_RUNS:
+            is_steady = abs(median(times[:half]) / median(times[half:]) - 1) < _STEADY
+            if spent >= (seconds / 2 if is_steady else seconds):
+                return times
+
+
+def in_turns(models: Sequence[Remote], seconds: float, progress: Progress) -> tuple[list[list[float]], Speedup]:
+    """Each model's times, and the speed-up. They swap places each turn, so that a busy machine hits both alike."""
+    times, ratios, end = [list[float](), list[float]()], list[float](), perf_counter() + seconds
+    while len(ratios) < _LEAST_TURNS or perf_counter() < end:
+        progress("timing", min(len(ratios), _TURNS), _TURNS)
+        turn = {side: models[side].call("timed", seconds / _TURNS / 2, 2) for side in ((0, 1), (1, 0))[len(ratios) % 2]}
+        for side, runs in turn.items():
+            times[side] += runs
+        ratios.append(median(turn[0]) / median(turn[1]))
+    return times, Speedup.of(ratios)
