@@ -179,9 +179,9 @@ def test_the_kit_catches_faults(plugin):
 
 PUBLIC = {
     onnxlens: """
-        advise annotate check compare cost diff partition plugins report sweep transform Registry
+        advise annotate check compare cost diff partition plugins profile report sweep transform Registry
         AdviceReport AnnotateReport CheckReport Comparison CostReport DiffReport FullReport PartitionReport
-        PluginsReport Report SweepReport TransformReport
+        PluginsReport ProfileReport Report SweepReport TransformReport
         ModelError OnnxLensError PluginError PluginWarning SizeError UsageError VerificationError
     """,
     onnxlens.api: """

@@ -12,6 +12,8 @@ from .commands.partition.command import partition as partition
 from .commands.partition.report import PartitionReport as PartitionReport
 from .commands.plugins.command import plugins as plugins
 from .commands.plugins.report import PluginsReport as PluginsReport
+from .commands.profile.command import profile as profile
+from .commands.profile.report import ProfileReport as ProfileReport
 from .commands.report.command import report as report
 from .commands.report.report import FullReport as FullReport
 from .commands.series.comparison import Comparison as Comparison

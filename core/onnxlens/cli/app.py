@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import onnxlens
-from onnxlens.cli import advise, annotate, check, cost, diff, partition, plugins, report, transform
+from onnxlens.cli import advise, annotate, check, cost, diff, partition, plugins, profile, report, transform
 from onnxlens.cli.output import complain
 from onnxlens.support.errors import OnnxLensError, UsageError, first_line
 
@@ -15,6 +15,7 @@ BAD_INPUT = 2
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(cost.cost)
+app.command()(profile.profile)
 app.command()(partition.partition)
 app.command(context_settings=transform.PASS_THROUGH)(transform.transform)
 for command in advise.advise, diff.diff, check.check, annotate.annotate, report.report, plugins.plugins:

@@ -16,9 +16,9 @@ def cost(
     shape: options.Shapes = None,
     value: options.Values = None,
     inputs: options.Inputs = None,
-    by: Annotated[str | None, Option(metavar="op|module|node", help="What the rows are.  [default: op]")] = None,
-    depth: Annotated[int | None, Option(min=1, metavar="N", help="Levels of a module's path.")] = None,
-    top: Annotated[int | None, Option(min=0, metavar="N", help="Rows to show; 0 is all.")] = None,
+    by: options.By = None,
+    depth: options.Depth = None,
+    top: options.Top = None,
     sweep: Annotated[list[str] | None, Option(metavar="NAME=A,B,C", help="A row for each of these sizes.")] = None,
     run: options.Run = False,
     strict: Annotated[bool, Option("--strict", help="Exit 1 if any node is uncounted.")] = False,
@@ -32,8 +32,7 @@ def cost(
     registry = context.obj()
     destination = Destination(context, registry, format, output)
     common = {**options.size_arguments(dim, shape, value, inputs), "registry": registry}
-    ranking: dict[str, Any] = {"by": by or (depth and "module"), "depth": depth, "top": top}
-    ranking = {name: given for name, given in ranking.items() if given is not None}
+    ranking = options.ranking_arguments(by, depth, top)
     if (sweep and "by" in ranking) or (ranking and models[1:]):
         raise UsageError("--by and --depth break down one model at one size, and --top one model. Leave them out here.")
     report: Any

@@ -17,13 +17,21 @@ Shapes = Annotated[
 Values = Annotated[
     list[str] | None, Option("--value", metavar="INPUT=V[,V...]", help="An input's contents, broadcast to its shape.")
 ]
-Inputs = Annotated[Path | None, Option("--inputs", metavar="FILE.npz", help="Sample inputs, by name.")]
+Inputs = Annotated[list[Path] | None, Option("--inputs", metavar="FILE.npz|FOLDER", help="Sample inputs, by name.")]
+Mask = Annotated[str | None, Option("--mask", metavar="INPUT", help="Leave out the positions where this input is 0.")]
+Threads = Annotated[int | None, Option("--threads", min=1, metavar="N", help="By default, the runtime chooses.")]
+Seconds = Annotated[float, Option("--seconds", min=0, metavar="S", help="How long to time a model for, at most.")]
 Format = Annotated[
     str | None, Option("--format", metavar="NAME", help="text, json, markdown, csv, html or a plugin's.")
 ]
 Output = Annotated[
     Path | None, Option("-o", "--output", metavar="FILE", help="Write the report here; its suffix picks the format.")
 ]
+By = Annotated[str | None, Option(metavar="op|module|node", help="What the rows are.  [default: op]")]
+Depth = Annotated[int | None, Option(min=1, metavar="N", help="Levels of a module's path.")]
+Top = Annotated[int | None, Option(min=0, metavar="N", help="Rows to show; 0 is all.")]
+LiveOptions = Annotated[list[str] | None, Option(metavar="K=V", help="Set one of its options.")]
+LiveLibrary = Annotated[Path | None, Option(metavar="FILE", help="Its library, if it is a plugin.")]
 Run = Annotated[bool, Option("--run", help="Run once to settle what depends on data.")]
 Rtol = Annotated[float | None, Option("--rtol", min=0, metavar="X", help="The relative error allowed.")]
 Atol = Annotated[float | None, Option("--atol", min=0, metavar="X", help="The absolute error allowed.")]
@@ -44,7 +52,10 @@ SkipOptimize = Annotated[
 
 
 def size_arguments(
-    dims: Sequence[str] | None, shapes: Sequence[str] | None, values: Sequence[str] | None, inputs: Path | None
+    dims: Sequence[str] | None,
+    shapes: Sequence[str] | None,
+    values: Sequence[str] | None,
+    inputs: Sequence[Path] | None,
 ) -> dict[str, Any]:
     """The library's keyword arguments for the size flags."""
     return {
@@ -53,6 +64,12 @@ def size_arguments(
         "values": {name: _value(name, text) for name, text in pairs("--value", values, "sr=16000")},
         "inputs": inputs,
     }
+
+
+def ranking_arguments(by: str | None, depth: int | None, top: int | None) -> dict[str, Any]:
+    """The library's keyword arguments for the breakdown's flags. A depth implies modules."""
+    ranking = {"by": by or (depth and "module"), "depth": depth, "top": top}
+    return {name: given for name, given in ranking.items() if given is not None}
 
 
 def pairs(flag: str, words: Sequence[str] | None, example: str) -> Iterator[tuple[str, str]]:

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Context, Option
@@ -19,8 +18,8 @@ def partition(
     ort_version: options.OrtVersion = None,
     skip_optimize: options.SkipOptimize = False,
     live: Annotated[str | None, Option(metavar="PROVIDER", help="Ask an installed provider itself.")] = None,
-    live_option: Annotated[list[str] | None, Option(metavar="K=V", help="Set one of its options.")] = None,
-    live_library: Annotated[Path | None, Option(metavar="FILE", help="Its library, if it is a plugin.")] = None,
+    live_option: options.LiveOptions = None,
+    live_library: options.LiveLibrary = None,
     explain: Annotated[bool, Option("--explain", help="Give the reason for every refused node.")] = False,
     dim: options.Dims = None,
     shape: options.Shapes = None,

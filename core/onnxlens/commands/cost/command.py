@@ -17,8 +17,9 @@ from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.graph import op_label
 from onnxlens.model.load import ModelSource
 from onnxlens.registry import Registry
-from onnxlens.shapes.binding import Samples, Sizes
+from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.reference import open_symbols
+from onnxlens.shapes.samples import Samples
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.shapes.walk import Inference
 from onnxlens.support.records import outside_plugins

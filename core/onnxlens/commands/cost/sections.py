@@ -218,7 +218,8 @@ def _peak(report: CostFindings) -> Note:
     live = report._breakdown.costs.timeline.bytes_at(report._breakdown.peak_position)
     formula = None if isinstance(live, int) else brief_formula(live)
     lines = [f"Bytes live there = {formula}"] if formula else []
-    return Note(f"Peak at {report.peak.node}", [*lines, f"Largest: {tensors}"]).keyed("peak")
+    caveat = "Peak memory counts tensors only. `onnxlens profile` measures what a run takes."
+    return Note(f"Peak at {report.peak.node}", [*lines, f"Largest: {tensors}", caveat]).keyed("peak")
 
 
 def _op_counts(report: CostFindings) -> str:

@@ -1,0 +1,1 @@
+"""Where the time and the memory go in a real run."""
