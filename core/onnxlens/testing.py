@@ -171,6 +171,8 @@ def _sample_reports(registry: Registry) -> list[Report]:
         onnxlens.sweep(symbolic, "n", [1, 8], **shared),
         onnxlens.compare([symbolic, partial, "absent.onnx"], **shared),
         onnxlens.compare([], **shared),
+        onnxlens.diff(symbolic, symbolic, run=True, by="node", profile=True, seconds=0, **shared),
+        onnxlens.profile(symbolic, seconds=0, **shared),
     ]
     for model in symbolic, partial, empty:
         fixed = {"shapes": {"x": [1, 2]}, **shared}

@@ -5,25 +5,30 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from onnx import ValueInfoProto
 
 from onnxlens.commands.cost.command import report_costs
 from onnxlens.commands.diff.matching import match
 from onnxlens.commands.diff.report import DEFAULT_LIMIT, DiffReport, NodeChange, NodeRef, WeightChange
+from onnxlens.commands.diff.speed import compare_speed
 from onnxlens.commands.diff.structure import Edge, Source, Structure, Vertex
 from onnxlens.commands.diff.weight_changes import describe, largest_difference, type_text
 from onnxlens.commands.series.comparison import check_shared_names, model_names
 from onnxlens.commands.sized_model import SizedModel
+from onnxlens.commands.verifying.layers import layer_errors
+from onnxlens.commands.verifying.verify import compare_models
 from onnxlens.model.dtypes import dtype_name
 from onnxlens.model.graph import Weight
 from onnxlens.model.load import ModelSource
 from onnxlens.model.view import ModelView
 from onnxlens.registry import Registry
 from onnxlens.runtime.verification import Tolerance
-from onnxlens.shapes.binding import Samples, Sizes, axes_text, declared_axes
+from onnxlens.shapes.binding import Sizes, axes_text, declared_axes
+from onnxlens.shapes.samples import Samples
 from onnxlens.support.errors import ModelError, UsageError
+from onnxlens.support.progress import Progress, no_progress
 
 Pairs = Mapping[Vertex, Vertex]
 
@@ -33,6 +38,11 @@ def diff(
     after: ModelSource,
     *,
     run: bool = False,
+    by: Literal["node"] | None = None,
+    mask: str | None = None,
+    profile: bool = False,
+    threads: int | None = None,
+    seconds: float = 4.0,
     rtol: float | None = None,
     atol: float | None = None,
     limit: int = DEFAULT_LIMIT,
@@ -40,17 +50,25 @@ def diff(
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     values: Mapping[str, Any] | None = None,
     inputs: Samples | None = None,
+    progress: Progress = no_progress,
     registry: Registry | None = None,
 ) -> DiffReport:
     """Costs side by side, and the nodes, weights and interface that differ. Sizes are as for `cost`.
 
     Args:
         run: Also run both on the same inputs, and compare their outputs.
+        by: With "node", also find each layer's own error.
+        mask: An input whose zeros mark padding, which is left out of the outputs.
+        profile: Also time both, in turns, with `threads` and `seconds` as for `profile`.
         rtol, atol: The error that counts as within tolerance, as for `transform`.
         limit: How many lines each list has in the report's tables. 0 is all. Its data is never cut.
     """
-    if not run and (rtol, atol) != (None, None):
-        raise UsageError("--rtol and --atol are for comparing outputs. Add --run.")
+    if not run and {rtol, atol, by, mask} != {None}:
+        raise UsageError("--by, --mask, --rtol and --atol are for comparing outputs. Add --run.")
+    if by not in (None, "node") or (threads and not profile):
+        raise UsageError(
+            "--threads is for timing. Add --profile." if by in (None, "node") else "--by takes only node here."
+        )
     registry = registry or Registry()
     given = replace(Sizes.of(dims, shapes, values, inputs), shared=True)
     views = [SizedModel.open(source, given, registry).view for source in (before, after)]
@@ -65,12 +83,9 @@ def diff(
     added = [vertex for vertex in theirs.vertices if vertex.node and vertex not in paired]
     changes = (_node_change(a, pairs[a], pairs, paired) for a in ours.vertices if a.node and a in pairs)
     weight_changes, unread = _weight_changes(weights, *views)
-    outputs = None
-    if run:
-        from onnxlens.commands.verifying.verify import compare_models
-
-        old, new = (model.at(replace(sizes, overriding=frozenset())) for model in models)
-        outputs = compare_models(old, new, Tolerance(rtol, atol))
+    old, new = (model.at(replace(sizes, overriding=frozenset())) for model in models)  # the files must run at them
+    outputs = compare_models(old, new, Tolerance(rtol, atol), mask, progress) if run else None
+    layers = layer_errors(old, new, mask, progress) if by and outputs and outputs.outputs else ()
     return DiffReport(
         before=costs[0],
         after=costs[1],
@@ -83,6 +98,8 @@ def diff(
         weights_unread=unread,
         interface=tuple(_interface(ours, theirs, pairs)),
         outputs=outputs,
+        layers=tuple(layers),
+        profile=compare_speed(old, new, threads, seconds, progress) if profile else None,
         limit=limit,
     )
 

@@ -9,8 +9,11 @@ from typing import Any, ClassVar
 
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.cost.sections import known_totals
-from onnxlens.commands.verifying.sections import verification_sections
-from onnxlens.reporting.figures import at_sizes, change_row, node_rows
+from onnxlens.commands.diff.blame import layer_sections
+from onnxlens.commands.diff.speed import SpeedChange
+from onnxlens.commands.verifying.layers import LayerError
+from onnxlens.commands.verifying.sections import accuracy_table, coverage_sections, verification_sections
+from onnxlens.reporting.figures import accuracy_text, at_sizes, change_row, node_rows
 from onnxlens.reporting.quantities import TOTALS
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Note, Section, Table
@@ -75,10 +78,29 @@ class DiffReport(Report):
     interface: tuple[str, ...]
     outputs: Verification | None
     limit: int = DEFAULT_LIMIT
+    layers: tuple[LayerError, ...] = ()
+    """The worst own error first."""
+    profile: SpeedChange | None = None
 
     @property
     def title(self) -> str:
-        return f"{self.before.model} → {self.after.model}"
+        models, headline = f"{self.before.model} → {self.after.model}", ", ".join(self._headline())
+        return f"{headline}: {models}" if self.profile or self.outputs else models
+
+    def _headline(self) -> Iterator[str]:
+        if self.profile:
+            yield str(self.profile)
+        change = self.after.model_bytes / (self.before.model_bytes or 1) - 1
+        yield f"{abs(change):.0%} {'larger' if change > 0 else 'smaller'}" if abs(change) >= 0.005 else "same size"
+        if self.outputs is None:
+            return
+        made_up = " on made-up inputs" if self.outputs.coverage and self.outputs.coverage.made_up_inputs else ""
+        if (cosine := self.outputs.worst("cosine")) is not None:
+            yield f"cosine {accuracy_text('cosine', cosine)}{made_up}"
+        elif (top1 := self.outputs.worst("mean_top1")) is not None:
+            yield f"{accuracy_text('top1', top1)} of labels agree{made_up}"
+        else:
+            yield "outputs agree" if self.outputs.status == "verified" else "outputs not comparable"
 
     def sections(self) -> Sequence[Section]:
         lists = {
@@ -100,8 +122,21 @@ class DiffReport(Report):
                     "unchanged"
                 )
             ]
-        outputs = verification_sections(self.outputs, "Outputs compared") if self.outputs else []
-        return [*self._gaps(), self._totals(), *notes, *outputs]
+        return [*self._gaps(), *self._measured(), self._totals(), *notes]
+
+    def _measured(self) -> Iterator[Section]:
+        if self.profile:
+            yield from self.profile._sections()
+        if self.outputs and self.outputs.outputs:
+            yield accuracy_table(self.outputs)
+            if self.outputs.coverage and self.outputs.coverage.made_up_inputs:
+                line = "On made-up inputs these figures tell little. Give real samples with --inputs."
+                yield Note("Not real data", [line], "bad").keyed("made_up")
+            yield from coverage_sections(self.outputs)
+        elif self.outputs:
+            yield from verification_sections(self.outputs, "Outputs compared")
+        if self.layers:
+            yield from layer_sections(self.layers, self.limit)
 
     def _gaps(self) -> Iterator[Note]:
         sides = self.before, self.after
@@ -117,9 +152,12 @@ class DiffReport(Report):
         before, after = known_totals(self.before), known_totals(self.after)
         shown = [name for name in TOTALS if name not in ("weight_bytes", "derived_weight_bytes")]
         rows = node_rows(self.before.op_counts, self.after.op_counts, self.limit)
-        rows += [change_row(name, before.get(name), after.get(name)) for name in shown]
+        judged = ("model_bytes",) if self.profile else ("model_bytes", "macs")  # a measurement outranks a count
+        rows += [change_row(name, before.get(name), after.get(name), judged) for name in shown]
         sizes = {**self.after.reference_sizes, **self.before.reference_sizes} or self.before.sizes or self.after.sizes
-        return Table(f"Totals{at_sizes(sizes)}", ("", "Before", "After", "Change"), rows).keyed("totals")
+        return Table(
+            f"{'Counted' if self.profile else 'Totals'}{at_sizes(sizes)}", ("", "Before", "After", "Change"), rows
+        ).keyed("totals")
 
     def _weights(self) -> Iterator[str]:
         alike = defaultdict(list)
@@ -157,6 +195,8 @@ class DiffReport(Report):
             "weights": {"changed": list(map(asdict, self.weights_changed)), "unread": self.weights_unread},
             "interface": list(self.interface),
             "outputs": self.outputs and self.outputs._plain(),
+            "layers": list(map(asdict, self.layers)),
+            "profile": self.profile and self.profile._plain(),
         }
 
 
