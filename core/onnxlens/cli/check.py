@@ -5,7 +5,7 @@ from typer import Context, Exit, Option
 
 import onnxlens
 from onnxlens.cli import options
-from onnxlens.cli.output import Destination, complain
+from onnxlens.cli.output import Destination, complain, progress_bar
 
 
 def check(
@@ -14,6 +14,8 @@ def check(
     max: Annotated[list[str] | None, Option(metavar="K=V", help="A limit, such as macs=2G.")] = None,
     baseline: Annotated[Path | None, Option(metavar="OLD", help="An earlier model or JSON report.")] = None,
     max_increase: Annotated[list[str] | None, Option(metavar="K=V", help="Growth allowed, such as macs=5%.")] = None,
+    min: Annotated[list[str] | None, Option(metavar="K=V", help="The least accuracy, such as cosine=0.99.")] = None,
+    mask: options.Mask = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="Use this and not the nearest pyproject.toml.")] = None,
     run: options.Run = False,
     ep: options.Providers = None,
@@ -41,18 +43,22 @@ def check(
 
     registry = context.obj()
     destination = Destination(context, registry, format, output)
-    report = onnxlens.check(
-        model,
-        max=dict(options.pairs("--max", max, "macs=2G")),
-        baseline=baseline,
-        max_increase=dict(options.pairs("--max-increase", max_increase, "macs=5%")),
-        config=config or nearest_config(Path.cwd()),
-        partitions_as_is=partitions_as_is,
-        run=run,
-        registry=registry,
-        **options.provider_arguments(ep, ep_option, ort_version, skip_optimize),
-        **options.size_arguments(dim, shape, value, inputs),
-    )
+    with progress_bar() as progress:
+        report = onnxlens.check(
+            model,
+            max=dict(options.pairs("--max", max, "macs=2G")),
+            baseline=baseline,
+            max_increase=dict(options.pairs("--max-increase", max_increase, "macs=5%")),
+            min=dict(options.pairs("--min", min, "cosine=0.99")),
+            mask=mask,
+            progress=progress,
+            config=config or nearest_config(Path.cwd()),
+            partitions_as_is=partitions_as_is,
+            run=run,
+            registry=registry,
+            **options.provider_arguments(ep, ep_option, ort_version, skip_optimize),
+            **options.size_arguments(dim, shape, value, inputs),
+        )
     destination.emit(report)
     for failure in report.failures:
         complain("error", failure)

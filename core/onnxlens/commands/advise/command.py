@@ -22,7 +22,8 @@ from onnxlens.providers.grouping import Provider
 from onnxlens.providers.offer import OfferedNode
 from onnxlens.registry import Registry
 from onnxlens.runtime.verification import Tolerance, Verification
-from onnxlens.shapes.binding import Samples, Sizes
+from onnxlens.shapes.binding import Sizes
+from onnxlens.shapes.samples import Samples
 from onnxlens.support.errors import UsageError
 from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.records import outside_plugins

@@ -23,8 +23,9 @@ from onnxlens.model.protos import subgraphs
 from onnxlens.model.save import check_target, copy_of, save
 from onnxlens.registry import Registry
 from onnxlens.reporting.figures import sizes_text
-from onnxlens.shapes.binding import Samples, Sizes
+from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.declare import KnownShapes
+from onnxlens.shapes.samples import Samples
 
 DEFAULT_PREFIX = "onnxlens."
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from onnxlens.algebra import dims as algebra
+from onnxlens.commands.check.accuracy import accuracy_results, read_floor
 from onnxlens.commands.check.baseline import Baseline, saved_report
 from onnxlens.commands.check.budgets import Budget
 from onnxlens.commands.check.config import Config, read_config
@@ -24,9 +25,11 @@ from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.providers.grouping import Provider
 from onnxlens.providers.provider_input import is_narrowed
 from onnxlens.registry import Registry
-from onnxlens.shapes.binding import Samples, Sizes
+from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.reference import open_symbols
+from onnxlens.shapes.samples import Samples
 from onnxlens.support.errors import UsageError
+from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.text import capped
 
 _BY_MODULE = {
@@ -44,6 +47,8 @@ def check(
     max: Mapping[str, int | float | str] | None = None,
     baseline: ModelSource | None = None,
     max_increase: Mapping[str, int | float | str] | None = None,
+    min: Mapping[str, float | str] | None = None,
+    mask: str | None = None,
     config: str | os.PathLike[str] | None = None,
     ep: Ep | Sequence[Ep] = (),
     ep_options: Mapping[str, Any] | None = None,
@@ -55,6 +60,7 @@ def check(
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     values: Mapping[str, Any] | None = None,
     inputs: Samples | None = None,
+    progress: Progress = no_progress,
     registry: Registry | None = None,
 ) -> CheckReport:
     """Whether a model is within its budgets; see the report's `passed`. Sizes and providers are as elsewhere.
@@ -63,43 +69,66 @@ def check(
         max: Limits by quantity, such as `{"macs": "2G", "partitions": 1}`.
         baseline: An earlier model, or the path of a saved JSON report.
         max_increase: How far quantities may grow from the baseline, such as `{"macs": "5%"}`.
+        min: The least accuracy against a baseline model on `inputs`, such as `{"cosine": 0.99}`. Also sqnr_db, top1.
+        mask: An input whose zeros mark padding, which accuracy leaves out.
         partitions_as_is: Judge partitions on the file as it is, and not on a copy with the given sizes fixed.
         config: A pyproject.toml whose `[tool.onnxlens]` gives whatever the arguments do not.
     """
     registry, saved = registry or Registry(), read_config(Path(config)) if config else Config()
     budgets = [*_budgets(saved.max, max, relative=False), *_budgets(saved.max_increase, max_increase, relative=True)]
-    baseline, ep = baseline or saved.baseline, ep or saved.ep
-    _check_usage(budgets, has_baseline=baseline is not None, has_ep=bool(ep))
+    floors = {**saved.min, **{figure: read_floor(figure, least) for figure, least in (min or {}).items()}}
+    baseline, ep, inputs = baseline or saved.baseline, ep or saved.ep, inputs or saved.inputs
+    _check_usage(budgets, floors, has_baseline=baseline is not None, has_ep=bool(ep))
     providers = []
     if any(budget.quantity == "partitions" for budget in budgets):
         settings = {**saved.ep_options, **(ep_options or {})}
         providers = choose_providers(ep, settings, ort_version or saved.ort_version, registry.ep_checkers)
-    sizes = Sizes.of(
-        {**saved.dims, **(dims or {})}, {**saved.shapes, **(shapes or {})}, {**saved.values, **(values or {})}, inputs
+    dims, shapes, values = (
+        {**saved.dims, **(dims or {})},
+        {**saved.shapes, **(shapes or {})},
+        {**saved.values, **(values or {})},
     )
+    # Samples that are there for accuracy give way to sizes that are there for the budgets.
+    sizes = Sizes.of(dims, shapes, values, None if floors and (dims or shapes) and not run else inputs)
     as_is = saved.partitions_as_is if partitions_as_is is None else partitions_as_is
     subject = _Subject(SizedModel.open(model, sizes, registry), providers, optimize, run, as_is)
-    old = None if baseline is None else subject.baseline(baseline)
+    old = subject.baseline(baseline) if baseline and any(budget.relative for budget in budgets) else None
     results = [result for budget in budgets for result in subject.against(budget, old if budget.relative else None)]
+    sampled, name = Sizes.of(values=values, inputs=inputs if floors else None), old.name if old else None
+    if floors and baseline:
+        reference = _reference(baseline, sampled, registry)
+        results += accuracy_results(reference, subject.model.at(sampled), floors, mask or saved.mask, progress)
+        name = reference.view.model.name
     return CheckReport(
         cost=subject.cost,
         results=tuple(results),
-        baseline=old.name if old else None,
+        baseline=name,
         baseline_complete=not old or old.complete,
         baseline_assumptions=old.untested if old else (),
+        samples=len(sampled.samples),
     )
+
+
+def _reference(baseline: ModelSource, sizes: Sizes, registry: Registry) -> SizedModel:
+    if isinstance(baseline, str | os.PathLike) and saved_report(Path(baseline)):
+        raise UsageError(
+            f"Accuracy is measured by running the baseline, so it must be a model. {baseline} is a report."
+        )
+    return SizedModel.open(baseline, sizes, registry)
 
 
 def _budgets(saved: Mapping[str, Budget], given: Mapping[str, object] | None, relative: bool) -> Iterable[Budget]:
     return {**saved, **{name: Budget.read(name, amount, relative) for name, amount in (given or {}).items()}}.values()
 
 
-def _check_usage(budgets: Sequence[Budget], has_baseline: bool, has_ep: bool) -> None:
-    if not budgets:
+def _check_usage(budgets: Sequence[Budget], floors: Mapping[str, float], has_baseline: bool, has_ep: bool) -> None:
+    if not budgets and not floors:
         raise UsageError(
-            "There is no budget to check. Give --max or --max-increase, or [tool.onnxlens] in pyproject.toml."
+            "There is no budget to check. Give --max, --max-increase or --min, or [tool.onnxlens] in pyproject.toml."
         )
-    if any(budget.relative for budget in budgets) != has_baseline:
+    if floors and not has_baseline:
+        raise UsageError("--min needs the model to compare with. Name it with --baseline.")
+    if not floors and any(budget.relative for budget in budgets) != has_baseline:
         raise UsageError("--baseline and --max-increase go together. Give both or neither.")
     if any(budget.quantity == "partitions" for budget in budgets) and not has_ep:
         raise UsageError("A budget for partitions needs a provider. Name one with --ep.")

@@ -9,12 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from onnxlens.commands.check.accuracy import read_floor
 from onnxlens.commands.check.budgets import Budget
 from onnxlens.support.errors import UsageError, unknown_name
 from onnxlens.support.toml_file import TomlFile
 
 _SECTION = ("tool", "onnxlens")
-_SETTINGS = ("baseline", "ep", "ort_version", "partitions_as_is")
+_SETTINGS = ("baseline", "ep", "inputs", "mask", "ort_version", "partitions_as_is")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Config:
 
     max: Mapping[str, Budget] = field(default_factory=dict)
     max_increase: Mapping[str, Budget] = field(default_factory=dict)
+    min: Mapping[str, float] = field(default_factory=dict)
     dims: Mapping[str, int] = field(default_factory=dict)
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     values: Mapping[str, Any] = field(default_factory=dict)
@@ -31,6 +33,8 @@ class Config:
     ep: Sequence[str | Path] = ()
     ort_version: str | None = None
     partitions_as_is: bool = False
+    inputs: Sequence[Path] = ()
+    mask: str | None = None
 
 
 def nearest_config(folder: Path) -> Path | None:
@@ -68,9 +72,11 @@ def _setting(name: str, content: Any, folder: Path) -> Any:
         if str(content).lower() not in ("true", "false"):
             raise UsageError(f"'{name}' must be true or false.")
         return str(content).lower() == "true"
-    words = content if name == "ep" and isinstance(content, list) else [content]
+    words = content if name in ("ep", "inputs") and isinstance(content, list) else [content]
     if not all(isinstance(word, str) for word in words):
         raise UsageError(f"'{name}' must be text in quotes.")
+    if name == "inputs":
+        return [folder / word for word in words]
     if name == "ep":
         return [folder / word if Path(word).suffix else word for word in words]
     return folder / content if name == "baseline" else content
@@ -90,6 +96,7 @@ def _shape(name: str, written: object) -> list[int]:
 _TABLES: dict[str, Callable[[str, Any], Any]] = {
     "max": Budget.read,
     "max_increase": partial(Budget.read, relative=True),
+    "min": read_floor,
     "dims": _size,
     "shapes": _shape,
     "values": lambda _, written: written,

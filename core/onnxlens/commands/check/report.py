@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Literal
 
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.cost.sections import conditions, gaps
-from onnxlens.reporting.figures import at_sizes, figure, percent
-from onnxlens.reporting.quantities import QUANTITIES
+from onnxlens.reporting.figures import accuracy_text, at_sizes, figure, percent
+from onnxlens.reporting.quantities import ACCURACY, QUANTITIES
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
-from onnxlens.support.text import capped
+from onnxlens.support.text import capped, plural
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +53,8 @@ class CheckReport(Report):
     baseline_complete: bool
     baseline_assumptions: tuple[str, ...] = ()
     """What the baseline alone assumes, in words that cannot be tested."""
+    samples: int = 0
+    """How many samples accuracy was measured on."""
 
     @property
     def passed(self) -> bool:
@@ -70,11 +72,7 @@ class CheckReport(Report):
         return f"{self.cost.model}: {'within budget' if self.passed else 'check failed'}"
 
     def sections(self) -> Sequence[Section]:
-        figures = ["Value", "Limit", "Baseline"] if self.baseline else ["Value", "Limit"]
-        table = Table(
-            f"Budgets{at_sizes(self.cost.sizes)}", ["Budget", *figures, "Result"], list(map(self._row, self.results))
-        )
-        sections: list[Section] = [*gaps(self.cost), table.keyed("budgets"), *self._modules()]
+        sections: list[Section] = [*gaps(self.cost), *self._tables(), *self._modules()]
         if lines := list(self._judged()):
             sections.append(Note("Partitions", lines).keyed("judged"))
         lines = capped((f"It assumes, untested, that {text}." for text in self.baseline_assumptions), 4)
@@ -83,6 +81,14 @@ class CheckReport(Report):
         if lines:
             sections.append(Note("Baseline", lines).keyed("baseline"))
         return [*sections, *conditions(self.cost)]
+
+    def _tables(self) -> Iterator[Table]:
+        if exact := [self._row(result) for result in self.results if result.quantity not in ACCURACY]:
+            figures = ["Value", "Limit", "Baseline"] if self.baseline else ["Value", "Limit"]
+            yield Table(f"Budgets{at_sizes(self.cost.sizes)}", ["Budget", *figures, "Result"], exact).keyed("budgets")
+        if measured := [_accuracy_row(result) for result in self.results if result.quantity in ACCURACY]:
+            title = f"Accuracy against {self.baseline}, on {plural(self.samples, 'sample')}"
+            yield Table(title, ["Figure", "Value", "At least", "Result"], measured).keyed("accuracy")
 
     def _judged(self) -> Iterator[str]:
         results = {result.provider: result for result in self.results if result.judged}
@@ -117,13 +123,24 @@ class CheckReport(Report):
             "failures": list(self.failures),
             "baseline": self.baseline,
             "sizes": dict(self.cost.sizes),
-            "budgets": list(map(asdict, self.results)),
+            "budgets": [asdict(result) for result in self.results if result.quantity not in ACCURACY],
+            "accuracy": [asdict(result) for result in self.results if result.quantity in ACCURACY],
+            "samples": self.samples,
             "uncounted": list(map(asdict, self.cost.uncounted)),
         }
 
 
+def _accuracy_row(result: BudgetResult) -> list[str | Cell]:
+    value = Cell("unknown") if result.problem else Cell(accuracy_text(result.quantity, result.value), result.value)
+    word = "ok" if result.passed else "fails"
+    limit = Cell(accuracy_text(result.quantity, result.limit), result.limit)
+    return [result.label, value, limit, Cell(word, word, tone="good" if result.passed else "bad")]
+
+
 def _failure(result: BudgetResult) -> str:
-    if result.value <= result.limit:
+    if result.quantity in ACCURACY and not result.problem:
+        return f"{result.label} is too low: {result.value:.6g}, where {result.limit:g} is the least allowed."
+    if result.problem and (result.value <= result.limit or result.quantity in ACCURACY):
         return f"{result.label} fails: {result.problem}."
     rise = f", {percent(result.value / result.baseline - 1)} above the baseline" if result.baseline else ""
     return f"{result.label} is over budget: {result.value:,} against a limit of {result.limit:,}{rise}."

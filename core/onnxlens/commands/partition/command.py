@@ -20,8 +20,9 @@ from onnxlens.providers.offer import Group, OfferedNode, Operand
 from onnxlens.providers.provider_input import ProviderInput
 from onnxlens.registry import Registry
 from onnxlens.runtime.hosted import LiveProvider
-from onnxlens.shapes.binding import Samples, Sizes
+from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.reference import dynamic_inputs
+from onnxlens.shapes.samples import Samples
 from onnxlens.support.errors import SizeError, UsageError
 from onnxlens.support.records import outside_plugins
 from onnxlens.support.text import plural

@@ -15,7 +15,8 @@ from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.load import ModelSource
 from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.registry import Registry
-from onnxlens.shapes.binding import Samples, Sizes
+from onnxlens.shapes.binding import Sizes
+from onnxlens.shapes.samples import Samples
 from onnxlens.support.progress import Progress, no_progress
 
 

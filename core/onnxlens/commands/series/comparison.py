@@ -14,7 +14,8 @@ from onnxlens.model.load import ModelSource
 from onnxlens.registry import Registry
 from onnxlens.reporting.report import SCHEMA_VERSION, Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
-from onnxlens.shapes.binding import Samples, Sizes
+from onnxlens.shapes.binding import Sizes
+from onnxlens.shapes.samples import Samples
 from onnxlens.shapes.symbols import identifier
 from onnxlens.support.errors import OnnxLensError, unknown_name
 from onnxlens.support.progress import Progress, no_progress

@@ -17,8 +17,9 @@ from onnxlens.registry import Registry
 from onnxlens.reporting.figures import at_sizes
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Section, Table
-from onnxlens.shapes.binding import Samples, Sizes
+from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.conditions import decided_sizes
+from onnxlens.shapes.samples import Samples
 from onnxlens.support.errors import SizeError, UsageError, unknown_name
 
 _MAX_MOVING = 2

@@ -20,8 +20,9 @@ from onnxlens.model.storage import Model
 from onnxlens.model.validate import new_checker_error
 from onnxlens.registry import Registry
 from onnxlens.runtime.verification import Tolerance, Verification
-from onnxlens.shapes.binding import Samples, Sizes
+from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.declare import KnownShapes
+from onnxlens.shapes.samples import Samples
 from onnxlens.support.errors import (
     Crash,
     ModelError,

@@ -1,0 +1,104 @@
+"""Accuracy on samples, the layer to blame, and gates."""
+
+import math
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import onnxlens
+from toys import floats, model, saved
+
+
+def offset(by, output="logits"):
+    return model(f"(float[n,2] x) => (float[n,2] {output}) {{ {output} = Add(x, by) }}", by=np.float32(by))
+
+
+SAMPLES = [{"x": np.float32([[1, 0]])}, {"x": np.float32([[4, 0], [4, 0], [0, 4]])}]
+
+
+def test_figures_for_the_worst_sample_and_on_average():
+    (found,) = onnxlens.diff(offset([0, 0]), offset([0, 2]), run=True, inputs=SAMPLES).outputs.outputs
+    cosines = 1 / math.sqrt(5), 56 / math.sqrt(48 * 76)
+    decibels = 10 * math.log10(1 / 4), 10 * math.log10(48 / 12)
+    assert (found.cosine, found.mean_cosine) == pytest.approx((cosines[0], sum(cosines) / 2))
+    assert (found.sqnr_db, found.mean_sqnr_db) == pytest.approx((decibels[0], sum(decibels) / 2))
+    assert (found.top1, found.mean_top1) == (0, 3 / 4)
+
+
+def test_top1_has_no_meaning_for_an_embedding():
+    models = offset([0, 0], "embedding"), offset([0, 2], "embedding")
+    assert onnxlens.diff(*models, run=True, inputs=SAMPLES).outputs.outputs[0].top1 is None
+
+
+def test_a_nan_is_not_hidden():
+    assert onnxlens.diff(offset([0, 0]), offset([0, np.nan]), run=True, inputs=SAMPLES).outputs.worst("cosine") == 0
+
+
+def test_padding_is_left_out():
+    text = "(float[1,3,2] x, float[1,3] mask) => (float[1,3,2] y) {y = Add(x, by)}"
+    models = (model(text, by=np.float32([[0], [0], [last]])) for last in (0, 9))
+    sample = {"x": floats(1, 3, 2), "mask": [[1, 1, 0]]}
+    assert onnxlens.diff(*models, run=True, inputs=sample, mask="mask").outputs.worst("cosine") == 1
+
+
+def test_made_up_inputs_are_called_so():
+    assert "tell little" in str(onnxlens.diff(offset([0, 0]), offset([0, 2]), run=True))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"), [({"x": floats(1, 3)}, "axis 1 is fixed"), ({"z": floats(1, 2)}, "lacks 'x'")]
+)
+def test_a_sample_that_does_not_fit_is_named(arrays, cause, tmp_path):
+    np.savez(tmp_path / "a.npz", **SAMPLES[0])
+    np.savez(tmp_path / "b.npz", **arrays)
+    with pytest.raises(onnxlens.UsageError, match=rf"b\.npz does not fit the model.*{cause}"):
+        onnxlens.diff(offset([0, 0]), offset([0, 2]), run=True, inputs=tmp_path)
+
+
+def test_samples_are_streamed(tmp_path):
+    def peak(count):
+        tracemalloc.start()
+        onnxlens.diff(offset([0, 0]), offset([0, 2]), run=True, inputs=[tmp_path / "a.npz"] * count)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    np.savez(tmp_path / "a.npz", x=floats(50_000, 2))
+    assert peak(40) < peak(4) + 5 * 400_000
+
+
+def chain(second):
+    text = (
+        "(float[4,8] x) => (float[4,8] y) {[first] a = MatMul(x, u) [second] b = MatMul(a, v) [third] y = MatMul(b, u)}"
+    )
+    return model(text, u=floats(8, 8), v=second * floats(8, 8))
+
+
+def test_a_layer_s_own_error_is_told_from_what_it_inherits():
+    report = onnxlens.diff(chain(1), chain(1.1), run=True, by="node", inputs={"x": floats(4, 8)})
+    figures = {layer.node: (layer.own_sqnr_db, layer.sqnr_db, layer.weight_sqnr_db) for layer in report.layers}
+    assert report.layers[0].node == "second"
+    assert figures["second"] == pytest.approx((20, 20, 20), abs=1e-3)  # a tenth of the amplitude
+    assert figures["third"] == pytest.approx((200, 20, 200), abs=1e-3)
+    assert "--exclude second" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("floor", "code"), [("cosine=0.44", 0), ("cosine=0.45", 1), ("sqnr_db=-7dB", 0), ("top1=80%", 1), ("cosine=99", 2)]
+)
+def test_a_gate(floor, code, tmp_path, cli):
+    old, new = saved(offset([0, 0]), tmp_path / "old.onnx"), saved(offset([0, 2]), tmp_path / "new.onnx")
+    (tmp_path / "samples").mkdir()
+    for number, sample in enumerate(SAMPLES):
+        np.savez(tmp_path / f"samples/{number}.npz", **sample)
+    assert cli("check", new, "--baseline", old, "--inputs", tmp_path / "samples", "--min", floor).code == code
+    name, least = floor.split("=")
+    config = f'[tool.onnxlens]\nbaseline = "old.onnx"\ninputs = "samples"\ndims = {{n = 7}}\nmin.{name} = "{least}"\nmax.macs = 1'
+    (tmp_path / "pyproject.toml").write_text(config)
+    assert cli("check", new, "--config", tmp_path / "pyproject.toml").code == code
+
+
+def test_a_gate_refuses_made_up_inputs():
+    with pytest.raises(onnxlens.UsageError, match="made-up inputs"):
+        onnxlens.check(offset([0, 2]), baseline=offset([0, 0]), min={"cosine": 0.1})
