@@ -187,7 +187,7 @@ PUBLIC = {
     onnxlens.api: """
         hookimpl EpChecker Formatter MacCounter ShapeRule Transform SizeError Unknown UsageError
         NodeView Tensor Dim Shape Array ceil_div floor_div is_static maximum minimum product total
-        dtype_code dtype_name is_float numpy_dtype Editor GraphEditor Group OfferedNode Operand ProviderTable
+        dtype_code dtype_name is_float numpy_dtype Editor GraphEditor Runs Accuracy RunError Group OfferedNode Operand ProviderTable
         Cell Note Report Table printable
     """,
     testing: "assert_checker assert_counter assert_formatter assert_shape_rule assert_transform",

@@ -4,6 +4,7 @@ from onnxlens.algebra.dims import ceil_div, floor_div, is_static, maximum, minim
 from onnxlens.algebra.types import Dim, Shape
 from onnxlens.costs.counter import MacCounter
 from onnxlens.editing.editor import Editor, GraphEditor
+from onnxlens.editing.runs import Accuracy, Runs
 from onnxlens.editing.transform import Transform
 from onnxlens.hookspecs import hookimpl
 from onnxlens.model.dtypes import dtype_code, dtype_name, is_float, numpy_dtype
@@ -16,12 +17,13 @@ from onnxlens.reporting.sections import Cell, Note, Table
 from onnxlens.shapes.node_view import NodeView
 from onnxlens.shapes.rule import ShapeRule
 from onnxlens.shapes.tensor import Tensor
-from onnxlens.support.errors import SizeError, Unknown, UsageError
+from onnxlens.support.errors import RunError, SizeError, Unknown, UsageError
 from onnxlens.support.text import printable
 
 __all__ = [
-    "Array", "Cell", "Dim", "Editor", "EpChecker", "Formatter", "GraphEditor", "Group", "MacCounter", "NodeView",
-    "Note", "OfferedNode", "Operand", "ProviderTable", "Report", "Shape", "ShapeRule", "SizeError", "Table", "Tensor",
-    "Transform", "Unknown", "UsageError", "ceil_div", "dtype_code", "dtype_name", "floor_div", "hookimpl", "is_float",
-    "is_static", "maximum", "minimum", "numpy_dtype", "printable", "product", "total",
+    "Accuracy", "Array", "Cell", "Dim", "Editor", "EpChecker", "Formatter", "GraphEditor", "Group", "MacCounter",
+    "NodeView", "Note", "OfferedNode", "Operand", "ProviderTable", "Report", "RunError", "Runs", "Shape", "ShapeRule",
+    "SizeError", "Table", "Tensor", "Transform", "Unknown", "UsageError", "ceil_div", "dtype_code", "dtype_name",
+    "floor_div", "hookimpl", "is_float", "is_static", "maximum", "minimum", "numpy_dtype", "printable", "product",
+    "total",
 ]  # fmt: skip

@@ -9,11 +9,13 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import GraphProto, NodeProto, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto
 
+from onnxlens.editing.runs import Accuracy, Goal, Runs
 from onnxlens.model.dtypes import numpy_dtype
 from onnxlens.model.graph import op_key, op_label, opset_versions
 from onnxlens.model.protos import graphs_in, remove_named, subgraphs
+from onnxlens.model.save import copy_of
 from onnxlens.model.storage import AnyTensor, Array, Model, dense_parts
 from onnxlens.model.view import constant_tensor
 from onnxlens.shapes.declare import KnownShapes
@@ -28,17 +30,20 @@ class EditLog:
 
     changes: Counter[str] = field(default_factory=Counter)
     left_alone: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    goal: Goal | None = None
 
 
 class Editor:
     """A private copy of a model, for one transform to change."""
 
-    def __init__(self, model: Model, shapes: ShapeSource, log: EditLog) -> None:
+    def __init__(self, model: Model, shapes: ShapeSource, log: EditLog, runs: Runs[Editor]) -> None:
         self._model = model
         self._shape_source = shapes
         self.proto = model.proto
         """Edit it freely, but read tensors with `array`: large ones are still on disk."""
         self._log = log
+        self.runs = runs
+        """For reading the user's samples, observing values on them, and trying candidates."""
         self.main = GraphEditor(self, self.proto.graph, None)
 
     @property
@@ -63,6 +68,37 @@ class Editor:
     def array(self, tensor: AnyTensor) -> Array:
         """The contents of a stored tensor, dense, wherever they lie."""
         return self._model.array(tensor)
+
+    def store(self, tensor: TensorProto, array: Array) -> None:
+        """Give a stored tensor other contents, of any type and shape. Large ones wait on disk until the save."""
+        new = self._model.stored(array, tensor.name)
+        new.MergeFrom(TensorProto(doc_string=tensor.doc_string or None, metadata_props=tensor.metadata_props))
+        tensor.CopyFrom(new)
+
+    def copy(self) -> Editor:
+        """A candidate to edit and try. Nothing that is done to it or reported by it counts unless it is adopted."""
+        return Editor(copy_of(self._model), self._shape_source, EditLog(), self.runs)
+
+    def adopt(self, candidate: Editor) -> None:
+        """Take over a candidate's model and what it reported. Graph editors and nodes from before are then void."""
+        self._model.take_over(candidate._model)
+        self._log.changes += candidate._log.changes
+        for reason, names in candidate._log.left_alone.items():
+            self._log.left_alone[reason] += names
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Bring look-ups and shapes up to date, after `proto` was edited directly."""
+        self.main = GraphEditor(self, self.proto.graph, None)
+        for cached in "_shapes", "_taken":
+            vars(self).pop(cached, None)
+
+    def judge_by(self, goal: str, is_met: Callable[[Accuracy], bool], *, required: bool = True) -> None:
+        """Have the result judged by its accuracy, in place of a tolerance. `goal` says how, as "cosine ≥ 0.99" does.
+
+        If a goal that is not required is missed, the result is saved, as not verified.
+        """
+        self._log.goal = Goal(goal, is_met, required)
 
     def fresh(self, stem: str) -> str:
         """A name that no value or node in the model has."""
@@ -170,7 +206,7 @@ class GraphEditor:
         """Store a new tensor under a fresh name, and return the name."""
         self.editor.require_ir_version(4)
         name = self.editor.fresh(stem)
-        self.proto.initializer.append(numpy_helper.from_array(np.asarray(array), name))
+        self.proto.initializer.append(self.editor._model.stored(np.asarray(array), name))
         self._stored[name] = self.proto.initializer[-1]
         return name
 

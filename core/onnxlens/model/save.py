@@ -66,7 +66,7 @@ def data_files(model: Model) -> set[Path]:
 
 def by_reference(model: Model) -> tuple[bytes, Path | None]:
     """The model serialised with its weights left where they lie, and the folder that it finds them from."""
-    proto, extents = copy_of(model).proto, []
+    proto, extents = copy_of(model).proto, list[tuple[TensorProto, Extent, Path]]()
     for tensor in stored_tensors(proto):
         for part in dense_parts(tensor):
             if part.data_location != TensorProto.EXTERNAL:
@@ -74,8 +74,9 @@ def by_reference(model: Model) -> tuple[bytes, Path | None]:
             extent = model.extent(part)
             model.require(extent)
             is_large = part is tensor and extent.field in _RAW_LAYOUT and extent.length > _ALWAYS_INLINE_BYTES
-            if is_large and _is_unicode(extent.file.resolve()):
-                extents.append((part, extent, extent.file.resolve()))
+            file = extent.file.resolve()
+            if is_large and _is_unicode(file) and all(file.drive == other.drive for *_, other in extents[:1]):
+                extents.append((part, extent, file))
             else:
                 part.CopyFrom(model.filled(part))
     folder = Path(os.path.commonpath([file.parent for *_, file in extents])) if extents else None

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
-from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
+from onnx import ModelProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
 from onnxlens.model import wire
 from onnxlens.model.dtypes import dtype_bits, dtype_name
+from onnxlens.model.scratch import Scratch
 from onnxlens.support.errors import ModelError, first_line
+from onnxlens.support.files import writing
 
 Array: TypeAlias = NDArray[Any]
 AnyTensor: TypeAlias = TensorProto | SparseTensorProto
@@ -26,6 +28,7 @@ Stamp: TypeAlias = tuple[int, ...]
 RAW_DATA = 9
 _COMMON_WEIGHTS: dict[str | None, str] = {"float32": "<f4", "float16": "<f2"}
 _CHUNK_BYTES = 8 << 20
+_SCRATCH_BYTES = 1 << 16
 
 
 class Extent(NamedTuple):
@@ -47,12 +50,34 @@ class Model:
         """The shared libraries that ONNX Runtime needs for its custom ops."""
         self._files: dict[str, Path] = {}
         self._stamp = stamp
+        self._scratches: dict[str, Scratch] = {}
+        self._own_scratch: Scratch | None = None
 
     def with_proto(self, proto: ModelProto) -> Model:
         """Another graph, whose tensors lie in the same files."""
         other = copy(self)
-        other.proto = proto
+        other.proto, other._scratches, other._own_scratch = proto, dict(self._scratches), None
         return other
+
+    def take_over(self, other: Model) -> None:
+        """Become a copy of a model that was made from this one."""
+        self.proto.CopyFrom(other.proto)
+        self._scratches |= other._scratches
+
+    def stored(self, array: Array, name: str) -> TensorProto:
+        """A tensor for this model. A large one lies in a temporary file until the model is saved."""
+        if array.nbytes < _SCRATCH_BYTES or array.dtype.isbuiltin != 1 or array.dtype.kind not in "fiu":
+            return numpy_helper.from_array(array, name)
+        scratch = self._own_scratch = self._own_scratch or Scratch()
+        self._scratches[scratch.path.name] = scratch
+        with writing(scratch.path):
+            offset = scratch.append(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+        tensor = TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
+        tensor.data_location = TensorProto.EXTERNAL
+        pointer = {"location": scratch.path.name, "offset": offset, "length": array.nbytes, wire.INLINE_FIELD: RAW_DATA}
+        for key, value in pointer.items():
+            tensor.external_data.add(key=key, value=str(value))
+        return tensor
 
     def require_unchanged(self) -> None:
         """Raise if the file has been replaced since it was read, as its weights then lie elsewhere."""
@@ -109,6 +134,8 @@ class Model:
         if not all(isinstance(text, str) and text.isdecimal() and len(text) < 20 for text in numbers):
             raise ModelError(f"Tensor '{tensor.name}' has a damaged offset or length. Export again.")
         offset, length, field = map(int, numbers)
+        if field and (scratch := self._scratches.get(str(entries.get("location")))):
+            return Extent(scratch.path, offset, length, field)
         if field and self.path:
             return Extent(self.path, offset, length, field)
         file = self.data_file(str(entries.get("location", "")))
@@ -116,7 +143,7 @@ class Model:
 
     def require(self, extent: Extent) -> None:
         """Raise unless the bytes are there to be read."""
-        if self.path is None:
+        if self.path is None and extent.file.name not in self._scratches:
             raise ModelError("The ModelProto refers to external data. Pass the model's path instead.")
         self.require_unchanged()
         if not extent.file.is_file():

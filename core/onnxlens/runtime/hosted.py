@@ -7,7 +7,7 @@ import importlib.util
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -255,3 +255,12 @@ def _reason(error: Exception) -> str:
         r"|\S+\.(?:cc|h|cpp):\d+ .*?\)(?: const)?(?: \[with .*?\])? "
     )
     return " ".join(re.sub(noise, "", str(error)).split())[:300].rstrip(". ")
+
+
+class Tool:
+    """Calls someone else's function where its log and its crashes do no harm."""
+
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        with _failing("convert the model"):
+            function(*arguments)

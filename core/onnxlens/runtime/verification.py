@@ -88,6 +88,8 @@ class Verification:
     sizes: Mapping[str, int] = field(default_factory=dict)
     """Those of the first run, or of the first that failed."""
     coverage: Coverage | None = None
+    goal: str | None = None
+    """What it was judged by, if a transform stated that in place of the tolerance."""
 
     def worst(self, figure: str) -> float | None:
         """The least that any output has of a figure such as "cosine". None if an output could not be compared."""
@@ -99,6 +101,7 @@ class Verification:
         outputs = list(map(asdict, self.outputs))
         return {
             "status": self.status,
+            "goal": self.goal,
             "reason": self.reason,
             "outputs": outputs,
             "sizes": dict(self.sizes),

@@ -125,7 +125,7 @@ class Planner:
 
     def _try(self, state: State, transform: Transform) -> State | None:
         try:
-            model, outcome = Application.of(transform, self.registry).apply(state.model.at(self.sizes))
+            model, outcome, _ = Application.of(transform, self.registry).apply(state.model.at(self.sizes))
             if not outcome.changes:
                 return None
             after = self._state(SizedModel.open(model, Sizes(), self.registry), (*state.applied, transform))

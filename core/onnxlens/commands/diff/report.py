@@ -12,7 +12,7 @@ from onnxlens.commands.cost.sections import known_totals
 from onnxlens.commands.diff.blame import layer_sections
 from onnxlens.commands.diff.speed import SpeedChange
 from onnxlens.commands.verifying.layers import LayerError
-from onnxlens.commands.verifying.sections import accuracy_table, coverage_sections, verification_sections
+from onnxlens.commands.verifying.sections import accuracy_sections, verification_sections
 from onnxlens.reporting.figures import accuracy_text, at_sizes, change_row, node_rows
 from onnxlens.reporting.quantities import TOTALS
 from onnxlens.reporting.report import Report
@@ -128,11 +128,7 @@ class DiffReport(Report):
         if self.profile:
             yield from self.profile._sections()
         if self.outputs and self.outputs.outputs:
-            yield accuracy_table(self.outputs)
-            if self.outputs.coverage and self.outputs.coverage.made_up_inputs:
-                line = "On made-up inputs these figures tell little. Give real samples with --inputs."
-                yield Note("Not real data", [line], "bad").keyed("made_up")
-            yield from coverage_sections(self.outputs)
+            yield from accuracy_sections(self.outputs)
         elif self.outputs:
             yield from verification_sections(self.outputs, "Outputs compared")
         if self.layers:

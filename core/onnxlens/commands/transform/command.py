@@ -11,7 +11,10 @@ from typing import Any, TypeAlias
 from onnxlens.algebra import dims
 from onnxlens.commands.sized_model import SizedModel
 from onnxlens.commands.transform.report import Applied, Snapshot, TransformReport, VerificationError
+from onnxlens.commands.transform.runs import SampleRuns, judged
+from onnxlens.commands.verifying.verify import verify_rewrite
 from onnxlens.editing.editor import EditLog, Editor
+from onnxlens.editing.runs import Goal
 from onnxlens.editing.transform import Transform
 from onnxlens.model.graph import op_label
 from onnxlens.model.load import ModelSource
@@ -96,8 +99,8 @@ class Application:
         record = registry.transforms[named] if isinstance(named, str) else named
         return cls(record, build_options(record.options, options, record.name))
 
-    def apply(self, model: SizedModel) -> tuple[Model, Applied]:
-        """The transformed copy, unverified, and what was done to it."""
+    def apply(self, model: SizedModel, progress: Progress = no_progress) -> tuple[Model, Applied, Goal | None]:
+        """The transformed copy, unverified; what was done to it; and what it is to be judged by."""
 
         def shapes(edited: Model, bound: bool) -> KnownShapes:
             sizes = replace(model.sizes, values={}, shared=True) if bound else Sizes()
@@ -107,11 +110,11 @@ class Application:
         result, log = copy_of(model.view.model), EditLog()
         try:
             with Guard(self.transform, answers=(OnnxLensError,)):
-                self.transform.apply(Editor(result, shapes, log), self.options)
+                self.transform.apply(Editor(result, shapes, log, SampleRuns(model, progress)), self.options)
         except PluginFault as fault:
             raise PluginError(f"Nothing was written: {fault}") from fault
         left = {reason: tuple(names) for reason, names in log.left_alone.items()}
-        return result, Applied(self.transform.name, dict(log.changes), left)
+        return result, Applied(self.transform.name, dict(log.changes), left), log.goal
 
 
 @dataclass(frozen=True)
@@ -139,13 +142,14 @@ class Job:
 
     def _tried(self, tolerance: Tolerance | None) -> TransformReport:
         before = self.source.at(replace(self.source.sizes, overriding=frozenset()))  # the file must run at them
-        reference, result, applied = before.at_reference, self.source.view.model, []
+        reference, result, applied, goals = before.at_reference, self.source.view.model, [], list[Goal]()
         for done, step in enumerate(self.steps):
             self._tell(step.transform.name, done)
-            result, outcome = step.apply(self._opened(result) if done else self.source)
+            result, outcome, goal = step.apply(self._opened(result) if done else self.source, self.progress)
             applied.append(outcome)
+            goals += [goal] if goal else []
         self._tell("verifying", len(self.steps))
-        after, verification = self._verify(before, result, tolerance)
+        after, verification = self._verify(before, result, tolerance, goals)
         old = new = _snapshot(reference, before.view.model_bytes)
         if after and after is not before:
             new = _snapshot(after.at(reference.sizes), saved_size(result))
@@ -158,10 +162,11 @@ class Job:
             reference_sizes=before.input_sizes,
             plugins=outside_plugins(step.transform for step in self.steps),
             _result=result,
+            _source=before.view.model.path,
         )
 
     def _verify(
-        self, before: SizedModel, result: Model, tolerance: Tolerance | None
+        self, before: SizedModel, result: Model, tolerance: Tolerance | None, goals: Sequence[Goal]
     ) -> tuple[SizedModel | None, Verification]:
         """The result, if it opens, and the verdict on it."""
         if result.proto == before.view.model.proto:
@@ -174,13 +179,13 @@ class Job:
             error = str(broken)
         if error or after is None:
             return after, Verification(status="failed", reason=f"The result is not a valid model. {error}")
-        if tolerance is None:
+        if tolerance is None and not any(goal.required for goal in goals):
             return after, Verification(status="not verified", reason="The run was skipped, as asked.")
-        from onnxlens.commands.verifying.verify import verify_rewrite
-
-        tolerance = replace(tolerance, approximate=any(step.transform.approximate for step in self.steps))
         try:
-            return after, verify_rewrite(before, after, tolerance)
+            if goals or tolerance is None:
+                return after, judged(before, after, goals, self.progress)
+            approximate = any(step.transform.approximate for step in self.steps)
+            return after, verify_rewrite(before, after, replace(tolerance, approximate=approximate))
         except Crash as crash:
             raise Crash(f"{crash} Nothing was written. To save without a run, add --no-verify.") from None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 from onnx import ModelProto
@@ -16,6 +17,7 @@ from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Note, Section, Table
 from onnxlens.runtime.verification import Verification
 from onnxlens.support.errors import OnnxLensError
+from onnxlens.support.shell import command_line
 from onnxlens.support.text import capped
 
 
@@ -57,6 +59,7 @@ class TransformReport(Report):
     plugins: tuple[str, ...]
     verbose: bool = False
     _result: Model = field(repr=False, compare=False)
+    _source: Path | None = field(default=None, repr=False, compare=False)
 
     def to_proto(self) -> ModelProto:
         """The transformed model, with all its weights in memory."""
@@ -77,7 +80,11 @@ class TransformReport(Report):
             sections.append(self._figures(self.before, self.after))
         if self.plugins:
             sections.append(Note("Outside plugins", [", ".join(self.plugins)]).keyed("plugins"))
-        return [*sections, *verification_sections(self.verification)]
+        sections += verification_sections(self.verification)
+        if self.verification.goal and self._source and self.output and Path(self.output) != self._source:
+            command = command_line(["onnxlens", "diff", self._source, Path(self.output), "--profile"])
+            sections.append(Note("To measure the speed", [command], commands=True).keyed("commands"))
+        return sections
 
     def _left_alone(self) -> Iterator[str]:
         for reason, names in (item for step in self.applied for item in step.left_alone.items()):

@@ -6,7 +6,7 @@ For a layer's own error the second model is cut at every shared value, and each 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,8 +27,9 @@ from onnxlens.support.progress import Progress, no_progress
 
 MAX_SAMPLES = 16
 
+_MAX_MEMBERS = 32
 _FLOATS = ("float16", "float32", "float64")
-_OWN = "/onnxlens_own"
+OWN = "/onnxlens_own"
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,9 @@ def exposed(model: SizedModel, names: Iterable[str], cut: bool = False) -> Model
             return
         del proto.output[:]
         for name in listed:
-            proto.output.add(name=name + _OWN if cut else name)
+            proto.output.add(name=name + OWN if cut else name)
         for node in proto.node if cut else ():
-            node.output[:] = [name + _OWN if name in listed else name for name in node.output]
+            node.output[:] = [name + OWN if name in listed else name for name in node.output]
         for name in listed if cut else ():
             proto.input.append(helper.make_tensor_value_info(name, dtype_code(tensors[name].dtype), None))
 
@@ -74,7 +75,7 @@ def layer_errors(
     before: SizedModel, after: SizedModel, mask: str | None = None, progress: Progress = no_progress
 ) -> list[LayerError]:
     """The worst own error first. A subgraph is part of its node."""
-    pairs = _counterparts(before, after)
+    pairs = counterparts(before, after)
     if not pairs:
         raise UsageError("The models share no value by name, so their layers cannot be matched.")
     own, built_up = defaultdict[str, Powers](Powers), defaultdict[str, Powers](Powers)
@@ -90,7 +91,7 @@ def layer_errors(
                 progress("comparing layers", done, 2 * MAX_SAMPLES)
                 expected = first.run(feed)
                 actual = pieces.run({**feed, **{b: expected[a] for a, b in pairs.items()}})
-                _add(own, expected, {a: actual[b + _OWN] for a, b in pairs.items()}, feed[mask] if mask else None)
+                _add(own, expected, {a: actual[b + OWN] for a, b in pairs.items()}, feed[mask] if mask else None)
     return sorted(_layers(before, after, own, built_up), key=lambda layer: (layer.own_sqnr_db, layer.position))
 
 
@@ -101,24 +102,35 @@ def _add(
         totals[name] = totals[name].plus(Powers.of(unmasked(expected[name], mask), unmasked(array, mask)))
 
 
+def principal_nodes(model: SizedModel, shared: Container[str], only_dear: bool = False) -> dict[str, Node]:
+    """For each shared value, the node that its layer is named after: one with MACs or a weight, or else its maker.
+
+    A layer is the maker, and the nodes before it whose values are not shared.
+    """
+    makers = {name: node for node in model.view.graph.nodes for name in node.outputs}
+    with_macs, found = {row.number for row in model.costs.rows if row.macs != 0}, {}
+    for value in (name for name in makers if name in shared):
+        members = [makers[value]]
+        for member in members:
+            inner = (makers[name] for name in member.inputs if name in makers and name not in shared)
+            members += [node for node in inner if node not in members and len(members) < _MAX_MEMBERS]
+        dear = [node for node in members if node.index in with_macs] or [
+            n for n in members[:1] if _largest_weight(model, n)
+        ]
+        if dear or not only_dear:
+            found[value] = (dear or members)[0]
+    return found
+
+
 def _layers(
     before: SizedModel, after: SizedModel, own: Mapping[str, Powers], built_up: Mapping[str, Powers]
 ) -> Iterator[LayerError]:
-    """Nodes whose values the second model lacks are one layer with the next that it has, named after the dearest."""
-    makers = {name: node for node in before.view.graph.nodes for name in node.outputs}
-    macs = {row.number: row.macs != 0 for row in before.costs.rows}
-    stored = {weight.name: weight for weight in after.view.weights}
-    ends = (node for node in before.view.graph.nodes if any(name in own for name in node.outputs))
-    for position, end in enumerate(ends):
-        members = [end]
-        for member in members:
-            inner = (makers[name] for name in member.inputs if name in makers and name not in own)
-            members += [node for node in inner if node not in members and len(members) < 32]
-        node = next((member for member in members if macs.get(member.index)), end)
-        value, weight = (
-            min((name for name in end.outputs if name in own), key=lambda n: own[n].sqnr_db),
-            _largest_weight(before, node),
-        )
+    """A node with several values goes by the worst."""
+    stored, values = {weight.name: weight for weight in after.view.weights}, defaultdict(list)
+    for value, node in principal_nodes(before, own).items():
+        values[node].append(value)
+    for position, (node, names) in enumerate(values.items()):
+        value, weight = min(names, key=lambda name: own[name].sqnr_db), _largest_weight(before, node)
         yield LayerError(
             node=node.name,
             op=op_label(node.op),
@@ -148,7 +160,7 @@ def _activations(model: SizedModel) -> list[str]:
     ]
 
 
-def _counterparts(before: SizedModel, after: SizedModel) -> dict[str, str]:
+def counterparts(before: SizedModel, after: SizedModel) -> dict[str, str]:
     """Values go by name. One that the second model rounds to integers and back is taken after that."""
     old, theirs = before.inference.body.scope.tensors, set(_activations(after))
     tensors, readers = after.inference.body.scope.tensors, defaultdict(list)

@@ -14,11 +14,18 @@ _MAX_NAMES = 4
 
 def verification_sections(verification: Verification, title: str | None = None) -> Iterator[Section]:
     """The verdict, what it rests on, and what it does not."""
+    if verification.goal:
+        lines = [verification.reason or f"It has {verification.goal}."]
+        yield Note(
+            verification.status.capitalize(), lines, "good" if verification.status == "verified" else "bad"
+        ).keyed("goal")
+        yield from accuracy_sections(verification)
+        return
     yield _verdict(verification, title)
-    yield from coverage_sections(verification)
+    yield from _coverage_sections(verification)
 
 
-def coverage_sections(verification: Verification) -> Iterator[Note]:
+def _coverage_sections(verification: Verification) -> Iterator[Note]:
     """What the runs tried, and what they missed."""
     if coverage := verification.coverage:
         yield Note("Covered", list(_covered(coverage))).keyed("coverage")
@@ -73,7 +80,16 @@ def _row(output: OutputError) -> list[str | Cell]:
     return [output.name, *cells, within]
 
 
-def accuracy_table(verification: Verification) -> Table:
+def accuracy_sections(verification: Verification) -> Iterator[Section]:
+    """The figures, and what they rest on."""
+    yield _accuracy_table(verification)
+    if verification.coverage and verification.coverage.made_up_inputs:
+        line = "On made-up inputs these figures tell little. Give real samples with --inputs."
+        yield Note("Not real data", [line], "bad").keyed("made_up")
+    yield from _coverage_sections(verification)
+
+
+def _accuracy_table(verification: Verification) -> Table:
     """The least accurate outputs. A figure is that of the worst sample, with the mean after it if that differs."""
     worst = sorted(verification.outputs, key=lambda each: -2 if each.largest_value is None else each.cosine or 1)
     figures = [name for name in ACCURACY if any(getattr(output, name) is not None for output in worst)]
@@ -86,6 +102,8 @@ def accuracy_table(verification: Verification) -> Table:
     if len(worst) > _MAX_OUTPUTS:
         rows.append([and_more(len(worst) - _MAX_OUTPUTS), *[""] * (len(figures) + 2)])
     columns = ("Output", *(ACCURACY[name].label for name in figures), "Largest error", "In tolerance")
+    if verification.goal:  # the tolerance plays no part
+        columns, rows = columns[:-1], [row[:-1] for row in rows]
     return Table("Outputs compared: worst sample (mean)", columns, rows).keyed("verification")
 
 
