@@ -1,0 +1,88 @@
+"""The largest magnitude that each float32 value reaches on the samples, in subgraphs too.
+
+The model is given nodes that work these out, as a run shows only the values of the main graph.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+
+from onnxlens.api import Editor, GraphEditor, RunError, UsageError
+
+Place: TypeAlias = tuple[int, str]
+"""The number of a graph in `Editor.graphs`, and a value's name in it."""
+
+
+def stored_tensors(graph: GraphEditor) -> dict[str, TensorProto]:
+    """The graph's initializers and the values of its Constant nodes, by name."""
+    constants = {n.output[0]: n.attribute[0].t for n in graph.nodes("Constant") if n.attribute[0].name == "value"}
+    return {tensor.name: tensor for tensor in graph.proto.initializer} | constants
+
+
+def activation_peaks(editor: Editor) -> dict[Place, float]:
+    """A value in a branch that no sample takes is absent, or 0."""
+    floats = [
+        [name for name in _defined(graph) if graph.tensor(name).dtype == "float32" and not graph.tensor(name).weight]
+        for graph in editor.graphs()
+    ]
+    probed = editor.copy()
+    probes = _Probes(probed, floats).added(probed.proto.graph)
+    probed.refresh()
+    peaks = dict.fromkeys(probes, 0.0)
+    try:
+        for values in editor.runs.observe(probes.values(), probed) if probes else ():
+            for place, name in probes.items():
+                peaks[place] = max(peaks[place], math.inf if np.isnan(values[name]) else float(values[name]))
+    except RunError as error:
+        raise UsageError(
+            f"The model must run for its ranges to be seen. {error}. Give --inputs, or use --weights-only."
+        ) from error
+    return peaks
+
+
+def _defined(graph: GraphEditor) -> list[str]:
+    return [
+        *(value.name for value in graph.proto.input),
+        *(name for node in graph.nodes() for name in node.output if name),
+    ]
+
+
+class _Probes:
+    def __init__(self, editor: Editor, floats: list[list[str]]) -> None:
+        self._editor, self._floats, self._graphs = editor, floats, 0
+
+    def added(self, graph: GraphProto) -> dict[Place, str]:
+        """For each value in this graph or inside it, the scalar of this graph that holds its peak."""
+        number, self._graphs = self._graphs, self._graphs + 1
+        watched = {(number, name): name for name in self._floats[number]}
+        for node in list(graph.node):
+            watched |= self._handed_out(node)
+        return {
+            place: self._add(graph, "ReduceMax", self._add(graph, "Abs", name), keepdims=0)
+            for place, name in watched.items()
+        }
+
+    def _handed_out(self, node: NodeProto) -> dict[Place, str]:
+        """Each peak of a body becomes one more of the node's outputs. An If's other branch gives 0 for it."""
+        bodies = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+        inner = {place: (body, name) for body in bodies for place, name in self.added(body).items()}
+        is_extensible = node.op_type in ("If", "Loop", "Scan") and all(
+            "scan_output" not in a.name for a in node.attribute
+        )
+        outputs = {}
+        for place, (home, name) in inner.items() if is_extensible else ():
+            for body in bodies:
+                zero = numpy_helper.from_array(np.zeros((), np.float32))
+                given = name if body is home else self._add(body, "Constant", value=zero)
+                body.output.append(helper.make_tensor_value_info(given, TensorProto.FLOAT, []))
+            outputs[place] = self._editor.fresh("peak")
+            node.output.append(outputs[place])
+        return outputs
+
+    def _add(self, graph: GraphProto, op_type: str, *inputs: str, **settings: Any) -> str:
+        graph.node.append(helper.make_node(op_type, inputs, [self._editor.fresh("peak")], **settings))
+        return graph.node[-1].output[0]
