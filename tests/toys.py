@@ -87,3 +87,8 @@ def kernel_macs(kernel):
 
 def runtime_has(op_type):
     return any(schema.name == op_type for schema in ort.capi._pybind_state.get_all_operator_schema())
+
+
+def cosine(a, b):
+    a, b = a.astype(float).ravel(), b.astype(float).ravel()
+    return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
