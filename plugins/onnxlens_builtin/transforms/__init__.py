@@ -5,7 +5,9 @@ from importlib import import_module
 
 from onnxlens.api import Transform, hookimpl
 
-_MODULES = "conv_transpose fix_shapes gelu hard_sigmoid layernorm matmul one_dimensional pad sparse wrap_fp16"
+_MODULES = """
+    conv_transpose fix_shapes fp16 gelu hard_sigmoid layernorm matmul one_dimensional pad quantize sparse wrap_fp16
+"""
 
 
 @hookimpl
