@@ -85,9 +85,9 @@ def test_a_body_is_not_counted_in_its_loop_too(tmp_path):
     report = onnxlens.profile(proto, trace=tmp_path / "trace.json")
     assert [(row.name, row.seconds, row.macs) for row in report.breakdown] == [
         ("MatMul", 70e-6, 36),
-        ("Loop", 30e-6, 0),
+        ("Loop", 20e-6, 0),
     ]
-    assert "30.0% of the time is in ops with no MACs" in str(report)
+    assert "22.2% of the time is in ops with no MACs" in str(report)
 
 
 @pytest.mark.parametrize("content", ["", "{}", "[1]", "[]", '[{"name": "a_kernel_time"}]'])
@@ -130,3 +130,22 @@ def test_the_markdown_opens_with_the_answer():
         "markdown"
     )
     assert ", same size, cosine 1:" in first.partition("\n")[0]
+
+
+def test_branches_that_use_the_same_names_are_told_apart():
+    branch = "() => (float[2,3] b) {[same] a = MatMul(x, w) b = %s(a)}"
+    text = f"y = If<then_branch = t {branch % 'Exp'}, else_branch = e {branch % 'Tanh'}>(c)"
+    proto = model(f"(float[2,3] x, bool c) => (float[2,3] y) {{ {text} }}", w=(3, 3))
+    for value in True, False:
+        rows = {row.name: row.macs for row in onnxlens.profile(proto, values={"c": value}, seconds=0).breakdown}
+        assert rows == {"If": 0, "MatMul": 18, "Exp" if value else "Tanh": 0}
+
+
+def test_a_provider_that_compiles_nodes_gets_them_as_one_kernel():
+    qnn = pytest.importorskip("onnxruntime_qnn")
+    options = {"backend_path": qnn.get_qnn_htp_path(), "soc_model": "57"}
+    report = onnxlens.profile(CNN, dims={"h": 4}, seconds=0, live="qnn", live_options=options)
+    assert "took no node" in str(report)  # its shapes are open
+    fixed = onnxlens.transform(CNN, "fix-shapes", dims={"h": 4}).to_proto()
+    (kernel,) = onnxlens.profile(fixed, seconds=0, live="qnn", live_options=options).kernels
+    assert (kernel.provider, len(kernel.nodes), kernel.macs) == ("QNNExecutionProvider", 5, STEM + HEAD)

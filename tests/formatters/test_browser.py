@@ -110,3 +110,11 @@ def test_assumptions_uncounted_nodes_and_hostile_names(show):
 def test_an_empty_model_and_a_plain_page(show):
     assert figure(show(onnxlens.report(model("(float[1] x) => (x) {}"))), "macs") == 0
     assert texts(show(onnxlens.cost(SAMPLE)), "h1") == [onnxlens.cost(SAMPLE).title]
+
+
+def test_without_reference_sizes_the_page_waits_for_the_reader_s(show):
+    proto = model("(float[n] x) => (y) {rows = Reshape(x, size) y = MatMul(rows, w)}", size=[-1, 10007], w=(10007, 2))
+    page = show(onnxlens.report(proto, advice=False))
+    assert texts(page, "[data-quantity=macs]") == []
+    enter(page, "input[name=n]", 10007)
+    assert figure(page, "macs") == 2 * 10007

@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 from onnx import GraphProto
@@ -95,26 +96,25 @@ def _kernels_in(path: Path) -> list[Kernel]:
 
 def kernel_times(view: ModelView, costs: NodeCosts, profile: Profile, graph: Sequence[Kernel]) -> list[KernelTime]:
     """Raises `UsageError` if the profile is of another model."""
-    listed = {kernel[:2] for kernel in graph}
-    graph = [*graph, *(Kernel(each.name, each.op) for each in profile.kernels if each[:2] not in listed)]
-    rows, nodes = {row.number: row for row in costs.rows}, view.graph.all_nodes()
-    sizes = {name for node in nodes if _gives_sizes(rows.get(node.index)) for name in node.outputs}
-    origins = Origins(view.graph, graph, sizes)
-    sources = {
-        k[:2]: [rows[n.index] for n in each if n.index in rows] for k, each in zip(graph, origins.nodes(), strict=True)
-    }
-    found = dict(zip((kernel[:2] for kernel in graph), origins.recognised, strict=True))
-    known = [found[each[:2]] for each in profile.kernels if each.provider == CPU and not is_adapter(each.op)]
+    # Branches often use the same names, so only what ran is matched.
+    edges, rows = {kernel[:2]: kernel for kernel in graph}, {row.number: row for row in costs.rows}
+    graph = [edges.get(each[:2]) or Kernel(each.name, each.op) for each in profile.kernels]
+    nodes = [node for node in view.graph.all_nodes() if node.index in rows]
+    sizes = {name for node in nodes if _gives_sizes(rows[node.index]) for name in node.outputs}
+    origins = Origins(nodes, graph, sizes)
+    on_cpu = (each.provider == CPU and not is_adapter(each.op) for each in profile.kernels)
+    known = list(compress(origins.recognised, on_cpu))
     if 2 * sum(known) < len(known):
         raise UsageError(
             f"The profile is of another model: only {sum(known):,} of its {len(known):,} kernels "
             f"are in {view.model.name}."
         )
-    return [_with_sources(kernel, sources[kernel[:2]]) for kernel in profile.kernels]
+    sources = ([rows[node.index] for node in each] for each in origins.nodes())
+    return list(map(_with_sources, profile.kernels, sources))
 
 
-def _gives_sizes(row: NodeCost | None) -> bool:
-    return row is not None and row.output_types == ("int64",) and len(row.output_shapes[0] or ()) < 2
+def _gives_sizes(row: NodeCost) -> bool:
+    return row.output_types == ("int64",) and len(row.output_shapes[0] or ()) < 2
 
 
 def _with_sources(kernel: TracedKernel, rows: Sequence[NodeCost]) -> KernelTime:
@@ -122,7 +122,12 @@ def _with_sources(kernel: TracedKernel, rows: Sequence[NodeCost]) -> KernelTime:
     main = max(reversed(rows), key=lambda row: row.macs if type(row.macs) is int else 1, default=None)
     if main and main.macs == 0:
         main = next((row for row in rows if row.op.rpartition("::")[2] == kernel.op), main)
-    is_pattern = main and main.macs == 0 and len(rows) > 1 and main.op.rpartition("::")[2] not in kernel.op
+    is_pattern = (
+        main
+        and (main.macs == 0 or kernel.provider != CPU)
+        and len(rows) > 1
+        and main.op.rpartition("::")[2] not in kernel.op
+    )
     return KernelTime(
         name=kernel.name,
         op=kernel.op,
@@ -131,6 +136,6 @@ def _with_sources(kernel: TracedKernel, rows: Sequence[NodeCost]) -> KernelTime:
         nodes=tuple(row.name for row in rows),
         macs=sum(int(row.macs) for row in rows) if is_known else None,
         main_node=main.name if main else None,
-        main_op=(f"{kernel.op} (fused)" if is_pattern else main.op) if main else None,
+        main_op=(f"{kernel.op.partition('_')[0]} (fused)" if is_pattern else main.op) if main else None,
         module=main.module if main else (),
     )

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from onnxlens.model.graph import Graph, Node
+from onnxlens.model.graph import Node
 
 T = TypeVar("T")
 
@@ -40,8 +40,8 @@ class Origins:
     `sizes` are the values that hold shapes. They are often folded away, and no kernel takes their nodes along.
     """
 
-    def __init__(self, source: Graph, kernels: Sequence[Kernel], sizes: Container[str]) -> None:
-        self._nodes, self._kernels, self._sizes = source.all_nodes(), kernels, sizes
+    def __init__(self, source: Sequence[Node], kernels: Sequence[Kernel], sizes: Container[str]) -> None:
+        self._nodes, self._kernels, self._sizes = source, kernels, sizes
         self._by_name = {node.name: node for node in self._nodes}
         self._makers = {name: node for node in self._nodes for name in node.outputs if name}
         self._readers = _readers_of((node.reads, node) for node in self._nodes)

@@ -71,11 +71,15 @@ def _profile(events: Sequence[Mapping[str, Any]]) -> Profile:
 
 
 def _own_times(events: Sequence[Mapping[str, Any]]) -> Iterator[tuple[Mapping[str, Any], int]]:
-    """A kernel is recorded when it ends, so those of its subgraphs are the earlier ones that began after it."""
+    """A kernel is recorded when it ends, so those of its subgraphs are the earlier ones that began after it.
+
+    The gaps between those are mostly the profiler's own work, and count for nobody, as they do in the main graph.
+    """
     finished: dict[object, list[Mapping[str, Any]]] = defaultdict(list)
     for event in events:
-        own, earlier = event["dur"], finished[event.get("tid")]
+        earlier, inner = finished[event.get("tid")], []
         while earlier and earlier[-1]["ts"] >= event["ts"]:
-            own -= earlier.pop()["dur"]
+            inner.append(earlier.pop())
         earlier.append(event)
-        yield event, max(own, 0)
+        span = inner[0]["ts"] + inner[0]["dur"] - inner[-1]["ts"] if inner else 0
+        yield event, max(event["dur"] - span, 0)

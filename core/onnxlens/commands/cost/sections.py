@@ -19,6 +19,7 @@ from onnxlens.support.text import and_more, capped, plural
 _MAX_PORTS = 5
 _MAX_LINES = 4
 _MAX_OPS = 5
+_MAX_ASSUMPTION = 130
 _HIDDEN_WEIGHTS = {
     "parameters": "An uncounted op may hold weights of its own, or read packed ones.",
     "model_bytes": "A file that a node refers to is not in the model's folder.",
@@ -143,7 +144,7 @@ def conditions(report: CostFindings) -> Iterator[Note]:
 
 
 def _assumptions(report: CostFindings) -> Sequence[str]:
-    """Those that are alike are put as one: that sizes are not 0, and that a feature pyramid lines up."""
+    """Some are put as one: that sizes are not 0, that a feature pyramid lines up, and those too long to read."""
     if not report._breakdown.ranking.top:
         return report.assumptions
     names = {dims.symbol(symbol.name) - 1: symbol.name for symbol in report.symbols} if report._assumptions else {}
@@ -158,6 +159,11 @@ def _assumptions(report: CostFindings) -> Sequence[str]:
     rest = [
         each.text for each in report._assumptions if each not in positive and not (first and each.kind == "rounding")
     ]
+    if long := [text for text in rest if len(text) > _MAX_ASSUMPTION]:
+        rest = [
+            *(text for text in rest if text not in long),
+            f"{plural(len(long), 'long condition')}, which --top 0 shows",
+        ]
     last = [f"none of these is 0: {', '.join(capped(positive.values(), 2 * _MAX_LINES))}"] if positive else []
     return [*first, *rest, *last]
 

@@ -61,6 +61,9 @@ class ProfileReport(Report):
         sections: list[Section] = [Table("Measured", (), list(self._measured())).keyed("measured")]
         if any(kernel.provider != CPU for kernel in self.kernels):
             sections.append(self._table("provider", time_rows(self.kernels, "provider")).keyed("providers"))
+        elif self.provider not in (CPU, None):
+            line = "All of this ran on the CPU. `onnxlens partition` tells why."
+            sections.insert(0, Note(f"{self.provider} took no node", [line], "bad").keyed("unused_provider"))
         sections.append(self._table(self._ranking.by, self.breakdown).keyed("breakdown"))
         if self._ranking.by == "op" and any(kernel.module for kernel in self.kernels):
             modules = time_rows(self.kernels, "module", top=self._ranking.top and _MAX_MODULES)

@@ -74,7 +74,7 @@ def _candidates(kernels: Sequence[KernelTime], total: TimeRow) -> Iterator[tuple
         yield total_row("", free).seconds, f"is in ops with no MACs, most of all {most}"
     if added := [kernel for kernel in kernels if not kernel.nodes]:
         most = max(added, key=lambda kernel: kernel.seconds).op
-        yield total_row("", added).seconds, f"is in kernels that the runtime adds to move data, such as {most}"
+        yield total_row("", added).seconds, f"is in kernels that the runtime adds, such as {most}"
     if any(kernel.provider != CPU for kernel in kernels):
         yield (
             sum(kernel.seconds for kernel in kernels if kernel.provider == CPU),

@@ -13,7 +13,7 @@ const CURVES = [HEADLINES[0], HEADLINES[4]];
 const inMacs = new Set(String(cost.totals.macs).match(/\w+/g));
 const isMinor = ({ name, origin }) => origin === "data" && !inMacs.has(name);
 const fields = new Map([...cost.symbols].sort((a, b) => isMinor(a) - isMinor(b)).map(({ name }) => {
-  const field = html("input", { type: "number", min: 0, max: 1e15, required: "", name, value: cost.reference_sizes[name] });
+  const field = html("input", { type: "number", min: 0, max: 1e15, required: "", name, value: cost.reference_sizes[name] ?? "" });
   field.readOnly = Object.hasOwn(graph.decided_sizes, name);
   return [name, field];
 }));
@@ -42,7 +42,7 @@ function update() {
   byId("broken").hidden = !broken.length;
   byId("broken").textContent = `No figures for these sizes. The formulas assume that ${broken[0]}.`;
   document.body.classList.toggle("stale", broken.length > 0);
-  if (broken.length && table.values.length) return;
+  if (broken.length && (table.values.length || !cost.reference_totals)) return;
   for (const [name, field] of fields) if (field.readOnly) field.value = sizes.get(name);
   table.values = formulas.map((formula) => Number(formula(sizes)));
   drawFigures(sizes);
