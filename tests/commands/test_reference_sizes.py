@@ -39,8 +39,9 @@ def test_a_second_sweep_is_refused(cli, tmp_path):
     [
         ("y = Conv<strides=[160]>(x, k)", {"k": (2, 1, 400)}),
         ("y = Reshape(x, frames)", {"frames": [1, -1, 7]}),
+        ('y = Pad<mode="reflect">(x, pads)', {"pads": [0, 0, 256, 0, 0, 256]}),
     ],
-    ids=["a long window", "whole frames"],
+    ids=["a long window", "whole frames", "a reflection"],
 )
 def test_reference_sizes_can_run(text, weights):
     proto = model(f"(float[1,1,samples] x) => (y) {{ {text} }}", **weights)

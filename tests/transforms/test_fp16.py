@@ -140,3 +140,8 @@ def test_large_weights_are_saved_from_where_they_wait(external, tmp_path):
     onnxlens.transform(path, "to-fp16", path)
     stored = onnx.numpy_helper.to_array(onnx.load(path).graph.initializer[0])
     np.testing.assert_array_equal(stored, onnx.numpy_helper.to_array(proto.graph.initializer[0]).astype(np.float16))
+
+
+def test_a_sequence_stays_float32():
+    proto = model("(float[4,16] x) => (seq(float[4,16]) y) {a = MatMul(x, w) y = SequenceConstruct(a)}", w=(16, 16))
+    assert op_types(halved(proto)[0].graph) == ["Cast", "MatMul", "Cast", "SequenceConstruct"]

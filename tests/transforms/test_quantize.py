@@ -117,3 +117,8 @@ def test_a_plugin_observes_values_tries_a_candidate_and_states_its_goal():
     np.testing.assert_array_equal(seen[0], -floats(3))
     assert seen[1] == pytest.approx(20, abs=1e-3)
     assert (report.verification.status, report.verification.goal) == ("verified", "19 dB")
+
+
+def test_a_weight_with_another_use_is_left_alone():
+    proto = model("(float[4,32] x) => (float[4,32] y, float[32,32] z) {y = MatMul(x, w) z = Neg(w)}", w=(32, 32))
+    assert "its weight has another use" in str(quantized(proto))

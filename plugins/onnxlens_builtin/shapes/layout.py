@@ -162,6 +162,8 @@ def pad(node: NodeView) -> Tensor:
     pads = node.elements(1) if node.has_input(1) else node.attr("pads")
     axes = node.ints(3) if node.has_input(3) else range(len(shape))
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        if node.attr("mode", "") == "reflect" and is_static((before, after)) and max(before, after) > 0:
+            node.assume_at_least(shape[axis], max(before, after) + 1)  # ONNX Runtime reflects only once
         shape[axis] = node.new_size() if before is None or after is None else shape[axis] + before + after
     return shaped(node, shape)
 

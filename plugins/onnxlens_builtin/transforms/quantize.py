@@ -73,6 +73,9 @@ def _layers(editor: Editor, options: QuantizeOptions, report: bool = False) -> I
                 continue
             try:
                 require(tensor.dtype == "float32", f"its weight is {tensor.dtype}")
+                readers = {reader.op_type for reader in graph.consumers(tensor.weight.name)}
+                is_private = node.op_type == "Gather" or readers <= {*_LAYERS, "Identity"}
+                require(is_private, "its weight has another use, which the quantizer would break")
                 _require_suitable(graph, node, options)
                 yield name_of(node), 4 * elements
             except Unsuitable as reason:

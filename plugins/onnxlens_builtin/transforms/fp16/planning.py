@@ -11,7 +11,7 @@ from onnx import NodeProto, TensorProto
 
 from onnxlens.api import Editor, GraphEditor
 from onnxlens_builtin.transforms.budget import name_of
-from onnxlens_builtin.transforms.fp16.ranges import Place, stored_tensors
+from onnxlens_builtin.transforms.fp16.ranges import Place, is_float32, stored_tensors
 from onnxlens_builtin.transforms.fp16.slots import Slots, half_slots
 
 _LARGEST = 65504.0
@@ -113,7 +113,7 @@ class Planner:
         """The next graph, and those inside it."""
         (number, graph), values = next(self._graphs), outer.new_child()
         for port in graph.proto.input:
-            if graph.tensor(port.name).dtype == "float32" or port.type.tensor_type.elem_type == TensorProto.FLOAT:
+            if is_float32(graph, port.name) or port.type.tensor_type.elem_type == TensorProto.FLOAT:
                 values[port.name] = _Value((number, port.name), (self._peaks or {}).get((number, port.name), 0))
         for name, tensor in stored_tensors(graph).items():
             if tensor.data_type == TensorProto.FLOAT and name not in values.maps[0] and not graph.is_output(name):
@@ -134,7 +134,7 @@ class Planner:
         self, graph: GraphEditor, node: NodeProto, key: tuple[int, int], values: ChainMap[str, _Value]
     ) -> None:
         inputs = [values[name] for name in node.input if name in values]
-        places = [(key[0], name) for name in node.output if name and graph.tensor(name).dtype == "float32"]
+        places = [(key[0], name) for name in node.output if name and is_float32(graph, name)]
         outputs = [_Value(place, (self._peaks or {}).get(place, 0), maker=key) for place in places]
         trait = self._passed_on(graph, node, inputs, outputs)
         is_constant = all(

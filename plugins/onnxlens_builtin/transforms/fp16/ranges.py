@@ -23,10 +23,16 @@ def stored_tensors(graph: GraphEditor) -> dict[str, TensorProto]:
     return {tensor.name: tensor for tensor in graph.proto.initializer} | constants
 
 
+def is_float32(graph: GraphEditor, name: str) -> bool:
+    """A sequence of such tensors is not."""
+    tensor = graph.tensor(name)
+    return tensor.dtype == "float32" and tensor.items is None and tensor.repeated is None
+
+
 def activation_peaks(editor: Editor) -> dict[Place, float]:
     """A value in a branch that no sample takes is absent, or 0."""
     floats = [
-        [name for name in _defined(graph) if graph.tensor(name).dtype == "float32" and not graph.tensor(name).weight]
+        {name for name in _defined(graph) if is_float32(graph, name) and not graph.tensor(name).weight}
         for graph in editor.graphs()
     ]
     probed = editor.copy()
@@ -52,19 +58,26 @@ def _defined(graph: GraphEditor) -> list[str]:
 
 
 class _Probes:
-    def __init__(self, editor: Editor, floats: list[list[str]]) -> None:
+    def __init__(self, editor: Editor, floats: list[set[str]]) -> None:
         self._editor, self._floats, self._graphs = editor, floats, 0
 
     def added(self, graph: GraphProto) -> dict[Place, str]:
-        """For each value in this graph or inside it, the scalar of this graph that holds its peak."""
+        """For each value in this graph or inside it, the scalar of this graph that holds its peak.
+
+        Each is worked out as soon as the value is made, or all values would be in memory at once.
+        """
         number, self._graphs = self._graphs, self._graphs + 1
-        watched = {(number, name): name for name in self._floats[number]}
-        for node in list(graph.node):
-            watched |= self._handed_out(node)
-        return {
-            place: self._add(graph, "ReduceMax", self._add(graph, "Abs", name), keepdims=0)
-            for place, name in watched.items()
-        }
+        nodes, floats = list(GraphProto(node=graph.node).node), self._floats[number]
+        del graph.node[:]
+        peaks = {(number, value.name): self._peak(graph, value.name) for value in graph.input if value.name in floats}
+        for node in nodes:
+            watched = {(number, name): name for name in node.output if name in floats} | self._handed_out(node)
+            graph.node.append(node)
+            peaks |= {place: self._peak(graph, name) for place, name in watched.items()}
+        return peaks
+
+    def _peak(self, graph: GraphProto, name: str) -> str:
+        return self._add(graph, "ReduceMax", self._add(graph, "Abs", name), keepdims=0)
 
     def _handed_out(self, node: NodeProto) -> dict[Place, str]:
         """Each peak of a body becomes one more of the node's outputs. An If's other branch gives 0 for it."""
