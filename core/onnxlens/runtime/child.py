@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from onnxlens.support.errors import Crash, OnnxLensError
+from onnxlens.support.errors import Crash, OnnxLensError, OutOfMemory
 
 _MAX_IDLE = 4
 _idle: list[Child] = []
@@ -92,11 +92,11 @@ class Child:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         self._log.seek(0)
-        said = self._log.read().decode(errors="replace").strip().rpartition("\n")[2][:300].rstrip(".")
+        said = self._log.read().decode(errors="replace").strip().rpartition("\n")[2][-120:].rstrip(".")
         self.end()
         code = self._process.returncode
         if code == -9:
-            return Crash("ONNX Runtime was killed, most likely for lack of memory.")
+            return OutOfMemory("ONNX Runtime was killed, most likely for lack of memory.")
         how = f"with {signal.Signals(-code).name}" if -code in set(signal.Signals) else f"with status {code}"
         return Crash(f"ONNX Runtime crashed {how}{f', saying: {said}' if said else ''}.")
 
@@ -124,7 +124,7 @@ def serve() -> None:
         except OnnxLensError as error:
             answer = True, error.with_traceback(None)
         except MemoryError:
-            answer = True, Crash("ONNX Runtime ran out of memory.")
+            answer = True, OutOfMemory("ONNX Runtime ran out of memory.")
         pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()
         arguments = ()

@@ -15,7 +15,7 @@ from time import perf_counter
 from typing import Any, Literal, NamedTuple
 
 from onnxlens.runtime.machine import peak_resident_bytes, resident_bytes
-from onnxlens.support.errors import Crash, OnnxLensError, RunError, unknown_name
+from onnxlens.support.errors import OnnxLensError, OutOfMemory, RunError, unknown_name
 
 _FATAL_ONLY = 4
 _SUFFIX = "ExecutionProvider"
@@ -244,7 +244,7 @@ def _failing(work: str) -> Iterator[None]:
         raise
     except Exception as error:  # the runtime's exceptions share no other base
         if _NO_MEMORY.search(str(error)):
-            raise Crash(f"ONNX Runtime has too little memory to {work}.") from None
+            raise OutOfMemory(f"ONNX Runtime has too little memory to {work}.") from None
         raise RunError(f"ONNX Runtime cannot {work}: {_reason(error)}") from None
 
 

@@ -24,7 +24,11 @@ class RunError(OnnxLensError):
 
 
 class Crash(OnnxLensError):
-    """ONNX Runtime died or ran out of memory, which says nothing for or against the model."""
+    """ONNX Runtime died."""
+
+
+class OutOfMemory(Crash):
+    """ONNX Runtime lacked memory, which says nothing for or against the model."""
 
 
 class PluginError(OnnxLensError):

@@ -24,7 +24,7 @@ from onnxlens.runtime.measure import subgraphs_not_run
 from onnxlens.runtime.seeding import seeded
 from onnxlens.runtime.session import Session
 from onnxlens.runtime.verification import Coverage, Tolerance, Verification
-from onnxlens.support.errors import Crash, RunError, SizeError, UsageError, unknown_name
+from onnxlens.support.errors import Crash, OutOfMemory, RunError, SizeError, UsageError, unknown_name
 from onnxlens.support.progress import Progress, no_progress
 
 
@@ -94,8 +94,10 @@ class _Comparison:
                     faults.append((self._tried[-1], "Outputs differ beyond the tolerance"))
                 elif self._is_rewrite and not faults and (fault := self._optimized_fault(trial, expected)):
                     return self._failed(trial, f"With ONNX Runtime's default optimisation, {fault}")
-            except RunError as error:
-                return self._failed(trial, f"The result does not run. {error}")
+            except OutOfMemory:
+                raise
+            except (RunError, Crash) as error:
+                return self._failed(trial, f"The result does not run. {str(error).rstrip('.')}")
         found = Verification(
             status="verified",
             outputs=self._differences.outputs,
@@ -152,8 +154,10 @@ class _Comparison:
         def fault(session: Session) -> str | None:
             try:
                 outputs = session.run(trial.feed)
-            except RunError as error:
-                return f"the result does not run. {error}"
+            except OutOfMemory:
+                raise
+            except (RunError, Crash) as error:
+                return f"the result does not run. {str(error).rstrip('.')}"
             tolerances = self._tolerance, Tolerance(approximate=True)
             return None if any(Differences(each).add(expected, outputs) for each in tolerances) else "outputs differ"
 
