@@ -9,9 +9,11 @@ import pluggy
 from onnxlens.costs.counter import MacCounter
 from onnxlens.editing.transform import Transform
 from onnxlens.providers.checker import EpChecker
+from onnxlens.reporting.analysis import Analysis
 from onnxlens.reporting.report import Formatter
 from onnxlens.shapes.rule import ShapeRule
 from onnxlens.support.records import Record
+from onnxlens.timing.latency import LatencyModel
 
 PROJECT = "onnxlens"
 ENTRY_POINT_GROUP = "onnxlens.v1"
@@ -50,11 +52,25 @@ def onnxlens_formatters() -> Iterable[Formatter]:
     return ()
 
 
+@hookspec
+def onnxlens_latency_models() -> Iterable[LatencyModel]:
+    """Add classes of kernels, which `onnxlens calibrate` times and `--device` estimates by."""
+    return ()
+
+
+@hookspec
+def onnxlens_analyses() -> Iterable[Analysis]:
+    """Add commands that work from a model's costs."""
+    return ()
+
+
 RECORDS: dict[str, type[Record]] = {
     "onnxlens_mac_counters": MacCounter,
     "onnxlens_shape_rules": ShapeRule,
     "onnxlens_transforms": Transform,
     "onnxlens_ep_checkers": EpChecker,
     "onnxlens_formatters": Formatter,
+    "onnxlens_latency_models": LatencyModel,
+    "onnxlens_analyses": Analysis,
 }
 """What each hook yields."""

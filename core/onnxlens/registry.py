@@ -21,10 +21,12 @@ from onnxlens import hookspecs
 from onnxlens.costs.counter import MacCounter
 from onnxlens.editing.transform import Transform
 from onnxlens.providers.checker import EpChecker
+from onnxlens.reporting.analysis import Analysis
 from onnxlens.reporting.report import Formatter
 from onnxlens.shapes.rule import ShapeRule
 from onnxlens.support.errors import PluginError, UsageError, first_line, unknown_name
 from onnxlens.support.records import Plugin, Record, adopted, label
+from onnxlens.timing.latency import LatencyModel
 
 DISABLE_VARIABLE = "ONNXLENS_DISABLE_PLUGINS"
 
@@ -87,6 +89,16 @@ class Registry:
     def ep_checkers(self) -> Mapping[str, EpChecker]:
         """The providers' checkers, by name."""
         return self._catalogue("onnxlens_ep_checkers")
+
+    @cached_property
+    def latency_models(self) -> Mapping[str, LatencyModel]:
+        """The classes of kernels, by name."""
+        return self._catalogue("onnxlens_latency_models")
+
+    @cached_property
+    def analyses(self) -> Mapping[str, Analysis]:
+        """The analyses, by name."""
+        return self._catalogue("onnxlens_analyses")
 
     def _catalogue(self, hook: str) -> dict[Any, Any]:
         claims = defaultdict(list)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Mapping, Sequence
+from typing import Literal
 
 from onnxlens.algebra import dims
 from onnxlens.algebra.types import Dim
@@ -42,7 +43,8 @@ def figure(quantity: str, value: Dim | float, *, lower_bound: bool = False) -> C
     if not isinstance(value, int | float):
         text = brief_formula(value) or "a long formula"
     else:
-        text = bytes_text(value) if QUANTITIES[quantity].unit == "bytes" else count_text(value)
+        unit = QUANTITIES[quantity].unit
+        text = amount_cell(value, "count" if unit == "ratio" else unit).text
     cell = Cell(f"≥ {text}" if lower_bound else text, dims.plain(value))
     cell.lower_bound = lower_bound
     return cell
@@ -139,3 +141,8 @@ def accuracy_text(figure: str, value: float) -> str:
         return "exact" if value >= 200 else f"{value:.1f} dB"
     digits = next((n for n in range(3, 7) if 1 - value >= 10 ** (1 - n)), 6)
     return "1" if value == 1 else f"{math.floor(round(value * 10**digits, 6)) / 10**digits:.{digits}f}"
+
+
+def amount_cell(amount: float, unit: Literal["count", "bytes", "seconds"] = "count") -> Cell:
+    """A number in three digits with its unit, such as "1.50 MiB"."""
+    return Cell({"count": count_text, "bytes": bytes_text, "seconds": seconds_text}[unit](amount), amount)

@@ -7,7 +7,7 @@ class Quantity(NamedTuple):
     """What people call a quantity, and what it is measured in."""
 
     label: str
-    unit: Literal["count", "bytes", "ratio"]
+    unit: Literal["count", "bytes", "ratio", "seconds"]
 
 
 TOTALS = {
@@ -22,7 +22,12 @@ TOTALS = {
     "peak_memory_bytes": Quantity("Peak memory", "bytes"),
     "intensity": Quantity("FLOPs per byte", "ratio"),
 }
-QUANTITIES = {**TOTALS, "nodes": Quantity("Nodes", "count"), "partitions": Quantity("Partitions", "count")}
+QUANTITIES = {
+    **TOTALS,
+    "nodes": Quantity("Nodes", "count"),
+    "partitions": Quantity("Partitions", "count"),
+    "latency": Quantity("Estimated latency", "seconds"),
+}
 
 
 ACCURACY = {

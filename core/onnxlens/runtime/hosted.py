@@ -12,10 +12,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from onnxlens.runtime.machine import peak_resident_bytes, resident_bytes
 from onnxlens.support.errors import OnnxLensError, OutOfMemory, RunError, unknown_name
+
+Level: TypeAlias = Literal["DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED", "ENABLE_ALL"]
 
 _FATAL_ONLY = 4
 _SUFFIX = "ExecutionProvider"
@@ -44,7 +46,7 @@ class LiveProvider:
 class Setup:
     """How a session is made. By default it runs the graph as written, on the CPU, in little memory."""
 
-    level: Literal["DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED", "ENABLE_ALL"] = "DISABLE_ALL"
+    level: Level = "DISABLE_ALL"
     profile_in: Path | None = None
     provider: LiveProvider | None = None
     entries: Mapping[str, str] = field(default_factory=dict)
@@ -173,10 +175,10 @@ class Hosted:
 
 
 class Optimiser:
-    """Gives a model as the runtime holds it after its basic optimisations, without its large weights."""
+    """Gives a model as the runtime holds it after its optimisations, without its large weights."""
 
-    def __init__(self, source: Loadable) -> None:
-        self._source = source
+    def __init__(self, source: Loadable, level: Level = "ENABLE_BASIC") -> None:
+        self._source, self._level = source, level
 
     def optimised(self) -> bytes:
         """From the compiler, as a session's file has Casts around float16 nodes that no provider sees."""
@@ -192,7 +194,7 @@ class Optimiser:
             compiler = ort.ModelCompiler(
                 _options(self._source, Setup()),
                 self._source.model,
-                graph_optimization_level=ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+                graph_optimization_level=getattr(ort.GraphOptimizationLevel, f"ORT_{self._level}"),
                 get_initializer_location_func=place,
             )
             return bytes(compiler.compile_to_bytes())
@@ -200,7 +202,7 @@ class Optimiser:
     def _from_session(self) -> bytes:
         with tempfile.TemporaryDirectory(prefix="onnxlens-") as folder:
             saved = Path(folder) / "model.onnx"
-            Hosted(self._source, Setup("ENABLE_BASIC", save_as=saved))
+            Hosted(self._source, Setup(self._level, save_as=saved))
             return saved.read_bytes()
 
 

@@ -8,16 +8,16 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 from onnxlens.model.protos import graphs_in, remove_named, replace_nodes
 from onnxlens.model.storage import Model
-from onnxlens.runtime.hosted import Optimiser
+from onnxlens.runtime.hosted import Level, Optimiser
 from onnxlens.runtime.session import Remote
 
 _WIDENED = "InsertedPrecisionFreeCast_"
 _EXPANDED = "_inlfunc_"
 
 
-def optimised(model: Model) -> tuple[Model, list[str]]:
+def optimised(model: Model, level: Level = "ENABLE_BASIC") -> tuple[Model, list[str]]:
     """The graph without its large weights, and the op types that are expanded if no provider takes them."""
-    with Remote(Optimiser, model) as optimiser:
+    with Remote(Optimiser, model, level) as optimiser:
         proto = ModelProto.FromString(optimiser.call("optimised"))
     for graph in graphs_in(proto.graph)[::-1]:
         _drop_inserted_casts(graph)

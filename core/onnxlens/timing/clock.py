@@ -9,7 +9,9 @@ from statistics import median
 from time import perf_counter
 from typing import Literal
 
+from onnxlens.runtime.hosted import LiveProvider, Setup
 from onnxlens.runtime.session import Remote
+from onnxlens.support.errors import UsageError
 from onnxlens.support.progress import Progress
 
 DEFAULT_SECONDS = 4.0
@@ -83,3 +85,10 @@ def in_turns(models: Sequence[Remote], seconds: float, progress: Progress) -> tu
             times[side] += runs
         ratios.append(median(turn[0]) / median(turn[1]))
     return times, Speedup.of(ratios)
+
+
+def checked_setup(threads: int | None, seconds: float, provider: LiveProvider | None = None) -> Setup:
+    """From a caller's arguments."""
+    if (threads is not None and not 0 < threads <= 1024) or not 0 <= seconds < 1e6:
+        raise UsageError("The threads must be from 1 to 1,024, and the seconds zero or more.")
+    return Setup(threads=threads, provider=provider)

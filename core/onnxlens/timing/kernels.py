@@ -55,7 +55,7 @@ def profiled(view: ModelView, feed: Mapping[str, Array], setup: Setup, seconds: 
     with tempfile.TemporaryDirectory(prefix="onnxlens-") as name:
         saved = None if setup.provider else Path(name) / "graph.onnx"
         setup = replace(setup, level="ENABLE_ALL", deployed=True, profile_in=Path(name), save_as=saved)
-        with Session(_named(view), setup) as session:
+        with Session(named(view), setup) as session:
             session.call("warm_up", dict(feed))
             session.call("timed", seconds, 1, runs)
             profile = read_profile(Path(session.call("end_profiling")))
@@ -76,12 +76,14 @@ def optimised_kernels(view: ModelView, laid_out: bool) -> list[Kernel]:
     """The graph after the runtime's fusions and, if asked, its changes of layout."""
     with tempfile.TemporaryDirectory(prefix="onnxlens-") as name:
         saved = Path(name) / "graph.onnx"
-        with Session(_named(view), Setup("ENABLE_ALL" if laid_out else "ENABLE_EXTENDED", save_as=saved)) as session:
+        with Session(named(view), Setup("ENABLE_ALL" if laid_out else "ENABLE_EXTENDED", save_as=saved)) as session:
             session.call("footprint")
         return _kernels_in(saved)
 
 
-def _named(view: ModelView) -> Model:
+def named(view: ModelView) -> Model:
+    """The model with every node under the name that reports give it."""
+
     def finish(graph: Graph, proto: GraphProto) -> None:
         for node, copy in zip(graph.nodes, proto.node, strict=True):
             copy.name = node.name
@@ -110,14 +112,15 @@ def kernel_times(view: ModelView, costs: NodeCosts, profile: Profile, graph: Seq
             f"are in {view.model.name}."
         )
     sources = ([rows[node.index] for node in each] for each in origins.nodes())
-    return list(map(_with_sources, profile.kernels, sources))
+    return list(map(with_sources, profile.kernels, sources))
 
 
 def _gives_sizes(row: NodeCost) -> bool:
     return row.output_types == ("int64",) and len(row.output_shapes[0] or ()) < 2
 
 
-def _with_sources(kernel: TracedKernel, rows: Sequence[NodeCost]) -> KernelTime:
+def with_sources(kernel: TracedKernel, rows: Sequence[NodeCost]) -> KernelTime:
+    """A kernel with the nodes that it stands for."""
     is_known = all(type(row.macs) is int and row.uncounted is None for row in rows)
     main = max(reversed(rows), key=lambda row: row.macs if type(row.macs) is int else 1, default=None)
     if main and main.macs == 0:

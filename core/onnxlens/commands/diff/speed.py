@@ -7,16 +7,16 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from onnxlens.commands.cost.breakdown import Ranking
-from onnxlens.commands.profile.command import Subject, checked_setup
+from onnxlens.commands.profile.command import Subject
 from onnxlens.commands.profile.report import ProfileReport
-from onnxlens.commands.profile.rows import module_depth, time_rows
 from onnxlens.commands.sized_model import SizedModel
 from onnxlens.reporting.figures import change_row, seconds_cell, seconds_text
 from onnxlens.reporting.sections import Cell, Note, Section, Table, Tone
 from onnxlens.runtime.session import Deployed
 from onnxlens.support.progress import Progress
 from onnxlens.support.text import capped, plural
-from onnxlens.timing.clock import Speedup, in_turns
+from onnxlens.timing.clock import Speedup, checked_setup, in_turns
+from onnxlens.timing.rows import module_depth, time_rows
 
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "same": "plain"}
 _MAX_MODULES = 6

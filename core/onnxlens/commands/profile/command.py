@@ -26,7 +26,7 @@ from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.samples import Samples
 from onnxlens.support.errors import RunError, SizeError, UsageError
 from onnxlens.support.progress import Progress, no_progress
-from onnxlens.timing.clock import DEFAULT_SECONDS, Latency, steady_times
+from onnxlens.timing.clock import DEFAULT_SECONDS, Latency, checked_setup, steady_times
 from onnxlens.timing.kernels import kernel_times, likely_graph, profiled
 from onnxlens.timing.origins import Kernel
 from onnxlens.timing.trace import Profile, read_profile
@@ -77,13 +77,6 @@ def profile(
         times, footprint = steady_times(deployed, seconds, progress), deployed.call("footprint")
     progress("profiling", 1, 1)
     return subject.report(feed, times, footprint, seconds / 4, ranking)
-
-
-def checked_setup(threads: int | None, seconds: float, provider: LiveProvider | None = None) -> Setup:
-    """From a caller's arguments."""
-    if (threads is not None and not 0 < threads <= 1024) or not 0 <= seconds < 1e6:
-        raise UsageError("The threads must be from 1 to 1,024, and the seconds zero or more.")
-    return Setup(threads=threads, provider=provider)
 
 
 @dataclass(frozen=True)

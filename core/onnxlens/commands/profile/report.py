@@ -7,13 +7,14 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
 from onnxlens.commands.cost.breakdown import Ranking
-from onnxlens.commands.profile.rows import TimeRow, findings, time_rows, total_row
+from onnxlens.commands.profile.findings import findings
 from onnxlens.reporting.figures import count_text, figure, percent, seconds_cell, seconds_text, share_cell, whole_cell
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.support.text import capped, plural
 from onnxlens.timing.clock import Latency
 from onnxlens.timing.kernels import CPU, KernelTime
+from onnxlens.timing.rows import TimeRow, time_rows, total_row
 
 _MAX_MODULES = 6
 _UNSTEADY = 1.3
