@@ -1,0 +1,1 @@
+"""Latency from a device file, and making such a file."""
