@@ -118,3 +118,10 @@ def test_without_reference_sizes_the_page_waits_for_the_reader_s(show):
     assert texts(page, "[data-quantity=macs]") == []
     enter(page, "input[name=n]", 10007)
     assert figure(page, "macs") == 2 * 10007
+
+
+def test_the_estimate_follows_the_sizes(show, tmp_path):
+    (device := tmp_path / "sheet.toml").write_text("macs_per_second = 1e6\nbytes_per_second = 1e30")
+    page = show(onnxlens.report(model("(float[n,10] x) => (y) {y = MatMul(x, w)}", w=(10, 10)), device=device))
+    enter(page, "input[name=n]", 25)
+    assert texts(page, "[data-quantity=latency] strong") == ["≥ 2.50 ms"]

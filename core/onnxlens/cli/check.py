@@ -32,6 +32,7 @@ def check(
     shape: options.Shapes = None,
     value: options.Values = None,
     inputs: options.Inputs = None,
+    device: options.Device = None,
     format: options.Format = None,
     output: options.Output = None,
 ) -> None:
@@ -55,6 +56,7 @@ def check(
             config=config or nearest_config(Path.cwd()),
             partitions_as_is=partitions_as_is,
             run=run,
+            device=device,
             registry=registry,
             **options.provider_arguments(ep, ep_option, ort_version, skip_optimize),
             **options.size_arguments(dim, shape, value, inputs),

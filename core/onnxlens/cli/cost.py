@@ -22,6 +22,7 @@ def cost(
     sweep: Annotated[list[str] | None, Option(metavar="NAME=A,B,C", help="A row for each of these sizes.")] = None,
     run: options.Run = False,
     strict: Annotated[bool, Option("--strict", help="Exit 1 if any node is uncounted.")] = False,
+    device: options.Device = None,
     format: options.Format = None,
     output: options.Output = None,
 ) -> None:
@@ -31,7 +32,7 @@ def cost(
     """
     registry = context.obj()
     destination = Destination(context, registry, format, output)
-    common = {**options.size_arguments(dim, shape, value, inputs), "registry": registry}
+    common = {**options.size_arguments(dim, shape, value, inputs), "device": device, "registry": registry}
     ranking = options.ranking_arguments(by, depth, top)
     if (sweep and "by" in ranking) or (ranking and models[1:]):
         raise UsageError("--by and --depth break down one model at one size, and --top one model. Leave them out here.")

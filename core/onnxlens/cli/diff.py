@@ -25,6 +25,7 @@ def diff(
     shape: options.Shapes = None,
     value: options.Values = None,
     inputs: options.Inputs = None,
+    device: options.Device = None,
     format: options.Format = None,
     output: options.Output = None,
 ) -> None:
@@ -41,6 +42,14 @@ def diff(
     timing: dict[str, Any] = {"profile": profile, "threads": threads, "seconds": seconds}
     with progress_bar() as progress:
         report = onnxlens.diff(
-            before, after, limit=limit, progress=progress, registry=registry, **comparing, **timing, **sizes
+            before,
+            after,
+            limit=limit,
+            progress=progress,
+            device=device,
+            registry=registry,
+            **comparing,
+            **timing,
+            **sizes,
         )
     destination.emit(report)

@@ -32,6 +32,7 @@ Depth = Annotated[int | None, Option(min=1, metavar="N", help="Levels of a modul
 Top = Annotated[int | None, Option(min=0, metavar="N", help="Rows to show; 0 is all.")]
 LiveOptions = Annotated[list[str] | None, Option(metavar="K=V", help="Set one of its options.")]
 LiveLibrary = Annotated[Path | None, Option(metavar="FILE", help="Its library, if it is a plugin.")]
+Device = Annotated[Path | None, Option("--device", metavar="FILE.toml", help="Estimate the latency on this device.")]
 Run = Annotated[bool, Option("--run", help="Run once to settle what depends on data.")]
 Rtol = Annotated[float | None, Option("--rtol", min=0, metavar="X", help="The relative error allowed.")]
 Atol = Annotated[float | None, Option("--atol", min=0, metavar="X", help="The absolute error allowed.")]

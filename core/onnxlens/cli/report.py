@@ -19,6 +19,7 @@ def report(
     shape: options.Shapes = None,
     value: options.Values = None,
     inputs: options.Inputs = None,
+    device: options.Device = None,
     format: options.Format = None,
     output: options.Output = None,
 ) -> None:
@@ -33,6 +34,7 @@ def report(
             model,
             advice=not no_advice,
             progress=progress,
+            device=device,
             registry=registry,
             **options.provider_arguments(ep, ep_option, ort_version, skip_optimize),
             **options.size_arguments(dim, shape, value, inputs),

@@ -68,7 +68,16 @@ class Baseline:
             if quantity not in _OF_THE_FILE:
                 self._require_same_inputs()
                 self._require_conditions()
-            return self._number(self._cost["totals"][quantity])
+            return self._latency() if quantity == "latency" else self._number(self._cost["totals"][quantity])
+
+    def _latency(self) -> float:
+        """An estimate is a number, which holds only on its device and at its sizes."""
+        saved, current = self._cost.get("estimate"), self._current.estimate
+        if not (saved and current and saved["device"] == current.device):
+            raise UsageError(f"The baseline {self.name} has no estimate for this device. Save it with --device.")
+        if any(self._sizes.get(name) != size for name, size in saved["sizes"].items()):
+            self._refuse(f"has its latency{at_sizes(saved['sizes'])}")
+        return float(self._number(saved["latency_seconds"]))
 
     def partitions(self, provider: str, fixed_copy: bool) -> int:
         """How many partitions it had on a provider. A fixed copy is held against a fixed copy."""

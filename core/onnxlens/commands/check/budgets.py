@@ -31,6 +31,8 @@ class Budget:
         if quantity not in QUANTITIES:
             raise unknown_name("budget", quantity, QUANTITIES)
         unit = QUANTITIES[quantity].unit
+        if unit == "seconds" and not (relative and str(written).strip().endswith("%")):
+            return cls(quantity, _seconds(quantity, written), relative, percent=False)
         found = _AMOUNT.fullmatch(f"{written:f}" if isinstance(written, float) else str(written).strip())
         if not found or not _suits(found, unit, relative):
             examples = ("512MiB" if unit == "bytes" else "2G") + (" or 5%" if relative else "")
@@ -44,6 +46,13 @@ class Budget:
     def limit(self, baseline: float) -> Fraction:
         """The most that is allowed. A budget that is not relative has a baseline of 0."""
         return Fraction(baseline) * (1 + self.amount / 100) if self.percent else Fraction(baseline) + self.amount
+
+
+def _seconds(quantity: str, written: object) -> Fraction:
+    found = re.fullmatch(r"\+?(?P<number>\d*\.?\d+)\s*(?P<prefix>[mµμu]?)s", str(written).strip().lower())
+    if not found:
+        raise UsageError(f"The budget for {quantity} must be a time with its unit, such as 20ms, not '{written}'.")
+    return Fraction(found["number"]) / {"": 1, "m": 10**3}.get(found["prefix"], 10**6)
 
 
 def _suits(found: re.Match[str], unit: str, relative: bool) -> bool:

@@ -18,6 +18,7 @@ from onnxlens.commands.check.report import BudgetResult, CheckReport
 from onnxlens.commands.cost.breakdown import Ranking
 from onnxlens.commands.cost.command import breakdown_of, report_costs
 from onnxlens.commands.cost.report import CostReport
+from onnxlens.commands.estimate.estimator import DeviceFile
 from onnxlens.commands.partition.command import judge
 from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.load import ModelSource
@@ -36,6 +37,7 @@ _BY_MODULE = {
     "model_bytes": "weight_bytes",
     "peak_memory_bytes": "peak_activation_bytes",
     "intensity": None,
+    "latency": None,
     "partitions": None,
 }
 _MAX_MODULES = 5
@@ -61,6 +63,7 @@ def check(
     values: Mapping[str, Any] | None = None,
     inputs: Samples | None = None,
     progress: Progress = no_progress,
+    device: DeviceFile | None = None,
     registry: Registry | None = None,
 ) -> CheckReport:
     """Whether a model is within its budgets; see the report's `passed`. Sizes and providers are as elsewhere.
@@ -70,6 +73,7 @@ def check(
         baseline: An earlier model, or the path of a saved JSON report.
         max_increase: How far quantities may grow from the baseline, such as `{"macs": "5%"}`.
         min: The least accuracy against a baseline model on `inputs`, such as `{"cosine": 0.99}`. Also sqnr_db, top1.
+        device: A device file, for a budget such as `{"latency": "20ms"}`.
         mask: An input whose zeros mark padding, which accuracy leaves out.
         partitions_as_is: Judge partitions on the file as it is, and not on a copy with the given sizes fixed.
         config: A pyproject.toml whose `[tool.onnxlens]` gives whatever the arguments do not.
@@ -79,7 +83,10 @@ def check(
     floors = {**saved.min, **{figure: read_floor(figure, least) for figure, least in (min or {}).items()}}
     baseline, ep, inputs = baseline or saved.baseline, ep or saved.ep, inputs or saved.inputs
     _check_usage(budgets, floors, has_baseline=baseline is not None, has_ep=bool(ep))
-    providers = []
+    providers, needs_device = [], any(budget.quantity == "latency" for budget in budgets)
+    device = device or saved.device if needs_device else None
+    if needs_device and not device:
+        raise UsageError("A budget for latency needs a device file. Make one with `calibrate`, and add --device.")
     if any(budget.quantity == "partitions" for budget in budgets):
         settings = {**saved.ep_options, **(ep_options or {})}
         providers = choose_providers(ep, settings, ort_version or saved.ort_version, registry.ep_checkers)
@@ -91,7 +98,7 @@ def check(
     # Samples that are there for accuracy give way to sizes that are there for the budgets.
     sizes = Sizes.of(dims, shapes, values, None if floors and (dims or shapes) and not run else inputs)
     as_is = saved.partitions_as_is if partitions_as_is is None else partitions_as_is
-    subject = _Subject(SizedModel.open(model, sizes, registry), providers, optimize, run, as_is)
+    subject = _Subject(SizedModel.open(model, sizes, registry), providers, optimize, run, as_is, device)
     old = subject.baseline(baseline) if baseline and any(budget.relative for budget in budgets) else None
     results = [result for budget in budgets for result in subject.against(budget, old if budget.relative else None)]
     sampled, name = Sizes.of(values=values, inputs=inputs if floors else None), old.name if old else None
@@ -141,10 +148,11 @@ class _Subject:
     optimize: bool
     run: bool
     as_is: bool
+    device: DeviceFile | None
 
     @cached_property
     def cost(self) -> CostReport:
-        return report_costs(self._counted)
+        return report_costs(self._counted, device=self.device)
 
     @cached_property
     def _counted(self) -> SizedModel:
@@ -202,7 +210,7 @@ class _Subject:
                 quantity=quantity,
                 provider=provider,
                 value=value,
-                limit=float(limit) if quantity == "intensity" else int(limit),
+                limit=float(limit) if quantity in ("intensity", "latency") else int(limit),
                 baseline=before,
                 passed=value <= limit and not problem,
                 problem=problem,
@@ -212,7 +220,9 @@ class _Subject:
             )
 
     def _problem(self, quantity: str, value: float) -> str | None:
-        gaps = self.cost.lower_bounds
+        gaps, estimate = self.cost.lower_bounds, self.cost.estimate
+        if quantity == "latency" and estimate and not (estimate.complete and sum(estimate.unclassified.values()) < 0.1):
+            return "too much of the model has no class in the device file, or is not known"
         if quantity in gaps or (quantity == "intensity" and gaps):
             return "part of it is not known"
         return "the provider takes nothing" if quantity == "partitions" and not value else None
@@ -220,6 +230,11 @@ class _Subject:
     def _values(self, quantity: str) -> list[tuple[str | None, int | float]]:
         if quantity == "partitions":
             return [(name, len(parts)) for name, parts in self.partitions.items()]
+        if quantity == "latency":
+            self._require_bound(
+                algebra.symbol_names(self.cost.memory_traffic_bytes) | algebra.symbol_names(self.cost.macs)
+            )
+            return [(None, self.cost.estimate.latency_seconds if self.cost.estimate else 0)]
         value = sum(self.cost.op_counts.values()) if quantity == "nodes" else getattr(self.cost, quantity)
         self._require_bound(algebra.symbol_names(value))
         return [(None, value)]

@@ -15,7 +15,7 @@ from onnxlens.support.errors import UsageError, unknown_name
 from onnxlens.support.toml_file import TomlFile
 
 _SECTION = ("tool", "onnxlens")
-_SETTINGS = ("baseline", "ep", "inputs", "mask", "ort_version", "partitions_as_is")
+_SETTINGS = ("baseline", "device", "ep", "inputs", "mask", "ort_version", "partitions_as_is")
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Config:
     partitions_as_is: bool = False
     inputs: Sequence[Path] = ()
     mask: str | None = None
+    device: Path | None = None
 
 
 def nearest_config(folder: Path) -> Path | None:
@@ -79,7 +80,7 @@ def _setting(name: str, content: Any, folder: Path) -> Any:
         return [folder / word for word in words]
     if name == "ep":
         return [folder / word if Path(word).suffix else word for word in words]
-    return folder / content if name == "baseline" else content
+    return folder / content if name in ("baseline", "device") else content
 
 
 def _size(name: str, written: object) -> int:

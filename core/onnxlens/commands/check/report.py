@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.cost.sections import conditions, gaps
-from onnxlens.reporting.figures import accuracy_text, at_sizes, figure, percent
+from onnxlens.reporting.figures import accuracy_text, at_sizes, figure, percent, seconds_text
 from onnxlens.reporting.quantities import ACCURACY, QUANTITIES
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
@@ -83,8 +83,13 @@ class CheckReport(Report):
         return [*sections, *conditions(self.cost)]
 
     def _tables(self) -> Iterator[Table]:
-        if exact := [self._row(result) for result in self.results if result.quantity not in ACCURACY]:
-            figures = ["Value", "Limit", "Baseline"] if self.baseline else ["Value", "Limit"]
+        figures = ["Value", "Limit", "Baseline"] if self.baseline else ["Value", "Limit"]
+        if (estimate := self.cost.estimate) and (
+            estimated := [self._row(r) for r in self.results if r.quantity == "latency"]
+        ):
+            title = f"{'Roofline, a lower bound,' if estimate.is_roofline else 'Estimated'} on {estimate.device}"
+            yield Table(title, ["Budget", *figures, "Result"], estimated).keyed("estimated_budgets")
+        if exact := [self._row(result) for result in self.results if result.quantity not in (*ACCURACY, "latency")]:
             yield Table(f"Budgets{at_sizes(self.cost.sizes)}", ["Budget", *figures, "Result"], exact).keyed("budgets")
         if measured := [_accuracy_row(result) for result in self.results if result.quantity in ACCURACY]:
             title = f"Accuracy against {self.baseline}, on {plural(self.samples, 'sample')}"
@@ -143,4 +148,5 @@ def _failure(result: BudgetResult) -> str:
     if result.problem and (result.value <= result.limit or result.quantity in ACCURACY):
         return f"{result.label} fails: {result.problem}."
     rise = f", {percent(result.value / result.baseline - 1)} above the baseline" if result.baseline else ""
-    return f"{result.label} is over budget: {result.value:,} against a limit of {result.limit:,}{rise}."
+    value, limit = (seconds_text(n) if result.quantity == "latency" else f"{n:,}" for n in (result.value, result.limit))
+    return f"{result.label} is over budget: {value} against a limit of {limit}{rise}."

@@ -13,6 +13,7 @@ from onnxlens.commands.cost.basis import Basis
 from onnxlens.commands.cost.breakdown import DEFAULT_TOP, Breakdown, By, Costs, Ranking
 from onnxlens.commands.cost.findings import Port, Uncounted
 from onnxlens.commands.cost.report import CostReport
+from onnxlens.commands.estimate.estimator import DeviceFile, Estimator
 from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.graph import op_label
 from onnxlens.model.load import ModelSource
@@ -36,6 +37,7 @@ def cost(
     by: By = "op",
     depth: int | None = None,
     top: int = DEFAULT_TOP,
+    device: DeviceFile | None = None,
     registry: Registry | None = None,
 ) -> CostReport:
     """What a model costs, as numbers or, where sizes are left open, as formulas.
@@ -50,13 +52,14 @@ def cost(
         by: What the rows of the breakdown are.
         depth: How many levels of a module's path count. By default, the first that tells modules apart.
         top: How many rows come before one for the rest. 0 is all.
+        device: A device file, by which to estimate the latency.
         registry: The plugins to use. By default, those installed.
     """
     ranking, sized = Ranking(by, depth, top), SizedModel.open(model, Sizes.of(dims, shapes, values, inputs), registry)
-    return report_costs(sized.measured if run else sized, ranking)
+    return report_costs(sized.measured if run else sized, ranking, device)
 
 
-def report_costs(model: SizedModel, ranking: Ranking | None = None) -> CostReport:
+def report_costs(model: SizedModel, ranking: Ranking | None = None, device: DeviceFile | None = None) -> CostReport:
     """The cost report of a model that is open already."""
     view, inference, costs, ranking = model.view, model.inference, model.costs, ranking or Ranking()
     breakdown, symbols = breakdown_of(model, ranking), tuple(open_symbols(inference).values())
@@ -83,6 +86,7 @@ def report_costs(model: SizedModel, ranking: Ranking | None = None) -> CostRepor
         measured=model.trace is not None,
         plugins=outside_plugins(records),
         by=ranking.by,
+        estimate=estimator.estimate() if (estimator := Estimator.of(model, device)) else None,
         _breakdown=breakdown,
         _basis=Basis.of(inference),
         _settings=tuple(dict.fromkeys(settings)),

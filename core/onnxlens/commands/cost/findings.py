@@ -11,6 +11,7 @@ from onnxlens.algebra import dims
 from onnxlens.algebra.types import Dim, Shape
 from onnxlens.commands.cost.basis import Basis
 from onnxlens.commands.cost.breakdown import Breakdown, By, CostRow, Costs
+from onnxlens.commands.estimate.findings import Estimate
 from onnxlens.reporting.quantities import TOTALS
 from onnxlens.shapes.constraints import Assumption
 from onnxlens.shapes.symbols import Symbol
@@ -74,6 +75,8 @@ class CostFindings(Costs):
     plugins: tuple[str, ...]
     """The plugins, other than built-ins, that shaped this report."""
     by: By
+    estimate: Estimate | None = None
+    """With a device file, the latency at the reference sizes."""
     _breakdown: Breakdown = field(compare=False)
     _assumptions: tuple[Assumption, ...] = field(compare=False)
     _basis: Basis = field(compare=False)

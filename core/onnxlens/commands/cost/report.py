@@ -1,7 +1,7 @@
 """The cost report."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from typing import Any, ClassVar
 
 from onnxlens.algebra import dims
@@ -55,6 +55,7 @@ class CostReport(CostFindings, Report):
             "breakdown": list(map(_row, self.breakdown)),
             "module_depth": self._breakdown.module_depth,
             "modules": list(map(_row, self._breakdown.rows(self._breakdown.costs, "module"))),
+            "estimate": self.estimate and self.estimate._plain(*astuple(self._breakdown.ranking)),
             "plugins": list(self.plugins),
         }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import astuple
 
 from onnxlens.algebra import dims
 from onnxlens.algebra.types import Dim
@@ -45,6 +46,7 @@ def cost_sections(report: CostFindings) -> list[Section]:
         Note("Formulas", list(_formulas(report))).keyed("formulas"),
         *conditions(report),
         _breakdown_table(report),
+        *(report.estimate._sections(*astuple(report._breakdown.ranking)) if report.estimate else ()),
         _peak(report),
         Note("Ops", [_op_counts(report)] if report.op_counts else []).keyed("ops"),
     ]

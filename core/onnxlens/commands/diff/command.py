@@ -15,6 +15,7 @@ from onnxlens.commands.diff.report import DEFAULT_LIMIT, DiffReport, NodeChange,
 from onnxlens.commands.diff.speed import compare_speed
 from onnxlens.commands.diff.structure import Edge, Source, Structure, Vertex
 from onnxlens.commands.diff.weight_changes import describe, largest_difference, type_text
+from onnxlens.commands.estimate.estimator import DeviceFile
 from onnxlens.commands.series.comparison import check_shared_names, model_names
 from onnxlens.commands.sized_model import SizedModel
 from onnxlens.commands.verifying.layers import layer_errors
@@ -51,6 +52,7 @@ def diff(
     values: Mapping[str, Any] | None = None,
     inputs: Samples | None = None,
     progress: Progress = no_progress,
+    device: DeviceFile | None = None,
     registry: Registry | None = None,
 ) -> DiffReport:
     """Costs side by side, and the nodes, weights and interface that differ. Sizes are as for `cost`.
@@ -74,7 +76,7 @@ def diff(
     views = [SizedModel.open(source, given, registry).view for source in (before, after)]
     sizes = replace(given, shapes={**_fixed_on_one_side(*views), **given.shapes})
     models, names = [SizedModel(view, sizes, registry) for view in views], model_names([before, after])
-    costs = [replace(report_costs(model), model=name) for model, name in zip(models, names, strict=True)]
+    costs = [replace(report_costs(model, device=device), model=name) for model, name in zip(models, names, strict=True)]
     check_shared_names(given, costs)
     ours, theirs = map(Structure, views)
     pairs = match(ours, theirs)

@@ -11,6 +11,7 @@ from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.cost.sections import known_totals
 from onnxlens.commands.diff.blame import layer_sections
 from onnxlens.commands.diff.speed import SpeedChange
+from onnxlens.commands.estimate.findings import estimates_sections
 from onnxlens.commands.verifying.layers import LayerError
 from onnxlens.commands.verifying.sections import accuracy_sections, verification_sections
 from onnxlens.reporting.figures import accuracy_text, at_sizes, change_row, node_rows
@@ -122,7 +123,8 @@ class DiffReport(Report):
                     "unchanged"
                 )
             ]
-        return [*self._gaps(), *self._measured(), self._totals(), *notes]
+        estimates = estimates_sections([(side.model, side.estimate) for side in (self.before, self.after)], "Model")
+        return [*self._gaps(), *self._measured(), *estimates, self._totals(), *notes]
 
     def _measured(self) -> Iterator[Section]:
         if self.profile:
@@ -191,6 +193,7 @@ class DiffReport(Report):
             "weights": {"changed": list(map(asdict, self.weights_changed)), "unread": self.weights_unread},
             "interface": list(self.interface),
             "outputs": self.outputs and self.outputs._plain(),
+            "estimate": {side: report.estimate and report.estimate._plain() for side, report in sides.items()},
             "layers": list(map(asdict, self.layers)),
             "profile": self.profile and self.profile._plain(),
         }

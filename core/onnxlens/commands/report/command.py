@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from onnxlens.commands.advise.command import advice_for
 from onnxlens.commands.advise.planning import Planner
 from onnxlens.commands.cost.breakdown import Ranking
 from onnxlens.commands.cost.command import report_costs
+from onnxlens.commands.estimate.estimator import DeviceFile, Estimator
 from onnxlens.commands.partition.command import report_partitions
 from onnxlens.commands.report.report import FullReport
 from onnxlens.commands.sized_model import SizedModel
@@ -33,6 +35,7 @@ def report(
     values: Mapping[str, Any] | None = None,
     inputs: Samples | None = None,
     progress: Progress = no_progress,
+    device: DeviceFile | None = None,
     registry: Registry | None = None,
 ) -> FullReport:
     """What `cost`, `partition` and `advise` say, with their arguments. As HTML it is an interactive page.
@@ -44,12 +47,18 @@ def report(
     providers = choose_providers(ep, ep_options or {}, ort_version, registry.ep_checkers)
     progress("counting", 0, 3)
     sized = SizedModel.open(model, given, registry)
-    cost = report_costs(sized, Ranking(by="module"))
+    cost, estimator = report_costs(sized, Ranking(by="module")), Estimator.of(sized, device)
+    cost = replace(cost, estimate=estimator.estimate()) if estimator else cost
     progress("partitioning", 1, 3)
     partition = report_partitions(sized, sized.provider_input(optimize), providers)
     needy = [provider for provider, result in zip(providers, partition.providers, strict=True) if result.rejected]
     planner = Planner(sized, optimize, progress) if advice and needy else None
     plans = tuple(advice_for(planner, provider) for provider in needy if planner)
     return FullReport(
-        cost=cost, partition=partition, advice=plans, _costs=sized.costs, _constraints=sized.inference.constraints
+        cost=cost,
+        partition=partition,
+        advice=plans,
+        _costs=sized.costs,
+        _constraints=sized.inference.constraints,
+        _latency=tuple(estimator.formula()) if estimator else (),
     )

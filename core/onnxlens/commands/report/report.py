@@ -8,6 +8,7 @@ from onnxlens.algebra import dims as algebra
 from onnxlens.algebra.types import Dim
 from onnxlens.commands.advise.report import CAVEAT, AdviceReport
 from onnxlens.commands.cost.report import CostReport
+from onnxlens.commands.estimate.estimator import Part
 from onnxlens.commands.partition.report import PartitionReport
 from onnxlens.costs.table import NodeCosts
 from onnxlens.reporting.quantities import TOTALS
@@ -27,6 +28,7 @@ class FullReport(Report):
     advice: tuple[AdviceReport, ...]
     _costs: NodeCosts = field(compare=False)
     _constraints: SizeConstraints = field(compare=False)
+    _latency: tuple[Part, ...] = field(default=(), compare=False)
 
     @property
     def title(self) -> str:
@@ -71,6 +73,7 @@ class FullReport(Report):
             """A size from data that others decide has no field on the page."""
             return algebra.symbol_names(quantity) <= {symbol.name for symbol in self.cost.symbols}
 
+        has_latency = self._latency and all(is_open(amount) for part in self._latency for _, amount in part)
         decided = [symbol.name for symbol in self.cost.symbols if constraints.rewrites(symbol.name)]
         return {
             "nodes": nodes,
@@ -85,5 +88,8 @@ class FullReport(Report):
             ],
             "axes": sorted(map(index, sorted(filter(is_open, constraints.axes), key=algebra.formula))),
             "totals": {name: index(getattr(self.cost, name)) for name in TOTALS if name != "intensity"},
+            "latency": [[[seconds, index(amount)] for seconds, amount in part] for part in self._latency]
+            if has_latency
+            else None,
             "formulas": list(map(algebra.formula, formulas)),
         }

@@ -9,6 +9,8 @@ from onnxlens.commands.cost.breakdown import Ranking
 from onnxlens.commands.cost.command import report_costs
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.cost.sections import reference_text, total_cells
+from onnxlens.commands.estimate.estimator import DeviceFile
+from onnxlens.commands.estimate.findings import estimates_sections
 from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.load import ModelSource
 from onnxlens.registry import Registry
@@ -20,6 +22,7 @@ from onnxlens.shapes.symbols import identifier
 from onnxlens.support.errors import OnnxLensError, unknown_name
 from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.text import plural
+from onnxlens.timing.device import Device
 
 _MODEL_COLUMNS = {
     "macs": "MACs",
@@ -79,6 +82,7 @@ class Comparison(Report):
         ]
         return [
             Table("Totals", ("Model", *_MODEL_COLUMNS.values()), rows).keyed("totals"),
+            *estimates_sections([(report.model, report.estimate) for report in self.reports], "Model"),
             *(n for n in notes if n.lines),
         ]
 
@@ -100,17 +104,20 @@ def compare(
     inputs: Samples | None = None,
     run: bool = False,
     progress: Progress = no_progress,
+    device: DeviceFile | None = None,
     registry: Registry | None = None,
 ) -> Comparison:
     """The costs of several models. A size applies to the models that have it, and one must."""
     registry, sources = registry or Registry(), list(models)
     given = replace(Sizes.of(dims, shapes, values, inputs), shared=True)
     results: list[CostReport | Failure] = []
+    if device:
+        Device.read(device)  # a fault in it is no model's
     for done, (source, name) in enumerate(zip(sources, model_names(sources), strict=True)):
         progress(name, done, len(sources))
         try:
             model = SizedModel.open(source, given, registry)
-            report = report_costs(model.measured if run else model, Ranking(top=0))
+            report = report_costs(model.measured if run else model, Ranking(top=0), device)
             results.append(replace(report, model=name))
         except OnnxLensError as error:
             results.append(Failure(name, str(error)))

@@ -11,6 +11,8 @@ from onnxlens.commands.cost.breakdown import DEFAULT_TOP, CostRow, Costs, Rankin
 from onnxlens.commands.cost.command import report_costs
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.cost.sections import conditions, gaps, quantity_cells
+from onnxlens.commands.estimate.estimator import DeviceFile, Estimator
+from onnxlens.commands.estimate.findings import Estimate, estimates_sections
 from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.load import ModelSource
 from onnxlens.registry import Registry
@@ -40,6 +42,7 @@ class SweepRow(Costs):
     lower_bounds: tuple[str, ...]
     reference_sizes: Mapping[str, int]
     """What the other open sizes are taken to be where this row is shown as numbers."""
+    estimate: Estimate | None = None
     _shown: CostRow = field(compare=False, repr=False)
 
 
@@ -74,7 +77,8 @@ class SweepReport(Report):
         title = f"By {self.symbol}{at_sizes({**self.cost.sizes, **held})}"
         rows = [_cells(row, moving) for row in self.rows]
         table = Table(title, (self.symbol, *moving, *_SWEEP_COLUMNS.values()), rows).keyed("sweep")
-        return [*gaps(self.cost), table, *conditions(self.cost)]
+        estimates = estimates_sections([(str(row.size), row.estimate) for row in self.rows], self.symbol)
+        return [*gaps(self.cost), table, *estimates, *conditions(self.cost)]
 
     def _fields(self) -> dict[str, Any]:
         rows = [
@@ -84,6 +88,7 @@ class SweepReport(Report):
                 "lower_bounds": list(r.lower_bounds),
                 "reference_sizes": dict(r.reference_sizes),
                 "reference_totals": r._shown._plain(),
+                "estimate": r.estimate and r.estimate._plain(),
             }
             for r in self.rows
         ]
@@ -106,6 +111,7 @@ def sweep(
     values: Mapping[str, Any] | None = None,
     inputs: Samples | None = None,
     top: int = DEFAULT_TOP,
+    device: DeviceFile | None = None,
     registry: Registry | None = None,
 ) -> SweepReport:
     """The costs with `dim` at each of `sizes`. Other arguments are those of `cost`."""
@@ -118,10 +124,16 @@ def sweep(
             raise UsageError(f"'{dim}' is already bound to one size, so it cannot be swept.")
         raise unknown_name("dynamic size", dim, names)
 
-    rows = []
+    rows, estimator = [], Estimator.of(sized, device)
     for size in sizes:
         try:
             rows.append(_row(sized, base, Sizes.of({names[dim]: size}).dims))
+            if estimator:
+                point = {**rows[-1].reference_sizes, names[dim]: size}
+                inputs_only = {
+                    name: each for name, each in point.items() if name in sized.input_sizes or name == names[dim]
+                }
+                rows[-1] = replace(rows[-1], estimate=estimator.estimate(sized.at(given.with_dims(inputs_only))))
         except SizeError as error:
             raise SizeError(f"The sweep stops at {dim}={size}. {error}") from error
     return SweepReport(cost=base, symbol=names[dim], rows=tuple(rows))
@@ -142,6 +154,7 @@ def _row(model: SizedModel, base: CostReport, point: Mapping[str, int]) -> Sweep
     return SweepRow(
         **{each.name: algebra.substitute(getattr(base, each.name), point) for each in fields(Costs)},
         size=size,
+        estimate=None,
         lower_bounds=base.lower_bounds,
         reference_sizes={s.name: figures.sizes[s.name] for s in base.symbols if s.name != swept},
         _shown=replace(shown, lower_bounds=(*shown.lower_bounds, *figures.costs.lower_bounds)),

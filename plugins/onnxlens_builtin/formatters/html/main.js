@@ -33,6 +33,17 @@ function drawFigures(sizes) {
     return html("div", { class: "card", "data-quantity": name },
       html("span", {}, label), html("strong", {}, atLeast + text(value)), html("small", {}, exactText(value)));
   }));
+  if (graph.latency && cost.estimate) byId("figures").append(estimateCard());
+}
+
+// Each part of the latency is the largest of its products.
+function estimateCard() {
+  const largest = (part) => Math.max(...part.map(([seconds, amount]) => seconds * table.values[amount]));
+  const seconds = graph.latency.reduce((sum, part) => sum + largest(part), 0);
+  const sign = cost.estimate.roofline || !cost.estimate.complete ? "≥" : "≈";
+  const text = seconds < 1 ? `${(1000 * seconds).toPrecision(3)} ms` : `${seconds.toPrecision(3)} s`;
+  return html("div", { class: "card", "data-quantity": "latency" },
+    html("span", {}, "Estimated latency"), html("strong", {}, `${sign} ${text}`), html("small", {}, `on ${cost.estimate.device}`));
 }
 
 function update() {
