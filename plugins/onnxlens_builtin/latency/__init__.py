@@ -1,0 +1,12 @@
+"""Classes of kernels for ONNX Runtime's CPU provider, with the graphs that calibrate them."""
+
+from collections.abc import Iterator
+from importlib import import_module
+
+from onnxlens.api import LatencyModel, hookimpl
+
+
+@hookimpl
+def onnxlens_latency_models() -> Iterator[LatencyModel]:
+    for family in "networks", "products", "convolutions", "elementwise":
+        yield from import_module(f"{__name__}.{family}").CLASSES

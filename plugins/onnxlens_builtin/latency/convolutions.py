@@ -1,0 +1,144 @@
+"""Convolutions, by the kernel that the runtime picks for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+from onnx import ModelProto
+
+from onnxlens.api import Dim, LatencyModel, NodeView, Work, product
+from onnxlens_builtin.latency.building import Builder, chain, dense_terms, labels, side_by_side
+
+
+def conv(b: Builder, x: str, channels: int, filters: int, side: int, group: int = 1, stride: int = 1) -> str:
+    """A 2-D convolution with a bias, padded to keep the size."""
+    weight = b.weight(filters, channels // group, side, side, fan_in=channels // group * side * side // 2 + 1)
+    return b.add("Conv", x, weight, b.weight(filters), group=group, pads=[side // 2] * 4, strides=[stride] * 2)
+
+
+def _kind(node: NodeView) -> str:
+    """Most 2-D convolutions run on channels in blocks. The rest are unfolded into a product."""
+    (filters, channels, *kernel), group = node.shape(1), node.attr("group", 1)
+    if len(kernel) != 2 or not node.input(1).weight:
+        return "unfolded"
+    if group > 1 and channels == 1 and filters == group:
+        return "depthwise" if group % 4 == 0 else "unfolded"
+    if group > 1:
+        return "spatial" if channels % 16 == 0 and filters // group % 16 == 0 else "unfolded"
+    if channels < 8:
+        return "first"
+    return "unfolded" if channels % 4 else "pointwise" if kernel == [1, 1] else "spatial"
+
+
+def _terms(kind: str, node: NodeView, work: Work) -> Mapping[str, Dim] | None:
+    if _kind(node) != kind:
+        return None
+    if kind != "unfolded":
+        return dense_terms(node, work)
+    (_, channels, *kernel), (batch, _, *sides), group = node.shape(1), node.output_shape(), node.attr("group", 1)
+    patches = 0 if set(kernel) == {1} else product((work.calls, batch, group, channels, *kernel, *sides))
+    return {**dense_terms(node, work), "unfolded_element": patches, "group": product((work.calls, batch, group))}
+
+
+def _stacks(cases: Sequence[tuple[int, int, int, int, int]]) -> Iterator[ModelProto]:
+    """Each case is the channels, the image's side, the kernel's, the groups and the layers."""
+    for channels, size, side, group, times in cases:
+        yield chain((1, channels, size, size), times, partial(_activated, channels, side, group))
+
+
+def _activated(channels: int, side: int, group: int, b: Builder, x: str) -> str:
+    return b.add("Relu", conv(b, x, channels, channels, side, group))
+
+
+def _first_layers() -> Iterator[ModelProto]:
+    for size, filters, side, stride in (
+        (16, 16, 3, 1),
+        (224, 32, 3, 2),
+        (224, 64, 7, 2),
+        (320, 16, 3, 2),
+        (224, 96, 4, 4),
+    ):
+        yield side_by_side((1, 3, size, size), 1, partial(conv, channels=3, filters=filters, side=side, stride=stride))
+
+
+def _transposed() -> Iterator[ModelProto]:
+    def layer(channels: int, filters: int, side: int, b: Builder, x: str) -> str:
+        return b.add("ConvTranspose", x, b.weight(channels, filters, side, side), strides=[2, 2])
+
+    for channels, filters, size, side in (
+        (8, 8, 4, 2),
+        (24, 24, 128, 2),
+        (24, 1, 256, 2),
+        (128, 64, 32, 4),
+        (256, 128, 16, 2),
+    ):
+        yield side_by_side((1, channels, size, size), 1, partial(layer, channels, filters, side))
+
+
+def _quantized() -> Iterator[ModelProto]:
+    scale, zero = np.array(0.05, np.float32), np.array(128, np.uint8)
+    for channels, size, side, group in (16, 4, 1, 1), (64, 56, 3, 1), (256, 28, 1, 1), (512, 7, 3, 1), (96, 56, 3, 96):
+        b = Builder()
+        x = b.add("QuantizeLinear", b.input(1, channels, size, size), scale, zero)
+        for _ in range(4):
+            codes = (20 * b.weight(channels, channels // group, side, side, fan_in=1)).astype(np.int8)
+            weight = codes, np.array(0.002, np.float32), np.array(0, np.int8)
+            x = b.add("QLinearConv", x, scale, zero, *weight, scale, zero, group=group, pads=[side // 2] * 4)
+        yield b.model(x)
+
+
+def _blocked(kind: str, *cases: tuple[int, int, int, int, int]) -> LatencyModel:
+    examples = partial(_stacks, cases) if cases else _first_layers
+    return LatencyModel(
+        name=f"conv-{kind}", ops=labels("Conv", "FusedConv"), terms=partial(_terms, kind), examples=examples
+    )
+
+
+CLASSES = [
+    _blocked("first"),
+    _blocked(
+        "pointwise",
+        (16, 2, 1, 1, 30),
+        (32, 112, 1, 1, 4),
+        (96, 56, 1, 1, 4),
+        (256, 28, 1, 1, 3),
+        (1024, 7, 1, 1, 6),
+        (512, 1, 1, 1, 24),
+        (24, 56, 1, 1, 2),
+    ),
+    _blocked(
+        "spatial",
+        (16, 2, 3, 1, 30),
+        (16, 112, 3, 1, 3),
+        (64, 56, 3, 1, 2),
+        (256, 14, 3, 1, 2),
+        (512, 7, 3, 1, 3),
+        (128, 4, 3, 1, 8),
+        (32, 20, 3, 1, 4),
+    ),
+    _blocked(
+        "depthwise",
+        (16, 2, 3, 16, 30),
+        (32, 112, 3, 32, 3),
+        (144, 56, 3, 144, 2),
+        (384, 14, 7, 384, 2),
+        (96, 56, 7, 96, 2),
+        (960, 7, 3, 960, 6),
+        (192, 28, 5, 192, 2),
+    ),
+    _blocked(
+        "unfolded",
+        (10, 2, 3, 1, 20),
+        (30, 56, 3, 1, 2),
+        (130, 14, 3, 1, 2),
+        (120, 28, 1, 3, 4),
+        (480, 14, 1, 4, 4),
+        (58, 28, 3, 58, 3),
+        (128, 28, 3, 32, 2),
+        (510, 7, 1, 1, 6),
+    ),
+    LatencyModel(name="conv-transposed", ops=labels("ConvTranspose"), terms=dense_terms, examples=_transposed),
+    LatencyModel(name="conv-int8", ops=labels("QLinearConv", "QLinearConv"), terms=dense_terms, examples=_quantized),
+]

@@ -1,0 +1,149 @@
+"""Matrix products, fused attention and recurrent layers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+import numpy as np
+from onnx import ModelProto
+
+from onnxlens.api import Dim, LatencyModel, NodeView, Work, minimum, product
+from onnxlens_builtin.latency.building import Builder, chain, dense_terms, labels, side_by_side
+
+# Rows, width and layers. With few rows the weights' bytes decide, so those have more than any cache holds.
+_LAYERS = (
+    (1, 32, 40),
+    (1, 1024, 12),
+    (8, 768, 16),
+    (32, 768, 6),
+    (128, 384, 6),
+    (128, 1024, 2),
+    (512, 256, 4),
+    (4096, 32, 6),
+    (3136, 96, 2),
+)
+
+
+def _stacks(layer: Callable[..., str]) -> Iterator[ModelProto]:
+    for rows, width, times in _LAYERS:
+        yield chain((1, rows, width), times, partial(layer, width=width))
+
+
+def _float_layer(b: Builder, x: str, width: int) -> str:
+    return b.add("MatMul", x, b.weight(width, width))
+
+
+def _integer_layer(b: Builder, x: str, width: int) -> str:
+    codes = (b.weight(width, width, fan_in=1) * 20).astype(np.int8)
+    return b.add("com.microsoft::DynamicQuantizeMatMul", x, codes, np.array(0.05 / width**0.5, np.float32))
+
+
+def _packed_layer(level: int, b: Builder, x: str, width: int) -> str:
+    codes = (b.weight(width, width // 32, 16, fan_in=1) * 99).astype(np.int64).astype(np.uint8)
+    scales = b.weight(width * width // 32, fan_in=20 * width)
+    return b.add("com.microsoft::MatMulNBits", x, codes, scales, K=width, N=width, block_size=32, accuracy_level=level)
+
+
+def _by_weight(node: NodeView, work: Work) -> Mapping[str, Dim] | None:
+    """One row streams the weights past. More go through them in blocks."""
+    if not node.input(1).weight:
+        return None
+    several = minimum(product(node.output_shape()[:-1]) - 1, 1)
+    return {**dense_terms(node, work), "blocked_weight_byte": several * work.weight_bytes}
+
+
+def _packed(level_4: bool, node: NodeView, work: Work) -> Mapping[str, Dim] | None:
+    return _by_weight(node, work) if (node.attr("accuracy_level", 0) == 4) == level_4 else None
+
+
+def _of_activations(node: NodeView, work: Work) -> Mapping[str, Dim] | None:
+    if node.input(1).weight:
+        return None
+    matrices = product((work.calls, *node.output_shape()[:-2]))
+    return {"call": work.calls, "mac": work.macs, "byte": work.traffic_bytes, "matrix": matrices}
+
+
+def _activation_products() -> Iterator[ModelProto]:
+    for heads, rows, inner, columns in (
+        (1, 4, 4, 4),
+        (12, 128, 32, 128),
+        (12, 128, 128, 64),
+        (192, 49, 32, 49),
+        (9, 1, 64, 512),
+        (512, 4, 8, 4),
+        (1, 1024, 64, 256),
+    ):
+        builder = Builder()
+        pairs = [(builder.input(heads, rows, inner), builder.input(heads, inner, columns)) for _ in range(3)]
+        yield builder.model(*(builder.add("MatMul", *pair) for pair in pairs))
+
+
+def _mac_terms(node: NodeView, work: Work) -> Mapping[str, Dim]:
+    return {"call": work.calls, "mac": work.macs, "byte": work.traffic_bytes}
+
+
+def _attention() -> Iterator[ModelProto]:
+    for length, keys, width in (2, 2, 64), (128, 128, 384), (256, 256, 576), (32, 32, 768), (1, 1024, 576):
+        builder = Builder()
+        operands = [[builder.input(1, count, width) for count in (length, keys, keys)] for _ in range(2)]
+        yield builder.model(
+            *(builder.add("com.microsoft::MultiHeadAttention", *each, num_heads=width // 64) for each in operands)
+        )
+
+
+def _cached_attention() -> Iterator[ModelProto]:
+    for new, past, layers in (1, 1, 8), (1, 127, 16), (1, 1023, 8), (128, 0, 4), (256, 0, 2), (16, 512, 4):
+        b, outputs = Builder(), []
+        lengths = np.array([past + new - 1], np.int32), np.array(past + new, np.int32)
+        for _ in range(layers):
+            operands = [b.input(1, new, width) for width in (512, 128, 128)] + [b.input(1, 2, past, 64) for _ in "kv"]
+            outputs.append(
+                b.add("com.microsoft::GroupQueryAttention", *operands, *lengths, outputs=3, num_heads=8, kv_num_heads=2)
+            )
+        yield b.model(*outputs)
+
+
+def _recurrent() -> Iterator[ModelProto]:
+    def layer(width: int, b: Builder, x: str) -> str:
+        weights = (b.weight(1, 4 * width, width, fan_in=width) for _ in range(2))
+        return b.add("LSTM", x, *weights, hidden_size=width)
+
+    for steps, batch, width in (1, 1, 16), (100, 1, 32), (50, 1, 256), (20, 16, 128):
+        yield side_by_side((steps, batch, width), 2, partial(layer, width))
+
+
+_FLOAT = labels("Gemm MatMul", "FusedGemm FusedMatMul")
+_PACKED = labels("", "MatMulNBits")
+CLASSES = [
+    LatencyModel(name="product", ops=_FLOAT, terms=_by_weight, examples=partial(_stacks, _float_layer)),
+    LatencyModel(name="product-of-activations", ops=_FLOAT, terms=_of_activations, examples=_activation_products),
+    LatencyModel(
+        name="product-int8",
+        ops=labels("MatMulInteger QLinearMatMul", "DynamicQuantizeMatMul MatMulIntegerToFloat QGemm"),
+        terms=dense_terms,
+        examples=partial(_stacks, _integer_layer),
+    ),
+    LatencyModel(
+        name="product-int4",
+        ops=_PACKED,
+        terms=partial(_packed, False),
+        examples=partial(_stacks, partial(_packed_layer, 0)),
+    ),
+    LatencyModel(
+        name="product-int4-int8",
+        ops=_PACKED,
+        terms=partial(_packed, True),
+        examples=partial(_stacks, partial(_packed_layer, 4)),
+    ),
+    LatencyModel(
+        name="attention",
+        ops=labels("Attention", "Attention MultiHeadAttention"),
+        terms=_mac_terms,
+        examples=_attention,
+    ),
+    LatencyModel(
+        name="attention-cached", ops=labels("", "GroupQueryAttention"), terms=_mac_terms, examples=_cached_attention
+    ),
+    LatencyModel(name="recurrent", ops=labels("GRU LSTM RNN"), terms=_mac_terms, examples=_recurrent),
+]
