@@ -73,5 +73,5 @@ def test_links_and_the_table_of_pages():
 
 def test_every_commands_help_has_an_example(cli):
     commands = re.findall(r"^  (\w+) ", cli("--help").out.partition("Commands:")[2], re.MULTILINE)
-    assert len(commands) == 10
+    assert len(commands) == 11
     assert all(f"Example: onnxlens {command}" in cli(command, "--help").out for command in commands)

@@ -179,8 +179,8 @@ def test_the_kit_catches_faults(plugin):
 
 PUBLIC = {
     onnxlens: """
-        advise annotate check compare cost diff partition plugins profile report sweep transform Registry
-        AdviceReport AnnotateReport CheckReport Comparison CostReport DiffReport FullReport PartitionReport
+        advise analyse annotate calibrate check compare cost diff partition plugins profile report sweep transform Registry
+        AdviceReport AnnotateReport CalibrationReport CheckReport Comparison CostReport DiffReport FullReport PartitionReport
         PluginsReport ProfileReport Report SweepReport TransformReport
         ModelError OnnxLensError PluginError PluginWarning SizeError UsageError VerificationError
     """,
@@ -188,9 +188,12 @@ PUBLIC = {
         hookimpl EpChecker Formatter MacCounter ShapeRule Transform SizeError Unknown UsageError
         NodeView Tensor Dim Shape Array ceil_div floor_div is_static maximum minimum product total
         dtype_code dtype_name is_float numpy_dtype Editor GraphEditor Runs Accuracy RunError Group OfferedNode Operand ProviderTable
-        Cell Note Report Table printable
+        Analysis AnalysisReport CostModel amount_cell LatencyModel Work Cell Note Report Table printable
     """,
-    testing: "assert_checker assert_counter assert_formatter assert_shape_rule assert_transform",
+    testing: """
+        assert_analysis assert_checker assert_counter assert_formatter assert_latency_model assert_shape_rule
+        assert_transform
+    """,
 }
 
 

@@ -1,5 +1,6 @@
 from .commands.advise.command import advise as advise
 from .commands.advise.report import AdviceReport as AdviceReport
+from .commands.analyse.command import analyse as analyse
 from .commands.annotate.command import annotate as annotate
 from .commands.annotate.report import AnnotateReport as AnnotateReport
 from .commands.check.command import check as check
@@ -8,6 +9,8 @@ from .commands.cost.command import cost as cost
 from .commands.cost.report import CostReport as CostReport
 from .commands.diff.command import diff as diff
 from .commands.diff.report import DiffReport as DiffReport
+from .commands.estimate.calibrate import CalibrationReport as CalibrationReport
+from .commands.estimate.calibrate import calibrate as calibrate
 from .commands.partition.command import partition as partition
 from .commands.partition.report import PartitionReport as PartitionReport
 from .commands.plugins.command import plugins as plugins

@@ -2,6 +2,7 @@
 
 from onnxlens.algebra.dims import ceil_div, floor_div, is_static, maximum, minimum, product, total
 from onnxlens.algebra.types import Dim, Shape
+from onnxlens.commands.analyse.command import CostModel
 from onnxlens.costs.counter import MacCounter
 from onnxlens.editing.editor import Editor, GraphEditor
 from onnxlens.editing.runs import Accuracy, Runs
@@ -12,6 +13,8 @@ from onnxlens.model.storage import Array
 from onnxlens.providers.checker import EpChecker
 from onnxlens.providers.offer import Group, OfferedNode, Operand
 from onnxlens.providers.table import ProviderTable
+from onnxlens.reporting.analysis import Analysis, AnalysisReport
+from onnxlens.reporting.figures import amount_cell
 from onnxlens.reporting.report import Formatter, Report
 from onnxlens.reporting.sections import Cell, Note, Table
 from onnxlens.shapes.node_view import NodeView
@@ -19,11 +22,52 @@ from onnxlens.shapes.rule import ShapeRule
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.support.errors import RunError, SizeError, Unknown, UsageError
 from onnxlens.support.text import printable
+from onnxlens.timing.latency import LatencyModel, Work
 
 __all__ = [
-    "Accuracy", "Array", "Cell", "Dim", "Editor", "EpChecker", "Formatter", "GraphEditor", "Group", "MacCounter",
-    "NodeView", "Note", "OfferedNode", "Operand", "ProviderTable", "Report", "RunError", "Runs", "Shape", "ShapeRule",
-    "SizeError", "Table", "Tensor", "Transform", "Unknown", "UsageError", "ceil_div", "dtype_code", "dtype_name",
-    "floor_div", "hookimpl", "is_float", "is_static", "maximum", "minimum", "numpy_dtype", "printable", "product",
+    "Accuracy",
+    "Analysis",
+    "AnalysisReport",
+    "Array",
+    "Cell",
+    "CostModel",
+    "Dim",
+    "Editor",
+    "EpChecker",
+    "Formatter",
+    "GraphEditor",
+    "Group",
+    "LatencyModel",
+    "MacCounter",
+    "NodeView",
+    "Note",
+    "OfferedNode",
+    "Operand",
+    "ProviderTable",
+    "Report",
+    "RunError",
+    "Runs",
+    "Shape",
+    "ShapeRule",
+    "SizeError",
+    "Table",
+    "Tensor",
+    "Transform",
+    "Unknown",
+    "UsageError",
+    "Work",
+    "amount_cell",
+    "ceil_div",
+    "dtype_code",
+    "dtype_name",
+    "floor_div",
+    "hookimpl",
+    "is_float",
+    "is_static",
+    "maximum",
+    "minimum",
+    "numpy_dtype",
+    "printable",
+    "product",
     "total",
 ]  # fmt: skip

@@ -5,6 +5,7 @@ Pass `registry=onnxlens.Registry([my_module])` to test a plugin that is not inst
 
 from __future__ import annotations
 
+import json
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,6 +17,7 @@ from onnx import ModelProto, helper, parser
 
 import onnxlens
 from onnxlens.algebra.dims import substitute
+from onnxlens.commands.estimate.estimator import fused, total_terms
 from onnxlens.commands.sized_model import SizedModel
 from onnxlens.editing.transform import Transform
 from onnxlens.model.dtypes import dtype_name
@@ -32,7 +34,15 @@ from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.reference import small_sizes
 from onnxlens.support.errors import unknown_name
 
-__all__ = ["assert_checker", "assert_counter", "assert_formatter", "assert_shape_rule", "assert_transform"]
+__all__ = [
+    "assert_analysis",
+    "assert_checker",
+    "assert_counter",
+    "assert_formatter",
+    "assert_latency_model",
+    "assert_shape_rule",
+    "assert_transform",
+]
 
 
 def _expect(holds: object, message: str) -> None:
@@ -153,6 +163,33 @@ def assert_formatter(name: str, *, registry: Registry | None = None) -> None:
     for report in _sample_reports(registry):
         text = registry.formatters[name].render(report)
         _expect(isinstance(text, str) and text.strip(), f"It gave {text!r:.40} for a {report.kind} report")
+
+
+def assert_analysis(model: ModelSource, name: str, **arguments: Any) -> Report:
+    """Its report is the same twice, is plain JSON, and renders in every format. Arguments are as for `analyse`."""
+    report, registry = onnxlens.analyse(model, name, **arguments), arguments.get("registry") or Registry()
+    _expect(report.data() == onnxlens.analyse(model, name, **arguments).data(), "A second run gives another report")
+    _expect(json.loads(report.render("json")) == report.data(), "Its data is not plain JSON")
+    for format in registry.formatters:
+        _expect(report.render(format, registry=registry).strip(), f"It renders as nothing in {format}")
+    return report
+
+
+def assert_latency_model(name: str, *, registry: Registry | None = None) -> None:
+    """Its examples run, hold its kernels once they are fused, and vary enough to tell its terms apart."""
+    registry, rows = registry or Registry(), []
+    if name not in registry.latency_models:
+        raise unknown_name("latency model", name, registry.latency_models)
+    for example in registry.latency_models[name].examples():
+        model = SizedModel.open(example, Sizes(), registry)
+        with Session(model.view.model) as session:
+            session.run(next(feeds(model.inference.inputs, Sizes(), {})))
+        rows.append({term: amount for (owner, term), amount in total_terms(fused(model)).items() if owner == name})
+    terms = sorted({term for row in rows for term in row})
+    _expect(terms, "No example holds a kernel of this class, once the runtime has fused it")
+    matrix = np.array([[row.get(term, 0) for term in terms] for row in rows], float)
+    rank = np.linalg.matrix_rank(matrix / np.maximum(abs(matrix).max(axis=0), 1))
+    _expect(rank == len(terms), f"The examples vary in {rank} ways, which cannot tell apart {', '.join(terms)}")
 
 
 def _sample_reports(registry: Registry) -> list[Report]:

@@ -1,13 +1,15 @@
 """The commands, and how their failures reach the user."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Annotated
 
 import typer
 
 import onnxlens
-from onnxlens.cli import advise, annotate, check, cost, diff, partition, plugins, profile, report, transform
+from onnxlens.cli import advise, annotate, calibrate, check, cost, diff, partition, plugins, profile, report, transform
+from onnxlens.cli.analysis import run_analysis
 from onnxlens.cli.output import complain
 from onnxlens.support.errors import OnnxLensError, UsageError, first_line
 
@@ -18,7 +20,15 @@ app.command()(cost.cost)
 app.command()(profile.profile)
 app.command()(partition.partition)
 app.command(context_settings=transform.PASS_THROUGH)(transform.transform)
-for command in advise.advise, diff.diff, check.check, annotate.annotate, report.report, plugins.plugins:
+for command in (
+    advise.advise,
+    diff.diff,
+    check.check,
+    calibrate.calibrate,
+    annotate.annotate,
+    report.report,
+    plugins.plugins,
+):
     app.command()(command)
 
 
@@ -44,6 +54,8 @@ def _root(
 ) -> None:
     """What an ONNX model costs, where it will run, and whether a change helped.
 
+    Plugins add commands, such as llm for language models; `onnxlens plugins` lists them as analyses.
+
     --plugin, --disable-plugin, --custom-ops and --debug may also follow any command.
     """
 
@@ -67,7 +79,7 @@ def run(arguments: Sequence[str]) -> int:
         libraries = _take("--custom-ops", words)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
-            app(words, prog_name="onnxlens", obj=lambda: onnxlens.Registry(files, disabled, custom_ops=libraries))
+            _dispatch(words, cache(lambda: onnxlens.Registry(files, disabled, custom_ops=libraries)))
     except SystemExit as stop:
         return int(stop.code or 0)
     except Exception as error:
@@ -76,6 +88,14 @@ def run(arguments: Sequence[str]) -> int:
         complain("error", str(error) if isinstance(error, OnnxLensError) else _unexpected(error))
         return BAD_INPUT
     return 0
+
+
+def _dispatch(words: list[str], registry: Callable[[], "onnxlens.Registry"]) -> None:
+    """Plugins are loaded only for a command that needs them, or that may be theirs."""
+    own = {command.callback.__name__ for command in app.registered_commands if command.callback}
+    if words and not words[0].startswith("-") and words[0] not in own and words[0] in registry().analyses:
+        run_analysis(registry(), words[0], words[1:])
+    app(words, prog_name="onnxlens", obj=registry)
 
 
 def _unexpected(error: Exception) -> str:

@@ -1,8 +1,7 @@
 """`onnxlens transform NAME`: each transform is a command whose flags come from its options dataclass."""
 
 import dataclasses
-import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,9 +10,9 @@ from typer import Argument, Context, Option
 
 import onnxlens
 from onnxlens.cli import options
-from onnxlens.cli.output import Destination, complain, progress_bar, verifying
+from onnxlens.cli.output import Destination, progress_bar, verifying
+from onnxlens.cli.plugin_flags import add_flags, given_options
 from onnxlens.support.errors import UsageError, unknown_name
-from onnxlens.support.options import field_types, item_type
 
 if TYPE_CHECKING:
     from onnxlens.editing.transform import Transform
@@ -23,7 +22,6 @@ _SHARED_FLAGS = """
     --atol --custom-ops --debug --dim --disable-plugin --external-data --format --help --input --inputs --no-verify
     --output --plugin --rtol --shape --value --verbose
 """.split()
-_OWN = "own_"  # keeps a transform's fields apart from the parameters below
 
 
 def transform(context: Context) -> None:
@@ -67,13 +65,12 @@ def _command(record: "Transform", registry: "onnxlens.Registry", words: Sequence
         source, destination = model or old_input, Destination(context, registry, format)
         if source is None:
             raise UsageError(f"Name the model: onnxlens transform {record.name} MODEL -o OUT")
-        given = {name.split("_", 2)[2]: flag for name, flag in own.items() if flag is not None}
         with verifying(destination), progress_bar() as progress:
             report = onnxlens.transform(
                 source,
                 record.name,
                 output,
-                options=given,
+                options=given_options(own),
                 verify=not no_verify,
                 rtol=rtol,
                 atol=atol,
@@ -84,38 +81,5 @@ def _command(record: "Transform", registry: "onnxlens.Registry", words: Sequence
             )
         destination.emit(dataclasses.replace(report, verbose=verbose))
 
-    *shared, _ = inspect.signature(command).parameters.values()
-    parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in shared]
-    parameters[3:3] = _flags(record, words)
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    add_flags(command, record, _SHARED_FLAGS, words)
     return command
-
-
-def _flags(record: "Transform", words: Sequence[str]) -> Iterator[inspect.Parameter]:
-    """Values stay words here; the library converts them, as it does for any caller."""
-    kinds = field_types(record.options)
-    for field in dataclasses.fields(record.options):
-        kind, help = kinds[field.name], field.metadata.get("help", "")
-        typed: Any = list[str] if item_type(kind) else str
-        metavar = field.metadata.get("metavar", "VALUE")
-        if kind is bool:
-            typed, metavar = bool, None
-        elif isinstance(field.default, int | float | str):
-            help += f"  [default: {field.default}]"
-        for number, name in enumerate((_spelling(field, record.name, words), *field.metadata.get("aliases", ()))):
-            option = Option(name, help=help, metavar=metavar, hidden=number > 0, show_default=False)
-            annotation = Annotated[typed | None, option]
-            yield inspect.Parameter(
-                f"{_OWN}{number}_{field.name}", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-            )
-
-
-def _spelling(field: "dataclasses.Field[Any]", transform: str, words: Sequence[str]) -> str:
-    """An option whose flag every transform has already gets another."""
-    flag = field.name.replace("_", "-")
-    if f"--{flag}" in _SHARED_FLAGS or (field.default is True and f"--no-{flag}" in _SHARED_FLAGS):
-        if any(word.partition("=")[0] in (f"--{flag}", f"--no-{flag}") for word in words):
-            complain("warning", f"--{flag} is onnxlens's own flag. The option of {transform} is --transform-{flag}.")
-        flag = f"transform-{flag}"
-    return f"--{flag}/--no-{flag}" if field.default is True else f"--{flag}"

@@ -58,6 +58,8 @@ def build_options(options: type, given: Mapping[str, Any], owner: str) -> Any:
 def _converted(kind: Any, value: Any, key: str) -> Any:
     if item := item_type(kind):
         items = filter(None, re.split("[,;]", value)) if isinstance(value, str) else value
+        if item is not str:  # a flag may be repeated, and each may hold a list
+            items = [part for each in items for part in (each.split(",") if isinstance(each, str) else [each])]
         return tuple(_converted(item, each, key) for each in items)
     if typing.get_origin(kind) is Literal:
         choices = {str(choice): choice for choice in typing.get_args(kind)}

@@ -6,6 +6,8 @@ from pathlib import Path
 from onnx import helper, parser
 
 from onnxlens.api import (
+    Analysis,
+    AnalysisReport,
     Cell,
     Formatter,
     MacCounter,
@@ -14,6 +16,7 @@ from onnxlens.api import (
     Table,
     Tensor,
     Transform,
+    amount_cell,
     hookimpl,
     printable,
     product,
@@ -106,3 +109,15 @@ def tab_separated(report):
 @hookimpl
 def onnxlens_formatters():
     yield Formatter(name="tabs", suffix=".tabs", render=tab_separated)
+
+
+def sram_needed(model, options):
+    symbol = model.cost().symbols[0].name
+    peaks = {size: model.totals({symbol: size}).peak_memory_bytes for size in (1, 8, 64)}
+    table = Table("Peak memory", (symbol, "Bytes"), [(str(size), amount_cell(peaks[size], "bytes")) for size in peaks])
+    return AnalysisReport("acme-sram", "What the NPU must hold", [table], {"peak_bytes": list(peaks.values())})
+
+
+@hookimpl
+def onnxlens_analyses():
+    yield Analysis(name="acme-sram", summary="Show the memory that Acme's NPU needs.", run=sram_needed)

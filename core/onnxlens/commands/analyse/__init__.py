@@ -1,0 +1,1 @@
+"""Running the analyses that plugins add."""
