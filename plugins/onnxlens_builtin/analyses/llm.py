@@ -1,0 +1,193 @@
+"""What a language model needs: its cache, its memory, and the work of prefill and of one decode step."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnxlens.api import Analysis, AnalysisReport, Cell, CostModel, Note, SizeError, Table, UsageError, amount_cell
+from onnxlens_builtin.analyses.decoder import Decoder
+
+_USUAL_CONTEXTS = 128, 1024, 4096
+_ENDLESS = 2**24
+_MEMORY = re.compile(r"(\d*\.?\d+)\s*(?:([kmgt])(i)?)?b?", re.IGNORECASE)
+_COUNTED = (
+    "Memory is the weights and the most tensors that are live in prefill or in a decode step. It has prefill's logits, "
+    "and past and present as two copies; a runtime that shares them, or prefills in chunks, needs less."
+)
+
+
+@dataclass(frozen=True)
+class LlmOptions:
+    context: tuple[int, ...] = field(
+        default=(), metadata={"help": "Lengths, each with the token being made.", "metavar": "A,B,C"}
+    )
+    memory: str | None = field(
+        default=None, metadata={"help": "Find the longest context that fits.", "metavar": "SIZE"}
+    )
+
+    def __post_init__(self) -> None:
+        if not all(0 < length <= _ENDLESS for length in self.context):
+            raise ValueError(f"a context is from 1 to {_ENDLESS:,} tokens.")
+        if self.memory is not None and not _MEMORY.fullmatch(str(self.memory).strip()):
+            raise ValueError(f"--memory is a size such as 8GiB or 500MB, not '{self.memory}'.")
+
+    @property
+    def memory_bytes(self) -> int | None:
+        found = None if self.memory is None else _MEMORY.fullmatch(str(self.memory).strip())
+        if found is None:
+            return None
+        return int(float(found[1]) * (1024 if found[3] else 1000) ** (" kmgt".index((found[2] or " ").lower())))
+
+
+class _Llm:
+    def __init__(self, model: CostModel) -> None:
+        self._model, self.decoder = model, Decoder(model)
+
+    def runs(self, context: int) -> bool:
+        try:
+            self._model.totals(*self.decoder.step(1, context - 1))
+        except SizeError:
+            return False
+        return True
+
+    def row(self, context: int) -> dict[str, Any]:
+        try:
+            prefill, decode = (self._model.totals(*self.decoder.step(new, context - new)) for new in (context, 1))
+        except SizeError as error:
+            raise SizeError(f"The model cannot take a context of {context:,}. {error}") from error
+        return {
+            "context": context,
+            "kv_bytes": context * self.decoder.bytes_per_token,
+            "memory_bytes": int(max(prefill.peak_memory_bytes, decode.peak_memory_bytes)),
+            "prefill_macs": int(prefill.macs),
+            "prefill_bytes": int(prefill.memory_traffic_bytes),
+            "decode_macs": int(decode.macs),
+            "decode_bytes": int(decode.memory_traffic_bytes),
+        }
+
+    def estimates(self, context: int) -> list[Any]:
+        """Of prefill and of a decode step. Empty without a device."""
+        found = (self._model.estimate(*self.decoder.step(new, context - new)) for new in (context, 1))
+        return list(filter(None, found))
+
+    def active_parameters(self) -> int | None:
+        """One token's MACs in a layer of experts are the weights that it uses. None for a model without experts."""
+        step = self.decoder.step(1, 1)
+        if any("MoE" in op for op in self.decoder.opened.op_counts):
+            rows = [row for row in self._model.cost(*step, by="op").breakdown if "MoE" in row.name]
+        elif "TopK" in self.decoder.opened.op_counts:
+            rows = [
+                row
+                for row in self._model.cost(*step, by="node").breakdown
+                if "expert" in row.name and row.parameters > 1
+            ]
+        else:
+            return None
+        idle = sum(row.parameters - row.macs for row in rows)
+        is_known = rows and (isinstance(idle, int) or idle.is_Integer)
+        return self.decoder.opened.parameters - int(idle) if is_known and idle > 0 else None
+
+
+def _longest(holds: Callable[[int], bool], most: int) -> int:
+    """The last of 1 to `most` that holds, or 0. Doubling first keeps the trials few and the sizes small."""
+    end = 256
+    while end < most and holds(end):
+        end *= 4
+    start = 1 if end == 256 else end // 4
+    return start - 1 + bisect_left(range(start, min(end, most) + 1), True, key=lambda context: not holds(context))
+
+
+def _run(model: CostModel, options: LlmOptions) -> AnalysisReport:
+    llm = _Llm(model)
+    opened, memory = llm.decoder.opened, options.memory_bytes
+    one_step = model.cost(*llm.decoder.step(1, 1))
+    if one_step.lower_bounds:
+        raise UsageError(f"Part of {opened.model} cannot be counted, so neither can this. `onnxlens cost` says why.")
+    llm.row(2)  # where it cannot run at all, this says why
+    limit = None if llm.runs(_ENDLESS) else _longest(llm.runs, _ENDLESS)
+    fitting = None if memory is None else _longest(lambda n: llm.row(n)["memory_bytes"] <= memory, limit or _ENDLESS)
+    contexts = options.context or dict.fromkeys(min(each, limit or each) for each in _USUAL_CONTEXTS)
+    rows, estimates = [llm.row(context) for context in contexts], {n: llm.estimates(n) for n in contexts}
+    facts = {
+        "model": opened.model,
+        "kv_bytes_per_token": llm.decoder.bytes_per_token,
+        "parameters": opened.parameters,
+        "active_parameters": llm.active_parameters(),
+        "model_context": limit,
+        "memory_context": fitting,
+        "longest_context": limit if fitting is None else fitting,
+        "other_sizes": llm.decoder.other_sizes,
+        "depends_on_data": any(symbol.origin == "data" for symbol in one_step.symbols),
+        "rows": rows,
+        "estimate": _estimate_data(estimates),
+    }
+    title = f"{opened.model}: {amount_cell(llm.decoder.bytes_per_token, 'bytes').text} of cache for each token"
+    return AnalysisReport("llm", title, list(_sections(facts, options, estimates)), facts)
+
+
+def _estimate_data(estimates: dict[int, list[Any]]) -> dict[str, Any] | None:
+    if not all(estimates.values()):
+        return None
+    rows = [
+        {"context": n, "first_token_seconds": prefill.latency_seconds, "tokens_per_second": 1 / decode.latency_seconds}
+        for n, (prefill, decode) in estimates.items()
+    ]
+    first = next(iter(estimates.values()))[0]
+    return {"device": first.device, "roofline": first.is_roofline, "rows": rows}
+
+
+def _sections(facts: dict[str, Any], options: LlmOptions, estimates: dict[int, list[Any]]) -> Iterator[Table | Note]:
+    yield Note("The model", list(_summary(facts, options))).keyed("summary")
+    units: dict[str, Any] = {key: "count" if "macs" in key else "bytes" for key in list(facts["rows"][0])[1:]}
+    cells = [[_whole(row["context"]), *(amount_cell(row[key], units[key]) for key in units)] for row in facts["rows"]]
+    columns = "Context", "Cache", "Memory", "Prefill MACs", "Bytes", "Decode MACs", "Bytes"
+    yield Table("For one sequence", columns, cells).keyed("contexts")
+    notes = [_COUNTED]
+    if estimate := facts["estimate"]:
+        cells = [
+            [
+                _whole(row["context"]),
+                amount_cell(row["first_token_seconds"], "seconds"),
+                amount_cell(row["tokens_per_second"]),
+            ]
+            for row in estimate["rows"]
+        ]
+        title = f"{'At best' if estimate['roofline'] else 'Estimated'} on {estimate['device']}"
+        yield Table(title, ("Context", "First token", "Tokens/s"), cells).keyed("estimates")
+        notes += next(iter(estimates.values()))[1].caveats
+    if facts["depends_on_data"]:
+        notes.append("Some sizes depend on data, such as each expert's share. They are at their reference values.")
+    if facts["other_sizes"]:
+        notes.append(
+            f"It takes {', '.join(f'{name}={size}' for name, size in facts['other_sizes'].items())}; see --dim."
+        )
+    yield Note("What is counted", notes).keyed("notes")
+
+
+def _summary(facts: dict[str, Any], options: LlmOptions) -> Iterator[str]:
+    active = f", {amount_cell(count).text} of them active for a token" if (count := facts["active_parameters"]) else ""
+    yield f"{amount_cell(facts['parameters']).text} parameters{active}"
+    yield (
+        f"It allows a context of {facts['model_context']:,}"
+        if facts["model_context"]
+        else "Its graph sets no limit to the context"
+    )
+    if facts["memory_context"] is not None:
+        yield (
+            f"A context of {facts['memory_context']:,} fits in {options.memory}"
+            if facts["memory_context"]
+            else f"Not one token fits in {options.memory}"
+        )
+
+
+def _whole(number: int) -> Cell:
+    return Cell(f"{number:,}", number)
+
+
+ANALYSIS = Analysis(
+    name="llm", summary="Size a language model's cache, memory and work by context.", run=_run, options=LlmOptions
+)
