@@ -133,3 +133,8 @@ def test_a_plugin_s_class_is_calibrated_and_used(tmp_path):
 @pytest.mark.parametrize("name", sorted(set(onnxlens.Registry().latency_models) - {"networks"}))
 def test_each_built_in_class_has_examples_that_tell_its_terms_apart(name):
     testing.assert_latency_model(name)
+
+
+def test_a_gate_does_not_pass_on_ops_that_the_device_file_lacks(device):
+    proto = model("(float[100] x) => (y) {y = Sinh(x)}")
+    assert "no class" in onnxlens.check(proto, max={"latency": "1s"}, device=device()).failures[0]

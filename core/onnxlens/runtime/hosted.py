@@ -15,7 +15,7 @@ from time import perf_counter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from onnxlens.runtime.machine import peak_resident_bytes, resident_bytes
-from onnxlens.support.errors import OnnxLensError, OutOfMemory, RunError, unknown_name
+from onnxlens.support.errors import OnnxLensError, OutOfMemory, RunError, UsageError, unknown_name
 
 Level: TypeAlias = Literal["DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED", "ENABLE_ALL"]
 
@@ -40,6 +40,15 @@ class LiveProvider:
     name: str
     options: Mapping[str, str] = field(default_factory=dict)
     library: Path | None = None
+
+    @classmethod
+    def of(
+        cls, name: str | None, options: Mapping[str, str] | None, library: str | os.PathLike[str] | None
+    ) -> LiveProvider | None:
+        """From a caller's arguments. None if they name no provider."""
+        if not name and (options or library):
+            raise UsageError("Options or a library were given for a live provider, but none is named. Add --live.")
+        return cls(name, options or {}, Path(library).resolve() if library else None) if name else None
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ _BY_MODULE = {
     "partitions": None,
 }
 _MAX_MODULES = 5
+_MAX_UNCLASSIFIED = 0.1
 
 
 def check(
@@ -221,7 +222,8 @@ class _Subject:
 
     def _problem(self, quantity: str, value: float) -> str | None:
         gaps, estimate = self.cost.lower_bounds, self.cost.estimate
-        if quantity == "latency" and estimate and not (estimate.complete and sum(estimate.unclassified.values()) < 0.1):
+        is_estimated = estimate and estimate.complete and sum(estimate.unclassified.values()) < _MAX_UNCLASSIFIED
+        if quantity == "latency" and not is_estimated:
             return "too much of the model has no class in the device file, or is not known"
         if quantity in gaps or (quantity == "intensity" and gaps):
             return "part of it is not known"

@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from onnxlens.commands.partition.report import Partition, PartitionReport, ProviderResult, Rejection
@@ -23,7 +22,7 @@ from onnxlens.runtime.hosted import LiveProvider
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.reference import dynamic_inputs
 from onnxlens.shapes.samples import Samples
-from onnxlens.support.errors import SizeError, UsageError
+from onnxlens.support.errors import SizeError
 from onnxlens.support.records import outside_plugins
 from onnxlens.support.text import plural
 
@@ -58,15 +57,13 @@ def partition(
         explain: List every refused node in the report's tables.
     """
     registry, given = registry or Registry(), Sizes.of(dims, shapes, values, inputs)
-    if not live and (live_options or live_library):
-        raise UsageError("Options or a library were given for a live provider, but none is named. Add --live.")
+    asked = LiveProvider.of(live, live_options, live_library)
     providers = [] if live and not ep else choose_providers(ep, ep_options or {}, ort_version, registry.ep_checkers)
     sized = SizedModel.open(model, given, registry)
     provider_input = sized.provider_input(optimize)
     report = report_partitions(sized, provider_input, providers)
-    if live:
-        library = Path(live_library).resolve() if live_library else None
-        result = _live(provider_input, LiveProvider(live, live_options or {}, library), optimize)
+    if asked:
+        result = _live(provider_input, asked, optimize)
         report = replace(report, providers=(*report.providers, result))
     return replace(report, explain=explain)
 

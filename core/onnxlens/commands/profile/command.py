@@ -59,17 +59,13 @@ def profile(
         live: An installed provider to run on, with `live_options` and `live_library` as for `partition`.
         trace: A profile that ONNX Runtime wrote elsewhere, to read in place of a run.
     """
-    if not live and (live_options or live_library):
-        raise UsageError("Options or a library were given for a live provider, but none is named. Add --live.")
+    provider = LiveProvider.of(live, live_options, live_library)
     if trace and (live or threads):
         raise UsageError("--trace reads a run that was made elsewhere. Leave out --live and --threads.")
     ranking, given = Ranking(by, depth, top), replace(Sizes.of(dims, shapes, values, inputs), overriding=frozenset())
     sized = SizedModel.open(model, given, registry)
     if trace:
         return _from_trace(sized, Path(trace), ranking)
-    provider = (
-        LiveProvider(live, live_options or {}, Path(live_library).resolve() if live_library else None) if live else None
-    )
     subject = Subject(sized, checked_setup(threads, seconds, provider))
     progress("loading", 0, 1)
     with Deployed(sized.view.model, subject.setup) as deployed:

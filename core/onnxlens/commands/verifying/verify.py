@@ -27,6 +27,8 @@ from onnxlens.runtime.verification import Coverage, Tolerance, Verification
 from onnxlens.support.errors import Crash, OutOfMemory, RunError, SizeError, UsageError, unknown_name
 from onnxlens.support.progress import Progress, no_progress
 
+_MAX_OPTIMIZED_BYTES = 2**31  # an optimised session holds its own copy of the weights
+
 
 def compare_models(
     before: SizedModel,
@@ -74,7 +76,7 @@ class _Comparison:
         models = seeded(before.view.model), seeded(after.view.model)
         setup = Setup("DISABLE_ALL" if is_rewrite else "ENABLE_ALL")
         self._old, self._new = (sessions.enter_context(Session(model, setup)) for model in models)
-        self._is_rewrite = is_rewrite
+        self._is_rewrite, self._can_optimize = is_rewrite, before.view.model_bytes <= _MAX_OPTIMIZED_BYTES
         self._fast_old, self._fast_new = (sessions.enter_context(Session(m, Setup("ENABLE_ALL"))) for m in models)
         self._before, self._tolerance, self._differences = before, tolerance, Differences(tolerance)
         self._tried: list[Trial] = []
@@ -92,7 +94,12 @@ class _Comparison:
             try:
                 if not self._agree(trial, expected):
                     faults.append((self._tried[-1], "Outputs differ beyond the tolerance"))
-                elif self._is_rewrite and not faults and (fault := self._optimized_fault(trial, expected)):
+                elif (
+                    self._is_rewrite
+                    and self._can_optimize
+                    and not faults
+                    and (fault := self._optimized_fault(trial, expected))
+                ):
                     return self._failed(trial, f"With ONNX Runtime's default optimisation, {fault}")
             except OutOfMemory:
                 raise
@@ -102,7 +109,7 @@ class _Comparison:
             status="verified",
             outputs=self._differences.outputs,
             sizes=first[0].sizes,
-            coverage=self._coverage(optimized=not (self._is_rewrite and faults)),
+            coverage=self._coverage(optimized=not self._is_rewrite or (self._can_optimize and not faults)),
         )
         if faults:
             return replace(self._failed(*faults[0]), outputs=found.outputs, coverage=found.coverage)
