@@ -102,3 +102,17 @@ def test_a_gate(floor, code, tmp_path, cli):
 def test_a_gate_refuses_made_up_inputs():
     with pytest.raises(onnxlens.UsageError, match="made-up inputs"):
         onnxlens.check(offset([0, 2]), baseline=offset([0, 0]), min={"cosine": 0.1})
+
+
+@pytest.mark.parametrize(
+    ("transform", "options", "rounding_db"),
+    [("to-fp16", {}, 55), ("quantize", {}, 25), ("quantize", {"static": True}, 25)],
+)
+def test_layers_are_matched_across_conversions(transform, options, rounding_db):
+    text = "(float[4,32] x) => (float[4,32] y) {[first] a = MatMul(x, u) r = Relu(a) [second] y = MatMul(r, v)}"
+    before, sample = model(text, u=(32, 32), v=(32, 32)), {"x": floats(4, 32)}
+    after = onnxlens.transform(before, transform, options=options, inputs=sample).to_proto()
+    layers = {layer.node: layer for layer in onnxlens.diff(before, after, run=True, by="node", inputs=sample).layers}
+    for name in "first", "second":
+        assert rounding_db < layers[name].own_sqnr_db < 100
+        assert rounding_db < layers[name].weight_sqnr_db < 100

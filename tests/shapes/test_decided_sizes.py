@@ -140,3 +140,23 @@ def test_the_tokens_that_experts_are_given_add_up(tmp_path):
     )
     _, macs = profiled(proto, tmp_path, x=floats(10, 3))
     assert evaluate(onnxlens.cost(proto).data()["totals"]["macs"]) == macs == 10 * 2 * 3 * 3
+
+
+def test_dilated_same_pooling_follows_the_spec_and_says_so():
+    proto = model('(float[1,1,9] x) => (y) {y = MaxPool<kernel_shape=[3], dilations=[2], auto_pad="SAME_UPPER">(x)}')
+    report = onnxlens.cost(proto)
+    assert report.outputs[0].shape == (1, 1, 9)
+    assert "spec" in report.assumptions[0]
+
+
+def test_a_formula_that_is_too_large_costs_only_its_own_quantity():
+    ports = ", ".join(f"float[n{i}] x{i}" for i in range(80))
+    joined = f"c = Concat<axis=0>({', '.join(f'x{i}' for i in range(80))})"
+    proto = model(
+        f"({ports}, float[2,3] z) => (outer, y) {{ {joined} u = Unsqueeze(c, last) outer = Mul(u, c) y = MatMul(z, w) }}",
+        last=[1],
+        w=(3, 3),
+    )
+    report = onnxlens.cost(proto)
+    assert (report.macs, report.complete) == (18, True)
+    assert "memory_traffic_bytes" in report.lower_bounds

@@ -29,7 +29,7 @@ def diff(
     format: options.Format = None,
     output: options.Output = None,
 ) -> None:
-    """Compare two models' costs, nodes and weights, and their accuracy and speed.
+    """Compare two models' costs, nodes, accuracy and speed.
 
     Example: onnxlens diff model.onnx model_int8.onnx --run --profile --inputs samples
     """
