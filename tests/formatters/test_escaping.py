@@ -54,10 +54,25 @@ def test_colour_is_for_terminals_that_want_it():
     assert ["\x1b[1m" in terminal(report, 100, colour) for colour in (True, False)] == [True, False]
 
 
+def every_kind_of_report():
+    decoder = model("(float[seq,4] inputs_embeds, float[1,2,past,4] past_key) => (y) {y = Relu(inputs_embeds)}")
+    calibration = onnxlens.CalibrationReport(
+        name="board",
+        output="board.toml",
+        measured_on={},
+        graphs=1,
+        fit_error=0.1,
+        noise=None,
+        macs_per_second=1,
+        bytes_per_second=1,
+    )
+    return [*_sample_reports(onnxlens.Registry()), onnxlens.analyse(decoder, "llm"), calibration]
+
+
 def test_every_kind_of_report_meets_the_published_schema():
     schema = json.loads((ROOT / "docs/schema.json").read_text())
     validator = jsonschema.Draft202012Validator(schema)
-    reports = [*_sample_reports(onnxlens.Registry()), onnxlens.report(SAMPLE)]
+    reports = [*every_kind_of_report(), onnxlens.report(SAMPLE)]
     for report in reports:
         validator.validate(json.loads(report.render("json")))
     assert {report.kind for report in reports} - {"comparison"} == set(schema["$defs"]["kind"]["enum"]) - {"error"}
@@ -77,7 +92,7 @@ def test_the_published_schema_names_every_key():
             part["properties"] = {"schema": {}, "kind": {}, **part["properties"]}
             part.setdefault("additionalProperties", False)
 
-    for report in [*_sample_reports(onnxlens.Registry()), onnxlens.report(SAMPLE)]:
+    for report in [*every_kind_of_report(), onnxlens.report(SAMPLE)]:
         if report.kind != "comparison":
             own = {"$defs": json.loads(json.dumps(schema["$defs"])), "$ref": f"#/$defs/{report.kind}"}
             close(own["$defs"][report.kind])
