@@ -4,19 +4,18 @@ import platform
 import re
 import sys
 from pathlib import Path
-
-import psutil
+from typing import Any
 
 
 def resident_bytes() -> int:
     """What this process holds in memory now."""
-    return int(psutil.Process().memory_info().rss)
+    return int(_psutil().Process().memory_info().rss)
 
 
 def peak_resident_bytes() -> int:
     """The most that it has held. psutil knows that only on Windows."""
     if sys.platform == "win32":
-        return int(psutil.Process().memory_info().peak_wset)
+        return int(_psutil().Process().memory_info().peak_wset)
     if found := _from_proc("self/status", r"VmHWM:\s*(\d+)"):  # Linux's getrusage counts the parent's peak too
         return 1024 * int(found)
     import resource
@@ -26,13 +25,20 @@ def peak_resident_bytes() -> int:
 
 def cores() -> int:
     """How many threads the runtime uses unless it is told."""
-    return psutil.cpu_count(logical=False) or psutil.cpu_count() or 1
+    return int(_psutil().cpu_count(logical=False) or _psutil().cpu_count() or 1)
 
 
 def machine_name() -> str:
     """Such as "Apple M2, Darwin arm64"."""
     processor = _from_proc("cpuinfo", r"(?m)^(?:model name|Model)\s*: (.*)") or platform.processor()
     return ", ".join(filter(None, [processor, f"{platform.system()} {platform.machine()}"]))
+
+
+def _psutil() -> Any:
+    """Imported late, as only measuring needs it."""
+    import psutil
+
+    return psutil
 
 
 def _from_proc(name: str, pattern: str) -> str | None:
