@@ -199,7 +199,7 @@ NNAPI = [
     ("float[«2|n»] x", "Relu(x)", "fixed shape"),
     ("float[2] x", "«Relu|HardSigmoid»(x)", "not supported"),
     ("float[2] x", "Relu(x)", "api_level 27", "api_level=«27|26»"),
-    ("float[2] x", "Relu(x)", "from 7 to 26", "opset=«7|6»"),
+    ("float[2] x", "Relu(x)", "from 7 to 28", "opset=«7|6»"),
     ("float[2] x", "Tanh(x)", "version 6", "use_nchw=1 opset=«6|5»"),
     ("float[2] x", "Abs(x)", "api_level 29", "api_level=«29|28»"),
     ("float[2] x", "Div(x, x)", "api_level 28", "api_level=«28|27»"),
@@ -252,7 +252,6 @@ NNAPI = [
     (f"{IMAGE}, {DOUBLE}", f'Resize<{NEAREST}>(x, "", s)', "NCHW", "api_level=«29|28»"),
     (f"{IMAGE}, float[4] s = {{1,2,2,«1|2»}}", f'Resize<{NEAREST}>(x, "", s)', "channels"),
     (f"{IMAGE}, float[4] s = {{1,1,«1.5|0.5»,1.5}}", f'Resize<{NEAREST}>(x, "", s)', "to shrink"),
-    (f"{IMAGE}, int64[4] s = {{1,2,2,«2|3»}}", f'Resize<{NEAREST}>(x, "", "", s)', "to shrink"),
     (f"{IMAGE}, int64[4] s« = {{1,2,8,8}}|»", f'Resize<{NEAREST}>(x, "", "", s)', "must be constant"),
     ("float[4] x, int64[1] a = {0}, int64[1] b« = {1}|»", "Slice(x, a, b)", "must be constant"),
     ("float[1,1,1,1,1] x", "Softmax(x)", "rank 4 or less", "opset=«12|13»"),
@@ -430,3 +429,13 @@ def test_external_weights_before_1_23(ep):
     old, new = (onnxlens.partition(proto, ep, ort_version=v).providers[0] for v in ("1.22", "1.23"))
     assert "external data" in old.rejected[0].reason
     assert new.rejected == ()
+
+
+def test_nnapi_tests_divisibility_only_for_scales():
+    by_sizes = result("nnapi", f"{IMAGE}, int64[4] s = {{1,2,2,3}}", f'Resize<{NEAREST}>(x, "", "", s)')
+    assert by_sizes.rejected == ()
+
+
+@pytest.mark.parametrize(("release", "taken"), [("1.32", 1), ("1.31", 0)])
+def test_nnapis_layout_pass_takes_opset_28(release, taken):
+    assert result("nnapi", "float[2] x", "Relu(x)", f"opset=28 ort={release}").supported_nodes == taken

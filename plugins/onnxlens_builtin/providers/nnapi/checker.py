@@ -10,15 +10,14 @@ from onnxlens_builtin.providers.nnapi import predicates, quantization
 from onnxlens_builtin.providers.nnapi.options import NnapiOptions
 from onnxlens_builtin.providers.tables import read_table
 
-_LAYOUT_OPSETS = range(7, 27)
-
 
 def checker() -> EpChecker:
     table = read_table("nnapi", predicates)
 
     def check(node: OfferedNode, options: NnapiOptions) -> str | None:
-        if not options.use_nchw and node.opsets[""] not in _LAYOUT_OPSETS:
-            return "without use_nchw, the model's opset must be from 7 to 26"
+        newest = 28 if options.ort_version >= (1, 32) else 26  # that the layout pass takes
+        if not options.use_nchw and not 7 <= node.opsets[""] <= newest:
+            return f"without use_nchw, the model's opset must be from 7 to {newest}"
         if quantized := quantization.as_quantized(node):
             return quantized.unsupported() or table.check(quantized.as_float(), options) or quantized.failure(options)
         return table.check(node, options)

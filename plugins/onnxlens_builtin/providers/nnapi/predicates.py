@@ -137,7 +137,7 @@ def resize_target(node: OfferedNode, options: Options) -> str | None:
         return "the batch and the channels must not be resized"
     spatial = [(scales[axis], shape[axis]) for axis in ((2, 3) if channels_first else (1, 2))]
     shrinks = any(scale < 1 for scale, _ in spatial)
-    if shrinks and not all(scale < 1 and divides_evenly(scale, size) for scale, size in spatial):
+    if by_scales and shrinks and not all(scale < 1 and divides_evenly(scale, size) for scale, size in spatial):
         return "to shrink, both axes must shrink by whole factors"
     quantized = node.data.dtype == "uint8" or node.unit[1:]
     return None if quantized and not channels_first else _from_level(29, options, "float32 or NCHW")
