@@ -85,3 +85,25 @@ def test_a_table_extends_another(tmp_path):
 def test_mistakes_name_their_line(tmp_path, name, content, words):
     with pytest.raises(onnxlens.UsageError, match=words):
         judged(tmp_path / name, content)
+
+
+QUANTIZED_ONLY = 'qdq_units = true\n[ops]\nMatMul = { quantized = ["uint8", "int8"] }'
+
+
+@pytest.mark.parametrize(("dtype", "taken"), [("uint8", 4), ("uint16", 0)])
+def test_a_table_can_judge_qdq_units(tmp_path, dtype, taken):
+    (tmp_path / "npu.toml").write_text(QUANTIZED_ONLY)
+    nodes = "a = DequantizeLinear(x, s, z) b = DequantizeLinear(w, s, z) m = MatMul(a, b) y = QuantizeLinear(m, s, z)"
+    proto = model(
+        f"({dtype}[2,2] x, {dtype}[2,2] w) => (y, f) <float s = {{1}}, {dtype} z = {{0}}> {{{nodes} e = Cast<to=1>(x) f = MatMul(e, e)}}",
+        21,
+    )
+    (npu,) = onnxlens.partition(proto, tmp_path / "npu.toml").providers
+    assert npu.supported_nodes == taken
+    assert "between DequantizeLinear and QuantizeLinear" in next(r.reason for r in npu.rejected if r.node == "f")
+
+
+def test_quantized_needs_units(tmp_path):
+    (tmp_path / "npu.toml").write_text(QUANTIZED_ONLY.replace("true", "false"))
+    with pytest.raises(onnxlens.UsageError, match="needs qdq_units"):
+        onnxlens.partition(model("(float[1] x) => (y) {y = Relu(x)}"), tmp_path / "npu.toml")

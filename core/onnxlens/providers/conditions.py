@@ -26,6 +26,8 @@ def failures(node: OfferedNode, rule: OpRule, options: Any, predicates: Mapping[
     for index, wanted in [(0, rule), *rule.inputs.items()]:
         if given := node.input(index):
             yield from (f"{input_name(node, index)} {failure}" for failure in _operand(given, wanted))
+    yield from _outputs(node, rule)
+    yield from _quantization(node, rule)
     yield from _constants(node, rule)
     for name, allowed in rule.attributes.items():
         if node.attr(name) is not None and node.attr(name) not in allowed:
@@ -80,6 +82,25 @@ def _operand(operand: Operand, wanted: OperandRule) -> Iterator[str]:
         yield "must not be empty"
     if any(_exceeds(size, wanted.max_dim) for size in filter(None, operand.shape)):
         yield f"must have no axis longer than {wanted.max_dim}"
+
+
+def _outputs(node: OfferedNode, rule: OpRule) -> Iterator[str]:
+    for index, wanted in rule.outputs.items():
+        if index < len(node.outputs) and (output := node.outputs[index]):
+            name = f"output {index}" if node.outputs[1:] else "the output"
+            yield from (f"{name} {failure}" for failure in _operand(output, wanted))
+
+
+def _quantization(node: OfferedNode, rule: OpRule) -> Iterator[str]:
+    if not rule.quantized:
+        return
+    sources = [member.data for member in node.unit if member.op_type == "DequantizeLinear"]
+    if not sources:
+        yield f"must be quantized to {either(rule.quantized)}, between DequantizeLinear and QuantizeLinear"
+    for source in sources:
+        is_bias = source.stored and source.dtype == "int32"
+        if source.dtype not in rule.quantized and not is_bias:
+            yield f"must be quantized to {either(rule.quantized)}, not {source.dtype}"
 
 
 def _constants(node: OfferedNode, rule: OpRule) -> Iterator[str]:

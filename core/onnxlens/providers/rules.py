@@ -7,7 +7,7 @@ from typing import Any, Self
 
 @dataclass(frozen=True, kw_only=True)
 class OperandRule:
-    """Conditions on one input."""
+    """Conditions on one input or output."""
 
     types: Sequence[str] = ()
     ranks: Sequence[int] | None = None
@@ -30,6 +30,10 @@ class OpRule(OperandRule):
 
     all_inputs: OperandRule = field(default_factory=OperandRule)
     inputs: Mapping[int, OperandRule] = field(default_factory=dict)
+    outputs: Mapping[int, OperandRule] = field(default_factory=dict)
+    quantized: Sequence[str] = ()
+    cpu_inputs: Sequence[int] = ()
+    cpu_outputs: Sequence[int] = ()
     constant: Sequence[int] = ()
     constant_if_listed: Sequence[int] = ()
     attributes: Mapping[str, Sequence[object]] = field(default_factory=dict)
@@ -48,5 +52,6 @@ class OpRule(OperandRule):
         """From a table's row. A plugin may keep keys of its own in one."""
         known = {key: value for key, value in written.items() if key in cls.__dataclass_fields__}
         known["all_inputs"] = OperandRule(**known.get("all_inputs", {}))
-        known["inputs"] = {int(index): OperandRule(**rule) for index, rule in known.get("inputs", {}).items()}
+        for side in "inputs", "outputs":
+            known[side] = {int(index): OperandRule(**rule) for index, rule in known.get(side, {}).items()}
         return cls(**known)

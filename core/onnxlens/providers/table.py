@@ -12,7 +12,8 @@ from typing import Any
 from onnxlens.model.graph import OpKey
 from onnxlens.providers.checker import EpChecker
 from onnxlens.providers.conditions import Predicate, failures
-from onnxlens.providers.offer import Group, OfferedNode
+from onnxlens.providers.offer import Group, OfferedNode, Operand
+from onnxlens.providers.qdq import qdq_units
 from onnxlens.providers.rules import OpRule
 from onnxlens.support.errors import UsageError
 
@@ -38,6 +39,9 @@ class ProviderTable:
     drop_groups_of: tuple[str, ...] = ()
     subgraphs: bool = False
     ignore_domains: bool = False
+    qdq_units: bool = False
+    node_by_node: bool = False
+    channels_last: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], predicates: Mapping[str, Predicate] | None = None) -> ProviderTable:
@@ -71,10 +75,17 @@ class ProviderTable:
         return None
 
     def caveats(self, group: Group, options: Any) -> Iterator[str]:
-        """The notes that the table has for a group's ops."""
+        """The notes that the table has for a group's ops, and any op that is taken for another."""
         for node in group.nodes:
+            if self.ignore_domains and node.domain not in ("", "com.microsoft"):
+                yield f"{node.domain}::{node.op_type} is taken for ONNX's {node.op_type}, as domains are ignored"
             if (rule := self._op_rules.get(self._op(node))) and rule.note:
                 yield f"{node.op_type}, not checked: {rule.note}"
+
+    def _cpu_operands(self, node: OfferedNode, options: Any) -> Iterator[Operand]:
+        rule = self._op_rules.get(self._op(node)) or OpRule()
+        for operands, indices in (node.inputs, rule.cpu_inputs), (node.outputs, rule.cpu_outputs):
+            yield from (operand for index, operand in enumerate(operands) if operand and index in indices)
 
     def checker(self, **overrides: Any) -> EpChecker:
         """The checker that this table describes. Any field of `EpChecker` may be given instead."""
@@ -87,6 +98,10 @@ class ProviderTable:
             "drop_group": self.drop_group,
             "warnings": self.caveats,
             "notes": lambda _: self.notes,
+            "units": qdq_units if self.qdq_units else None,
+            "node_by_node": self.node_by_node,
+            "channels_last": self.channels_last,
+            "cpu_operands": self._cpu_operands,
         }
         return EpChecker(**own | overrides)
 

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -36,6 +37,10 @@ class _TopLevel:
     drop_groups_of: Sequence[str]
     subgraphs: bool
     ignore_domains: bool
+    qdq_units: bool
+    node_by_node: bool
+    channels_last: Sequence[str]
+    check_names: bool
     defaults: OpRule
     ops: Mapping[str, OpRule]
 
@@ -56,12 +61,12 @@ def _runtime_ops() -> list[OpKey]:
     return runtime_ops()
 
 
-def find_op(written: str) -> OpKey:
+def find_op(written: str, check: bool = True) -> OpKey:
     """An op as a table spells it: `Conv`, `ai.onnx:Conv`, `com.microsoft::Gelu` or `ai.onnx.ReduceSum`."""
     domain, op_type = re.fullmatch(r"(?:(.*?)\s*(?::+|\.))?\s*([^:.]*)", written.strip(), re.DOTALL).groups()  # type: ignore[union-attr]
     if domain not in (None, "", "ai.onnx"):
         return domain, op_type
-    if defs.has(op_type):
+    if not check or defs.has(op_type):
         return "", op_type
     others = {op[1]: op for op in sorted(_runtime_ops(), reverse=True) if not (domain and op[0])}
     known = {**others, **_onnx_ops()}
@@ -107,6 +112,8 @@ def read_toml(path: Path, predicates: Collection[str]) -> dict[str, Any]:
     defaults, ops = content.pop("defaults", {}), content.pop("ops", {})
     if not ops:
         raise UsageError(f"{path} lists no ops. Add them under [ops], such as Relu = {{}}.")
+    if not content.get("qdq_units") and any(rule.get("quantized") for rule in (defaults, *ops.values())):
+        raise UsageError(f"{path} uses 'quantized', which needs qdq_units = true at the top.")
     domain_free = content.get("ignore_domains")
     rules = {("" if domain_free else op[0], op[1]): _merged(defaults, rule) for op, rule in ops.items()}
     fields = {key: tuple(value) if isinstance(value, list) else value for key, value in content.items()}
@@ -129,6 +136,7 @@ class _TomlTable:
     def __init__(self, path: Path, predicates: Collection[str]) -> None:
         self._file = TomlFile(path)
         self._predicates = predicates
+        self._check_names = True
 
     def content(self, extends_left: int) -> dict[str, Any]:
         file = self._file
@@ -136,7 +144,8 @@ class _TomlTable:
             raise file.error(["format"], f"This table is in format {version}. Upgrade onnxlens to read it.")
         content = self._typed([], file.content, _TopLevel)
         content.pop("format", None)
-        for key in content.keys() & {"stop_ops", "drop_groups_of"}:
+        self._check_names = content.pop("check_names", True)
+        for key in content.keys() & {"stop_ops", "drop_groups_of", "channels_last"}:
             content[key] = [self._op([key, name], name)[1] for name in content[key]]
         content["defaults"] = self._rule(["defaults"], content.get("defaults", {}))
         content["ops"] = self._ops(content.get("ops", {}))
@@ -159,7 +168,7 @@ class _TomlTable:
 
     def _op(self, keys: Sequence[str], name: str) -> OpKey:
         try:
-            return find_op(name)
+            return find_op(name, self._check_names)
         except UsageError as error:
             raise self._file.error(keys, error) from None
 
@@ -167,9 +176,10 @@ class _TomlTable:
         rule = self._typed(keys, content, OpRule)
         if "all_inputs" in rule:
             rule["all_inputs"] = self._typed([*keys, "all_inputs"], rule["all_inputs"], OperandRule)
-        for index, operand in rule.get("inputs", {}).items():
-            self._expect(index.isdecimal(), [*keys, "inputs", index], "Inputs are numbered from 0.")
-            rule["inputs"][index] = self._typed([*keys, "inputs", index], operand, OperandRule)
+        for side in "inputs", "outputs":
+            for index, operand in rule.get(side, {}).items():
+                self._expect(index.isdecimal(), [*keys, side, index], f"{side.title()} are numbered from 0.")
+                rule[side][index] = self._typed([*keys, side, index], operand, OperandRule)
         for name, allowed in rule.get("attributes", {}).items():
             self._expect(isinstance(allowed, list), [*keys, name], f"List the allowed values: {name} = [...].")
         for name, least in rule.get("options_at_least", {}).items():
@@ -194,9 +204,9 @@ class _TomlTable:
             wanted = f"a list, each item {_KINDS[kind]}" if listed else _KINDS[kind]
             self._expect(all(type(item) is kind for item in items), [*keys, key], f"'{key}' must be {wanted}.")
             table[key] = items if listed else value
-        for name in table.get("types", ()):
-            if not dtype_code(name):
-                raise self._file.error([*keys, "types"], unknown_name("type", name, dtype_names()))
+        for key in "types", "quantized":
+            for name in filterfalse(dtype_code, table.get(key, ())):
+                raise self._file.error([*keys, key], unknown_name("type", name, dtype_names()))
         return table
 
     def _expect(self, holds: object, keys: Sequence[str], message: object) -> None:

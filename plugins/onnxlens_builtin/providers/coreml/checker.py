@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnxlens.api import EpChecker, Group, OfferedNode
+from onnxlens.api import EpChecker, Group, OfferedNode, Operand
 from onnxlens_builtin.providers.coreml import predicates, resampling
 from onnxlens_builtin.providers.coreml.options import CoreMLOptions
 from onnxlens_builtin.providers.tables import read_table
@@ -32,15 +32,26 @@ def checker(name: str) -> EpChecker:
             yield "Several rules changed around this release; each is applied from the last in which it may have."
 
     return table.checker(
-        options=CoreMLOptions, check=check, drop_group=drop_group, warnings=_load_failures, notes=notes
+        options=CoreMLOptions,
+        check=check,
+        drop_group=drop_group,
+        warnings=lambda group, options: [*_risks(group), *table.caveats(group, options)],
+        load_failures=_load_failures,
+        notes=notes,
     )
 
 
 def _load_failures(group: Group, options: CoreMLOptions) -> Iterator[str]:
-    boundary = [operand for operand in (*group.inputs, *group.outputs) if not operand.stored]
-    if any(operand.shape is None for operand in boundary):
-        yield "the model will fail to load: a partition has an input or output of unknown rank"
-    for dtype in sorted({operand.dtype for operand in boundary if operand.dtype}.difference(_BOUNDARY_TYPES)):
+    if any(operand.shape is None for operand in _boundary(group)):
+        yield "a partition has an input or output of unknown rank"
+
+
+def _boundary(group: Group) -> list[Operand]:
+    return [operand for operand in (*group.inputs, *group.outputs) if not operand.stored]
+
+
+def _risks(group: Group) -> Iterator[str]:
+    for dtype in sorted({operand.dtype for operand in _boundary(group) if operand.dtype}.difference(_BOUNDARY_TYPES)):
         yield f"the model may fail to load: a partition has an input or output of type {dtype}"
     if any(
         node.op_type == "ConvTranspose" and node.attr("auto_pad") == "NOTSET" and not node.attr("pads")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnxlens.api import EpChecker, Group, OfferedNode
-from onnxlens_builtin.providers import common, qdq
+from onnxlens.api import EpChecker, Group, OfferedNode, qdq_units
+from onnxlens_builtin.providers import common
 from onnxlens_builtin.providers.nnapi import predicates, quantization
 from onnxlens_builtin.providers.nnapi.options import NnapiOptions
 from onnxlens_builtin.providers.tables import read_table
@@ -33,10 +33,11 @@ def checker() -> EpChecker:
     return table.checker(
         options=NnapiOptions,
         check=check,
-        units=lambda nodes, _: qdq.units(nodes),
+        units=qdq_units,
         stop_ops=stop_ops,
         drop_group=_drop_group,
-        warnings=_load_failures,
+        warnings=lambda group, options: [*_risks(group), *table.caveats(group, options)],
+        load_failures=_load_failures,
         notes=notes,
     )
 
@@ -50,8 +51,12 @@ def _drop_group(group: Group, options: NnapiOptions) -> str | None:
 def _load_failures(group: Group, options: NnapiOptions) -> Iterator[str]:
     for node in group.nodes:
         if node.op_type == "Split" and node.version >= 18 and node.input(1):
-            yield "the model will fail to load: from opset 18, a Split needs num_outputs and not sizes"
+            yield "from opset 18, a Split needs num_outputs and not sizes"
+        if node.op_type == "Gemm" and node.unit[1:] and node.unit[-1].op_type != "QuantizeLinear":
+            yield "a quantized Gemm needs a QuantizeLinear after it"
+
+
+def _risks(group: Group) -> Iterator[str]:
+    for node in group.nodes:
         if node.op_type == "Resize" and node.input(3) and common.shape_of(node.input(2)) == (0,):
             yield "the model may fail to load: a Resize with sizes names empty scales, which are read out of bounds"
-        if node.op_type == "Gemm" and node.unit[1:] and node.unit[-1].op_type != "QuantizeLinear":
-            yield "the model will fail to load: a quantized Gemm needs a QuantizeLinear after it"

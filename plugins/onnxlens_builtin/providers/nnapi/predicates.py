@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from onnxlens.api import OfferedNode, dtype_name
+from onnxlens.api import OfferedNode, Quantized, dtype_name
 from onnxlens_builtin.providers.common import clip_range, divides_evenly, shape_of, unless, values_of
 from onnxlens_builtin.providers.nnapi.options import NnapiOptions as Options
-from onnxlens_builtin.providers.qdq import Quantized
+from onnxlens_builtin.providers.nnapi.quantization import per_tensor_uint8_failure
 
 
 def _from_level(level: int, options: Options, what: str) -> str | None:
@@ -34,11 +34,11 @@ def uint8_from_this_group(node: OfferedNode, options: Options) -> str | None:
 
 
 def quantized_input(node: OfferedNode, options: Options) -> str | None:
-    return Quantized.read_by(node).per_tensor_uint8_failure("the input")
+    return per_tensor_uint8_failure(Quantized.read_by(node), "the input")
 
 
 def quantized_output(node: OfferedNode, options: Options) -> str | None:
-    return Quantized.written_by(node).per_tensor_uint8_failure("the output")
+    return per_tensor_uint8_failure(Quantized.written_by(node), "the output")
 
 
 def cast_target(node: OfferedNode, options: Options) -> str | None:

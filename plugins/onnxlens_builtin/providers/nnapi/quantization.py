@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 
-from onnxlens.api import OfferedNode, Operand
+from onnxlens.api import OfferedNode, Operand, Quantized
 from onnxlens_builtin.providers.common import shape_of, unless, values_of
 from onnxlens_builtin.providers.nnapi.options import NnapiOptions
-from onnxlens_builtin.providers.qdq import Quantized, dequantizers
 
 _AS_UNITS = "Add AveragePool Concat Conv Gemm MatMul Mul Reshape Resize Softmax Transpose".split()
 _QLINEAR_OPERANDS = {"Add": 2, "AveragePool": 1, "Conv": 2, "MatMul": 2, "Mul": 2, "Sigmoid": 1}
@@ -25,10 +24,16 @@ def as_quantized(node: OfferedNode) -> QuantizedOp | None:
         return QuantizedOp(node, op_type, operands, inputs, Quantized.written_by(node, end))
     if not node.unit[1:]:
         return None
-    sources = {dq.result: Quantized.read_by(dq) for dq in dequantizers(node)}
+    sources = {dq.result: Quantized.read_by(dq) for dq in node.unit if dq.op_type == "DequantizeLinear"}
     operands = [sources[operand].tensor if operand and operand in sources else operand for operand in node.inputs]
     output = Quantized.written_by(node.unit[-1]) if node.unit[-1].op_type == "QuantizeLinear" else None
     return QuantizedOp(node, op_type, operands, [sources[o] for o in node.inputs if o and o in sources], output)
+
+
+def per_tensor_uint8_failure(quantized: Quantized, what: str) -> str | None:
+    if quantized.tensor.dtype != "uint8":
+        return f"{what} must be quantized to uint8, not {quantized.tensor.dtype}"
+    return unless(quantized.parameters, f"{what} must have one constant scale and zero point")
 
 
 @dataclass(frozen=True)
@@ -60,8 +65,8 @@ class QuantizedOp:
     def _failures(self, options: NnapiOptions) -> Iterator[str | None]:
         weighted = self.op_type in _WEIGHTED
         for quantized in self.inputs[:1] if weighted else self.inputs:
-            yield quantized.per_tensor_uint8_failure("the input")
-        yield self.output.per_tensor_uint8_failure("the output") if self.output else None
+            yield per_tensor_uint8_failure(quantized, "the input")
+        yield per_tensor_uint8_failure(self.output, "the output") if self.output else None
         if weighted:
             yield self._weight_failure(self.inputs[1], options)
             yield unless(all(bias and bias.constant for bias in self.operands[2:]), "the bias must be constant")
@@ -76,7 +81,7 @@ class QuantizedOp:
 
     def _weight_failure(self, weight: Quantized, options: NnapiOptions) -> str | None:
         if weight.tensor.dtype != "int8":
-            return weight.per_tensor_uint8_failure("the weight")
+            return per_tensor_uint8_failure(weight, "the weight")
         if not all(operand.constant for operand in (weight.scale, weight.zero_point) if operand):
             return "the weight's scale and zero point must be constant"
         if any(values_of(weight.zero_point)):

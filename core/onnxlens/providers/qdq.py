@@ -1,4 +1,7 @@
-"""QDQ units: DequantizeLinear inputs, an op and its QuantizeLinear, which ONNX Runtime treats as one."""
+"""QDQ units: DequantizeLinear inputs, an op and its QuantizeLinear, which ONNX Runtime treats as one.
+
+This is the runtime's rule and no provider's, which is why the core holds it, with the ops that it names.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxlens.api import OfferedNode, Operand, is_float
-from onnxlens_builtin.providers.common import clip_range, unless, values_of
+from onnxlens.model.dtypes import is_float
+from onnxlens.providers.offer import OfferedNode, Operand
 
 _MOVING = "Expand Flatten Gather GatherElements MaxPool Reshape Resize Squeeze Tile Transpose Unsqueeze".split()
 _UNARY = """
@@ -35,30 +38,27 @@ class Quantized(NamedTuple):
 
     @classmethod
     def read_by(cls, node: OfferedNode, first: int = 0) -> Quantized:
+        """Three inputs of a node in a row. By default, what a DequantizeLinear reads."""
         return cls(node.input(first) or Operand(""), node.input(first + 1), node.input(first + 2))
 
     @classmethod
     def written_by(cls, node: OfferedNode, scale: int = 1) -> Quantized:
+        """A node's output, with two of its inputs. By default, what a QuantizeLinear writes."""
         return cls(node.result, node.input(scale), node.input(scale + 1))
 
     @property
     def parameters(self) -> tuple[Any, Any] | None:
         """The scale and zero point, if each is one constant value."""
         given = [operand for operand in (self.scale, self.zero_point) if operand]
-        if not self.scale or not all(o.constant and len(values_of(o)) == 1 for o in given):
+        if not self.scale or not all(o.constant and len(o.values or ()) == 1 for o in given):
             return None
-        return values_of(self.scale)[0], (values_of(self.zero_point) or [0])[0]
-
-    def per_tensor_uint8_failure(self, what: str) -> str | None:
-        if self.tensor.dtype != "uint8":
-            return f"{what} must be quantized to uint8, not {self.tensor.dtype}"
-        return unless(self.parameters, f"{what} must have one constant scale and zero point")
+        return _scalar(self.scale, None), _scalar(self.zero_point, 0)
 
 
-def units(nodes: Sequence[OfferedNode]) -> Iterator[list[OfferedNode]]:
-    """Each unit as its op, its DequantizeLinear nodes, any redundant activation and its QuantizeLinear."""
+def qdq_units(nodes: Sequence[OfferedNode], options: object = None) -> Iterator[list[OfferedNode]]:
+    """For an EpChecker's `units`: an op, its DequantizeLinear nodes, a redundant activation, its QuantizeLinear."""
     for node in nodes:
-        if node.op_type not in _CENTRAL or not (before := dequantizers(node)):
+        if node.op_type not in _CENTRAL or not (before := _dequantizers(node)):
             continue
         after = _quantizers(node)
         private = all(set(dq.result.consumers) == {node} and not dq.result.graph_output for dq in before)
@@ -66,7 +66,7 @@ def units(nodes: Sequence[OfferedNode]) -> Iterator[list[OfferedNode]]:
             yield [node, *dict.fromkeys(before), *after]
 
 
-def dequantizers(node: OfferedNode) -> list[OfferedNode]:
+def _dequantizers(node: OfferedNode) -> list[OfferedNode]:
     producers = (operand.producer for operand in node.inputs if operand and operand.depth == node.depth)
     return [producer for producer in producers if producer and producer.op_type == "DequantizeLinear"]
 
@@ -98,9 +98,14 @@ def _is_redundant(activation: OfferedNode, quantizer: OfferedNode) -> bool:
     (scale, zero_point), limits = parameters, np.iinfo(dtype)
     if activation.op_type == "Relu":
         return bool(zero_point == limits.min)
-    low, high = (round(bound / scale) + zero_point for bound in clip_range(activation))
+    low = _scalar(activation.input(1), activation.attr("min", -np.inf)) / scale + zero_point
+    high = _scalar(activation.input(2), activation.attr("max", np.inf)) / scale + zero_point
     known = all(bound.constant for bound in activation.inputs[1:] if bound)
-    return bool(known and low <= limits.min and high >= limits.max)
+    return bool(known and np.rint(low) <= limits.min and np.rint(high) >= limits.max)
+
+
+def _scalar(operand: Operand | None, default: Any) -> Any:
+    return operand.values[0] if operand and operand.values else default
 
 
 def _suits_its_class(node: OfferedNode, before: Sequence[OfferedNode], after: Sequence[OfferedNode]) -> bool:
