@@ -9,36 +9,36 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+from onnxlens.providers.assignment import Assignment
 from onnxlens.providers.checker import EpChecker
-from onnxlens.providers.offer import Group, OfferedNode
+from onnxlens.providers.kernels import place_kernels
+from onnxlens.providers.layout import with_gathers
+from onnxlens.providers.offer import Group, OfferedNode, Operand
 from onnxlens.support.errors import PluginFault
 from onnxlens.support.records import Guard
 
 
-@dataclass
-class Assignment:
-    """What one provider makes of some graphs."""
-
-    graphs: Sequence[Sequence[OfferedNode]]
-    groups: list[Group] = field(default_factory=list)
-    refused: dict[OfferedNode, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    order: list[OfferedNode] = field(default_factory=list)
-    """An order in which all nodes could run, with each group's nodes together."""
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Provider:
     """A checker with its options, whose faults become refusals."""
 
     checker: EpChecker
     options: Any
+    is_described: bool = True
+    """False for an installed provider that no checker stands for. It goes by the runtime's name for it."""
 
     def assign(self, graphs: Sequence[Sequence[OfferedNode]]) -> Assignment:
         """Judge every node, and form the groups of each graph."""
+        assignment = self._node_by_node(graphs) if self.checker.node_by_node else self._compiled(graphs)
+        for group in assignment.groups:
+            assignment.load_failures += self._list(self.checker.load_failures, group)
+            assignment.warnings += self._list(self.checker.warnings, group)
+        return assignment
+
+    def _compiled(self, graphs: Sequence[Sequence[OfferedNode]]) -> Assignment:
         assignment = Assignment(graphs)
         for nodes in graphs:
             for group in self._groups(nodes, assignment):
@@ -46,8 +46,27 @@ class Provider:
                     assignment.refused |= dict.fromkeys(group.nodes, reason)
                 else:
                     assignment.groups.append(group)
-                    assignment.warnings += self._list(self.checker.warnings, group)
+        assignment.note_boundaries()
         return assignment
+
+    def _node_by_node(self, graphs: Sequence[Sequence[OfferedNode]]) -> Assignment:
+        assignment = Assignment(list(map(self._laid_out, graphs)), node_by_node=True)
+        for nodes in assignment.graphs:
+            for unit in self._units(nodes):
+                if reason := self.refusal(unit[0]):
+                    assignment.refused |= dict.fromkeys(unit, reason)
+        taken = (node for node in assignment.nodes() if node not in assignment.refused)
+        place_kernels(assignment, {node: self._cpu_operands(node) for node in taken})
+        return assignment
+
+    def _laid_out(self, nodes: Sequence[OfferedNode]) -> list[OfferedNode]:
+        converted = {node for node in nodes if node.op_type in self.checker.channels_last and not self.refusal(node)}
+        return list(with_gathers(nodes, converted) if converted else nodes)
+
+    def _cpu_operands(self, node: OfferedNode) -> set[Operand]:
+        with suppress(PluginFault), Guard(self.checker):
+            return set(self.checker.cpu_operands(node, self.options) if self.checker.cpu_operands else ())
+        return set()
 
     def notes(self) -> list[str]:
         """What a reader should know of all its predictions."""
@@ -83,7 +102,7 @@ class Provider:
 
     def refusal(self, node: OfferedNode) -> str | None:
         """Why it does not take a node, or None."""
-        if node.has_subgraphs:
+        if node.has_subgraphs and not self.checker.node_by_node:
             return "control flow always runs on the CPU"
         return self._reason(self.checker.check, node)
 
