@@ -145,8 +145,9 @@ def test_built_in_formatters_pass_the_kit(name):
 
 def test_built_in_rules_and_checkers_pass_the_kit():
     testing.assert_shape_rule(SAMPLE, dims={"height": 37})
-    for name in onnxlens.Registry().ep_checkers:
+    for name in "nnapi", "coreml-neuralnetwork", "coreml-mlprogram":
         assert testing.assert_checker(SAMPLE, name)
+    assert testing.assert_checker(SAMPLE, "webgpu") == {}
 
 
 def test_the_kit_catches_faults(plugin):
@@ -188,6 +189,7 @@ PUBLIC = {
         hookimpl EpChecker Formatter MacCounter ShapeRule Transform SizeError Unknown UsageError
         NodeView Tensor Dim Shape Array ceil_div floor_div is_static maximum minimum product total
         dtype_code dtype_name is_float numpy_dtype Editor GraphEditor Runs Accuracy RunError Group OfferedNode Operand ProviderTable
+        Placement Quantized qdq_units
         Analysis AnalysisReport CostModel amount_cell LatencyModel Work Cell Note Report Table printable
     """,
     testing: """

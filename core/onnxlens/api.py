@@ -12,11 +12,13 @@ from onnxlens.model.dtypes import dtype_code, dtype_name, is_float, numpy_dtype
 from onnxlens.model.storage import Array
 from onnxlens.providers.checker import EpChecker
 from onnxlens.providers.offer import Group, OfferedNode, Operand
+from onnxlens.providers.qdq import Quantized, qdq_units
 from onnxlens.providers.table import ProviderTable
 from onnxlens.reporting.analysis import Analysis, AnalysisReport
 from onnxlens.reporting.figures import amount_cell
 from onnxlens.reporting.report import Formatter, Report
 from onnxlens.reporting.sections import Cell, Note, Table
+from onnxlens.runtime.placement import Placement
 from onnxlens.shapes.node_view import NodeView
 from onnxlens.shapes.rule import ShapeRule
 from onnxlens.shapes.tensor import Tensor
@@ -43,7 +45,9 @@ __all__ = [
     "Note",
     "OfferedNode",
     "Operand",
+    "Placement",
     "ProviderTable",
+    "Quantized",
     "Report",
     "RunError",
     "Runs",
@@ -69,5 +73,6 @@ __all__ = [
     "numpy_dtype",
     "printable",
     "product",
+    "qdq_units",
     "total",
 ]  # fmt: skip

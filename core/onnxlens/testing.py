@@ -32,7 +32,7 @@ from onnxlens.runtime.feeds import feeds
 from onnxlens.runtime.session import Session
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.reference import small_sizes
-from onnxlens.support.errors import unknown_name
+from onnxlens.support.errors import UsageError, unknown_name
 
 __all__ = [
     "assert_analysis",
@@ -139,9 +139,12 @@ def assert_checker(
     registry, faults = registry or Registry(), []
     (provider,) = choose_providers(ep, ep_options or {}, None, registry.ep_checkers)
 
+    if (check := provider.checker.check) is None:
+        raise UsageError(f"{provider.checker.name} is live, so it has no `check` to test. Use `onnxlens.partition`.")
+
     def watched(node: OfferedNode, options: Any) -> str | None:
         try:
-            reason = provider.checker.check(node, options)
+            reason = check(node, options)
         except Exception as error:
             faults.append(f"it raised {error!r} on '{node.name}'")
             return "fault"

@@ -17,8 +17,17 @@ def release(request):
     return request.param.parent
 
 
+def needed_arguments(lines):
+    """An argument may stop being needed, but none may start."""
+    parts = (line.removesuffix(")").partition(" needs (") for line in lines)
+    return {path: set(filter(None, names.split(", "))) for path, found, names in parts if found}
+
+
 def test_all_that_was_offered_still_is(release):
-    assert sorted(set((release / "surface.txt").read_text().splitlines()) - surface()) == []
+    before, now = set((release / "surface.txt").read_text().splitlines()), surface()
+    needed_before, needed_now = needed_arguments(before), needed_arguments(now)
+    assert sorted(line for line in before - now if " needs (" not in line) == []
+    assert [path for path, names in needed_before.items() if not needed_now[path] <= names] == []
 
 
 @pytest.mark.parametrize(("name", "batch"), [("open.json", 7), ("bound.json", 2), ("report.json", 2)])

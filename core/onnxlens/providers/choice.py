@@ -24,9 +24,9 @@ Ep: TypeAlias = str | os.PathLike[str] | EpChecker
 def choose_providers(
     ep: Ep | Sequence[Ep], settings: Mapping[str, Any], ort_version: str | None, known: Mapping[str, EpChecker]
 ) -> list[Provider]:
-    """Every registered checker if none is named. A setting goes to the checkers that have it, and one must."""
+    """Every checker that is not live, if none is named. A setting goes to the checkers that have it, and one must."""
     named = [ep] if isinstance(ep, str | os.PathLike | EpChecker) else list(dict.fromkeys(ep))
-    checkers = [_checker(each, known) for each in named] or list(known.values())
+    checkers = [_checker(each, known) for each in named] or [each for each in known.values() if not each.live]
     checkers = _told_apart(checkers, named)
     for key in settings:
         if not any(field_for(checker.options, key) for checker in checkers):

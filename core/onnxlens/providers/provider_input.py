@@ -21,10 +21,10 @@ from onnxlens.shapes.binding import declare_shape, declared_axes, fixed_axes
 from onnxlens.shapes.schemas import find_schema
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.shapes.walk import Inference
-from onnxlens.support.errors import ModelError, OnnxLensError, first_line
+from onnxlens.support.errors import Crash, ModelError, NotInstalled, OnnxLensError, OutOfMemory, RunError, first_line
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ProviderInput:
     """The graph as ONNX Runtime holds it when it turns to providers."""
 
@@ -32,8 +32,12 @@ class ProviderInput:
     """As handed to ONNX Runtime: sizes bound, and not yet optimised."""
     view: ModelView
     offer: Offer
+    optimize: bool
+    """Whether optimisation was asked for."""
     optimized: bool
     load_notes: tuple[str, ...]
+    load_error: str | None = None
+    """Why ONNX Runtime refused to load it."""
     macs: Mapping[int, int] | None = None
     """By node index, from our own shapes. None if some are not known."""
     value_bytes: Mapping[str, int] = field(default_factory=dict)
@@ -42,10 +46,15 @@ class ProviderInput:
     def of(cls, inference: Inference, optimize: bool) -> ProviderInput:
         """Without costs. If the runtime cannot optimise the model, a note says so."""
         loaded = _bound(inference)
-        model, notes = _optimised(loaded) if optimize else (loaded, [])
+        model, notes, load_error = loaded, list[str](), None
+        try:
+            model, notes = _optimised(loaded) if optimize else (loaded, [])
+        except OnnxLensError as error:
+            notes = [f"The graph is judged unoptimised. {str(error).rstrip('.')}."]
+            load_error = str(error) if blames_model(error) else None
         view = ModelView(_with_runtime_shapes(model, inference), inference.view.opaque)
         external = {w.name for w in inference.view.weights if any(map(is_external, dense_parts(w.proto)))}
-        return cls(loaded, view, Offer(view, external), model is not loaded, tuple(notes))
+        return cls(loaded, view, Offer(view, external), optimize, model is not loaded, tuple(notes), load_error)
 
     def with_costs(self, costs: NodeCosts, inference: Inference, sizes: Mapping[str, int]) -> ProviderInput:
         """From an analysis of `view`: its costs as numbers, and its shapes with the sizes for their symbols."""
@@ -59,6 +68,11 @@ class ProviderInput:
         """What a reader should know of any result for this graph."""
         unknown = "The MACs of some nodes are unknown, so there are no MAC shares. `onnxlens cost` says why."
         return (*self.load_notes, unknown) if self.macs is None else self.load_notes
+
+
+def blames_model(error: OnnxLensError) -> bool:
+    """Whether a load failed for a reason that would hold on another machine."""
+    return isinstance(error, RunError | Crash) and not isinstance(error, NotInstalled | OutOfMemory)
 
 
 def is_narrowed(inference: Inference) -> bool:
@@ -88,10 +102,7 @@ def _bound(inference: Inference) -> Model:
 def _optimised(loaded: Model) -> tuple[Model, list[str]]:
     from onnxlens.runtime.optimise import optimised
 
-    try:
-        model, expandable = optimised(loaded)
-    except OnnxLensError as error:
-        return loaded, [f"The graph is judged unoptimised. {str(error).rstrip('.')}."]
+    model, expandable = optimised(loaded)
     return model, [
         f"A refused {op} (there are {count}) is later offered again in pieces, which can add partitions."
         for op, count in Counter(expandable).items()

@@ -12,8 +12,10 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from onnxlens.support.errors import Crash, OnnxLensError, OutOfMemory
@@ -59,6 +61,27 @@ class Child:
         """What a method of the object returns or raises."""
         return self._ask(method, arguments)
 
+    @property
+    def log(self) -> str:
+        """All that it has printed."""
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace")
+
+    @contextmanager
+    def limited(self, seconds: float) -> Iterator[None]:
+        """Stop the process if the calls inside take longer than this."""
+        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._process.kill)
+        deadline = time.monotonic() + seconds
+        timer.start()
+        try:
+            yield
+        except Crash:
+            if time.monotonic() < deadline:
+                raise
+            raise Crash(f"ONNX Runtime gave no answer in {seconds:g} s, and was stopped.") from None
+        finally:
+            timer.cancel()
+
     def release(self) -> None:
         """Drop the object, and with it any file that it has open. The process may be used again."""
         if self.is_alive and len(_idle) < _MAX_IDLE:
@@ -91,8 +114,7 @@ class Child:
     def _crash(self) -> Crash:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
-        self._log.seek(0)
-        said = self._log.read().decode(errors="replace").strip().rpartition("\n")[2][-120:].rstrip(".")
+        said = self.log.strip().rpartition("\n")[2][-120:].rstrip(".")
         self.end()
         code = self._process.returncode
         if code == -9:

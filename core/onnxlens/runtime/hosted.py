@@ -15,7 +15,7 @@ from time import perf_counter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from onnxlens.runtime.machine import peak_resident_bytes, resident_bytes
-from onnxlens.support.errors import OnnxLensError, OutOfMemory, RunError, UsageError, unknown_name
+from onnxlens.support.errors import NotInstalled, OnnxLensError, OutOfMemory, RunError, UsageError, unknown_name
 
 Level: TypeAlias = Literal["DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED", "ENABLE_ALL"]
 
@@ -64,6 +64,8 @@ class Setup:
     threads: int | None = None
     save_as: Path | None = None
     """Where to write the optimised graph. Its large weights go beside it."""
+    log_level: int = _FATAL_ONLY
+    """From 0, which is everything."""
 
 
 def onnxruntime() -> Any:
@@ -72,7 +74,7 @@ def onnxruntime() -> Any:
     try:
         import onnxruntime
     except ImportError as error:
-        raise RunError(
+        raise NotInstalled(
             f"ONNX Runtime cannot be imported ({error}). Install onnxruntime, or one of its builds"
         ) from error
     return onnxruntime
@@ -95,13 +97,13 @@ def _options(source: Loadable, setup: Setup) -> Any:
         entries["session.optimized_model_external_initializers_file_name"] = "unwritten"
         entries["session.optimized_model_external_initializers_min_size_in_bytes"] = str(_KEPT_BYTES)
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{setup.level}")
-    options.log_severity_level = _FATAL_ONLY
+    options.log_severity_level = setup.log_level
     if source.folder:
         entries["session.model_external_initializers_file_folder_path"] = str(source.folder)
     for entry in entries.items():
         options.add_session_config_entry(*entry)
     for library in source.op_libraries:
-        with _failing(f"load the custom ops in {library}"):
+        with _failing(f"load the custom ops in {library}", NotInstalled):
             options.register_custom_ops_library(str(library))
     if setup.profile_in:
         options.enable_profiling, options.profile_file_prefix = True, str(setup.profile_in / "profile")
@@ -124,6 +126,7 @@ class Hosted:
         ort, options = onnxruntime(), _options(source, setup)
         self._provider, providers = "CPUExecutionProvider", ["CPUExecutionProvider"]
         if setup.provider:
+            ort.set_default_logger_severity(setup.log_level)  # a provider's library reads it when it is registered
             self._provider, providers = _select(ort, options, setup.provider)
         elif not setup.deployed:
             # The default order widens every float16 weight before it uses any, which takes five times their size.
@@ -178,7 +181,7 @@ class Hosted:
     def assignment(self) -> tuple[str, list[tuple[str, list[tuple[str, str]]]]]:
         """The provider's full name; and each partition's provider, with its nodes' names and op types."""
         if not hasattr(self._session, "get_provider_graph_assignment_info"):
-            raise RunError("Only ONNX Runtime 1.24 and later tell where they place nodes")
+            raise NotInstalled("Only ONNX Runtime 1.24 and later tell where they place nodes")
         parts = self._session.get_provider_graph_assignment_info()
         return self._provider, [(p.ep_name, [(node.name, node.op_type) for node in p.get_nodes()]) for p in parts]
 
@@ -230,10 +233,10 @@ def _select(ort: Any, settings: Any, wanted: LiveProvider) -> tuple[str, Any]:
         before = {device.ep_name for device in ort.get_ep_devices()}
         ort.register_execution_provider_library(name, library)
     except Exception as error:
-        raise RunError(f"The provider library {library} cannot be loaded: {error}") from error
+        raise NotInstalled(f"The provider library {library} cannot be loaded: {error}") from error
     devices = [device for device in ort.get_ep_devices() if device.ep_name not in before]
     if not devices:
-        raise RunError(f"{name} offers no device on this machine")
+        raise NotInstalled(f"{name} offers no device on this machine")
     settings.add_provider_for_devices(devices[:1], options)
     return devices[0].ep_name, None
 
@@ -244,11 +247,11 @@ def _installed_plugin(short: str, built_in: list[str]) -> tuple[str, str]:
         if importlib.util.find_spec(package):
             module = importlib.import_module(package)
             return module.get_ep_name(), module.get_library_path()
-    raise RunError(f"{unknown_name('installed provider', short, built_in)} For a plugin, add --live-library")
+    raise NotInstalled(f"{unknown_name('installed provider', short, built_in)} For a plugin, add --live-library")
 
 
 @contextmanager
-def _failing(work: str) -> Iterator[None]:
+def _failing(work: str, kind: type[RunError] = RunError) -> Iterator[None]:
     try:
         yield
     except (OnnxLensError, MemoryError):
@@ -256,7 +259,7 @@ def _failing(work: str) -> Iterator[None]:
     except Exception as error:  # the runtime's exceptions share no other base
         if _NO_MEMORY.search(str(error)):
             raise OutOfMemory(f"ONNX Runtime has too little memory to {work}.") from None
-        raise RunError(f"ONNX Runtime cannot {work}: {_reason(error)}") from None
+        raise kind(f"ONNX Runtime cannot {work}: {_reason(error)}") from None
 
 
 def _reason(error: Exception) -> str:

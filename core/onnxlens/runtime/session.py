@@ -17,6 +17,11 @@ from onnxlens.runtime.child import Child
 from onnxlens.runtime.hosted import Hosted, Loadable, Setup
 
 
+def loadable(model: Model) -> Loadable:
+    """What a child process needs to load the model."""
+    return Loadable(*by_reference(model), model.op_libraries)
+
+
 class Remote:
     """An object in a child process. It is made when first called, and again after a crash."""
 
@@ -39,7 +44,7 @@ class Remote:
         return self._child.call(method, *arguments)
 
     def _loadable(self) -> Loadable:
-        return Loadable(*by_reference(self._model), self._model.op_libraries)
+        return loadable(self._model)
 
     def close(self) -> None:
         """Once this returns, the runtime has let go of the model's files."""

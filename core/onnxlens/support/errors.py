@@ -23,8 +23,12 @@ class RunError(OnnxLensError):
     """ONNX Runtime could not load or run a model."""
 
 
+class NotInstalled(RunError):
+    """The runtime or a provider is not to be had on this machine, which says nothing of the model."""
+
+
 class Crash(OnnxLensError):
-    """ONNX Runtime died."""
+    """ONNX Runtime died, or was stopped because it hung."""
 
 
 class OutOfMemory(Crash):

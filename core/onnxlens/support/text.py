@@ -10,9 +10,9 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
-def plural(count: int, noun: str) -> str:
+def plural(count: int, noun: str, irregular: str = "") -> str:
     """Such as "1 node" or "1,200 nodes"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun if count == 1 else irregular or noun + 's'}"
 
 
 def capped(lines: Iterable[str], limit: int) -> list[str]:
