@@ -110,27 +110,45 @@ def test_a_model_that_the_runtime_cannot_load_is_judged_unoptimised():
     assert "cannot load" in report.notes[0]
 
 
+def test_a_model_that_does_not_load_is_never_recommended():
+    proto = model("(float[1,2] x) => (float[1,2] y) {y = com.example.MatMul(x, w)}", w=(2, 2))
+    report = onnxlens.partition(proto, "nnapi")
+    (nnapi,) = report.providers
+    assert (nnapi.node_share, nnapi.verdict, nnapi.why) == (1, "no", "does not load")
+    assert report.conclusion == "No provider is worth trying: the model does not load."
+    assert "com.example::MatMul is taken for ONNX's MatMul" in nnapi.warnings[0]
+    assert onnxlens.partition(proto, "nnapi", optimize=False).conclusion.endswith("was not tested.")
+
+
+def test_a_group_that_will_not_load_fails_the_verdict_and_the_budget():
+    npu = taking("Tanh", load_failures=lambda group, _: ["it is cursed"])
+    assert onnxlens.partition(chain("Tanh"), npu).providers[0].verdict == "no"
+    assert "it is cursed" in onnxlens.check(chain("Tanh"), ep=npu, max={"partitions": 1}).failures[0]
+
+
 def chain(*ops):
     body = " ".join(f"v{index + 1} = {op}(v{index})" for index, op in enumerate(ops))
     return model(f"(float[2] v0) => (v{len(ops)}) {{ {body} }}")
 
 
 @pytest.mark.parametrize(
-    ("pattern", "verdict"),
+    ("pattern", "verdict", "why"),
     [
-        ("TTTTe", "yes"),
-        ("TTTe", "maybe"),
-        ("TTee", "no"),
-        ("TTeTT", "maybe"),
-        ("TeTT", "no"),
-        ("TTTeTTTeT", "no"),
-        ("e", "no"),
-        ("", "no"),
+        ("TTTTe", "yes", "1 partition"),
+        ("TTTe", "maybe", "75.0% of nodes"),
+        ("TTee", "no", "50.0% of nodes"),
+        ("TTeTT", "maybe", "2 partitions"),
+        ("TeTT", "no", "75.0% of nodes"),
+        ("TTTeTTTeT", "no", "3 partitions"),
+        ("e", "no", "takes nothing"),
+        ("", "no", "takes nothing"),
     ],
 )
-def test_verdicts(pattern, verdict):
+def test_verdicts(pattern, verdict, why):
     report = onnxlens.partition(chain(*("Tanh" if letter == "T" else "Erf" for letter in pattern)), taking("Tanh"))
     assert report.providers[0].verdict == verdict
+    assert f"{verdict}: {why}" in str(report)
+    assert report.sections()[0].key == "conclusion"
     assert report.conclusion.startswith("No provider" if verdict == "no" else "Worth trying: npu")
     assert report.conclusion in " ".join(str(report).split())
 
@@ -155,6 +173,7 @@ def test_the_old_checkers_flags(cli, tmp_path):
         ("nnapi", 2),
         ("coreml-neuralnetwork", 2),
         ("coreml-mlprogram", 2),
+        ("webgpu", 2),
     ]
     assert "Nodes that nnapi leaves" in cli("partition", path, "--log_level", "debug").out
     assert "Nodes that nnapi leaves" not in cli("partition", path, "--log_level", "info").out

@@ -20,6 +20,7 @@ def partition(
     live: Annotated[str | None, Option(metavar="PROVIDER", help="Ask an installed provider itself.")] = None,
     live_option: options.LiveOptions = None,
     live_library: options.LiveLibrary = None,
+    live_timeout: Annotated[float, Option(metavar="SECONDS", help="How long it may take to load.")] = 300,
     explain: Annotated[bool, Option("--explain", help="Give the reason for every refused node.")] = False,
     dim: options.Dims = None,
     shape: options.Shapes = None,
@@ -30,9 +31,9 @@ def partition(
     old_skip_optimize: Annotated[bool, Option("--skip_optimize", hidden=True)] = False,
     log_level: Annotated[str, Option("--log_level", hidden=True)] = "info",
 ) -> None:
-    """Show what NNAPI, CoreML or your provider takes, and why.
+    """Show what CoreML, WebGPU, QNN or NNAPI takes, and why.
 
-    Example: onnxlens partition model.onnx --ep nnapi --dim batch=1
+    Example: onnxlens partition model.onnx --ep webgpu --dim batch=1
     """
     if log_level not in _LOG_LEVELS:
         raise unknown_name("log level", log_level, _LOG_LEVELS)
@@ -46,6 +47,7 @@ def partition(
         live=live,
         live_options=for_live | options.settings("--live-option", live_option),
         live_library=live_library,
+        live_timeout=live_timeout,
         explain=explain or log_level == "debug",
         registry=registry,
         **providers,

@@ -4,105 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, Literal, TypeAlias
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
+from onnxlens.commands.partition.result import ProviderResult, Verdict
 from onnxlens.reporting.figures import bytes_text, percent, sizes_text, whole_cell
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table, Tone
 from onnxlens.support.text import capped, plural
 
-Verdict: TypeAlias = Literal["yes", "maybe", "no"]
-
 _TONES: dict[Verdict, Tone] = {"yes": "good", "maybe": "plain", "no": "bad"}
 _MAX_REASONS = 5
 _TELLING_GAP = 0.25
-
-
-@dataclass(frozen=True)
-class Partition:
-    """Nodes that a provider runs as one."""
-
-    nodes: tuple[str, ...]
-    macs: int | None
-    input_bytes: int | None
-    """What crosses from the CPU on each run."""
-    output_bytes: int | None
-
-
-@dataclass(frozen=True)
-class Rejection:
-    """A node that stays on the CPU, and why."""
-
-    node: str
-    op: str
-    reason: str
-    macs: int | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class ProviderResult:
-    """What one provider takes. MACs and bytes are at the report's reference sizes, and None if unknown."""
-
-    name: str
-    order: tuple[str, ...] = field(repr=False)
-    """Every node that it was offered, with each partition's together and those in subgraphs last."""
-    subgraph_nodes: int
-    macs: int | None
-    partitions: tuple[Partition, ...] = field(repr=False)
-    rejected: tuple[Rejection, ...] = field(repr=False)
-    warnings: tuple[str, ...]
-    notes: tuple[str, ...]
-    live: bool = False
-    """Whether this is a real provider's answer, and not a prediction."""
-    if_fixed: ProviderResult | None = None
-    """The result with the open sizes fixed at the reference ones."""
-
-    @property
-    def nodes(self) -> int:
-        """How many nodes it was offered."""
-        return len(self.order)
-
-    @property
-    def supported_nodes(self) -> int:
-        """How many nodes it takes."""
-        return sum(len(partition.nodes) for partition in self.partitions)
-
-    @property
-    def node_share(self) -> float:
-        """The share of the nodes that it takes, from 0 to 1."""
-        return self.supported_nodes / self.nodes if self.nodes else 0.0
-
-    @property
-    def mac_share(self) -> float | None:
-        """The share of the MACs that it takes. None if they are unknown, or there are none."""
-        return sum(partition.macs or 0 for partition in self.partitions) / self.macs if self.macs else None
-
-    @property
-    def crossing_bytes(self) -> int | None:
-        """What goes into and out of its partitions on each run."""
-        sizes = [size for part in self.partitions for size in (part.input_bytes, part.output_bytes)]
-        return None if None in sizes else sum(filter(None, sizes))
-
-    @property
-    def verdict(self) -> Verdict:
-        """By the rule of ONNX Runtime's usability checker, which counts nodes."""
-        count, share = len(self.partitions), self.node_share
-        if count == 1 and share > 0.75:
-            return "yes"
-        return "maybe" if (count == 1 and share > 0.5) or (count == 2 and share > 0.75) else "no"
-
-    def _plain(self) -> dict[str, Any]:
-        figures = "name verdict live nodes supported_nodes subgraph_nodes macs mac_share crossing_bytes"
-        return {
-            **{name: getattr(self, name) for name in figures.split()},
-            "partitions": [{**asdict(part), "nodes": list(part.nodes)} for part in self.partitions],
-            "rejected": [vars(rejection).copy() for rejection in self.rejected],
-            "order": list(self.order),
-            "warnings": list(self.warnings),
-            "notes": list(self.notes),
-            "if_fixed": self.if_fixed and self.if_fixed._plain(),
-        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,21 +48,23 @@ class PartitionReport(Report):
         now = [result.name for result in self.providers if result.verdict != "no"]
         fixed = [r.name for r in self.providers if r.name not in now and r.if_fixed and r.if_fixed.verdict != "no"]
         ways = {"as the model is": now, "with fixed shapes": fixed}
-        parts = [f"{', '.join(names)} {way}" for way, names in ways.items() if names]
-        if parts:
-            return f"Worth trying: {'; '.join(parts)}."
+        if parts := [f"{', '.join(names)} {way}" for way, names in ways.items() if names]:
+            is_loaded = self.optimized or all(result.live for result in self.providers)
+            return f"Worth trying: {'; '.join(parts)}.{'' if is_loaded else ' Whether the model loads was not tested.'}"
+        if self.providers and all(result.failure for result in self.providers):
+            return "No provider is worth trying: the model does not load."
         return "No provider is worth trying yet. The advise command looks for changes."
 
     def sections(self) -> Sequence[Section]:
-        notes = [*self.notes, f"Outside plugins: {', '.join(self.plugins)}"] if self.plugins else self.notes
-        fixed = [result.if_fixed for result in self.providers if result.if_fixed]
-        sections: list[Section] = [Note("Notes", notes).keyed("notes")] if notes else []
+        sections: list[Section] = [Note("Conclusion", [self.conclusion]).keyed("conclusion")]
+        sections.append(_summary("As the model is", self.providers))
+        if fixed := [result.if_fixed for result in self.providers if result.if_fixed]:
+            sections.append(_summary(f"If shapes were fixed at {sizes_text(self.reference_sizes)}", fixed))
+        if notes := [*self.notes, f"Outside plugins: {', '.join(self.plugins)}"] if self.plugins else self.notes:
+            sections.append(Note("Notes", notes).keyed("notes"))
         for result in self.providers:
             sections += self._details(result)
-        sections += [Note("Shapes", list(self._shapes())).keyed("shapes"), _summary("As the model is", self.providers)]
-        if fixed:
-            sections.append(_summary(f"If shapes were fixed at {sizes_text(self.reference_sizes)}", fixed))
-        return [*sections, Note("Conclusion", [self.conclusion]).keyed("conclusion")]
+        return [*sections, Note("Shapes", list(self._shapes())).keyed("shapes")]
 
     def _shapes(self) -> Iterator[str]:
         for side, names in ("inputs", self.dynamic_inputs), ("outputs", self.dynamic_outputs):
@@ -160,14 +75,25 @@ class PartitionReport(Report):
             yield f"MACs and bytes are counted at {sizes_text(self.reference_sizes)}"
 
     def _details(self, result: ProviderResult) -> Iterator[Section]:
-        lines = [*_partition_lines(result), *(f"Warning: {text}" for text in result.warnings), *result.notes]
+        lines = [*_partition_lines(result), *self._failures(result), *_estimates(result)]
+        lines += [*(f"Warning: {text}" for text in result.warnings), *result.notes]
         name = f"{result.name} (live)" if result.live else result.name
-        yield Note(f"{name}: {result.verdict}", lines, _TONES[result.verdict]).keyed("provider")
-        if result.rejected:
+        yield Note(f"{name}: {result.verdict}, {result.why}", lines, _TONES[result.verdict]).keyed("provider")
+        if result._problems:
             yield _reasons(result, 0 if self.explain else _MAX_REASONS)
-        if result.rejected and self.explain:
-            rows = [(rejection.node, f"{rejection.op}: {rejection.reason}") for rejection in result.rejected]
+        if result._problems and self.explain:
+            rows = [(rejection.node, f"{rejection.op}: {rejection.reason}") for rejection in result._problems]
             yield Table(f"Nodes that {result.name} leaves", ("Node", "Reason"), rows).keyed("refused_nodes")
+        if result.node_by_node and result.copied and self.explain:
+            copies = [(_bytes_cell(c.bytes), "CPU" if c.to_cpu else result.name, c.value) for c in result.copied]
+            yield Table(f"What {result.name} copies", ("Size", "To", "Value"), copies).keyed("copies")
+
+    def _failures(self, result: ProviderResult) -> Iterator[str]:
+        """A checker's own are among its warnings, and the runtime's are in the notes."""
+        if result.live and result.failure:
+            yield result.failure
+        if result.live and result.if_fixed and result.if_fixed.failure not in (None, result.failure):
+            yield f"With fixed shapes: {result.if_fixed.failure}"
 
     def _fields(self) -> dict[str, Any]:
         return {
@@ -190,27 +116,55 @@ def share_cell(share: float | None) -> Cell:
     return Cell("–") if share is None else Cell(percent(share), share)
 
 
-def _summary(title: str, results: Sequence[ProviderResult]) -> Table:
-    def row(result: ProviderResult) -> list[str | Cell]:
-        crossing, count = result.crossing_bytes, len(result.partitions)
-        return [
-            result.name,
-            Cell(result.verdict, result.verdict, tone=_TONES[result.verdict]),
-            whole_cell(count),
-            share_cell(result.node_share),
-            share_cell(result.mac_share),
-            Cell("–" if crossing is None else bytes_text(crossing), crossing),
-        ]
+def verdict_cell(verdict: Verdict, why: str) -> Cell:
+    """Such as "no: 7 partitions"."""
+    return Cell(f"{verdict}: {why}", verdict, tone=_TONES[verdict])
 
-    return Table(
-        title, ("Provider", "Verdict", "Partitions", "Nodes", "MACs", "Crossing"), list(map(row, results))
-    ).keyed("verdicts")
+
+def _bytes_cell(size: int | None) -> Cell:
+    return Cell("–" if size is None else bytes_text(size), size)
+
+
+def _summary(title: str, results: Sequence[ProviderResult]) -> Table:
+    columns = ("Provider", "Verdict", "Partitions", "Nodes", "MACs", "Crossing")
+    return Table(title, columns, list(map(_summary_row, results))).keyed("verdicts")
+
+
+def _summary_row(result: ProviderResult) -> list[str | Cell]:
+    figures = [
+        Cell("–") if result.node_by_node else whole_cell(len(result.partitions)),
+        share_cell(result.node_share),
+        share_cell(result.mac_share),
+        _bytes_cell(result.crossing_bytes),
+    ]
+    if result.live and result.failure:
+        figures = [Cell("–")] * len(figures)
+    return [result.name, verdict_cell(result.verdict, result.why), *figures]
+
+
+def _estimates(result: ProviderResult) -> Iterator[str]:
+    for when, each in ("", result), (" with fixed shapes", result.if_fixed):
+        if each and each.estimated_bytes:
+            sizes = ", ".join(f"{label} {bytes_text(size)}" for label, size in each.estimated_bytes.items())
+            yield f"Its own estimates for one run{when}: {sizes}"
+
+
+def _taken_lines(result: ProviderResult) -> Iterator[str]:
+    taken = f"{result.supported_nodes:,} of {plural(result.nodes, 'node')}"
+    if result.node_by_node:
+        yield f"{taken}, placed one by one, with {plural(result.copies, 'copy', 'copies')} to or from the CPU"
+        if free := len(result.rejected) - len(result._problems):
+            yield f"{plural(free, 'node')} of shape arithmetic on the CPU, at no cost"
+        return
+    sizes = sorted((len(partition.nodes) for partition in result.partitions), reverse=True)
+    taken += f" in {plural(len(sizes), 'partition')}"
+    yield f"{taken}, of sizes {', '.join(capped(map(str, sizes), 8))}" if sizes[1:] else taken
 
 
 def _partition_lines(result: ProviderResult) -> Iterator[str]:
-    sizes = sorted((len(partition.nodes) for partition in result.partitions), reverse=True)
-    taken = f"{result.supported_nodes:,} of {plural(result.nodes, 'node')} in {plural(len(sizes), 'partition')}"
-    yield f"{taken}, of sizes {', '.join(capped(map(str, sizes), 8))}" if sizes[1:] else taken
+    if result.live and result.failure:
+        return
+    yield from _taken_lines(result)
     if result.subgraph_nodes:
         yield f"{result.subgraph_nodes:,} of the nodes are in subgraphs"
     if result.mac_share is not None and abs(result.mac_share - result.node_share) > _TELLING_GAP:
@@ -221,15 +175,15 @@ def _reasons(result: ProviderResult, limit: int) -> Table:
     """Ranked by the MACs and then the nodes that each keeps on the CPU."""
     nodes, macs = Counter[str](), Counter[str]()
     ops: dict[str, dict[str, None]] = {}
-    for rejection in result.rejected:
+    for rejection in result._problems:
         nodes[rejection.reason] += 1
         macs[rejection.reason] += rejection.macs or 0
         ops.setdefault(rejection.reason, {})[rejection.op] = None
     ranked = sorted(nodes, key=lambda reason: (macs[reason], nodes[reason]), reverse=True)
 
     def row(reasons: Sequence[str], text: str) -> list[str | Cell]:
-        count, known = sum(map(nodes.__getitem__, reasons)), result.macs and not result.live
-        share = sum(map(macs.__getitem__, reasons)) / result.macs if known and result.macs else None
+        count = sum(map(nodes.__getitem__, reasons))
+        share = sum(map(macs.__getitem__, reasons)) / result.macs if result.macs else None
         return [whole_cell(count), share_cell(share), text]
 
     rows = [row([r], f"{', '.join(capped(ops[r], limit))}: {r}") for r in ranked[: limit or None]]
