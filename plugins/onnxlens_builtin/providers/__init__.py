@@ -1,4 +1,4 @@
-"""Checkers for NNAPI and CoreML: tables in onnxlens_supported_ops, and predicates for what is irregular."""
+"""Checkers for NNAPI, CoreML, WebGPU and QNN. Their tables are in onnxlens_supported_ops."""
 
 from collections.abc import Iterator
 
@@ -7,9 +7,12 @@ from onnxlens.api import EpChecker, hookimpl
 
 @hookimpl
 def onnxlens_ep_checkers() -> Iterator[EpChecker]:
+    from onnxlens_builtin.providers import qnn, webgpu
     from onnxlens_builtin.providers.coreml import checker as coreml
     from onnxlens_builtin.providers.nnapi import checker as nnapi
 
     yield nnapi.checker()
     yield coreml.checker("coreml-neuralnetwork")
     yield coreml.checker("coreml-mlprogram")
+    yield webgpu.checker()
+    yield qnn.checker()
