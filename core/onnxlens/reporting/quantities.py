@@ -26,9 +26,11 @@ QUANTITIES = {
     **TOTALS,
     "nodes": Quantity("Nodes", "count"),
     "partitions": Quantity("Partitions", "count"),
+    "copies": Quantity("Copies", "count"),
     "latency": Quantity("Estimated latency", "seconds"),
 }
-
+ON_PROVIDER = "partitions", "copies"
+"""The quantities that a model has once for each provider."""
 
 ACCURACY = {
     "cosine": Quantity("Cosine", "ratio"),

@@ -79,17 +79,18 @@ class Baseline:
             self._refuse(f"has its latency{at_sizes(saved['sizes'])}")
         return float(self._number(saved["latency_seconds"]))
 
-    def partitions(self, provider: str, fixed_copy: bool) -> int:
-        """How many partitions it had on a provider. A fixed copy is held against a fixed copy."""
+    def on_provider(self, quantity: str, provider: str, fixed_copy: bool) -> int:
+        """How many partitions or copies it had on a provider. A fixed copy is held against a fixed copy."""
         with self._reading():
             self._require_same_inputs()
             entries = {entry["name"]: entry for entry in self._partition.get("providers", ())}
-            if provider not in entries:
+            if quantity not in entries.get(provider, ()):
                 raise UsageError(
-                    f"The baseline {self.name} has no partitions for {provider}. Save it with `report -o`."
+                    f"The baseline {self.name} has no {quantity} for {provider}. Save it with `report -o`."
                 )
             fixed = entries[provider].get("if_fixed") if fixed_copy else None
-            return len((fixed or entries[provider])["partitions"])
+            saved = (fixed or entries[provider])[quantity]
+            return len(saved) if quantity == "partitions" else int(saved)
 
     def modules(self, quantity: str) -> dict[str, int | float]:
         """A quantity for each of its modules."""

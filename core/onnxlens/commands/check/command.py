@@ -19,13 +19,15 @@ from onnxlens.commands.cost.breakdown import Ranking
 from onnxlens.commands.cost.command import breakdown_of, report_costs
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.estimate.estimator import DeviceFile
-from onnxlens.commands.partition.command import judge
+from onnxlens.commands.partition.judging import judge
+from onnxlens.commands.partition.result import ProviderResult
 from onnxlens.commands.sized_model import SizedModel
 from onnxlens.model.load import ModelSource
 from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.providers.grouping import Provider
 from onnxlens.providers.provider_input import is_narrowed
 from onnxlens.registry import Registry
+from onnxlens.reporting.quantities import ON_PROVIDER
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.reference import open_symbols
 from onnxlens.shapes.samples import Samples
@@ -39,6 +41,7 @@ _BY_MODULE = {
     "intensity": None,
     "latency": None,
     "partitions": None,
+    "copies": None,
 }
 _MAX_MODULES = 5
 _MAX_UNCLASSIFIED = 0.1
@@ -88,7 +91,7 @@ def check(
     device = device or saved.device if needs_device else None
     if needs_device and not device:
         raise UsageError("A budget for latency needs a device file. Make one with `calibrate`, and add --device.")
-    if any(budget.quantity == "partitions" for budget in budgets):
+    if any(budget.quantity in ON_PROVIDER for budget in budgets):
         settings = {**saved.ep_options, **(ep_options or {})}
         providers = choose_providers(ep, settings, ort_version or saved.ort_version, registry.ep_checkers)
     dims, shapes, values = (
@@ -138,8 +141,8 @@ def _check_usage(budgets: Sequence[Budget], floors: Mapping[str, float], has_bas
         raise UsageError("--min needs the model to compare with. Name it with --baseline.")
     if not floors and any(budget.relative for budget in budgets) != has_baseline:
         raise UsageError("--baseline and --max-increase go together. Give both or neither.")
-    if any(budget.quantity == "partitions" for budget in budgets) and not has_ep:
-        raise UsageError("A budget for partitions needs a provider. Name one with --ep.")
+    if any(budget.quantity in ON_PROVIDER for budget in budgets) and not has_ep:
+        raise UsageError("A budget for partitions or copies needs a provider. Name one with --ep.")
 
 
 @dataclass(frozen=True)
@@ -176,28 +179,29 @@ class _Subject:
         return "file" if self.as_is else "fixed copy"
 
     @cached_property
-    def partitions(self) -> dict[str, list[Any]]:
+    def partitions(self) -> dict[str, ProviderResult]:
         return self._partitions_of(self.model.unbound if self._judged == "file" else self.model)
 
     @cached_property
-    def _other_partitions(self) -> dict[str, list[Any]]:
+    def _other_partitions(self) -> dict[str, ProviderResult]:
         return self._partitions_of(self.model if self._judged == "file" else self.model.unbound)
 
-    def _partitions_of(self, model: SizedModel) -> dict[str, list[Any]]:
+    def _partitions_of(self, model: SizedModel) -> dict[str, ProviderResult]:
         if not self.providers:
             return {}
         provider_input = model.provider_input(self.optimize)
-        if self.optimize and not provider_input.optimized:
+        is_predicted = not all(provider.checker.live for provider in self.providers)
+        if self.optimize and is_predicted and not provider_input.optimized:
             raise UsageError(
                 f"Partitions cannot be checked. {provider_input.notes[0]} Add --skip-optimize to accept that."
             )
-        return {provider.checker.name: list(judge(provider_input, provider).partitions) for provider in self.providers}
+        return {provider.checker.name: judge(provider_input, provider) for provider in self.providers}
 
     def baseline(self, source: ModelSource) -> Baseline:
         if isinstance(source, str | os.PathLike) and (data := saved_report(Path(source))):
             return Baseline(Path(source).name, data, self.cost)
         old = replace(self, model=SizedModel.open(source, replace(self.model.sizes, shared=True), self.model.registry))
-        providers = [{"name": name, "partitions": parts} for name, parts in old.partitions.items()]
+        providers = [result._plain() for result in old.partitions.values()]
         return Baseline(old.cost.model, {"cost": old.cost.data(), "partition": {"providers": providers}}, self.cost)
 
     def against(self, budget: Budget, old: Baseline | None) -> Iterator[BudgetResult]:
@@ -205,8 +209,15 @@ class _Subject:
         for provider, value in self._values(quantity):
             before = None
             if old:
-                before = old.partitions(provider, self._judged == "fixed copy") if provider else old.total(quantity)
-            limit, problem = budget.limit(before or 0), self._problem(quantity, value)
+                before = (
+                    old.on_provider(quantity, provider, self._judged == "fixed copy")
+                    if provider
+                    else old.total(quantity)
+                )
+            limit, problem = (
+                budget.limit(before or 0),
+                self._provider_problem(provider) if provider else self._problem(quantity),
+            )
             yield BudgetResult(
                 quantity=quantity,
                 provider=provider,
@@ -216,22 +227,28 @@ class _Subject:
                 passed=value <= limit and not problem,
                 problem=problem,
                 judged=self._judged if provider else None,
-                other_value=len(self._other_partitions[provider]) if provider and self._judged else None,
+                other_value=_count(self._other_partitions[provider], quantity) if provider and self._judged else None,
                 modules=self._modules(quantity, old) if value > limit else {},
             )
 
-    def _problem(self, quantity: str, value: float) -> str | None:
+    def _provider_problem(self, provider: str) -> str | None:
+        result = self.partitions[provider]
+        if result.failure:
+            return result.failure.rstrip(".")
+        return None if result.partitions else "the provider takes nothing"
+
+    def _problem(self, quantity: str) -> str | None:
         gaps, estimate = self.cost.lower_bounds, self.cost.estimate
         is_estimated = estimate and estimate.complete and sum(estimate.unclassified.values()) < _MAX_UNCLASSIFIED
         if quantity == "latency" and not is_estimated:
             return "too much of the model has no class in the device file, or is not known"
         if quantity in gaps or (quantity == "intensity" and gaps):
             return "part of it is not known"
-        return "the provider takes nothing" if quantity == "partitions" and not value else None
+        return None
 
     def _values(self, quantity: str) -> list[tuple[str | None, int | float]]:
-        if quantity == "partitions":
-            return [(name, len(parts)) for name, parts in self.partitions.items()]
+        if quantity in ON_PROVIDER:
+            return [(name, _count(result, quantity)) for name, result in self.partitions.items()]
         if quantity == "latency":
             self._require_bound(
                 algebra.symbol_names(self.cost.memory_traffic_bytes) | algebra.symbol_names(self.cost.macs)
@@ -258,3 +275,7 @@ class _Subject:
         }
         rises = sorted(((int(amount - before.get(name, 0)), name) for name, amount in held.items()), reverse=True)
         return {name: rise for rise, name in rises[:_MAX_MODULES] if rise > 0}
+
+
+def _count(result: ProviderResult, quantity: str) -> int:
+    return result.copies if quantity == "copies" else len(result.partitions)

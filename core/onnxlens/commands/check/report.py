@@ -96,12 +96,12 @@ class CheckReport(Report):
             yield Table(title, ["Figure", "Value", "At least", "Result"], measured).keyed("accuracy")
 
     def _judged(self) -> Iterator[str]:
-        results = {result.provider: result for result in self.results if result.judged}
-        for provider, result in results.items():
+        results = {f"{result.quantity} on {result.provider}": result for result in self.results if result.judged}
+        for label, result in results.items():
             fixed, file = (
                 (result.other_value, result.value) if result.judged == "file" else (result.value, result.other_value)
             )
-            yield f"{provider}: {fixed} in a copy with these sizes fixed, {file} in the file as it is"
+            yield f"{label}: {fixed} in a copy with these sizes fixed, {file} in the file as it is"
         if any(result.judged == "fixed copy" for result in results.values()):
             yield "The copy was judged, as `transform fix-shapes` would save it. --partitions-as-is judges the file."
         elif results:
