@@ -1,4 +1,4 @@
-"""Prints what `advise` achieves on public models, and on any others given, for each built-in provider."""
+"""Prints what `advise` achieves on public models, and on any others given, for each built-in provider. Needs `qnn`."""
 
 import subprocess
 import sys
@@ -11,6 +11,7 @@ from run import row, table
 
 import onnxlens
 
+PROVIDERS = "nnapi", "coreml-neuralnetwork", "coreml-mlprogram", "webgpu", "qnn"
 OCR = "rapidocr-onnxruntime==1.4.4"
 FROM_WHEELS = {
     "PP-OCRv4 detection": (OCR, "det_infer.onnx", {"x": [1, 3, 640, 640]}),
@@ -37,13 +38,13 @@ def models(scratch):
 
 
 if __name__ == "__main__":
-    table("Model", "Provider", "Partitions", "Share of MACs", "Plan")
+    table("Model", "Provider", "Partitions or copies", "Share of MACs", "Plan")
     with tempfile.TemporaryDirectory() as folder:
         for name, path, shapes in models(Path(folder)):
-            for provider in onnxlens.Registry().ep_checkers:
+            for provider in PROVIDERS:
                 advice = onnxlens.advise(path, provider, Path(folder) / "out.onnx", shapes=shapes)
                 assert advice.applied.verification.status == "verified"
                 sides = advice.before, advice.after
-                partitions = " → ".join(str(side.partitions) for side in sides)
+                partitions = " → ".join(str(side.copies if side.node_by_node else side.partitions) for side in sides)
                 shares = " → ".join(f"{side.mac_share:.1%}" for side in sides)
                 row(name, provider, partitions, shares, ", ".join(step.transform for step in advice.steps) or "none")

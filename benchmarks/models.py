@@ -53,6 +53,18 @@ def deep(path):
     _save(path, nodes, [numpy_helper.from_array(array, name) for name, array in stored.items()], 64)
 
 
+def ragged(path):
+    """As many nodes as the file's name says. Every other one is of some op that NNAPI refuses."""
+    refused = (
+        "Acos Asin Atan Ceil Cos Cosh Erf HardSigmoid Reciprocal Round Selu Sign Sinh Softplus Softsign Tan".split()
+    )
+    nodes = []
+    for n in range(0, int(path.stem), 2):
+        nodes.append(helper.make_node("MatMul", [f"v{n}", "w"], [f"v{n + 1}"]))
+        nodes.append(helper.make_node(refused[n // 2 % len(refused)], [f"v{n + 1}"], [f"v{n + 2}"]))
+    _save(path, nodes, [numpy_helper.from_array(np.eye(64, dtype=np.float32), "w")], 64)
+
+
 def pruned(path):
     """100 million float32 weights, nine in ten of them zero."""
     random, width = np.random.default_rng(0), 2000

@@ -96,11 +96,25 @@ def scale(models, scratch):
 
 
 def partition(models, scratch):
+    same = "--ep=nnapi", "--ep=coreml-neuralnetwork", "--ep=coreml-mlprogram"
     table("Partitions for three providers", "onnxlens", "ONNX Runtime's checker", "Speed-up")
     for path in [path for path in models if path.stem == "minilm"] or models[:1]:
         checker = [sys.executable, "-m", "onnxruntime.tools.check_onnx_model_mobile_usability", path]
-        ours, theirs = side_by_side(onnxlens("partition", path), checker)
+        ours, theirs = side_by_side(onnxlens("partition", path, *same), checker)
         row(path.stem, seconds(ours), seconds(theirs), times(theirs, ours))
+
+
+def advice(models, scratch):
+    table("Built model, on NNAPI", "`advise`", "`partition`", "Ratio")
+    (scratch / "ragged").mkdir()
+    for count in 700, 7000:
+        path = made("ragged", scratch / f"ragged/{count}.onnx")
+        advise, floor = side_by_side(*(onnxlens(command, path, "--ep=nnapi") for command in ("advise", "partition")))
+        row(f"{count:,} nodes, half of them refused", seconds(advise), seconds(floor), times(advise, floor))
+    table("Largest model, on every provider", "`report`", "`partition`", "Ratio")
+    path = max(models, key=lambda path: path.stat().st_size)
+    report, floor = side_by_side(onnxlens("report", path), onnxlens("partition", path))
+    row(path.stem, seconds(report), seconds(floor), times(report, floor))
 
 
 def transform(models, scratch):
@@ -115,7 +129,7 @@ def transform(models, scratch):
         row(f"wrap-fp16, 5 GB of external data, {label}", seconds(wrap), memory(wrap), "–", "–")
 
 
-PARTS = {part.__name__: part for part in (start_up, fixed, symbolic, scale, partition, transform)}
+PARTS = {part.__name__: part for part in (start_up, fixed, symbolic, scale, partition, advice, transform)}
 
 
 def main():

@@ -1,8 +1,11 @@
 import shlex
 
+import numpy as np
+import pytest
+
 import onnxlens
 from onnxlens.api import EpChecker
-from toys import model, saved
+from toys import floats, model, saved
 
 DETECTOR = model(
     """(float[n,2,h,w] x) => (float[n,2,?,?] y) {
@@ -23,7 +26,11 @@ def test_following_the_commands_gives_what_was_promised(cli, tmp_path):
         assert cli(*shlex.split(step.command)[1:]).code == 0
     (nnapi,) = onnxlens.partition(tmp_path / "my model.nnapi.onnx", "nnapi").providers
     assert (len(nnapi.partitions), nnapi.mac_share) == (1, 1)
-    assert str(advice).count("latency") == 1
+    text = " ".join(str(advice).split())
+    assert text.count("latency") == 1
+    assert "After 3 steps, the verdict on nnapi is yes: 1 partition." in text
+    assert "ties the model to one size" in text
+    assert "not been compared with a device" in text
 
 
 def test_apply_verifies_and_saves(cli, tmp_path):
@@ -73,3 +80,34 @@ def test_a_rewrite_is_judged_after_the_optimiser():
     proto = model("(float[2,3,8] x) => (float[2,3,8] y) {m = MatMul(x, w) y = Add(m, b)}", w=(8, 8), b=(8,))
     npu = EpChecker(name="npu", summary="", check=lambda node, _: "no" if node.op_type == "MatMul" else None)
     assert [len(onnxlens.advise(proto, npu, optimize=on).steps) for on in (True, False)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("table", "conversion"),
+    [
+        ('[ops]\nMatMul = { types = ["float16"] }\nCast = {}', "to-fp16"),
+        ('qdq_units = true\n[ops]\nMatMul = { quantized = ["uint8", "int8"] }', "quantize"),
+    ],
+)
+def test_conversions_need_permission_and_samples(cli, tmp_path, table, conversion):
+    npu, samples = tmp_path / "npu.toml", tmp_path / "samples.npz"
+    npu.write_text(table)
+    np.savez(samples, x=floats(4, 32))
+    source = saved(model("(float[4,32] x) => (float[4,32] y) {y = MatMul(x, w)}", w=(32, 32)), tmp_path / "m.onnx")
+    assert conversion in onnxlens.advise(source, npu, inputs=samples).approximate_left
+    assert "With samples from --inputs" in str(onnxlens.advise(source, npu, allow_approximate=True))
+    advice = onnxlens.advise(source, npu, tmp_path / "out.onnx", allow_approximate=True, inputs=samples)
+    assert [(step.transform, step.after.mac_share) for step in advice.steps] == [(conversion, 1)]
+    assert cli(*shlex.split(advice.steps[0].command)[1:]).code == 0
+    for result in "out.onnx", "m.npu.onnx":
+        assert onnxlens.partition(tmp_path / result, npu).providers[0].mac_share == 1
+
+
+def test_a_plan_for_many_inputs_names_their_sizes(cli, tmp_path):
+    source = saved(
+        model("(float[n,4] a, float[?,4] b, float[n,4] c) => (y) {d = Add(a, b) y = Add(d, c)}"), tmp_path / "m.onnx"
+    )
+    (step,) = onnxlens.advise(source, "nnapi").steps
+    assert "--dim=n=1" in step.command
+    assert cli(*shlex.split(step.command)[1:]).code == 0
+    assert onnxlens.partition(tmp_path / "m.nnapi.onnx").dynamic_inputs == ()

@@ -159,23 +159,22 @@ class SizedModel:
             measured.inference.constraints.record(Assumption(f"{text}; see --inputs and --value", "", "data"))
         return measured
 
-    def provider_input(self, optimize: bool, counted_at: Sizes | None = None) -> ProviderInput:
-        """Providers see the sizes that are bound. MACs and bytes are by default at the reference sizes."""
-        graph = self._optimised if optimize else self._as_written
-        counted = SizedModel(graph.view, counted_at or self.at_reference.sizes, self.registry)
-        try:
-            return (
-                graph.with_costs(counted.figures.costs, counted.inference, counted.figures.sizes)
-                if counted.figures
-                else graph
-            )
-        except SizeError:  # the reference sizes are only a guess
-            return graph
+    def provider_input(self, optimize: bool, counted_at: SizedModel | None = None) -> ProviderInput:
+        """Providers see the sizes that are bound. MACs and bytes are at the reference sizes, by default its own."""
+        key = optimize, counted_at or self
+        if key not in self._provider_inputs:
+            graph = ProviderInput.of(self.inference, optimize)
+            self._provider_inputs[key] = _with_costs(graph, key[1].at_reference.sizes, self.registry)
+        return self._provider_inputs[key]
 
     @cached_property
-    def _optimised(self) -> ProviderInput:
-        return ProviderInput.of(self.inference, optimize=True)
+    def _provider_inputs(self) -> dict[tuple[bool, SizedModel], ProviderInput]:
+        return {}
 
-    @cached_property
-    def _as_written(self) -> ProviderInput:
-        return ProviderInput.of(self.inference, optimize=False)
+
+def _with_costs(graph: ProviderInput, sizes: Sizes, registry: Registry) -> ProviderInput:
+    counted = SizedModel(graph.view, sizes, registry)
+    with suppress(SizeError):  # the reference sizes are only a guess
+        if counted.figures:
+            return graph.with_costs(counted.figures.costs, counted.inference, counted.figures.sizes)
+    return graph

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,3 +25,5 @@ class Transform(NamedRecord):
     """Whether it makes dynamic shapes static. `advise` tries it first on a model that has some."""
     approximate: bool = False
     """Whether outputs are meant to change a little."""
+    advised_options: Mapping[str, Any] | None = None
+    """For one that converts the whole model: the options with which `advise` tries it last, if it has samples."""

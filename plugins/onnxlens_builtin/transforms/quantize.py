@@ -178,5 +178,6 @@ TRANSFORMS = [
         apply=_apply,
         options=QuantizeOptions,
         approximate=True,
+        advised_options={"static": True},
     )
 ]

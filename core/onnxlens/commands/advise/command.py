@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from onnxlens.commands.advise.planning import Planner, State, merit
-from onnxlens.commands.advise.report import AdviceReport, AdviceStep, Blocker, Standing
-from onnxlens.commands.partition.command import judge
-from onnxlens.commands.partition.report import ProviderResult
+from onnxlens.commands.advise.blockers import blockers
+from onnxlens.commands.advise.planning import Planner, State, application, is_conversion
+from onnxlens.commands.advise.report import AdviceReport, AdviceStep, Standing
+from onnxlens.commands.partition.result import ProviderResult
 from onnxlens.commands.sized_model import SizedModel
-from onnxlens.commands.transform.command import Application, Job
-from onnxlens.model.graph import op_label
+from onnxlens.commands.transform.command import Job
 from onnxlens.model.load import ModelSource
 from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.providers.grouping import Provider
-from onnxlens.providers.offer import OfferedNode
 from onnxlens.registry import Registry
 from onnxlens.runtime.verification import Tolerance, Verification
 from onnxlens.shapes.binding import Sizes
@@ -54,27 +51,29 @@ def advise(
 
     Args:
         output: Carry the plan out, verified as by `transform` with `rtol` and `atol`, and save it here.
-        allow_approximate: Also try transforms that change the outputs a little.
+        allow_approximate: Also try transforms that change the outputs a little. With `inputs`, conversions too.
     """
     registry, given = registry or Registry(), Sizes.of(dims, shapes, values, inputs)
     providers = choose_providers(ep, ep_options or {}, ort_version, registry.ep_checkers)
     if len(providers) != 1:
         raise UsageError("Advice is for one provider. Name it with --ep.")
     planner = Planner(SizedModel.open(model, replace(given, overriding=frozenset()), registry), optimize, progress)
-    report = advice_for(planner, providers[0], allow_approximate)
+    report = advice_for(planner, providers[0], allow_approximate, _sample_paths(inputs))
     if output is None:
         return report
-    steps = [Application.of(step.transform, registry) for step in report.steps]
+    steps = [application(registry.transforms[step.transform], registry) for step in report.steps]
     sizes = planner.sizes if any(step.transform.fixes_shapes for step in steps) else given
     job = Job(planner.model.at(sizes), steps, progress)
     return replace(report, applied=job.run(Path(output), Tolerance(rtol, atol)))
 
 
-def advice_for(planner: Planner, provider: Provider, allow_approximate: bool = False) -> AdviceReport:
-    """The planner's plan for one provider, as a report."""
+def advice_for(
+    planner: Planner, provider: Provider, allow_approximate: bool = False, samples: Sequence[str | Path] = ()
+) -> AdviceReport:
+    """The planner's plan for one provider, as a report. `samples` are what its commands give to --inputs."""
     states = planner.plan(provider, allow_approximate)
-    standings = [_standing(state.result(provider)) for state in states]
-    commands = _commands(planner, states[1:], provider.checker.name)
+    standings = [Standing._of(state.result(provider)) for state in states]
+    commands = _commands(planner, states[1:], provider.checker.name, samples)
     steps = [
         AdviceStep(state.applied[-1].name, command, before, after, _error(planner, earlier, state))
         for earlier, state, before, after, command in zip(
@@ -87,28 +86,53 @@ def advice_for(planner: Planner, provider: Provider, allow_approximate: bool = F
         provider=provider.checker.name,
         before=standings[0],
         steps=tuple(steps),
-        blockers=tuple(_blockers(states[-1], provider)),
+        blockers=tuple(blockers(states[-1], provider)),
         guessed_sizes=planner.model.input_sizes if states[-1].shapes_fixed else {},
         approximate_left=() if allow_approximate else tuple(withheld),
-        notes=states[-1].provider_input.notes,
+        notes=(*states[-1].provider_input.notes, *_provider_notes(states[-1].result(provider))),
+        fixed_shapes=planner.open_shapes if states[-1].shapes_fixed else {},
+        wants_samples=allow_approximate and not planner.has_samples and standings[-1].verdict != "yes",
         plugins=outside_plugins([provider.checker, *states[-1].applied]),
     )
 
 
-def _standing(result: ProviderResult) -> Standing:
-    return Standing(len(result.partitions), result.mac_share, result.node_share, result.verdict)
-
-
-def _commands(planner: Planner, states: Sequence[State], provider: str) -> Iterator[str]:
+def _commands(planner: Planner, states: Sequence[State], provider: str, samples: Sequence[str | Path]) -> Iterator[str]:
     """The first step writes a new file, and the others change that file in place."""
     source = planner.model.view.model.path or Path("model.onnx")
     target = source.with_name(f"{source.stem}.{Path(provider).name}.onnx")
     for state in states:
         transform = state.applied[-1]
-        shapes = planner.open_shapes if transform.fixes_shapes else {}
-        flags = [f"--shape={name}={','.join(map(str, shape))}" for name, shape in shapes.items()]
+        flags = _size_flags(planner) if transform.fixes_shapes else []
+        if is_conversion(transform):
+            flags += [*_option_flags(transform.advised_options or {}), *(f"--inputs={path}" for path in samples)]
         yield command_line(["onnxlens", "transform", transform.name, source, *flags, "-o", target])
         source = target
+
+
+def _size_flags(planner: Planner) -> list[str | Path]:
+    """By name if that is shorter, as with a decoder's many caches."""
+    shapes = [f"--shape={name}={','.join(map(str, shape))}" for name, shape in planner.open_shapes.items()]
+    sizes = {**planner.model.sizes.dims, **planner.model.input_sizes}
+    names_suffice = not planner.model.sizes.shapes and not planner.model.sizes.values
+    named = [f"--dim={name}={size}" for name, size in sizes.items()]
+    return list(named if names_suffice and 0 < len(named) < len(shapes) else shapes)
+
+
+def _option_flags(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        flag = name.replace("_", "-")
+        yield {"True": f"--{flag}", "False": f"--no-{flag}"}.get(str(value), f"--{flag}={value}")
+
+
+def _sample_paths(inputs: Samples | None) -> list[str | Path]:
+    """Samples that came as arrays have no path, so a name stands for the file that they would be saved in."""
+    listed = inputs if isinstance(inputs, list | tuple) else [inputs]
+    return [Path(each) for each in listed if isinstance(each, str | os.PathLike)] or ["samples.npz"]
+
+
+def _provider_notes(result: ProviderResult) -> list[str]:
+    failure = [result.failure] if result.live and result.failure else []
+    return [*failure, *(f"Warning for {result.name}: {text}" for text in result.warnings), *result.notes]
 
 
 def _error(planner: Planner, before: State, after: State) -> Verification | None:
@@ -117,22 +141,3 @@ def _error(planner: Planner, before: State, after: State) -> Verification | None
     from onnxlens.commands.verifying.verify import compare_models
 
     return compare_models(before.model.at(planner.sizes), after.model.at(planner.sizes), Tolerance(approximate=True))
-
-
-def _blockers(state: State, provider: Provider) -> list[Blocker]:
-    """What would be gained if the provider took all nodes of one op."""
-    now, reasons = state.result(provider), defaultdict[str, Counter[str]](Counter)
-    for rejection in now.rejected:
-        reasons[rejection.op][rejection.reason] += 1
-    ranked = []
-    for op, counts in reasons.items():
-
-        def lenient(node: OfferedNode, options: Any, op: str = op) -> str | None:
-            taken = any(op_label((member.domain, member.op_type)) == op for member in node.unit)
-            return None if taken else provider.refusal(node)
-
-        result = judge(state.provider_input, replace(provider, checker=replace(provider.checker, check=lenient)))
-        if result.supported_nodes > now.supported_nodes:
-            blocker = Blocker(op, counts.total(), counts.most_common(1)[0][0], _standing(result))
-            ranked.append((merit(result), blocker.nodes, blocker))
-    return [blocker for *_, blocker in sorted(ranked, key=lambda entry: entry[:2], reverse=True)]

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from onnxlens.commands.partition.command import judge
-from onnxlens.commands.partition.report import ProviderResult
+from onnxlens.commands.partition.judging import judge
+from onnxlens.commands.partition.result import ProviderResult
 from onnxlens.commands.sized_model import SizedModel
 from onnxlens.commands.transform.command import Application
+from onnxlens.commands.transform.runs import SampleRuns, judged
 from onnxlens.editing.transform import Transform
 from onnxlens.providers.grouping import Provider
 from onnxlens.providers.provider_input import ProviderInput
+from onnxlens.registry import Registry
 from onnxlens.shapes.binding import Sizes, overridden
 from onnxlens.shapes.reference import dynamic_inputs
 from onnxlens.support.errors import OnnxLensError, PluginError
@@ -24,9 +26,21 @@ _MAX_TRIALS = 64  # for one step, when it takes several transforms together
 
 
 def merit(result: ProviderResult) -> float:
-    """The share of the work that is taken, less a tenth for each doubling of the partitions."""
-    share = result.node_share if result.mac_share is None else result.mac_share
-    return share / (1 + math.log2(max(len(result.partitions), 1)) / 10)
+    """The share of the work that is taken, less a tenth for each doubling of the partitions, or of the copies."""
+    if result.failure:
+        return 0
+    pieces = 1 + result.copies if result.node_by_node else max(len(result.partitions), 1)
+    return result._work[0] / (1 + math.log2(pieces) / 10)
+
+
+def is_conversion(transform: Transform) -> bool:
+    """Whether it converts the whole model, which only samples can justify."""
+    return transform.advised_options is not None
+
+
+def application(transform: Transform, registry: Registry) -> Application:
+    """With the options that a plan gives it."""
+    return Application.of((transform, transform.advised_options or {}), registry)
 
 
 @dataclass(eq=False)
@@ -34,10 +48,9 @@ class State:
     """A scratch copy of the model after some transforms. It is judged as its file would be, with no size bound."""
 
     model: SizedModel
-    applied: tuple[Transform, ...]
     provider_input: ProviderInput
-    following: dict[str, State | None] = field(default_factory=dict)
-    _results: dict[str, ProviderResult] = field(default_factory=dict)
+    earlier: State | None = None
+    applied: tuple[Transform, ...] = ()
 
     @property
     def shapes_fixed(self) -> bool:
@@ -46,9 +59,15 @@ class State:
 
     def result(self, provider: Provider) -> ProviderResult:
         """What the provider takes of this copy."""
-        if provider.checker.name not in self._results:
-            self._results[provider.checker.name] = judge(self.provider_input, provider)
-        return self._results[provider.checker.name]
+        return judge(self.provider_input, provider)
+
+    def path(self) -> list[State]:
+        """The model as it is, and then after each step that led here."""
+        return [*self.earlier.path(), self] if self.earlier else [self]
+
+    def is_better(self, other: State, provider: Provider) -> bool:
+        """By enough to be worth a step."""
+        return merit(self.result(provider)) > merit(other.result(provider)) * _WORTHWHILE
 
 
 class Planner:
@@ -58,82 +77,95 @@ class Planner:
         self.model = model = model.unbound if overridden(model.view.graph, model.inference.inputs) else model
         self.registry = model.registry
         self.sizes = model.at_reference.sizes
+        self.has_samples = bool(SampleRuns(model, progress).sample_count)
         self._optimize = optimize
         self._progress = progress
-        self._trials = 0
         dynamic = dynamic_inputs(model.unbound.inference)
         self.open_shapes = {name: self.sizes.shapes[name] for name in dynamic if name in self.sizes.shapes}
-        self.start = self._state(model.unbound, ())
+        self.start = State(model.unbound, model.unbound.provider_input(optimize, counted_at=model))
+        self._tried: dict[frozenset[str], State | None] = {}
 
     def plan(self, provider: Provider, approximate: bool) -> list[State]:
-        """The model as it is, and then after each step."""
-        state = self.start
+        """Shapes are fixed first, as most rewrites help only then. Steps that prove needless are dropped again."""
+        fixing = [t for t in self.candidates(self.start, provider, approximate) if t.fixes_shapes]
+        state = fixed = self._reached(fixing[:1])
         while better := self._improved(state, provider, approximate):
             state = better
-        path = self._replayed(state.applied)
-        for transform in reversed(state.applied):  # an early gain may have been overtaken
-            shorter = self._replayed([each for each in path[-1].applied if each is not transform])
-            if merit(shorter[-1].result(provider)) * _WORTHWHILE >= merit(state.result(provider)):
-                path = shorter
-        return path
+        if not state.is_better(self.start, provider):
+            return [self.start]
+        has_fewer = 0 < len(fixed.result(provider).partitions) < len(self.start.result(provider).partitions)
+        is_settled = has_fewer or fixed.is_better(self.start, provider)  # a trial at open sizes is the dearest
+        for transform in reversed(state.applied[len(fixed.applied) if is_settled else 0 :]):
+            shorter = self._reached([each for each in state.applied if each is not transform])
+            if not state.is_better(shorter, provider):
+                state = shorter
+        return state.path()
 
     def candidates(self, state: State, provider: Provider, approximate: bool) -> list[Transform]:
         """The transforms that bear on what the provider still refuses."""
-        refused = {rejection.op.rpartition("::")[2] for rejection in state.result(provider).rejected}
-        usable = [
-            t
-            for t in self.registry.transforms.values()
-            if t not in state.applied and (approximate or not t.approximate)
-        ]
-        dynamic = self.open_shapes and not state.shapes_fixed
-        fixing = [transform for transform in usable if transform.fixes_shapes and dynamic and refused]
-        return [*fixing, *sorted((t for t in usable if refused.intersection(t.rewrites)), key=lambda t: t.name)]
+        result = state.result(provider)
+        refused = {rejection.op.rpartition("::")[2] for rejection in result._problems}
+        can_gain = bool(refused or result.failure)
+
+        def bears(transform: Transform) -> bool:
+            if transform.fixes_shapes and self.open_shapes and not state.shapes_fixed:
+                return can_gain
+            if is_conversion(transform):
+                return can_gain and self.has_samples and not any(map(is_conversion, state.applied))
+            return not refused.isdisjoint(transform.rewrites)
+
+        allowed = (t for t in self.registry.transforms.values() if approximate or not t.approximate)
+        return sorted((t for t in allowed if t not in state.applied and bears(t)), key=lambda t: t.name)
 
     def _improved(self, state: State, provider: Provider, approximate: bool) -> State | None:
+        """Rewrites come before conversions, which cost accuracy and take long to try."""
+        if better := self._rewritten(state, provider, approximate):
+            return better
+        conversions = filter(is_conversion, self.candidates(state, provider, approximate))
+        return _best((self._reached([*state.applied, transform]) for transform in conversions), state, provider)
+
+    def _rewritten(self, state: State, provider: Provider, approximate: bool) -> State | None:
         """The best result of one transform; failing that of two together, and so on."""
-        level, seen = [state], set[frozenset[str]]()
+        level, seen = [state], {state}
         while level and len(seen) < _MAX_TRIALS:
-            level = [after for before in level for after in self._successors(before, provider, approximate, seen)]
-            best = max(level, key=lambda each: merit(each.result(provider)), default=state)
-            if merit(best.result(provider)) > merit(state.result(provider)) * _WORTHWHILE:
+            steps = ((before, t) for before in level for t in self.candidates(before, provider, approximate))
+            reached = [self._reached([*before.applied, t]) for before, t in steps if not is_conversion(t)]
+            level = [after for after in dict.fromkeys(reached) if after not in seen]
+            seen.update(level)
+            if best := _best(level, state, provider):
                 return best
         return None
 
-    def _successors(
-        self, state: State, provider: Provider, approximate: bool, seen: set[frozenset[str]]
-    ) -> Iterator[State]:
-        for transform in self.candidates(state, provider, approximate):
-            combination = frozenset(each.name for each in (*state.applied, transform))
-            if combination not in seen and (after := self._after(state, transform)):
-                seen.add(combination)
-                yield after
-
-    def _replayed(self, transforms: Sequence[Transform]) -> list[State]:
-        path = [self.start]
-        for transform in sorted(transforms, key=lambda each: not each.fixes_shapes):
-            if after := self._after(path[-1], transform):
-                path.append(after)
-        return path
-
-    def _after(self, state: State, transform: Transform) -> State | None:
-        """None if the transform changes nothing, or breaks the model."""
-        if transform.name not in state.following:
-            self._trials += 1
-            self._progress(f"trying {transform.name}", self._trials, self._trials + 4)
-            state.following[transform.name] = self._try(state, transform)
-        return state.following[transform.name]
+    def _reached(self, transforms: Sequence[Transform]) -> State:
+        """Any that changes nothing, or breaks the model, is left out."""
+        state = self.start
+        for transform in sorted(transforms, key=lambda each: (not each.fixes_shapes, is_conversion(each))):
+            names = frozenset(each.name for each in (*state.applied, transform))
+            if names not in self._tried:
+                self._progress(f"trying {transform.name}", len(self._tried), len(self._tried) + 4)
+                self._tried[names] = self._try(state, transform)
+            state = self._tried[names] or state
+        return state
 
     def _try(self, state: State, transform: Transform) -> State | None:
         try:
-            model, outcome, _ = Application.of(transform, self.registry).apply(state.model.at(self.sizes))
+            before = state.model.at(self.sizes)
+            result, outcome, goal = application(transform, self.registry).apply(before)
             if not outcome.changes:
                 return None
-            after = self._state(SizedModel.open(model, Sizes(), self.registry), (*state.applied, transform))
+            model = SizedModel.open(result, Sizes(), self.registry)
+            if goal and judged(before, model.at(self.sizes), [goal], self._progress).status != "verified":
+                return None
+            provider_input = model.provider_input(self._optimize, counted_at=self.model)
         except OnnxLensError as error:
             if not isinstance(error, PluginError):  # a plugin's own fault has had its warning
                 warnings.warn(f"The transform {transform.name} could not be tried. {error}", stacklevel=2)
             return None
-        return after if after.provider_input.optimized >= state.provider_input.optimized else None
+        if provider_input.optimized < state.provider_input.optimized:
+            return None
+        return State(model, provider_input, state, (*state.applied, transform))
 
-    def _state(self, model: SizedModel, applied: tuple[Transform, ...]) -> State:
-        return State(model, applied, model.provider_input(self._optimize, counted_at=self.sizes))
+
+def _best(states: Iterable[State], now: State, provider: Provider) -> State | None:
+    best = max(states, key=lambda state: merit(state.result(provider)), default=now)
+    return best if best.is_better(now, provider) else None

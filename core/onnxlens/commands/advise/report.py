@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
-from onnxlens.commands.partition.report import Verdict, share_cell
+from onnxlens.commands.partition.report import share_cell, verdict_cell
+from onnxlens.commands.partition.result import ProviderResult, Verdict
 from onnxlens.commands.transform.report import TransformReport
 from onnxlens.commands.verifying.sections import verification_sections
 from onnxlens.reporting.figures import percent, sizes_text, whole_cell
@@ -28,10 +29,25 @@ class Standing:
     mac_share: float | None
     node_share: float
     verdict: Verdict
+    why: str = ""
+    """What decides the verdict."""
+    copies: int = 0
+    node_by_node: bool = False
+
+    @classmethod
+    def _of(cls, result: ProviderResult) -> Standing:
+        shares = result.mac_share, result.node_share
+        return cls(len(result.partitions), *shares, result.verdict, result.why, result.copies, result.node_by_node)
+
+    @property
+    def _pieces(self) -> tuple[str, int]:
+        """What the provider is judged by, and how many there are."""
+        return ("Copies", self.copies) if self.node_by_node else ("Partitions", self.partitions)
 
     def __str__(self) -> str:
         share, of = (self.node_share, "nodes") if self.mac_share is None else (self.mac_share, "MACs")
-        return f"{plural(self.partitions, 'partition')} with {percent(share)} of {of}"
+        pieces = plural(self.copies, "copy", "copies") if self.node_by_node else plural(self.partitions, "partition")
+        return f"{pieces} with {percent(share)} of {of}"
 
 
 @dataclass(frozen=True)
@@ -75,11 +91,24 @@ class AdviceReport(Report):
     notes: tuple[str, ...]
     plugins: tuple[str, ...]
     applied: TransformReport | None = None
+    fixed_shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
+    """The shapes that the plan ties inputs to."""
+    wants_samples: bool = False
+    """Whether conversions were allowed and might help, but there were no samples to judge them on."""
 
     @property
     def after(self) -> Standing:
         """The standing at the end of the plan."""
         return self.steps[-1].after if self.steps else self.before
+
+    @property
+    def conclusion(self) -> str:
+        """The verdict that the plan reaches."""
+        verdict = f"{self.after.verdict}: {self.after.why}"
+        if self.steps:
+            return f"After {plural(len(self.steps), 'step')}, the verdict on {self.provider} is {verdict}."
+        reason = "It takes the whole model" if self.before.node_share == 1 else "No transform helps"
+        return f"{reason}. The verdict on {self.provider} stays {verdict}."
 
     @property
     def title(self) -> str:
@@ -88,34 +117,34 @@ class AdviceReport(Report):
     def sections(self) -> Sequence[Section]:
         applied = verification_sections(self.applied.verification) if self.applied else []
         written = [Note("Applied", [f"Written to {self.applied.output}"]).keyed("applied")] if self.applied else []
-        return [*self._plan(), Note("Notes", [*self._remarks(), CAVEAT]).keyed("notes"), *applied, *written]
+        conclusion = Note("Conclusion", [self.conclusion]).keyed("conclusion")
+        return [conclusion, *self._plan(), Note("Notes", [*self._remarks(), CAVEAT]).keyed("notes"), *applied, *written]
 
     def _plan(self) -> Iterator[Section]:
         if self.steps:
-            columns = ("Step", "Partitions", "Share of MACs", "Verdict")
+            columns = ("Step", self.before._pieces[0], "Share of MACs", "Verdict")
             yield Table(
                 f"Plan for {self.provider}", columns, [_row(n, step) for n, step in enumerate(self.steps, 1)]
             ).keyed("plan")
             yield Note("Commands", [step.command for step in self.steps], commands=True).keyed("commands")
-        else:
-            whole = self.before.node_share == 1
-            yield Note(
-                f"Plan for {self.provider}", ["It takes the whole model." if whole else "No transform helps."]
-            ).keyed("plan")
         for step in self.steps:
             if step.error:
                 yield next(verification_sections(step.error, f"Error of {step.transform}"))
         if self.blockers:
-            columns = ("Nodes", "Partitions", "MACs", "Refused")
+            columns = ("Nodes", self.before._pieces[0], "MACs", "Refused")
             rows = list(map(_blocker_row, self.blockers[:_MAX_BLOCKERS]))
             yield Table(f"If {self.provider} also took these", columns, rows).keyed("blockers")
 
     def _remarks(self) -> Iterator[str]:
         yield from self.notes
+        if self.fixed_shapes:
+            yield "fix-shapes ties the model to one size: it will refuse inputs of any other. Keep the original."
         if self.guessed_sizes:
             yield f"The plan guesses {sizes_text(self.guessed_sizes)}. Give your own sizes with --dim or --shape."
         if self.approximate_left:
             yield f"--allow-approximate would also try {', '.join(self.approximate_left)}."
+        if self.wants_samples:
+            yield "With samples from --inputs, conversions to float16 and int8 would be tried too."
         if self.plugins:
             yield f"Outside plugins: {', '.join(self.plugins)}"
 
@@ -123,6 +152,8 @@ class AdviceReport(Report):
         return {
             "model": self.model,
             "provider": self.provider,
+            "conclusion": self.conclusion,
+            "fixed_shapes": {name: list(shape) for name, shape in self.fixed_shapes.items()},
             "before": asdict(self.before),
             "after": asdict(self.after),
             "steps": [{**asdict(step), "error": step.error and step.error._plain()} for step in self.steps],
@@ -138,15 +169,15 @@ class AdviceReport(Report):
 def _row(number: int, step: AdviceStep) -> list[str | Cell]:
     before, after = step.before, step.after
     shares = f"{share_cell(before.mac_share).text} → {share_cell(after.mac_share).text}"
-    partitions = Cell(f"{before.partitions:,} → {after.partitions:,}", after.partitions)
+    partitions = Cell(f"{before._pieces[1]:,} → {after._pieces[1]:,}", after._pieces[1])
     return [
         f"{number}. {step.transform}",
         partitions,
         Cell(shares, after.mac_share),
-        Cell(after.verdict, after.verdict),
+        verdict_cell(after.verdict, after.why),
     ]
 
 
 def _blocker_row(blocker: Blocker) -> list[str | Cell]:
-    counts = map(whole_cell, (blocker.nodes, blocker.if_taken.partitions))
+    counts = map(whole_cell, (blocker.nodes, blocker.if_taken._pieces[1]))
     return [*counts, share_cell(blocker.if_taken.mac_share), f"{blocker.op}: {blocker.reason}"]

@@ -51,7 +51,7 @@ def report(
     cost = replace(cost, estimate=estimator.estimate()) if estimator else cost
     progress("partitioning", 1, 3)
     partition = report_partitions(sized, sized.provider_input(optimize), providers)
-    needy = [provider for provider, result in zip(providers, partition.providers, strict=True) if result.rejected]
+    needy = [p for p, result in zip(providers, partition.providers, strict=True) if result._problems or result.failure]
     planner = Planner(sized, optimize, progress) if advice and needy else None
     plans = tuple(advice_for(planner, provider) for provider in needy if planner)
     return FullReport(

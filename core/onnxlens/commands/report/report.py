@@ -35,8 +35,9 @@ class FullReport(Report):
         return self.cost.title
 
     def sections(self) -> Sequence[Section]:
-        plans = [section for advice in self.advice for section in advice._plan()]
-        remarks = dict.fromkeys(line for a in self.advice for line in a._remarks() if line not in self.partition.notes)
+        plans = [section for advice in self.advice for section in _plan_sections(advice)]
+        said = {*self.partition.notes, *(note for result in self.partition.providers for note in result.notes)}
+        remarks = dict.fromkeys(line for a in self.advice for line in a._remarks() if line not in said)
         notes = [Note("About the plans", [*remarks, CAVEAT]).keyed("plan_notes")] if plans else []
         return [*self.cost.sections(), *self.partition.sections(), *plans, *notes]
 
@@ -93,3 +94,8 @@ class FullReport(Report):
             else None,
             "formulas": list(map(algebra.formula, formulas)),
         }
+
+
+def _plan_sections(advice: AdviceReport) -> list[Section]:
+    without_steps = [] if advice.steps else [Note(f"Plan for {advice.provider}", [advice.conclusion]).keyed("plan")]
+    return [*without_steps, *advice._plan()]

@@ -65,5 +65,6 @@ TRANSFORMS = [
         apply=_apply,
         options=HalfOptions,
         approximate=True,
+        advised_options={},
     )
 ]
