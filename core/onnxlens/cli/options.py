@@ -22,7 +22,7 @@ Mask = Annotated[str | None, Option("--mask", metavar="INPUT", help="Leave out t
 Threads = Annotated[int | None, Option("--threads", min=1, metavar="N", help="By default, the runtime chooses.")]
 Seconds = Annotated[float, Option("--seconds", min=0, metavar="S", help="How long to time a model for, at most.")]
 Format = Annotated[
-    str | None, Option("--format", metavar="NAME", help="text, json, markdown, csv, html or a plugin's.")
+    str | None, Option("--format", metavar="NAME", help="text, json, markdown, csv, csv-table, html or a plugin's.")
 ]
 Output = Annotated[
     Path | None, Option("-o", "--output", metavar="FILE", help="Write the report here; its suffix picks the format.")
@@ -42,7 +42,7 @@ Providers = Annotated[
     Option(
         "--ep",
         metavar="NAME|TABLE",
-        help="nnapi, coreml-neuralnetwork, coreml-mlprogram, a plugin's, or a .toml or .md table.",
+        help="coreml-mlprogram, coreml-neuralnetwork, webgpu, qnn, nnapi, a plugin's, or a .toml or .md table.",
     ),
 ]
 ProviderOptions = Annotated[list[str] | None, Option("--ep-option", metavar="K=V", help="Set a provider's option.")]

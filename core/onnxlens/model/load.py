@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import os
 import warnings
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias
+from typing import IO, Any, Protocol, TypeAlias
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -14,7 +16,15 @@ from onnxlens.model import diagnose, wire
 from onnxlens.model.storage import Model, file_stamp
 from onnxlens.support.errors import ModelError, UsageError, first_line
 
-ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
+
+class Exported(Protocol):
+    """What an exporter returns, such as PyTorch's ONNXProgram."""
+
+    @property
+    def model_proto(self) -> onnx.ModelProto: ...
+
+
+ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | bytes | bytearray | IO[bytes] | Exported
 
 TEXT_FORMATS = {
     **dict.fromkeys((".txtpb", ".textproto", ".prototxt", ".pbtxt"), "textproto"),
@@ -28,18 +38,61 @@ def load(source: ModelSource | Model) -> Model:
     """A caller's ModelProto is shared and not copied: whoever edits must copy it first."""
     if isinstance(source, Model):
         return source
-    if isinstance(source, onnx.ModelProto):
-        model = Model(source)
-    elif isinstance(source, str | os.PathLike):
-        stamp = file_stamp(Path(source))
-        model = Model(_read(Path(source)), Path(source), stamp)
-    else:
-        raise UsageError(f"A model is a path or an onnx.ModelProto, not {type(source).__name__}.")
+    model = _opened(source)
     if not model.proto.HasField("graph"):
         raise ModelError(f"{model.name} holds no graph: it is incomplete, or is not an ONNX model.")
     if not model.proto.opset_import and model.proto.ir_version >= 3:
         raise ModelError(f"{model.name} imports no opset, so it may be truncated. Copy or export it again.")
     return model
+
+
+def _opened(source: object) -> Model:
+    if isinstance(source, onnx.ModelProto):
+        return Model(source)
+    if isinstance(source, str | os.PathLike):
+        stamp = file_stamp(Path(source))
+        return Model(_read(Path(source)), Path(source), stamp)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Model(_parse_bytes(bytes(source)))
+    if isinstance(proto := getattr(source, "model_proto", None), onnx.ModelProto):
+        return Model(proto)
+    if hasattr(source, "read"):
+        return _opened(_path_of(source) or _contents(source))
+    kinds = "a path, bytes, a binary file, an onnx.ModelProto or an ONNXProgram"
+    raise UsageError(f"A model is {kinds}, not {type(source).__name__}.")
+
+
+def _path_of(file: object) -> str | None:
+    """A plain file at its start goes by its path, so that its weights stay on disk and its external data is found."""
+    with suppress(OSError, ValueError, AttributeError):
+        if isinstance(file, io.BufferedReader | io.FileIO) and isinstance(file.name, str) and file.tell() == 0:
+            return file.name if os.path.samestat(os.fstat(file.fileno()), Path(file.name).stat()) else None
+    return None
+
+
+def _contents(file: Any) -> bytes:
+    """The rest of the file. It is left where it was, so that a notebook's cell can run twice."""
+    if isinstance(file, io.TextIOBase):
+        raise UsageError("The model's file is open as text. Open it with 'rb'.")
+    try:
+        start = file.tell() if isinstance(file, io.IOBase) and file.seekable() else None
+        contents = bytes(file.read())
+        if start is not None:
+            file.seek(start)
+    except (OSError, ValueError, TypeError) as error:
+        raise ModelError(f"The model's file cannot be read: {first_line(error)}") from error
+    return contents
+
+
+def _parse_bytes(contents: bytes) -> onnx.ModelProto:
+    if not contents:
+        raise ModelError("The model is empty. If it comes from a file object, rewind that with seek(0).")
+    if what := diagnose.other_format(contents[:256]):
+        raise ModelError(f"The model is {what}")
+    try:
+        return onnx.ModelProto.FromString(contents)
+    except DecodeError as error:
+        raise ModelError(f"The model {_explain(error, contents[:256])}") from error
 
 
 def _read(path: Path) -> onnx.ModelProto:

@@ -7,8 +7,8 @@ from typing import Any
 from onnxlens.api import Formatter, hookimpl
 
 
-def _renderer(module: str) -> Callable[..., Any]:
-    return lambda *arguments: import_module(f"{__name__}.{module}").render(*arguments)
+def _renderer(module: str, function: str = "render") -> Callable[..., Any]:
+    return lambda *arguments: getattr(import_module(f"{__name__}.{module}"), function)(*arguments)
 
 
 @hookimpl
@@ -17,4 +17,5 @@ def onnxlens_formatters() -> Iterator[Formatter]:
     yield Formatter(name="json", suffix=".json", render=_renderer("json"))
     yield Formatter(name="markdown", suffix=".md", render=_renderer("markdown"))
     yield Formatter(name="csv", suffix=".csv", render=_renderer("csv"))
+    yield Formatter(name="csv-table", suffix=".csv", render=_renderer("csv", "render_table"))
     yield Formatter(name="html", suffix=".html", render=_renderer("html"))

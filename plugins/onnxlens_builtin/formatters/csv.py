@@ -1,20 +1,37 @@
-"""Each section as a block of rows under its title, with exact numbers and not rounded ones."""
+"""A report's sections, or its main table alone, with exact numbers and not rounded ones."""
 
 from __future__ import annotations
 
 import csv
 import io
 
-from onnxlens.api import Cell, Note, Report, printable
+from onnxlens.api import Cell, Note, Report, Table, printable
+
+_MAIN_TABLES = ("breakdown", "verdicts", "budgets", "plan", "totals")
 
 
 def render(report: Report) -> str:
+    """Each section as a block of rows under its title."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow([_field(report.title)])
     for section in report.sections():
         rows = [[line] for line in section.lines] if isinstance(section, Note) else [section.columns, *section.rows]
         writer.writerows([[], [_field(section.title)], *(list(map(_field, row)) for row in rows if row)])
+    return text.getvalue()
+
+
+def render_table(report: Report) -> str:
+    """One heading and its rows. With no title to say so, sizes that were guessed get a column each."""
+    tables = [section for section in report.sections() if isinstance(section, Table) and section.columns]
+    main = [table for key in _MAIN_TABLES for table in tables if table.key == key]
+    table = next(iter(main or tables), Table("", ["Report"], [[report.title]]))
+    guessed = getattr(getattr(report, "cost", report), "reference_sizes", {})
+    sizes = {f"at {name}": size for name, size in guessed.items()}
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(_field(heading or "Name") for heading in (*table.columns, *sizes))
+    writer.writerows([*map(_field, row), *sizes.values()] for row in table.rows)
     return text.getvalue()
 
 

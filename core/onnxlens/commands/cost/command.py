@@ -43,7 +43,7 @@ def cost(
     """What a model costs, as numbers or, where sizes are left open, as formulas.
 
     Args:
-        model: A path or a ModelProto, which is never changed.
+        model: A path, bytes, a binary file, a ModelProto or PyTorch's ONNXProgram. It is never changed.
         dims: Sizes for the model's named dimensions.
         shapes: Whole shapes for inputs, as numbers or new names.
         values: Contents for inputs, broadcast to their shapes.

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnxlens.algebra import dims
 from onnxlens.algebra.types import Dim, Shape
 from onnxlens.commands.cost.basis import Basis
 from onnxlens.commands.cost.breakdown import Breakdown, By, CostRow, Costs
 from onnxlens.commands.estimate.findings import Estimate
+from onnxlens.costs.table import NodeCost
 from onnxlens.reporting.quantities import TOTALS
 from onnxlens.shapes.constraints import Assumption
 from onnxlens.shapes.symbols import Symbol
@@ -39,6 +40,32 @@ class Uncounted:
     node: str
     op: str
     reason: str
+
+
+class NodeRow(NamedTuple):
+    """One node that runs. Sizes and costs are formulas where sizes are open, and None where they are unknown."""
+
+    name: str
+    op: str
+    module: str
+    input_types: tuple[str | None, ...]
+    output_types: tuple[str | None, ...]
+    input_shapes: tuple[Shape | None, ...]
+    output_shapes: tuple[Shape | None, ...]
+    macs: Dim | None
+    parameters: int
+    weight_bytes: int
+    """Of the weights that it is the first to read."""
+    memory_traffic_bytes: Dim | None
+    uncounted: str | None
+    """Why its MACs are unknown."""
+
+    @classmethod
+    def _of(cls, cost: NodeCost) -> NodeRow:
+        known: dict[str, Any] = {name: getattr(cost, name) for name in cls._fields if name in cost._fields}
+        known["module"] = "/".join(cost.module)
+        known["macs"] = cost.macs if cost.uncounted is None else None
+        return cls(**known, memory_traffic_bytes=None if cost.unsized else cost.traffic)
 
 
 @dataclass(frozen=True)
@@ -92,6 +119,11 @@ class CostFindings(Costs):
     def breakdown(self) -> tuple[CostRow, ...]:
         """Ranked rows that add up to the totals."""
         return tuple(self._breakdown.rows(self._breakdown.costs, self.by, self._breakdown.ranking.top))
+
+    @cached_property
+    def nodes(self) -> tuple[NodeRow, ...]:
+        """Every node in running order, ready for `pandas.DataFrame`."""
+        return tuple(map(NodeRow._of, self._breakdown.costs.rows))
 
     @cached_property
     def _shown(self) -> tuple[dict[str, Dim | float], set[str]]:

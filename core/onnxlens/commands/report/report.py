@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from onnxlens.algebra import dims as algebra
 from onnxlens.algebra.types import Dim
 from onnxlens.commands.advise.report import CAVEAT, AdviceReport
+from onnxlens.commands.cost.findings import NodeRow
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.estimate.estimator import Part
 from onnxlens.commands.partition.report import PartitionReport
@@ -33,6 +34,11 @@ class FullReport(Report):
     @property
     def title(self) -> str:
         return self.cost.title
+
+    @property
+    def nodes(self) -> tuple[NodeRow, ...]:
+        """Every node with its costs, ready for `pandas.DataFrame`."""
+        return self.cost.nodes
 
     def sections(self) -> Sequence[Section]:
         plans = [section for advice in self.advice for section in _plan_sections(advice)]
