@@ -108,7 +108,7 @@ def test_partitions_say_what_was_judged_and_show_both(tmp_path, cli):
     (config := tmp_path / "pyproject.toml").write_text("[tool.onnxlens]\npartitions-as-is = true\n")
     fixed = cli(*words)
     assert fixed.code == 0
-    assert "1 in a copy with these sizes fixed, 0 in the file as it is" in fixed.out
+    assert "1 with these sizes fixed, 0 in the file as it is" in fixed.out
     assert cli(*words, "--partitions-as-is").code == cli(*words, "--config", config).code == 1
     assert cli(*words, "--config", config, "--partitions-if-fixed").code == 0
 

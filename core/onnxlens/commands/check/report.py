@@ -72,15 +72,17 @@ class CheckReport(Report):
         return f"{self.cost.model}: {'within budget' if self.passed else 'check failed'}"
 
     def sections(self) -> Sequence[Section]:
-        sections: list[Section] = [*gaps(self.cost), *self._tables(), *self._modules()]
+        sections: list[Section] = [*self._tables(), *gaps(self.cost), *self._modules()]
         if lines := list(self._judged()):
             sections.append(Note("Partitions", lines).keyed("judged"))
-        lines = capped((f"It assumes, untested, that {text}." for text in self.baseline_assumptions), 4)
-        if not self.baseline_complete:
-            lines.append(f"{self.baseline} left something out, so growth is overstated.")
-        if lines:
+        if lines := list(self._baseline_caveats()):
             sections.append(Note("Baseline", lines).keyed("baseline"))
         return [*sections, *conditions(self.cost)]
+
+    def _baseline_caveats(self) -> Iterator[str]:
+        yield from capped((f"The baseline assumes, untested, that {text}." for text in self.baseline_assumptions), 4)
+        if not self.baseline_complete:
+            yield f"{self.baseline} left something out, so growth is overstated."
 
     def _tables(self) -> Iterator[Table]:
         figures = ["Value", "Limit", "Baseline"] if self.baseline else ["Value", "Limit"]
@@ -91,7 +93,7 @@ class CheckReport(Report):
             yield Table(title, ["Budget", *figures, "Result"], estimated).keyed("estimated_budgets")
         if exact := [self._row(result) for result in self.results if result.quantity not in (*ACCURACY, "latency")]:
             yield Table(f"Budgets{at_sizes(self.cost.sizes)}", ["Budget", *figures, "Result"], exact).keyed("budgets")
-        if measured := [_accuracy_row(result) for result in self.results if result.quantity in ACCURACY]:
+        if measured := [self._row(result) for result in self.results if result.quantity in ACCURACY]:
             title = f"Accuracy against {self.baseline}, on {plural(self.samples, 'sample')}"
             yield Table(title, ["Figure", "Value", "At least", "Result"], measured).keyed("accuracy")
 
@@ -101,17 +103,24 @@ class CheckReport(Report):
             fixed, file = (
                 (result.other_value, result.value) if result.judged == "file" else (result.value, result.other_value)
             )
-            yield f"{label}: {fixed} in a copy with these sizes fixed, {file} in the file as it is"
+            yield f"{label}: {fixed} with these sizes fixed, {file} in the file as it is"
         if any(result.judged == "fixed copy" for result in results.values()):
             yield "The copy was judged, as `transform fix-shapes` would save it. --partitions-as-is judges the file."
         elif results:
             yield "The file was judged."
 
     def _row(self, result: BudgetResult) -> list[str | Cell]:
+        if result.quantity in ACCURACY:
+            return _accuracy_row(result)
         failure = "over" if result.value > result.limit else "fails"
         word = "ok" if result.passed else failure
         numbers = [result.value, result.limit, result.baseline] if self.baseline else [result.value, result.limit]
         cells = [Cell("") if number is None else figure(result.quantity, number) for number in numbers]
+        if cells[0].text == cells[1].text and result.value != result.limit:
+            cells[:2] = (_in_full(result.quantity, number) for number in (result.value, result.limit))
+        if result.quantity in self.cost.lower_bounds:
+            cells[0] = cells[0]._replace(text=f"≥ {cells[0].text}")
+            cells[0].lower_bound = True
         return [result.label, *cells, Cell(word, word, tone="good" if result.passed else "bad")]
 
     def _modules(self) -> Iterator[Table]:
@@ -133,6 +142,14 @@ class CheckReport(Report):
             "samples": self.samples,
             "uncounted": list(map(asdict, self.cost.uncounted)),
         }
+
+
+def _in_full(quantity: str, number: float) -> Cell:
+    """For two figures that three digits do not tell apart."""
+    unit = QUANTITIES[quantity].unit
+    if unit == "seconds":
+        return Cell(f"{1000 * number:.9g} ms", number)
+    return Cell(f"{number:.9g}" if unit == "ratio" else f"{number:,}{' B' if unit == 'bytes' else ''}", number)
 
 
 def _accuracy_row(result: BudgetResult) -> list[str | Cell]:
