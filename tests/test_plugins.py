@@ -180,9 +180,9 @@ def test_the_kit_catches_faults(plugin):
 
 PUBLIC = {
     onnxlens: """
-        advise analyse annotate calibrate check compare cost diff partition plugins profile report sweep transform Registry
+        advise analyse annotate calibrate check check_project compare cost diff partition plugins profile report sweep transform Registry
         AdviceReport AnnotateReport CalibrationReport CheckReport Comparison CostReport DiffReport FullReport PartitionReport
-        PluginsReport ProfileReport Report SweepReport TransformReport
+        PluginsReport ProfileReport ProjectReport Report SweepReport TransformReport
         ModelError OnnxLensError PluginError PluginWarning SizeError UsageError VerificationError
     """,
     onnxlens.api: """

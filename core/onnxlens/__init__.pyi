@@ -4,6 +4,8 @@ from .commands.analyse.command import analyse as analyse
 from .commands.annotate.command import annotate as annotate
 from .commands.annotate.report import AnnotateReport as AnnotateReport
 from .commands.check.command import check as check
+from .commands.check.project import check_project as check_project
+from .commands.check.project_report import ProjectReport as ProjectReport
 from .commands.check.report import CheckReport as CheckReport
 from .commands.cost.command import cost as cost
 from .commands.cost.report import CostReport as CostReport

@@ -1,7 +1,7 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Context, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 import onnxlens
 from onnxlens.cli import options
@@ -10,13 +10,18 @@ from onnxlens.cli.output import Destination, complain, progress_bar
 
 def check(
     context: Context,
-    model: options.Model,
+    models: Annotated[
+        list[Path] | None, Argument(metavar="[MODEL...]", help="By default, all that pyproject.toml lists.")
+    ] = None,
     max: Annotated[list[str] | None, Option(metavar="K=V", help="A limit, such as macs=2G.")] = None,
     baseline: Annotated[Path | None, Option(metavar="OLD", help="An earlier model or JSON report.")] = None,
     max_increase: Annotated[list[str] | None, Option(metavar="K=V", help="Growth allowed, such as macs=5%.")] = None,
     min: Annotated[list[str] | None, Option(metavar="K=V", help="The least accuracy, such as cosine=0.99.")] = None,
     mask: options.Mask = None,
     config: Annotated[Path | None, Option(metavar="FILE", help="Use this and not the nearest pyproject.toml.")] = None,
+    update_baselines: Annotated[
+        bool, Option("--update-baselines", help="Write each model's JSON baseline, and judge nothing.")
+    ] = False,
     run: options.Run = False,
     ep: options.Providers = None,
     ep_option: options.ProviderOptions = None,
@@ -44,23 +49,28 @@ def check(
 
     registry = context.obj()
     destination = Destination(context, registry, format, output)
+    settings: dict[str, Any] = {
+        "max": dict(options.pairs("--max", max, "macs=2G")),
+        "baseline": baseline,
+        "max_increase": dict(options.pairs("--max-increase", max_increase, "macs=5%")),
+        "min": dict(options.pairs("--min", min, "cosine=0.99")),
+        "mask": mask,
+        "config": config or nearest_config(Path.cwd()),
+        "partitions_as_is": partitions_as_is,
+        "run": run,
+        "device": device,
+        "registry": registry,
+        **options.provider_arguments(ep, ep_option, ort_version, skip_optimize),
+        **options.size_arguments(dim, shape, value, inputs),
+    }
+    report: onnxlens.CheckReport | onnxlens.ProjectReport
     with progress_bar() as progress:
-        report = onnxlens.check(
-            model,
-            max=dict(options.pairs("--max", max, "macs=2G")),
-            baseline=baseline,
-            max_increase=dict(options.pairs("--max-increase", max_increase, "macs=5%")),
-            min=dict(options.pairs("--min", min, "cosine=0.99")),
-            mask=mask,
-            progress=progress,
-            config=config or nearest_config(Path.cwd()),
-            partitions_as_is=partitions_as_is,
-            run=run,
-            device=device,
-            registry=registry,
-            **options.provider_arguments(ep, ep_option, ort_version, skip_optimize),
-            **options.size_arguments(dim, shape, value, inputs),
-        )
+        if models and len(models) == 1 and not update_baselines:
+            report = onnxlens.check(models[0], progress=progress, **settings)
+        else:
+            report = onnxlens.check_project(
+                models or (), update_baselines=update_baselines, progress=progress, **settings
+            )
     destination.emit(report)
     for failure in report.failures:
         complain("error", failure)
