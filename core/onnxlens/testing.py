@@ -6,6 +6,7 @@ Pass `registry=onnxlens.Registry([my_module])` to test a plugin that is not inst
 from __future__ import annotations
 
 import json
+import os
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
@@ -211,6 +212,7 @@ def _sample_reports(registry: Registry) -> list[Report]:
         onnxlens.sweep(symbolic, "n", [1, 8], **shared),
         onnxlens.compare([symbolic, partial, "absent.onnx"], **shared),
         onnxlens.compare([], **shared),
+        onnxlens.check_project(["absent.onnx"], config=os.devnull, **shared),
         onnxlens.diff(symbolic, symbolic, run=True, by="node", profile=True, seconds=0, **shared),
         onnxlens.profile(symbolic, seconds=0, **shared),
     ]
@@ -218,6 +220,8 @@ def _sample_reports(registry: Registry) -> list[Report]:
         fixed = {"shapes": {"x": [1, 2]}, **shared}
         with tempfile.TemporaryDirectory() as folder:
             reports.append(onnxlens.annotate(model, Path(folder) / "annotated.onnx", **shared))
+            (saved := Path(folder) / "saved.json").write_text(onnxlens.cost(symbolic, **shared).render("json"))
+            reports.append(onnxlens.diff(saved, model, **shared))
         reports += [
             onnxlens.cost(model, **shared),
             onnxlens.partition(model, explain=True, **shared),

@@ -10,7 +10,7 @@ from onnxlens.cli.output import Destination, progress_bar
 
 def diff(
     context: Context,
-    before: Annotated[Path, Argument(metavar="BEFORE", help="The old model.")],
+    before: Annotated[Path, Argument(metavar="BEFORE", help="The old model, or its saved JSON report.")],
     after: Annotated[Path, Argument(metavar="AFTER", help="The new model.")],
     run: Annotated[bool, Option("--run", help="Also run both and compare their outputs.")] = False,
     by: Annotated[str | None, Option(metavar="node", help="With --run, find the layers to blame.")] = None,

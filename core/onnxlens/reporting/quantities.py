@@ -22,6 +22,8 @@ TOTALS = {
     "peak_memory_bytes": Quantity("Peak memory", "bytes"),
     "intensity": Quantity("FLOPs per byte", "ratio"),
 }
+COMPARED = [name for name in TOTALS if name not in ("weight_bytes", "derived_weight_bytes")]
+"""The totals that a diff shows."""
 QUANTITIES = {
     **TOTALS,
     "nodes": Quantity("Nodes", "count"),

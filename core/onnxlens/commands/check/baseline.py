@@ -48,7 +48,7 @@ class Baseline:
     def __init__(self, name: str, data: Mapping[str, Any], current: CostReport) -> None:
         self.name = name
         self._partition = data.get("partition") or {}
-        with self._reading():
+        with _reading(self.name):
             self._cost = data.get("cost", data)
             self.module_depth = int(self._cost.get("module_depth") or 0) or None
             self.complete = bool(self._cost.get("complete", True)) and not self._cost.get("lower_bounds")
@@ -60,11 +60,23 @@ class Baseline:
         """What it assumes in words, and the model that is checked does not."""
         return tuple(str(text) for text in self._basis.untestable if text not in self._current.assumptions)
 
+    @property
+    def op_counts(self) -> dict[str, int]:
+        """How many nodes it had of each op."""
+        with _reading(self.name):
+            return {op: int(count) for op, count in self._cost["op_counts"].items()}
+
+    def is_lower_bound(self, quantity: str) -> bool:
+        """Whether one of its totals leaves something out."""
+        with _reading(self.name):
+            partial = self._cost.get("lower_bounds", ())
+            return quantity in partial or (quantity == "intensity" and bool(partial))
+
     def total(self, quantity: str) -> int | float:
         """One of its totals, or its number of nodes."""
-        with self._reading():
+        with _reading(self.name):
             if quantity == "nodes":
-                return sum(map(int, self._cost["op_counts"].values()))
+                return sum(self.op_counts.values())
             if quantity not in _OF_THE_FILE:
                 self._require_same_inputs()
                 self._require_conditions()
@@ -81,7 +93,7 @@ class Baseline:
 
     def on_provider(self, quantity: str, provider: str, fixed_copy: bool) -> int:
         """How many partitions or copies it had on a provider. A fixed copy is held against a fixed copy."""
-        with self._reading():
+        with _reading(self.name):
             self._require_same_inputs()
             entries = {entry["name"]: entry for entry in self._partition.get("providers", ())}
             if quantity not in entries.get(provider, ()):
@@ -94,7 +106,7 @@ class Baseline:
 
     def modules(self, quantity: str) -> dict[str, int | float]:
         """A quantity for each of its modules."""
-        with self._reading():
+        with _reading(self.name):
             return {str(row["name"]): self._number(row[quantity]) for row in self._cost.get("modules", ())}
 
     def _sizes_like(self, current: CostReport) -> dict[str, int]:
@@ -166,10 +178,17 @@ class Baseline:
         except KeyError as error:
             raise UsageError(f"The baseline {self.name} depends on the size {error}, which is not bound.") from None
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-            raise UsageError(f"The baseline {self.name} is damaged: {cause}. Save it again.") from error
+
+def saved_sizes(name: str, data: Mapping[str, Any]) -> dict[str, int]:
+    """The sizes that were bound when a report was saved."""
+    with _reading(name):
+        return {size: int(number) for size, number in data.get("cost", data).get("sizes", {}).items()}
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise UsageError(f"The baseline {name} is damaged: {cause}. Save it again.") from error

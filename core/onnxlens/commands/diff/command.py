@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Literal
 
 from onnx import ValueInfoProto
 
+from onnxlens.commands.check.baseline import saved_report
 from onnxlens.commands.cost.command import report_costs
 from onnxlens.commands.diff.matching import match
 from onnxlens.commands.diff.report import DEFAULT_LIMIT, DiffReport, NodeChange, NodeRef, WeightChange
+from onnxlens.commands.diff.saved import SavedDiffReport, diff_saved
 from onnxlens.commands.diff.speed import compare_speed
 from onnxlens.commands.diff.structure import Edge, Source, Structure, Vertex
 from onnxlens.commands.diff.weight_changes import describe, largest_difference, type_text
@@ -54,10 +58,11 @@ def diff(
     progress: Progress = no_progress,
     device: DeviceFile | None = None,
     registry: Registry | None = None,
-) -> DiffReport:
+) -> DiffReport | SavedDiffReport:
     """Costs side by side, and the nodes, weights and interface that differ. Sizes are as for `cost`.
 
     Args:
+        before: The old model; or the path of a saved JSON report, of which only costs can be compared.
         run: Also run both on the same inputs, and compare their outputs.
         by: With "node", also find each layer's own error.
         mask: An input whose zeros mark padding, which is left out of the outputs.
@@ -73,6 +78,10 @@ def diff(
         )
     registry = registry or Registry()
     given = replace(Sizes.of(dims, shapes, values, inputs), shared=True)
+    if isinstance(before, str | os.PathLike) and (data := saved_report(Path(before))):
+        if run or profile or device:
+            raise UsageError(f"--run, --profile and --device need the old model, and {before} is a saved report.")
+        return diff_saved(Path(before).name, data, SizedModel.open(after, given, registry), limit)
     views = [SizedModel.open(source, given, registry).view for source in (before, after)]
     sizes = replace(given, shapes={**_fixed_on_one_side(*views), **given.shapes})
     models, names = [SizedModel(view, sizes, registry) for view in views], model_names([before, after])

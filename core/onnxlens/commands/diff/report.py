@@ -15,7 +15,7 @@ from onnxlens.commands.estimate.findings import estimates_sections
 from onnxlens.commands.verifying.layers import LayerError
 from onnxlens.commands.verifying.sections import accuracy_sections, verification_sections
 from onnxlens.reporting.figures import accuracy_text, at_sizes, change_row, node_rows
-from onnxlens.reporting.quantities import TOTALS
+from onnxlens.reporting.quantities import COMPARED
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Note, Section, Table
 from onnxlens.runtime.verification import Verification
@@ -148,10 +148,9 @@ class DiffReport(Report):
 
     def _totals(self) -> Table:
         before, after = known_totals(self.before), known_totals(self.after)
-        shown = [name for name in TOTALS if name not in ("weight_bytes", "derived_weight_bytes")]
-        rows = node_rows(self.before.op_counts, self.after.op_counts, self.limit)
         judged = ("model_bytes",) if self.profile else ("model_bytes", "macs")  # a measurement outranks a count
-        rows += [change_row(name, before.get(name), after.get(name), judged) for name in shown]
+        rows = [change_row(name, before.get(name), after.get(name), judged) for name in COMPARED]
+        rows += node_rows(self.before.op_counts, self.after.op_counts, self.limit)
         sizes = {**self.after.reference_sizes, **self.before.reference_sizes} or self.before.sizes or self.after.sizes
         return Table(
             f"{'Counted' if self.profile else 'Totals'}{at_sizes(sizes)}", ("", "Before", "After", "Change"), rows
