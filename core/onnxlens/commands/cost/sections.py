@@ -15,7 +15,7 @@ from onnxlens.reporting.figures import brief_formula, bytes_text, figure, percen
 from onnxlens.reporting.quantities import TOTALS
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.shapes.walk import shape_text
-from onnxlens.support.text import and_more, capped, plural
+from onnxlens.support.text import Cut, and_more, capped, listed, plural
 
 _MAX_PORTS = 5
 _MAX_LINES = 4
@@ -41,9 +41,9 @@ def cost_sections(report: CostFindings) -> list[Section]:
     """The whole report, less the sections that would be empty."""
     sections: list[Section] = [
         *gaps(report),
-        Table("Inputs and outputs", (), [*_ports("in", report.inputs), *_ports("out", report.outputs)]).keyed("ports"),
         totals_table(report),
         Note("Formulas", list(_formulas(report))).keyed("formulas"),
+        Table("Inputs and outputs", (), [*_ports("in", report.inputs), *_ports("out", report.outputs)]).keyed("ports"),
         *conditions(report),
         _breakdown_table(report),
         *(report.estimate._sections(*astuple(report._breakdown.ranking)) if report.estimate else ()),
@@ -118,7 +118,7 @@ def _causes(report: CostFindings) -> list[str]:
     for entry in report.uncounted:
         by_cause[entry.op, entry.reason].append(entry.node)
     lines = [
-        f"{op} '{nodes[0]}'{f' {and_more(len(nodes) - 1)}' if nodes[1:] else ''}: {reason}"
+        Cut.of(nodes[1:], f"{op} '{nodes[0]}'{f' {and_more(len(nodes) - 1)}' if nodes[1:] else ''}: {reason}")
         for (op, reason), nodes in by_cause.items()
     ]
     return capped(lines, 2 * _MAX_LINES if report._breakdown.ranking.top else 0)
@@ -164,9 +164,9 @@ def _assumptions(report: CostFindings) -> Sequence[str]:
     if long := [text for text in rest if len(text) > _MAX_ASSUMPTION]:
         rest = [
             *(text for text in rest if text not in long),
-            f"{plural(len(long), 'long condition')}, which --top 0 shows",
+            Cut.of(long, f"{plural(len(long), 'long condition')}, which --top 0 shows"),
         ]
-    last = [f"none of these is 0: {', '.join(capped(positive.values(), 2 * _MAX_LINES))}"] if positive else []
+    last = [listed("none of these is 0: ", positive.values(), 2 * _MAX_LINES)] if positive else []
     return [*first, *rest, *last]
 
 
@@ -181,8 +181,9 @@ def _ports(side: str, ports: Sequence[Port]) -> Iterator[tuple[str, ...]]:
         if shape and len(text) > 60:
             text = f"[{', '.join(_axis(size) for size in shape)}]"
         yield side, name, dtype or "unknown", text
-    if rest := sum(map(len, list(alike.values())[_MAX_PORTS:])):
-        yield side, and_more(rest), "", ""
+    rest = list(alike.items())[_MAX_PORTS:]
+    if lines := [f"{name} {dtype} {shape_text(shape)}" for (_, dtype, shape), names in rest for name in names]:
+        yield side, Cut.of(lines), "", ""
 
 
 def _axis(size: Dim) -> str:
@@ -232,4 +233,4 @@ def _peak(report: CostFindings) -> Note:
 
 def _op_counts(report: CostFindings) -> str:
     counts = (f"{op}×{count:,}" for op, count in report.op_counts.items())
-    return ", ".join(capped(counts, report._breakdown.ranking.top and max(report._breakdown.ranking.top, _MAX_OPS)))
+    return listed("", counts, report._breakdown.ranking.top and max(report._breakdown.ranking.top, _MAX_OPS))

@@ -11,7 +11,7 @@ from onnxlens.commands.partition.result import ProviderResult, Verdict
 from onnxlens.reporting.figures import bytes_text, percent, sizes_text, whole_cell
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table, Tone
-from onnxlens.support.text import capped, plural
+from onnxlens.support.text import Cut, capped, listed, plural
 
 _TONES: dict[Verdict, Tone] = {"yes": "good", "maybe": "plain", "no": "bad"}
 _MAX_REASONS = 5
@@ -69,7 +69,7 @@ class PartitionReport(Report):
     def _shapes(self) -> Iterator[str]:
         for side, names in ("inputs", self.dynamic_inputs), ("outputs", self.dynamic_outputs):
             if names:
-                yield f"Dynamic {side}: {', '.join(capped(names, 0 if self.explain else 4))}"
+                yield listed(f"Dynamic {side}: ", names, 0 if self.explain else 4)
         yield f"{plural(self.fixed_values, 'value')} of fixed shape, and {self.dynamic_values:,} dynamic"
         if self.reference_sizes:
             yield f"MACs and bytes are counted at {sizes_text(self.reference_sizes)}"
@@ -186,7 +186,12 @@ def _reasons(result: ProviderResult, limit: int) -> Table:
         share = sum(map(macs.__getitem__, reasons)) / result.macs if result.macs else None
         return [whole_cell(count), share_cell(share), text]
 
-    rows = [row([r], f"{', '.join(capped(ops[r], limit))}: {r}") for r in ranked[: limit or None]]
+    def worded(reason: str) -> str:
+        return f"{', '.join(capped(ops[reason], limit))}: {reason}"
+
+    rows = [row([r], worded(r)) for r in ranked[: limit or None]]
     if rest := ranked[len(rows) :]:
-        rows.append(row(rest, f"for {plural(len(rest), 'more reason')}; see --explain"))
+        rows.append(
+            row(rest, Cut.of(list(map(worded, rest)), f"for {plural(len(rest), 'more reason')}; see --explain"))
+        )
     return Table(f"What {result.name} leaves", ("Nodes", "MACs", "Reason"), rows).keyed("reasons")

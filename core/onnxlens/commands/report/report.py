@@ -15,6 +15,7 @@ from onnxlens.costs.table import NodeCosts
 from onnxlens.reporting.quantities import TOTALS
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Note, Section
+from onnxlens.shapes.conditions import conditions_of
 from onnxlens.shapes.constraints import SizeConstraints
 
 
@@ -69,6 +70,7 @@ class FullReport(Report):
                 "module": list(row.module),
                 "position": row.position,
                 "counted": row.uncounted is None,
+                "sized": not row.unsized,
                 "macs": index(row.macs),
                 "traffic": index(row.traffic),
                 "weight_bytes": row.weight_bytes,
@@ -82,6 +84,7 @@ class FullReport(Report):
 
         has_latency = self._latency and all(is_open(amount) for part in self._latency for _, amount in part)
         decided = [symbol.name for symbol in self.cost.symbols if constraints.rewrites(symbol.name)]
+        not_negative = {*constraints.axes, *(c.formula for c in conditions_of(constraints) if not c.must_be_zero)}
         return {
             "nodes": nodes,
             "activations": [
@@ -93,7 +96,7 @@ class FullReport(Report):
                 for text, assumption in constraints.assumptions.items()
                 if is_open(assumption.zero)
             ],
-            "axes": sorted(map(index, sorted(filter(is_open, constraints.axes), key=algebra.formula))),
+            "axes": sorted(map(index, sorted(filter(is_open, not_negative), key=algebra.formula))),
             "totals": {name: index(getattr(self.cost, name)) for name in TOTALS if name != "intensity"},
             "latency": [[[seconds, index(amount)] for seconds, amount in part] for part in self._latency]
             if has_latency

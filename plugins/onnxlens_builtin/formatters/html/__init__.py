@@ -12,7 +12,8 @@ from markupsafe import Markup
 from onnxlens.api import Cell, Note, Report, printable
 
 _FOLDER = Path(__file__).parent
-_SCRIPTS = ("formulas.js", "dom.js", "model.js", "charts.js", "providers.js", "nodes.js", "main.js")
+_EVERY_PAGE = ("copy",)
+_INTERACTIVE = (*_EVERY_PAGE, "formulas", "dom", "model", "sizes", "modules", "charts", "providers", "nodes", "main")
 
 
 def render(report: Report) -> str:
@@ -22,15 +23,27 @@ def render(report: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=lambda value: printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value,
     )
     pages.tests.update(note=lambda section: isinstance(section, Note), cell=lambda cell: isinstance(cell, Cell))
+    pages.filters.update(exact=_exact)
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     interactive = report.kind == "report"
-    script = "".join((_FOLDER / name).read_text("utf-8") for name in _SCRIPTS) if interactive else ""
+    scripts = _INTERACTIVE if interactive else _EVERY_PAGE
+    script = "\n".join((_FOLDER / f"{name}.js").read_text("utf-8") for name in scripts)
     return pages.get_template("report.html" if interactive else "page.html").render(
         report=report,
         style=Markup((_FOLDER / "style.css").read_text("utf-8")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _exact(cell: Cell) -> str:
+    """The whole of a figure that its text rounds. Empty if the text says it all."""
+    if not isinstance(cell.value, int | float):
+        return ""
+    text = f"{cell.value:,}" if isinstance(cell.value, int) else f"{cell.value:.9g}"
+    if text in cell.text.replace("(", " ").replace(")", " ").split() or not cell.value:
+        return ""
+    return f"≥ {text}" if cell.lower_bound else text

@@ -1,5 +1,3 @@
-"use strict";
-
 // Turns a report's formula into a function of the sizes. It computes in BigInt, so it is exact, and it
 // parses the text itself, so nothing from a model is ever run.
 function compileFormula(text) {
