@@ -18,12 +18,37 @@ function svg(tag, attributes = {}, ...children) {
   return filled(document.createElementNS(namespace, tag), attributes, children);
 }
 
+// A button that keeps the focus when it is drawn anew, by its key.
+const button = (key, attributes, ...children) => html("button", { type: "button", "data-key": key, ...attributes }, ...children);
+
+function redraw(id, ...children) {
+  const container = byId(id);
+  const key = container.contains(document.activeElement) && document.activeElement.dataset.key;
+  container.style.minHeight = "";
+  container.replaceChildren(...children);
+  if (key) [...container.querySelectorAll("button")].find((each) => each.dataset.key === key)?.focus();
+}
+
+// A list whose items are made only when it is opened, as they may be thousands.
+function opening(summary, items) {
+  const list = html("ul");
+  const toggle = () => list.replaceChildren(...items().map((item) => html("li", {}, item)));
+  return html("details", { toggle }, html("summary", {}, summary), list);
+}
+
+const atLeast = (isLowerBound, text) => (isLowerBound ? `≥ ${text}` : text);
+
+function figureCell(value, text, isLowerBound) {
+  const exact = html("small", { class: "exact" }, atLeast(isLowerBound, exactText(value)));
+  return html("td", { class: "figure" }, atLeast(isLowerBound, text(value)), value < 1000 ? "" : exact);
+}
+
 // A row of buttons of which one is pressed. Returns a function that tells which.
 function toggle(id, labels, onChange, initial = 0) {
   let chosen = initial;
-  const draw = () => byId(id).replaceChildren(...labels.map((label, index) => {
+  const draw = () => redraw(id, ...labels.map((label, index) => {
     const click = () => { chosen = index; draw(); onChange(); };
-    return html("button", { type: "button", "aria-pressed": index === chosen, click }, label);
+    return button(`${id}-${index}`, { "aria-pressed": index === chosen, click }, label);
   }));
   if (labels.length > 1) draw();
   return () => chosen;
@@ -40,7 +65,7 @@ function scaled(value, step, units) {
 const countText = (value) => scaled(value, 1000, ["", "K", "M", "G", "T", "P", "E"]);
 const bytesText = (value) => scaled(value, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"]);
 const exactText = (value) => value.toLocaleString("en-US");
-const plural = (count, noun) => `${exactText(count)} ${noun}${count === 1 ? "" : "s"}`;
+const plural = (count, noun, several = `${noun}s`) => `${exactText(count)} ${count === 1 ? noun : several}`;
 
 function percent(share) {
   if (share === null) return "–";

@@ -12,13 +12,27 @@ function completed(chosen) {
   return sizes;
 }
 
-function brokenAt(sizes) {
+const namesIn = (index) => new Set(graph.formulas[index].match(/[A-Za-z_]\w*/g));
+const isLowerBound = (quantity) => cost.lower_bounds.includes(quantity);
+const mayHideWeights = (node) => !node.counted && isLowerBound("weight_bytes");
+
+// The first condition that these sizes break, with the names in it. Null if there is none.
+function brokenAt(chosen) {
   try {
-    const broken = graph.conditions.filter(([, zero]) => formulas[zero](sizes) !== 0n).map(([text]) => text);
-    return graph.axes.some((axis) => formulas[axis](sizes) < 0n) ? [...broken, "no axis is negative"] : broken;
+    const sizes = completed(chosen);
+    const [text, zero] = graph.conditions.find(([, index]) => formulas[index](sizes) !== 0n) ?? [];
+    if (text) return { reason: inWords(text), names: namesIn(zero) };
+    const axis = graph.axes.find((index) => formulas[index](sizes) < 0n);
+    return axis === undefined ? null : { reason: "these sizes do not fit together", names: namesIn(axis) };
   } catch {
-    return ["no size is divided by zero"];
+    return { reason: "a size would be divided by zero", names: new Set() };
   }
+}
+
+function inWords(condition) {
+  if (condition.length > 90 || condition.includes("//")) return "the sizes inside the model would not line up";
+  const words = { "<=": "is at most", ">=": "is at least", "==": "equals" };
+  return `the formulas hold only if ${condition.replace(/<=|>=|==/g, (sign) => words[sign])}`;
 }
 
 function liveBytes(values) {
@@ -30,21 +44,4 @@ function liveBytes(values) {
   }
   let live = 0;
   return changes.slice(0, length).map((change) => (live += change));
-}
-
-function moduleTree(weigh) {
-  const root = { name: cost.model, value: 0, children: new Map(), parent: null };
-  for (const node of graph.nodes) {
-    const value = weigh(node);
-    if (!value) continue;
-    let module = root;
-    root.value += value;
-    // Without modules, ops are the only grouping that there is.
-    for (const name of node.module.length ? node.module : [node.op, node.name]) {
-      if (!module.children.has(name)) module.children.set(name, { name, value: 0, children: new Map(), parent: module });
-      module = module.children.get(name);
-      module.value += value;
-    }
-  }
-  return root;
 }
