@@ -1,8 +1,9 @@
+const FREE = "Shape arithmetic, at no cost";
 
 // Runs of neighbouring nodes that share a partition, or share the CPU.
 function runsOf(provider) {
   const partitionOf = new Map(provider.partitions.flatMap((part, index) => part.nodes.map((name) => [name, index])));
-  const reasonOf = new Map(provider.rejected.map(({ node, op, reason }) => [node, `${op}: ${reason}`]));
+  const reasonOf = new Map(provider.rejected.map(({ node, op, reason, free }) => [node, free ? FREE : `${op}: ${reason}`]));
   const runs = [];
   provider.order.forEach((name, start) => {
     const partition = partitionOf.get(name);
@@ -13,13 +14,16 @@ function runsOf(provider) {
   return runs;
 }
 
+function runText({ partition, name, length, reasons }, provider) {
+  const taken = provider.node_by_node ? `On ${provider.name}` : `Partition ${partition + 1}`;
+  const where = `${partition === undefined ? "On the CPU" : taken}: ${plural(length, "node")} from ${name}`;
+  return [where, ...reasons].join(". ");
+}
+
 function strip(provider) {
-  const boxes = runsOf(provider).map(({ partition, start, name, length, reasons }) => {
-    const onCpu = partition === undefined;
-    const where = `${onCpu ? "On the CPU" : `Partition ${partition + 1}`}: ${plural(length, "node")} from ${name}`;
-    const look = onCpu ? { class: "cpu" } : { style: `--hue:${(150 + 67 * partition) % 360}` };
-    const title = svg("title", {}, [where, ...[...reasons].slice(0, 8)].join("\n"));
-    return svg("rect", { x: start, width: length, height: 1, ...look }, title);
+  const boxes = runsOf(provider).map((run) => {
+    const look = run.partition === undefined ? { class: "cpu" } : { style: `--hue:${(150 + 67 * run.partition) % 360}` };
+    return svg("rect", { x: run.start, width: run.length, height: 1, ...look }, svg("title", {}, runText(run, provider)));
   });
   const frame = { viewBox: `0 0 ${provider.nodes || 1} 1`, preserveAspectRatio: "none", "shape-rendering": "crispEdges" };
   return svg("svg", { class: "strip", ...frame }, ...boxes);
@@ -27,7 +31,7 @@ function strip(provider) {
 
 function reasonList(provider) {
   const counts = new Map();
-  for (const { op, reason } of provider.rejected) {
+  for (const { op, reason } of provider.rejected.filter(({ free }) => !free)) {
     if (!counts.has(reason)) counts.set(reason, { reason, ops: new Set(), nodes: 0 });
     counts.get(reason).ops.add(op);
     counts.get(reason).nodes++;
@@ -38,14 +42,19 @@ function reasonList(provider) {
   return [html("ul", {}, ...lines.slice(0, 3)), ...(lines.length > 3 ? [rest] : [])];
 }
 
-const standing = ({ partitions, mac_share }) => `${plural(partitions, "partition")} with ${percent(mac_share)} of MACs`;
+function standing({ partitions, copies, node_by_node, mac_share }) {
+  const pieces = node_by_node ? plural(copies, "copy", "copies") : plural(partitions, "partition");
+  return mac_share === null ? pieces : `${pieces} with ${percent(mac_share)} of MACs`;
+}
 
 function plan(name) {
   const advice = data.advice.find((each) => each.provider === name);
   if (!advice?.steps.length) return [];
-  const summary = `Plan: ${advice.steps.map((step) => step.transform).join(", then ")} → ${standing(advice.after)}`;
+  const summary = `Plan: ${advice.steps.map((step) => step.transform).join(", then ")} → ${advice.after.verdict}: ${advice.after.why}`;
   const commands = advice.steps.map((step) => step.command).join("\n");
-  return [html("details", {}, html("summary", { class: "plan" }, summary), html("pre", {}, commands))];
+  const copyable = html("div", { class: "commands" }, html("pre", { tabindex: 0 }, commands), button("", { class: "copy" }, "Copy"));
+  const tied = Object.keys(advice.fixed_shapes).length ? html("p", { class: "hint" }, "fix-shapes ties the model to one size.") : "";
+  return [html("details", {}, html("summary", { class: "plan" }, summary), copyable, tied)];
 }
 
 function drawProviders(fixed) {
@@ -54,17 +63,19 @@ function drawProviders(fixed) {
     const provider = fixed ? asItIs.if_fixed : asItIs;
     const tone = { yes: "good", no: "bad", maybe: "" }[provider.verdict];
     const figures = standing({ ...provider, partitions: provider.partitions.length });
+    const estimates = Object.entries(provider.estimated_bytes).map(([label, size]) => `Estimated ${label}: ${bytesText(size)}.`);
     return html("div", { class: "provider" },
       html("div", { class: "heading" },
-        html("h3", {}, `${provider.name}: `, html("span", { class: tone }, provider.verdict)),
+        html("h3", {}, `${provider.name} `, html("span", { class: tone }, `${provider.verdict}: ${provider.why}`)),
         `${figures}; ${exactText(provider.supported_nodes)} of ${plural(provider.nodes, "node")}`),
       strip(provider),
       ...reasonList(provider),
-      ...provider.warnings.map((warning) => html("p", { class: "bad" }, warning)),
+      opening("Each stretch, in order", () => runsOf(provider).map((run) => runText(run, provider))),
+      ...(provider.live && provider.failure ? [provider.failure] : provider.warnings).map((warning) => html("p", { class: "bad" }, warning)),
       ...plan(provider.name),
-      html("p", { class: "hint" }, provider.notes.join(" ")));
+      html("p", { class: "hint" }, [...provider.notes, ...estimates].join(" ")));
   });
-  const key = "Each colour is a partition, and grey is the CPU; point at a stretch for its reasons.";
-  const notes = [key, sizes && `Shares, and fixed shapes, are at ${sizes}.`, ...data.partition.notes];
+  const key = "Each colour is a partition, and grey is the CPU.";
+  const notes = [key, sizes && `Shares and fixed shapes are at ${sizes}, whatever is typed above.`, ...data.partition.notes];
   byId("providers").replaceChildren(html("p", { class: "hint" }, notes.join(" ")), ...cards);
 }

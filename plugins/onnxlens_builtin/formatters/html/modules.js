@@ -1,0 +1,125 @@
+// The modules as rows of boxes, each as wide as its share.
+const ROW_HEIGHT = 30;
+const ICICLE_ROWS = 5;
+const LABEL_PIXELS = 44;
+const FOLD_FROM = 3;
+const UNKNOWN_SHARE = 0.15;
+let openPath = [];
+
+// Without modules, ops are the only grouping that there is.
+const hasModules = graph.nodes.some((node) => node.module.length);
+const writtenPath = (node) => (hasModules ? node.module : [node.op]);
+const unnumbered = (name) => name.replace(/(^|[._])\d+$/, "$1*");
+
+// For each node, its path with repeated layers as one: layers.0 to layers.29 become "layers.* ×30".
+function foldedPaths() {
+  const families = new Map();
+  const familyOf = (path, depth) => JSON.stringify([...path.slice(0, depth), path[depth]].map(unnumbered));
+  for (const path of graph.nodes.map(writtenPath)) {
+    path.forEach((name, depth) => {
+      const family = familyOf(path, depth);
+      families.set(family, (families.get(family) ?? new Set()).add(name));
+    });
+  }
+  return graph.nodes.map(writtenPath).map((path) => path.map((name, depth) => {
+    const count = families.get(familyOf(path, depth)).size;
+    return count >= FOLD_FROM && unnumbered(name) !== name ? `${unnumbered(name)} ×${count}` : name;
+  }));
+}
+
+const pathsByFolding = [foldedPaths(), graph.nodes.map(writtenPath)];
+const canFold = String(pathsByFolding[0]) !== String(pathsByFolding[1]);
+const isOpen = (path) => openPath.every((name, depth) => path[depth] === name);
+
+// The open module. Its own nodes are boxes too, by op. What is unknown gets some room, or it would vanish.
+function moduleTree(paths, { weigh, isPartial }) {
+  const box = (name, path) => ({ name, path, value: 0, room: 0, nodes: 0, partial: false, children: new Map() });
+  const root = box(openPath.at(-1) ?? cost.model, openPath);
+  const inside = graph.nodes.map((node, index) => [node, paths[index]]).filter(([, path]) => isOpen(path));
+  const known = inside.reduce((sum, [node]) => sum + weigh(node), 0);
+  const roomForUnknown = (UNKNOWN_SHARE * known || 1) / inside.filter(([node]) => isPartial(node)).length;
+  for (const [node, path] of inside.filter(([each]) => weigh(each) || isPartial(each))) {
+    const chain = [root];
+    for (let depth = openPath.length; depth <= path.length; depth++) {
+      const isOwn = depth === path.length;
+      const [key, { children }] = [isOwn ? `op ${node.op}` : `module ${path[depth]}`, chain.at(-1)];
+      if (!children.has(key)) children.set(key, isOwn ? box(node.op, null) : box(path[depth], path.slice(0, depth + 1)));
+      chain.push(children.get(key));
+    }
+    for (const each of chain) {
+      each.value += weigh(node);
+      each.room += weigh(node) + (isPartial(node) ? roomForUnknown : 0);
+      each.nodes++;
+      each.partial ||= isPartial(node);
+    }
+  }
+  return root;
+}
+
+// A module that holds nothing but one other shares a box with it.
+function innermost(module) {
+  const [only, ...others] = module.children.values();
+  return only?.path && !others.length ? innermost(only) : module;
+}
+
+function boxName(module) {
+  if (!module.path) return `${module.name} (${plural(module.nodes, "node")})`;
+  return innermost(module).path.slice(module.path.length - 1).join("/");
+}
+
+function icicle(tree, text, open) {
+  const [boxes, pixels] = [[], byId("modules").clientWidth / tree.room];
+  let rows = 1;
+
+  function placeChildren(parent, left, row, hue) {
+    [...parent.children.values()].forEach((module, index) => {
+      const inner = innermost(module);
+      const ownHue = parent.room > tree.room / 2 ? (225 + 47 * (index + row)) % 360 : hue;
+      if (module.room * pixels >= 2) {
+        const style = `left:${100 * left / tree.room}%;width:${100 * module.room / tree.room}%;top:${row * ROW_HEIGHT}px;--hue:${ownHue}`;
+        const label = `${boxName(module)} · ${atLeast(module.partial, text(module.value))}`;
+        const isWide = module.room * pixels >= LABEL_PIXELS;
+        const look = { class: `box${module.partial ? " partial" : ""}${module.path ? "" : " own"}`, style, title: label };
+        const action = { click: () => open(inner.path), "aria-label": label, tabindex: isWide ? 0 : -1 };
+        boxes.push(module.path ? button("", { ...look, ...action }, isWide ? label : "") : html("span", look, isWide ? label : ""));
+        rows = Math.max(rows, row + 1);
+        const hasModulesInside = [...inner.children.values()].some((child) => child.path);
+        if (isWide && hasModulesInside && row + 1 < ICICLE_ROWS) placeChildren(inner, left, row + 1, ownHue);
+      }
+      left += module.room;
+    });
+  }
+
+  placeChildren(tree, 0, 0, 225);
+  return html("div", { class: "icicle", style: `height:${rows * ROW_HEIGHT}px` }, ...boxes);
+}
+
+// The top row again, for boxes that are too narrow to read or to reach by keyboard.
+function moduleList(tree, text, open) {
+  const line = (module) => {
+    const name = module.path ? button("", { click: () => open(innermost(module).path) }, boxName(module)) : boxName(module);
+    const share = tree.partial ? "" : `, ${percent(module.value / tree.value)}`;
+    return html("span", {}, name, ` ${atLeast(module.partial, text(module.value))} (${exactText(module.value)}${share})`);
+  };
+  return opening("As a list, with exact values", () => [...tree.children.values()].sort((a, b) => b.room - a.room).map(line));
+}
+
+function drawModules(paths, measure, onOpen) {
+  const open = (path) => {
+    openPath = path;
+    onOpen();
+    byId("trail").lastChild.focus();
+  };
+  const tree = moduleTree(paths, measure);
+  const total = ` · ${atLeast(tree.partial, measure.text(tree.value))}`;
+  const steps = [cost.model, ...openPath].map((name, depth) => {
+    const isHere = depth === openPath.length;
+    return button(`level-${depth}`, { "aria-current": isHere, click: () => open(openPath.slice(0, depth)) }, name, isHere ? total : "");
+  });
+  const up = button("up", { click: () => open(openPath.slice(0, -1)) }, "↑ Up");
+  redraw("trail", ...(openPath.length ? [up] : []), ...steps);
+  if (!tree.room) return redraw("modules", "There are none.");
+  const hatched = tree.partial ? " Hatched boxes hold uncounted nodes, so their widths are not to scale." : "";
+  const hint = html("p", { class: "hint" }, `Choose a module to see what is inside it, and its nodes below.${hatched}`);
+  return redraw("modules", icicle(tree, measure.text, open), hint, moduleList(tree, measure.text, open));
+}
