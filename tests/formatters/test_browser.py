@@ -33,7 +33,8 @@ def browser(tmp_path_factory):
 
 @pytest.fixture
 def show(browser, tmp_path):
-    def open_page(report):
+    def open_page(report, width=1280):
+        resize(browser, width)
         (tmp_path / "report.html").write_text(report.render("html"), encoding="utf-8")
         browser.get((tmp_path / "report.html").as_uri())
         return browser
@@ -41,6 +42,28 @@ def show(browser, tmp_path):
     yield open_page
     assert browser.get_log("browser") == []
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+
+
+def resize(page, width):
+    metrics = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    page.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+
+
+def settle(page):
+    page.execute_async_script("requestAnimationFrame(() => requestAnimationFrame(arguments[0]))")
+
+
+def find(page, selector, start=""):
+    return next(each for each in page.find_elements(By.CSS_SELECTOR, selector) if each.text.startswith(start))
+
+
+def press(page, selector, start=""):
+    find(page, selector, start).send_keys(Keys.ENTER)
+    settle(page)
+
+
+def edges(page, element):
+    return page.execute_script("return arguments[0].getBoundingClientRect().toJSON()", element)
 
 
 def texts(page, selector):
@@ -52,7 +75,7 @@ def enter(page, selector, text):
 
 
 def figure(page, quantity):
-    return int(texts(page, f"[data-quantity={quantity}] small")[0].replace(",", ""))
+    return int(texts(page, f"[data-quantity={quantity}] small")[0].replace(",", "").removeprefix("≥"))
 
 
 def test_a_changed_size_gives_the_librarys_figures(show):
@@ -67,13 +90,9 @@ def test_a_changed_size_gives_the_librarys_figures(show):
     assert page.find_element(By.CSS_SELECTOR, "#curve polyline").get_attribute("points") != curve
 
 
-def test_modules_providers_and_plans(show):
+def test_providers_and_plans(show):
     page = show(onnxlens.report(SAMPLE))
     assert {"Inputs and outputs", "Formulas"} <= set(texts(page, ".stack h2"))
-    next(
-        box for box in page.find_elements(By.CSS_SELECTOR, "#modules button") if box.text.startswith("attention")
-    ).click()
-    assert texts(page, "#modules button")[0].startswith("sample.onnx/block/attention")
     page.find_elements(By.CSS_SELECTOR, "#provider-shapes button")[1].click()
     nnapi = page.find_element(By.CSS_SELECTOR, ".provider")
     assert len(nnapi.find_elements(By.CSS_SELECTOR, "rect:not(.cpu)")) == 2
@@ -104,7 +123,7 @@ def test_assumptions_uncounted_nodes_and_hostile_names(show):
     enter(page, "input[name=seq]", 512)
     assert (page.find_element(By.NAME, "total").get_property("value"), figure(page, "macs")) == ("640", 512 + 640)
     enter(page, "input[name=seq]", 513)
-    assert "seq <= 512" in texts(page, "#broken")[0]
+    assert "seq is at most 512" in texts(page, "#broken")[0]
 
 
 def test_an_empty_model_and_a_plain_page(show):
@@ -125,3 +144,132 @@ def test_the_estimate_follows_the_sizes(show, tmp_path):
     page = show(onnxlens.report(model("(float[n,10] x) => (y) {y = MatMul(x, w)}", w=(10, 10)), device=device))
     enter(page, "input[name=n]", 25)
     assert texts(page, "[data-quantity=latency] strong") == ["≥ 2.50 ms"]
+
+
+def encoder(layers=3, last="Relu"):
+    """At most 512 rows. Each layer has 16 MACs a row in `query`, and 16 in a product of its own."""
+    body = " ".join(f"q{n} = MatMul(v{n}, w) v{n + 1} = MatMul(q{n}, w)" for n in range(layers))
+    start = "s = Shape<end=1>(x) p = Slice(t, zero, s) v0 = Add(x, p)"
+    proto = model(f"(float[seq,4] x) => (y) {{{start} {body} y = {last}(v{layers})}}", t=(512, 4), w=(4, 4), zero=[0])
+    for n in range(layers):
+        proto.graph.node[3 + 2 * n].name = f"/layers.{n}/attention/query/MatMul"
+        proto.graph.node[4 + 2 * n].name = f"/layers.{n}/attention/MatMul"
+    proto.graph.node[-1].name = "/head/last"
+    return onnxlens.report(proto, "nnapi", advice=False)
+
+
+def test_a_size_that_is_refused_leaves_no_figure_and_says_why_beside_its_field(show):
+    page = show(encoder())
+    page.execute_script("document.getElementById('nodes').scrollIntoView()")
+    enter(page, "input[name=seq]", 1024)
+    field, message = page.find_element(By.NAME, "seq"), page.find_element(By.ID, "broken")
+    assert field.get_attribute("aria-invalid") == "true"
+    assert message.text == "No figures: the formulas hold only if seq is at most 512. Try 512."
+    assert 0 <= edges(page, message)["top"] < edges(page, field)["bottom"]
+    assert set(texts(page, ".live")) == {"No figures for these sizes."}
+    enter(page, "input[name=seq]", 512)
+    assert figure(page, "macs") == 512 * 3 * 32
+
+
+@pytest.mark.parametrize("size", [0, 19, 20])
+def test_the_page_refuses_the_sizes_that_the_command_does(show, size):
+    proto = model("(float[1,1,n] x) => (y) {a = Conv<strides=[5]>(x, k) y = Conv(a, j)}", k=(1, 1, 10), j=(1, 1, 3))
+    page = show(onnxlens.report(proto, "nnapi", advice=False))
+    enter(page, "input[name=n]", size)
+    assert page.find_element(By.ID, "broken").is_displayed() == (size < 10 + 2 * 5)
+
+
+def test_lower_bounds_keep_their_sign_everywhere(show):
+    page = show(encoder(last="com.example.Odd"))
+    assert texts(page, "#trail button") == ["the model · ≥ 12.3 K"]
+    assert texts(page, ".box.partial") == ["head · ≥ 0"]
+    assert all("≥" in mark for mark in texts(page, "#memory text.marker, #curve text.marker"))
+    name, _, macs, traffic, *_ = texts(page, "#nodes tbody tr:first-child td")
+    assert (name, macs, traffic[0]) == ("/head/last", "uncounted", "≥")
+
+
+def test_a_guessed_size_does_not_look_like_an_input(show):
+    proto = model("(float[n] x) => (y) {i = NonZero(x) f = Cast<to=1>(i) y = MatMul(w, f)}", w=(2, 1))
+    page = show(onnxlens.report(proto, "nnapi", advice=False))
+    assert ["a guess" in label for label in texts(page, "#sizes label")] == [False, True]
+    assert "guessed" in texts(page, "[data-quantity=macs]")[0]
+    assert "guessed" not in texts(page, "[data-quantity=parameters]")[0]
+
+
+def test_modules_fold_and_open_and_show_their_own_nodes(show):
+    page = show(encoder(30))
+    assert texts(page, ".box") == ["layers.* ×30/attention · 123 K", "query · 61.4 K", "MatMul (30 nodes) · 61.4 K"]
+    press(page, "button.box", "query")
+    assert texts(page, "#nodes-title") == ["Nodes in layers.* ×30/attention/query"]
+    assert "25 of 30 nodes" in texts(page, "#nodes p")[0]
+    assert page.switch_to.active_element.text.startswith("query")
+    press(page, "#trail button", "↑")
+    assert "25 of 60 nodes" in texts(page, "#nodes p")[0]
+    press(page, "#module-folding button", "Each layer")
+    assert len(page.find_elements(By.CSS_SELECTOR, ".box")) == 30
+
+
+def test_a_phone_has_room_for_the_page(show):
+    inputs = ", ".join(f"float[size_number_{n}] x{n}" for n in range(18))
+    proto = model(f"({inputs}) => (y) {{y = Concat<axis=0>({', '.join(f'x{n}' for n in range(18))})}}")
+    page = show(onnxlens.report(proto, "nnapi", advice=False), width=390)
+    assert edges(page, page.find_element(By.ID, "size-bar"))["height"] < 60
+    press(page, "#size-summary")
+    assert edges(page, page.find_element(By.ID, "size-bar"))["height"] < 800 / 2
+    assert edges(page, find(page, "#nodes td"))["width"] > 200
+    assert page.execute_script("return document.documentElement.scrollWidth") <= 390
+    proto.graph.node[0].op_type = "AnOpWithAVeryLongNameThatNobodyHasEverHeardOf"
+    page = show(onnxlens.diff(SAMPLE, proto), width=390)
+    assert edges(page, find(page, "th", "Change"))["right"] < 390
+
+
+def test_charts_are_drawn_again_when_the_window_narrows(show):
+    page = show(encoder())
+    resize(page, 390)
+    settle(page)
+    assert int(find(page, "#memory svg").get_dom_attribute("viewBox").split()[2]) < 390
+
+
+def test_focus_is_kept_and_stays_clear_of_the_bar(show):
+    page = show(encoder(30))
+    for selector, label in ("#curve-measure button", "Peak"), ("#nodes p button", "Show"), ("#nodes th button", "Op"):
+        press(page, selector, label)
+        assert page.switch_to.active_element.text.startswith(label)
+    page.execute_script("scrollBy(0, arguments[0].getBoundingClientRect().top - 5)", page.switch_to.active_element)
+    page.switch_to.active_element.send_keys(Keys.TAB)
+    settle(page)
+    assert edges(page, page.switch_to.active_element)["top"] >= edges(page, find(page, "#size-bar"))["bottom"]
+
+
+def test_reasons_and_exact_values_need_no_pointer(show):
+    page = show(encoder())
+    press(page, ".provider summary", "Each stretch")
+    assert any(line.startswith("On the CPU") and "not supported" in line for line in texts(page, ".provider li"))
+    page.find_element(By.ID, "exact").send_keys(Keys.SPACE)
+    assert "2,048" in texts(page, "#nodes tbody tr")[0]
+
+
+def test_sizes_are_kept_in_the_address(show):
+    page = show(encoder())
+    enter(page, "input[name=seq]", 7)
+    assert page.current_url.endswith("#seq=7")
+    page.refresh()
+    assert figure(page, "macs") == 7 * 3 * 32
+
+
+def test_the_three_counts_of_nodes_are_explained(show):
+    proto = model("(float[2] x) => (y) {c = Constant<value=float {2}>() i = Identity(x) y = Mul(i, c)}")
+    (text,) = texts(show(onnxlens.report(proto, "nnapi")), "#node-counts")
+    assert "has 3 nodes, and this table 2" in text
+    assert "offered 1 node" in text
+
+
+def test_cut_lists_open_and_commands_are_copied(show):
+    inputs = ", ".join(f"float[{n + 1}] x{n}" for n in range(7))
+    page = show(onnxlens.cost(model(f"({inputs}) => (y) {{y = Relu(x0)}}")))
+    press(page, "td summary", "and 2 more")
+    assert texts(page, "td li") == ["x5 float32 [6]", "x6 float32 [7]"]
+    page = show(onnxlens.advise(SAMPLE, "nnapi"))
+    page.execute_script("navigator.clipboard.writeText = async (text) => { window.copied = text; }")
+    press(page, "button.copy")
+    assert page.execute_script("return copied").startswith("onnxlens transform fix-shapes")
