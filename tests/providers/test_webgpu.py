@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from ctypes.util import find_library
 from pathlib import Path
 
 import numpy as np
@@ -63,7 +64,7 @@ def left(result):
 def software_adapter(monkeypatch):
     if not importlib.util.find_spec("onnxruntime_ep_webgpu"):
         pytest.skip("the WebGPU provider is not installed")
-    if not ADAPTER.exists() and not os.environ.get("ONNXLENS_NEED_BROWSER"):
+    if not (ADAPTER.exists() and find_library("vulkan")) and not os.environ.get("ONNXLENS_NEED_BROWSER"):
         pytest.skip("Chromium's software adapter is not installed")
     monkeypatch.setenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
     monkeypatch.setenv("VK_ICD_FILENAMES", str(ADAPTER))
@@ -127,3 +128,11 @@ def test_the_verdict_counts_the_work_left_on_the_cpu():
     text = "(uint8[1,4] x) => (y) {a = MatMulInteger(x, q) f = Cast<to=1>(a) y = MatMul(f, w)}"
     (webgpu,) = onnxlens.partition(model(text, q=np.ones((4, 4), np.uint8), w=(4, 4)), "webgpu").providers
     assert (webgpu.verdict, webgpu.why, webgpu.copies) == ("no", "50.0% of MACs", 1)
+
+
+def test_a_type_that_onnx_does_not_infer_is_still_known():
+    proto = model(
+        "(float[1,4] x) => (y) {s = ai.onnx.ml.Scaler<offset=[0.0], scale=[2.0]>(x) y = MatMul(s, w)}", w=(4, 4)
+    )
+    proto.opset_import.add(domain="ai.onnx.ml", version=1)
+    assert left(onnxlens.partition(proto, "webgpu").providers[0]) == ["Scaler"]

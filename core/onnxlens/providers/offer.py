@@ -138,7 +138,9 @@ class Group:
 class Offer:
     """A model's nodes for providers to judge. The model's declared shapes are believed."""
 
-    def __init__(self, view: ModelView, external: Container[str]) -> None:
+    def __init__(self, view: ModelView, external: Container[str], dtypes: Mapping[str, str | None]) -> None:
+        """`dtypes` stand in where the model declares none, as the runtime knows every value's type."""
+        self._dtypes = dtypes
         self._view = view
         self._external = external
         self._declared = {graph: _declared_types(graph.proto) for graph in view.graph.graphs()}
@@ -150,7 +152,8 @@ class Offer:
     def _offer(self, graph: Graph, outer: Mapping[str, Operand], depth: int) -> Iterator[list[OfferedNode]]:
         operands = {name: outer[name] for name in graph.captured}
         for name in [value.name for value in graph.inputs] + [name for node in graph.nodes for name in node.outputs]:
-            operands[name] = Operand(name, *self._declared[graph].get(name, (None, None)), depth=depth)
+            dtype, shape = self._declared[graph].get(name, (None, None))
+            operands[name] = Operand(name, dtype or self._dtypes.get(name), shape, depth=depth)
         overridable = {value.name for value in graph.proto.input}
         for name, weight in graph.weights.items():
             operands[name] = Operand(

@@ -52,9 +52,11 @@ class ProviderInput:
         except OnnxLensError as error:
             notes = [f"The graph is judged unoptimised. {str(error).rstrip('.')}."]
             load_error = str(error) if blames_model(error) else None
-        view = ModelView(_with_runtime_shapes(model, inference), inference.view.opaque)
+        ours = dict(_tensors(inference))
+        view = ModelView(_with_runtime_shapes(ModelView(model, inference.view.opaque), ours), inference.view.opaque)
         external = {w.name for w in inference.view.weights if any(map(is_external, dense_parts(w.proto)))}
-        return cls(loaded, view, Offer(view, external), optimize, model is not loaded, tuple(notes), load_error)
+        offer = Offer(view, external, {name: tensor.dtype for name, tensor in ours.items()})
+        return cls(loaded, view, offer, optimize, model is not loaded, tuple(notes), load_error)
 
     def with_costs(self, costs: NodeCosts, inference: Inference, sizes: Mapping[str, int]) -> ProviderInput:
         """From an analysis of `view`: its costs as numbers, and its shapes with the sizes for their symbols."""
@@ -115,9 +117,8 @@ def _tensors(inference: Inference) -> Iterator[tuple[str, Tensor]]:
         yield from zip(step.node.outputs, step.view.outputs, strict=True)
 
 
-def _with_runtime_shapes(model: Model, bound: Inference) -> Model:
+def _with_runtime_shapes(view: ModelView, ours: Mapping[str, Tensor]) -> Model:
     """Plain onnx inference, which is what the runtime uses. Our rules stand in for those of its own ops."""
-    view, ours = ModelView(model, bound.view.opaque), dict(_tensors(bound))
 
     def finish(graph: Graph, proto: GraphProto) -> None:
         _blank_negative_sizes(proto)
