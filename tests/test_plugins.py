@@ -182,7 +182,7 @@ PUBLIC = {
     onnxlens: """
         advise analyse annotate calibrate check check_project compare cost diff partition plugins profile report sweep transform Registry
         AdviceReport AnnotateReport CalibrationReport CheckReport Comparison CostReport DiffReport FullReport PartitionReport
-        PluginsReport ProfileReport ProjectReport Report SweepReport TransformReport
+        PluginsReport ProfileReport ProjectReport Report SavedDiffReport SweepReport TransformReport
         ModelError OnnxLensError PluginError PluginWarning SizeError UsageError VerificationError
     """,
     onnxlens.api: """

@@ -11,6 +11,7 @@ from .commands.cost.command import cost as cost
 from .commands.cost.report import CostReport as CostReport
 from .commands.diff.command import diff as diff
 from .commands.diff.report import DiffReport as DiffReport
+from .commands.diff.saved import SavedDiffReport as SavedDiffReport
 from .commands.estimate.calibrate import CalibrationReport as CalibrationReport
 from .commands.estimate.calibrate import calibrate as calibrate
 from .commands.partition.command import partition as partition

@@ -97,3 +97,17 @@ def test_the_published_schema_names_every_key():
             own = {"$defs": json.loads(json.dumps(schema["$defs"])), "$ref": f"#/$defs/{report.kind}"}
             close(own["$defs"][report.kind])
             jsonschema.validate(json.loads(report.render("json")), own, jsonschema.Draft202012Validator)
+
+
+@pytest.mark.parametrize("width", [60, 80])
+def test_every_report_fits_the_terminal(width):
+    sweep = onnxlens.sweep(
+        model("(float[a_very_long_name_for_the_length,4] x) => (y) {y = MatMul(x, w)}", w=(4, 4)),
+        "a_very_long_name_for_the_length",
+        [7],
+    )
+    terminal = onnxlens.Registry().formatters["text"].render_terminal
+    for report in sweep, onnxlens.report(SAMPLE, advice=False), *every_kind_of_report():
+        lines = terminal(report, width, False).splitlines()
+        assert [line for line in lines if len(line) > width and not line.startswith("  onnxlens ")] == []
+    assert "FLOP/B" in terminal(sweep, width, False)

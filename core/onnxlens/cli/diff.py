@@ -20,7 +20,7 @@ def diff(
     seconds: options.Seconds = 4,
     rtol: options.Rtol = None,
     atol: options.Atol = None,
-    limit: Annotated[int, Option(min=0, metavar="N", help="Lines in each list; 0 is all.")] = 50,
+    limit: Annotated[int, Option("--top", "--limit", min=0, metavar="N", help="Lines in each list; 0 is all.")] = 50,
     dim: options.Dims = None,
     shape: options.Shapes = None,
     value: options.Values = None,

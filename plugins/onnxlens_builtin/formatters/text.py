@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from onnxlens.api import Cell, Note, Report, Table, printable
 
@@ -56,8 +57,11 @@ class _Page:
         if not rows:
             return []
         texts = [list(map(_text, row)) for row in rows]
-        numeric = [any(isinstance(cell, Cell) for cell in column) for column in zip(*rows, strict=True)]
+        numeric = [any(map(_is_figure, column)) for column in zip(*rows, strict=True)]
         widths = self._fitted([max(map(_width, column)) for column in zip(*texts, strict=True)], numeric)
+        fitting = sum(end - _GAP <= self.width for end in accumulate(width + _GAP for width in widths))
+        if table.columns and 1 < fitting < len(widths):
+            return self._split(table, fitting)
         lines: list[str] = []
         for row, row_texts in zip(rows, texts, strict=True):
             lines += self._row(row, row_texts, widths, numeric, align_figures=bool(table.columns))
@@ -66,6 +70,12 @@ class _Page:
         elif len(widths) == 2 and numeric[1]:
             return self._folded(lines, texts, widths[0])
         return lines
+
+    def _split(self, table: Table, at: int) -> list[str]:
+        """The columns that do not fit go below the rest, with the first again."""
+        left = Table("", table.columns[:at], [row[:at] for row in table.rows])
+        right = Table("", [table.columns[0], *table.columns[at:]], [[row[0], *row[at:]] for row in table.rows])
+        return [*self._table(left), "", *self._table(right)]
 
     def _fitted(self, widths: list[int], numeric: Sequence[bool]) -> list[int]:
         """Names give way, the widest first, until the table fits."""
@@ -110,6 +120,11 @@ class _Page:
             first.rstrip().ljust(left) + second
             for first, second in zip(lines[:half], [*lines[half:], ""], strict=False)
         ]
+
+
+def _is_figure(cell: str | Cell) -> bool:
+    """A cell whose value is text, such as a verdict, is laid out as words are."""
+    return isinstance(cell, Cell) and not isinstance(cell.value, str)
 
 
 def _text(cell: str | Cell) -> str:

@@ -91,7 +91,7 @@ def advice_for(
         approximate_left=() if allow_approximate else tuple(withheld),
         notes=(*states[-1].provider_input.notes, *_provider_notes(states[-1].result(provider))),
         fixed_shapes=planner.open_shapes if states[-1].shapes_fixed else {},
-        wants_samples=allow_approximate and not planner.has_samples and standings[-1].verdict != "yes",
+        _wants_samples=allow_approximate and not planner.has_samples and standings[-1].verdict != "yes",
         plugins=outside_plugins([provider.checker, *states[-1].applied]),
     )
 

@@ -93,7 +93,7 @@ class AdviceReport(Report):
     applied: TransformReport | None = None
     fixed_shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
     """The shapes that the plan ties inputs to."""
-    wants_samples: bool = False
+    _wants_samples: bool = False
     """Whether conversions were allowed and might help, but there were no samples to judge them on."""
 
     @property
@@ -143,7 +143,7 @@ class AdviceReport(Report):
             yield f"The plan guesses {sizes_text(self.guessed_sizes)}. Give your own sizes with --dim or --shape."
         if self.approximate_left:
             yield f"--allow-approximate would also try {', '.join(self.approximate_left)}."
-        if self.wants_samples:
+        if self._wants_samples:
             yield "With samples from --inputs, conversions to float16 and int8 would be tried too."
         if self.plugins:
             yield f"Outside plugins: {', '.join(self.plugins)}"

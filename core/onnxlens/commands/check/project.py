@@ -52,7 +52,7 @@ def check_project(
     costs = [outcome.check.cost for outcome in outcomes if outcome.check]
     if len(costs) == len(outcomes):  # else the model that has a name may be the one that failed
         require_names(flags if models and project.entries else project.shared.under(flags), costs)
-    return ProjectReport(models=tuple(outcomes), updating=update_baselines)
+    return ProjectReport(models=tuple(outcomes), _updating=update_baselines)
 
 
 def _shortened(path: Path) -> Path:

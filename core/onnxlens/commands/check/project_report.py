@@ -42,7 +42,7 @@ class ProjectReport(Report):
     kind: ClassVar[str] = "project"
 
     models: tuple[ModelOutcome, ...]
-    updating: bool = False
+    _updating: bool = False
     """Whether baselines were written, and nothing judged."""
 
     @property
@@ -58,14 +58,14 @@ class ProjectReport(Report):
     @property
     def title(self) -> str:
         models, failing = plural(len(self.models), "model"), sum(bool(each.failures) for each in self.models)
-        if self.updating:
+        if self._updating:
             written = plural(sum(bool(each.written) for each in self.models), "baseline")
             return f"{written} written for {models}{f', and {failing} failed' if failing else ''}"
         return f"{failing} of {models} failed the check" if failing else f"{models} within budget"
 
     def sections(self) -> Sequence[Section]:
         failures = [Note("Failures", self.failures, "bad").keyed("failures")] if self.failures else []
-        if self.updating:
+        if self._updating:
             return [
                 *failures,
                 Table("Baselines", ("Model", "Written"), list(map(_written, self.models))).keyed("written"),

@@ -86,13 +86,13 @@ class CheckReport(Report):
 
     def _tables(self) -> Iterator[Table]:
         figures = ["Value", "Limit", "Baseline"] if self.baseline else ["Value", "Limit"]
+        if exact := [self._row(result) for result in self.results if result.quantity not in (*ACCURACY, "latency")]:
+            yield Table(f"Budgets{at_sizes(self.cost.sizes)}", ["Budget", *figures, "Result"], exact).keyed("budgets")
         if (estimate := self.cost.estimate) and (
             estimated := [self._row(r) for r in self.results if r.quantity == "latency"]
         ):
             title = f"{'Roofline, a lower bound,' if estimate.is_roofline else 'Estimated'} on {estimate.device}"
             yield Table(title, ["Budget", *figures, "Result"], estimated).keyed("estimated_budgets")
-        if exact := [self._row(result) for result in self.results if result.quantity not in (*ACCURACY, "latency")]:
-            yield Table(f"Budgets{at_sizes(self.cost.sizes)}", ["Budget", *figures, "Result"], exact).keyed("budgets")
         if measured := [self._row(result) for result in self.results if result.quantity in ACCURACY]:
             title = f"Accuracy against {self.baseline}, on {plural(self.samples, 'sample')}"
             yield Table(title, ["Figure", "Value", "At least", "Result"], measured).keyed("accuracy")

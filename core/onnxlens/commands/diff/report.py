@@ -14,7 +14,7 @@ from onnxlens.commands.diff.speed import SpeedChange
 from onnxlens.commands.estimate.findings import estimates_sections
 from onnxlens.commands.verifying.layers import LayerError
 from onnxlens.commands.verifying.sections import accuracy_sections, verification_sections
-from onnxlens.reporting.figures import accuracy_text, at_sizes, change_row, node_rows
+from onnxlens.reporting.figures import accuracy_text, at_sizes, change_row, node_rows, percent
 from onnxlens.reporting.quantities import COMPARED
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Note, Section, Table
@@ -86,11 +86,13 @@ class DiffReport(Report):
     @property
     def title(self) -> str:
         models, headline = f"{self.before.model} → {self.after.model}", ", ".join(self._headline())
-        return f"{headline}: {models}" if self.profile or self.outputs else models
+        return f"{headline}: {models}"
 
     def _headline(self) -> Iterator[str]:
         if self.profile:
             yield str(self.profile)
+        else:
+            yield macs_change(*(known_totals(side).get("macs") for side in (self.before, self.after)))
         change = self.after.model_bytes / (self.before.model_bytes or 1) - 1
         yield f"{abs(change):.0%} {'larger' if change > 0 else 'smaller'}" if abs(change) >= 0.005 else "same size"
         if self.outputs is None:
@@ -172,7 +174,7 @@ class DiffReport(Report):
     def _values(self) -> Iterator[str]:
         for verb, names in ("removed", self.values_removed), ("added", self.values_added):
             if len(names) > _NAMED_VALUES and self.limit:
-                yield f"{len(names):,} {verb}; --limit 0 names them"
+                yield f"{len(names):,} {verb}; --top 0 names them"
             elif names:
                 yield f"{verb}: {', '.join(names)}"
 
@@ -196,6 +198,15 @@ class DiffReport(Report):
             "layers": list(map(asdict, self.layers)),
             "profile": self.profile and self.profile._plain(),
         }
+
+
+def macs_change(before: float | None, after: float | None) -> str:
+    """For a title, such as "12% more MACs"."""
+    if before is None or after is None:
+        return "MACs not known"
+    if before == after:
+        return "same MACs"
+    return f"{percent(abs(after / before - 1)) if before else ''} {'more' if after > before else 'fewer'} MACs".strip()
 
 
 def _change_text(change: NodeChange) -> str:

@@ -11,6 +11,7 @@ from onnxlens.commands.check.baseline import Baseline, saved_sizes
 from onnxlens.commands.cost.breakdown import Ranking
 from onnxlens.commands.cost.command import breakdown_of, report_costs
 from onnxlens.commands.cost.sections import known_totals
+from onnxlens.commands.diff.report import macs_change
 from onnxlens.commands.series.comparison import check_shared_names
 from onnxlens.commands.sized_model import SizedModel
 from onnxlens.reporting.figures import at_sizes, change_row, node_rows
@@ -40,7 +41,7 @@ class SavedDiffReport(Report):
 
     @property
     def title(self) -> str:
-        return " → ".join(self.models)
+        return f"{macs_change(*self.totals['macs'])}: {' → '.join(self.models)}"
 
     def sections(self) -> Sequence[Section]:
         columns = ("Before", "After", "Change")

@@ -67,9 +67,10 @@ class TransformReport(Report):
 
     @property
     def title(self) -> str:
-        unwritten = "nothing written" if self.verification.status == "failed" else "dry run"
+        status = self.verification.status
+        unwritten = "nothing written" if status == "failed" else "dry run"
         outcome = f"written to {self.output}" if self.output else unwritten
-        return f"{', '.join(step.name for step in self.applied) or 'No transform'} on {self.model}: {outcome}"
+        return f"{', '.join(step.name for step in self.applied) or 'No transform'} on {self.model}: {status}, {outcome}"
 
     def sections(self) -> Sequence[Section]:
         changes = [f"{times:,} × {what}" for step in self.applied for what, times in step.changes.items()]

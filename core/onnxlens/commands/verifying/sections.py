@@ -70,7 +70,7 @@ def _verdict(verification: Verification, title: str | None) -> Section:
     rows = [_row(output) for output in worst[:_MAX_OUTPUTS]]
     if len(worst) > _MAX_OUTPUTS:
         rows.append([and_more(len(worst) - _MAX_OUTPUTS), "", "", ""])
-    return Table(heading, ("Output", "Largest error", "Largest value", "Within tolerance"), rows).keyed("verification")
+    return Table(heading, ("Output", "Largest error", "Largest value", "In tolerance"), rows).keyed("verification")
 
 
 def _row(output: OutputError) -> list[str | Cell]:
