@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from onnxlens.api import ProviderTable
-from onnxlens.commands.check.config import read_config
+from onnxlens.commands.check.config import read_project
 from toys import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -43,6 +43,11 @@ def test_python_prints_what_its_comments_say(code, clone, capsys):
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*  # (.*)", code)
 
 
+def test_the_readme_shows_real_output(clone, cli):
+    command, output = blocks(PAGES[0], "sh")[0], blocks(PAGES[0], "text")[0]
+    assert cli(*shlex.split(command)[1:]).out.startswith(output)
+
+
 def test_the_tutorial_shows_the_example_plugin_whole():
     *parts, test = blocks(TUTORIAL, "python")
     assert (ACME / "onnxlens_acme/__init__.py").read_text().endswith("\n\n".join(parts))
@@ -60,7 +65,9 @@ def test_the_sample_files_in_the_pages_are_read(tmp_path):
     ):
         (tmp_path / name).write_text(blocks(ROOT / f"docs/{page}.md", language)[0])
     assert all(("", "Conv") in ProviderTable.read(tmp_path / name).rules for name in ("t.toml", "t.md"))
-    assert [budget.amount for budget in read_config(tmp_path / "c.toml").max.values()] == [2e9, 1]
+    assert [budget.amount for budget in read_project(tmp_path / "c.toml").shared.max.values()] == [2e9, 1]
+    (tmp_path / "c.toml").write_text(blocks(ROOT / "docs/check.md", "toml")[1])
+    assert len(read_project(tmp_path / "c.toml").entries) == 2
 
 
 def test_links_and_the_table_of_pages():

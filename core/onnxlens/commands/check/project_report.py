@@ -124,7 +124,8 @@ def _basis(check: CheckReport) -> Iterator[str]:
     """What a model's figures rest on."""
     if check.cost.sizes:
         yield f"at {sizes_text(check.cost.sizes)}"
-    yield from check._judged()
+    if any(result.judged and result.value != result.other_value for result in check.results):
+        yield from check._judged()
     yield from check._baseline_caveats()
     if check.cost.assumptions:
         yield f"{plural(len(check.cost.assumptions), 'assumption')}; check it alone to see which"
