@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 
-from onnxlens.commands.check.report import BudgetResult
+from onnxlens.commands.check.findings import BudgetResult
 from onnxlens.commands.sized_model import SizedModel
 from onnxlens.reporting.quantities import ACCURACY
 from onnxlens.runtime.verification import Tolerance

@@ -7,13 +7,21 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from onnxlens.commands.check.report import CheckReport
+from onnxlens.commands.check.sections import (
+    COPY_WAS_JUDGED,
+    FAILS,
+    baseline_caveats,
+    budget_row,
+    judged_lines,
+    module_tables,
+    provider_lines,
+    uncounted_rows,
+)
 from onnxlens.reporting.figures import sizes_text
 from onnxlens.reporting.quantities import ACCURACY
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.support.text import plural
-
-_FAILS = Cell("fails", "fails", tone="bad")
 
 
 @dataclass(frozen=True)
@@ -64,20 +72,19 @@ class ProjectReport(Report):
         return f"{failing} of {models} failed the check" if failing else f"{models} within budget"
 
     def sections(self) -> Sequence[Section]:
-        failures = [Note("Failures", self.failures, "bad").keyed("failures")] if self.failures else []
+        sections: list[Section] = [Note("Failures", self.failures, "bad").keyed("failures")] if self.failures else []
         if self._updating:
-            return [
-                *failures,
-                Table("Baselines", ("Model", "Written"), list(map(_written, self.models))).keyed("written"),
-            ]
+            rows = list(map(_written, self.models))
+            return [*sections, Table("Baselines", ("Model", "Written"), rows).keyed("written")]
         checks = {outcome.model: outcome.check for outcome in self.models if outcome.check}
-        causes = [
-            table._replace(title=f"{name}: {table.title}").keyed(table.key)
-            for name, check in checks.items()
-            for table in check._modules()
+        sections.append(self._budgets())
+        sections += [table for name, check in checks.items() for table in module_tables(check, f"{name}: ")]
+        lines = [
+            f"{name}: {line}" for name, check in checks.items() for line in _basis(check) if line != COPY_WAS_JUDGED
         ]
-        notes = [f"{name}: {line}" for name, check in checks.items() for line in _basis(check)]
-        return [*failures, self._budgets(), *causes, *([Note("Basis", notes).keyed("basis")] if notes else [])]
+        if any(COPY_WAS_JUDGED in _basis(check) for check in checks.values()):
+            lines.append(COPY_WAS_JUDGED)
+        return [*sections, Note("Basis", lines).keyed("basis")] if lines else sections
 
     def _budgets(self) -> Table:
         has_baseline = any(outcome.check and outcome.check.baseline for outcome in self.models)
@@ -103,17 +110,16 @@ def _rows(check: CheckReport | None, figures: int) -> Iterator[list[str | Cell]]
     """Figures that are not counted say so, as they share the table."""
     blanks = [Cell("")] * figures
     if check is None:
-        yield ["not checked", *blanks, _FAILS]
+        yield ["not checked", *blanks, FAILS]
         return
     for result in check.results:
-        label, *cells, verdict = check._row(result)
+        label, *cells, verdict = budget_row(result, check)
         if result.quantity in ACCURACY:
             label = f"least {label} (measured)"
         elif result.quantity == "latency":
             label = f"{label} (estimated)"
         yield [label, *(*cells, *blanks)[:figures], verdict]
-    if not check.cost.complete:
-        yield [f"{plural(len(check.cost.uncounted), 'node')} uncounted", *blanks, _FAILS]
+    yield from uncounted_rows(check, figures)
 
 
 def _written(outcome: ModelOutcome) -> list[str]:
@@ -125,7 +131,8 @@ def _basis(check: CheckReport) -> Iterator[str]:
     if check.cost.sizes:
         yield f"at {sizes_text(check.cost.sizes)}"
     if any(result.judged and result.value != result.other_value for result in check.results):
-        yield from check._judged()
-    yield from check._baseline_caveats()
+        yield from judged_lines(check)
+    yield from provider_lines(check)
+    yield from baseline_caveats(check)
     if check.cost.assumptions:
         yield f"{plural(len(check.cost.assumptions), 'assumption')}; check it alone to see which"
