@@ -1,6 +1,7 @@
 """Many models under one gate, and a diff against a saved report."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -100,8 +101,8 @@ def test_mistakes_are_named(project, cli, old, new, code, words):
 
 
 def test_updating_destroys_nothing(project, cli):
-    Path("baselines/deep/a.json").write_text('{"name": "my package"}')
-    Path("baselines/deep/b.json").write_text("<<<<<<< a merge went wrong")
+    Path("baselines/deep/a.json").write_text('// labels\n{"name": "my package"}')
+    Path("baselines/deep/b.json").write_text("<<<<<<< HEAD\n" + Path("baselines/deep/b.json").read_text())
     assert cli("check", "--update-baselines").code == 1
     assert "my package" in Path("baselines/deep/a.json").read_text()
     assert cli("check", "nets/b.onnx").code == 0
@@ -139,3 +140,61 @@ def test_diff_takes_a_saved_report(project, cli):
     assert onnxlens.diff("open.json", "new.onnx", dims={"batch": 7}).totals["macs"] == (7 * 32, 7 * 36)
     assert "saved at batch=10" in cli("diff", "baselines/deep/b.json", "new.onnx", "--dim", "batch=1").err
     assert "need the old model" in cli("diff", "open.json", "new.onnx", "--run").err
+    assert "Name it first" in cli("diff", "new.onnx", "open.json").err
+
+
+def test_diff_takes_the_saved_shapes_of_axes_that_have_no_name(project, cli):
+    cli("cost", dense("m.onnx", 8, "?"), "--shape", "x=9,4", "-o", "m.json")
+    assert onnxlens.diff("m.json", "m.onnx").totals["macs"] == (9 * 32, 9 * 32)
+
+
+def test_a_mistyped_shared_size_fails_named_models_too(project, cli):
+    Path("pyproject.toml").write_text(CONFIG.replace("dims = { batch = 2 }", "shapes = { X = [64, 4] }"))
+    assert [cli("check", *names).code for names in (["audio.onnx"], ["audio.onnx", "nets/a.onnx"])] == [2, 2]
+    Path("pyproject.toml").write_text(CONFIG)
+    assert cli("check", "audio.onnx").code == 0  # only the others have a batch
+
+
+def test_a_model_that_leaves_the_gate_is_warned_of(project, cli):
+    Path("nets/a.onnx").rename("a.onnx")
+    assert "No listed model has the baseline baselines/deep/a.json" in cli("check").err
+    assert "no entry for this model" in cli("check", "a.onnx").err
+
+
+def test_an_open_file_has_its_entry(project):
+    with Path("nets/b.onnx").open("rb") as file:
+        assert onnxlens.check(file, config="pyproject.toml").cost.macs == 320
+
+
+def test_a_baseline_serves_only_the_question_that_it_answered(project, cli):
+    """At open sizes the old model has copies, for a Sign of its shape. With them fixed it has none."""
+    text = "(float[n,4] x) => (y) {{s = Shape(x) f = Cast<to=1>(s) a = Relu(f) t = Sign(a) u = ReduceSum(t) m = Mul(x, u) b = {}(m) y = MatMul(b, w)}}"
+    saved(model(text.format("Relu"), w=(4, 4)), "m.onnx")
+    flags = [
+        "check",
+        "m.onnx",
+        "--config",
+        os.devnull,
+        "--ep=webgpu",
+        "--max-increase=copies=0",
+        "--baseline=b/{stem}.json",
+    ]
+    assert cli(*flags, "--update-baselines").code == 0
+    assert "only for the file" in cli(*flags, "--dim=n=1").err
+    assert "enable_int64=False" in cli(*flags, "--ep-option=enable_int64=1").err
+    assert cli(*flags, "--dim=n=1", "--partitions-as-is", "--update-baselines").code == 0
+    saved(model(text.format("Sign"), w=(4, 4)), "m.onnx")
+    assert "2 against a limit of 0" in cli(*flags, "--dim=n=1").err
+
+
+def test_a_latency_baseline_knows_the_devices_rates(project, cli):
+    Path("pi.toml").write_text("macs_per_second = 100\nbytes_per_second = 1e30")
+    flags = ["check", "audio.onnx", "--device=pi.toml", "--max-increase=latency=5%"]
+    assert [cli(*flags, "--update-baselines").code, cli(*flags).code] == [0, 0]
+    Path("pi.toml").write_text("macs_per_second = 400\nbytes_per_second = 1e30")
+    assert "other rates" in cli(*flags).err
+
+
+def test_a_provider_that_takes_none_of_the_work_fails(project):
+    proto = model("(uint8[1,4] x) => (y) {a = MatMulInteger(x, q) y = Cast<to=1>(a)}", q=np.ones((4, 4), np.uint8))
+    assert "none of the MACs" in onnxlens.check(proto, ep="webgpu", max={"partitions": 1}).failures[0]

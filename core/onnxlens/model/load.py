@@ -49,24 +49,27 @@ def load(source: ModelSource | Model) -> Model:
 def _opened(source: object) -> Model:
     if isinstance(source, onnx.ModelProto):
         return Model(source)
-    if isinstance(source, str | os.PathLike):
-        stamp = file_stamp(Path(source))
-        return Model(_read(Path(source)), Path(source), stamp)
+    if path := path_of(source):
+        stamp = file_stamp(path)
+        return Model(_read(path), path, stamp)
     if isinstance(source, bytes | bytearray | memoryview):
         return Model(_parse_bytes(bytes(source)))
     if isinstance(proto := getattr(source, "model_proto", None), onnx.ModelProto):
         return Model(proto)
     if hasattr(source, "read"):
-        return _opened(_path_of(source) or _contents(source))
+        return Model(_parse_bytes(_contents(source)))
     kinds = "a path, bytes, a binary file, an onnx.ModelProto or an ONNXProgram"
     raise UsageError(f"A model is {kinds}, not {type(source).__name__}.")
 
 
-def _path_of(file: object) -> str | None:
+def path_of(source: object) -> Path | None:
     """A plain file at its start goes by its path, so that its weights stay on disk and its external data is found."""
+    if isinstance(source, str | os.PathLike):
+        return Path(source)
     with suppress(OSError, ValueError, AttributeError):
-        if isinstance(file, io.BufferedReader | io.FileIO) and isinstance(file.name, str) and file.tell() == 0:
-            return file.name if os.path.samestat(os.fstat(file.fileno()), Path(file.name).stat()) else None
+        if isinstance(source, io.BufferedReader | io.FileIO) and isinstance(source.name, str) and source.tell() == 0:
+            path = Path(source.name)
+            return path if os.path.samestat(os.fstat(source.fileno()), path.stat()) else None
     return None
 
 

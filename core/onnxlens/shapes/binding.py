@@ -53,6 +53,9 @@ class Sizes:
         inputs: Samples | None = None,
     ) -> Sizes:
         """From the library's arguments. The first sample in `inputs` gives both shapes and contents."""
+        for argument, table in {"dims": dims, "shapes": shapes, "values": values}.items():
+            if table and not isinstance(table, Mapping):
+                raise UsageError(f"`{argument}` must be a dict by name, not {type(table).__name__}.")
         listed = list_samples(inputs)
         samples = listed[0].read() if listed else {}
         given = {**{name: array.shape for name, array in samples.items()}, **(shapes or {})}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -48,6 +49,12 @@ class Device:
         }
         measured_on = file.table(["measured_on"], content.get("measured_on", {}))
         return cls(str(content.get("name") or Path(path).stem), macs, traffic, classes, measured_on)
+
+    @property
+    def digest(self) -> str:
+        """Changes when any of its rates does."""
+        rates = json.dumps([self.macs_per_second, self.bytes_per_second, self.classes], sort_keys=True)
+        return f"{zlib.crc32(rates.encode()):08x}"
 
     def as_toml(self) -> str:
         """JSON's strings and numbers are TOML's too."""

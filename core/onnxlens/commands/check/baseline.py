@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -87,9 +87,23 @@ class Baseline:
         saved, current = self._cost.get("estimate"), self._current.estimate
         if not (saved and current and saved["device"] == current.device):
             raise UsageError(f"The baseline {self.name} has no estimate for this device. Save it with --device.")
+        if saved.get("device_digest", current._device_digest) != current._device_digest:
+            raise UsageError(
+                f"The baseline {self.name} is for other rates than {current.device} has now. Save it again."
+            )
         if any(self._sizes.get(name) != size for name, size in saved["sizes"].items()):
             self._refuse(f"has its latency{at_sizes(saved['sizes'])}")
         return float(self._number(saved["latency_seconds"]))
+
+    def require_settings(self, provider: str, settings: Mapping[str, str]) -> None:
+        """Raise if it records other options for the provider. An option that one side lacks is from another release."""
+        with _reading(self.name):
+            for key, saved in self._partition.get("settings", {}).get(provider, {}).items():
+                if settings.get(key, saved) != saved:
+                    raise UsageError(
+                        f"The baseline {self.name} was saved with {key}={saved} for {provider}, not {settings[key]}. "
+                        "Save it with the options that are checked."
+                    )
 
     def on_provider(self, quantity: str, provider: str, fixed_copy: bool) -> int:
         """How many partitions or copies it had on a provider. A fixed copy is held against a fixed copy."""
@@ -101,6 +115,8 @@ class Baseline:
                     f"The baseline {self.name} has no {quantity} for {provider}. Save it with `report -o`."
                 )
             fixed = entries[provider].get("if_fixed") if fixed_copy else None
+            if fixed_copy and not fixed and any(map(_is_open, self._cost.get("inputs", ()))):
+                self._refuse(f"has {quantity} only for the file, and a copy with fixed sizes is judged")
             saved = (fixed or entries[provider])[quantity]
             return len(saved) if quantity == "partitions" else int(saved)
 
@@ -179,10 +195,16 @@ class Baseline:
             raise UsageError(f"The baseline {self.name} depends on the size {error}, which is not bound.") from None
 
 
-def saved_sizes(name: str, data: Mapping[str, Any]) -> dict[str, int]:
-    """The sizes that were bound when a report was saved."""
+def _is_open(port: Mapping[str, Any]) -> bool:
+    return port["shape"] is None or not all(isinstance(size, int) for size in port["shape"])
+
+
+def saved_sizes(name: str, data: Mapping[str, Any], inputs: Sequence[Port]) -> dict[str, int]:
+    """For the open sizes in these inputs, the numbers that a report was saved at."""
     with _reading(name):
-        return {size: int(number) for size, number in data.get("cost", data).get("sizes", {}).items()}
+        shapes = {port["name"]: port["shape"] or () for port in data.get("cost", data).get("inputs", ())}
+        axes = (pair for port in inputs for pair in zip(port.shape or (), shapes.get(port.name, ()), strict=False))
+        return {formula(size): saved for size, saved in axes if type(saved) is int and formula(size).isidentifier()}
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +12,7 @@ from typing import Any, Literal
 from onnxlens.algebra import dims as algebra
 from onnxlens.commands.check.baseline import Baseline, saved_report
 from onnxlens.commands.check.budgets import Budget
-from onnxlens.commands.check.report import BudgetResult
+from onnxlens.commands.check.findings import BudgetResult
 from onnxlens.commands.cost.breakdown import Ranking
 from onnxlens.commands.cost.command import breakdown_of, report_costs
 from onnxlens.commands.cost.report import CostReport
@@ -41,7 +41,7 @@ _MAX_UNCLASSIFIED = 0.1
 
 
 @dataclass(frozen=True)
-class Subject:
+class Checked:
     """A model, with all that is needed to work out what a budget asks of it."""
 
     model: SizedModel
@@ -101,23 +101,33 @@ class Subject:
         return Baseline(old.cost.model, old.as_baseline(), self.cost)
 
     def as_baseline(self) -> dict[str, Any]:
-        """Its cost report's data, with what each provider takes."""
-        providers = [result._plain() for result in self.partitions.values()]
-        return {**self.cost.data(), "partition": {"providers": providers}} if providers else self.cost.data()
+        """Its cost report's data, with what each provider takes of the file and, as `report` saves it, of a copy."""
+        data: dict[str, Any] = self.cost.data()
+        if not self.providers:
+            return data
+        results = list(self.partitions.values())
+        if self._judged:
+            pairs = zip(results, self._other_partitions.values(), strict=True)
+            files_first = pairs if self._judged == "file" else (pair[::-1] for pair in pairs)
+            results = [replace(file, if_fixed=fixed) for file, fixed in files_first]
+        partition = {"providers": [result._plain() for result in results], "settings": self._settings}
+        return {**data, "partition": partition}
+
+    @cached_property
+    def _settings(self) -> dict[str, dict[str, str]]:
+        """By provider, what its answer depends on besides the model."""
+        given = {
+            provider.checker.name: asdict(provider.options) | {"optimize": self.optimize} for provider in self.providers
+        }
+        return {name: {key: str(value) for key, value in settings.items()} for name, settings in given.items()}
 
     def against(self, budget: Budget, old: Baseline | None) -> Iterator[BudgetResult]:
         quantity = budget.quantity
         for provider, value in self._values(quantity):
-            before = None
-            if old:
-                before = (
-                    old.on_provider(quantity, provider, self._judged == "fixed copy")
-                    if provider
-                    else old.total(quantity)
-                )
+            before = self._before(quantity, provider, old) if old else None
             limit, problem = (
                 budget.limit(before or 0),
-                self._provider_problem(provider) if provider else self._problem(quantity),
+                self._provider_problem(quantity, provider) if provider else self._problem(quantity),
             )
             yield BudgetResult(
                 quantity=quantity,
@@ -132,11 +142,21 @@ class Subject:
                 modules=self._modules(quantity, old) if value > limit else {},
             )
 
-    def _provider_problem(self, provider: str) -> str | None:
+    def _before(self, quantity: str, provider: str | None, old: Baseline) -> int | float:
+        if provider is None:
+            return old.total(quantity)
+        old.require_settings(provider, self._settings[provider])
+        return old.on_provider(quantity, provider, fixed_copy=self._judged == "fixed copy")
+
+    def _provider_problem(self, quantity: str, provider: str) -> str | None:
         result = self.partitions[provider]
         if result.failure:
             return result.failure.rstrip(".")
-        return None if result.partitions else "the provider takes nothing"
+        if not result.partitions:
+            return "the provider takes nothing"
+        if quantity == "copies" and result._has_repeated_copies:
+            return "some copies are made on every trip of a loop"
+        return "the provider takes none of the MACs" if result.mac_share == 0 else None
 
     def _problem(self, quantity: str) -> str | None:
         gaps, estimate = self.cost.lower_bounds, self.cost.estimate

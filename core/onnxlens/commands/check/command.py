@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from onnxlens.commands.check.config import Config, Project, read_project
-from onnxlens.commands.check.gate import Gate
+from onnxlens.commands.check.gate import Gate, require_shared_names
 from onnxlens.commands.check.report import CheckReport
 from onnxlens.commands.estimate.estimator import DeviceFile
-from onnxlens.model.load import ModelSource
+from onnxlens.model.load import ModelSource, path_of
 from onnxlens.providers.choice import Ep
 from onnxlens.registry import Registry
 from onnxlens.shapes.samples import Samples
@@ -69,9 +70,12 @@ def check(
         inputs=inputs,
         device=device,
     )
-    project = read_project(Path(config)) if config else Project()
-    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    project, registry = read_project(Path(config)) if config else Project(), registry or Registry()
+    path = path_of(model)
+    if project.entries and not project.lists(path):
+        warnings.warn(f"{config} has no entry for this model, so only its shared settings apply.", stacklevel=2)
     own = project.own_config(path).under(flags) if project.lists(path) else None
-    return Gate(model, project.config_for(path).under(flags), optimize, run, registry or Registry(), own).judge(
-        progress
-    )
+    report = Gate(model, project.config_for(path, flags), optimize, run, registry, own).judge(progress)
+    if own:
+        require_shared_names(project, [report.cost], registry)
+    return report

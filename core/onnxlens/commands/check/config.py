@@ -45,6 +45,8 @@ class Config:
     @classmethod
     def given(cls, **arguments: Any) -> Config:
         """From a caller's arguments."""
+        for name in arguments.keys() - {*_TABLES, *_SETTINGS}:
+            raise unknown_name("argument", name, [*_TABLES, *_SETTINGS])
         given: dict[str, Any] = {name: value for name, value in arguments.items() if value or value is False}
         for name in given.keys() & {"max", "max_increase", "min"}:
             given[name] = {quantity: _TABLES[name](quantity, amount) for quantity, amount in given[name].items()}
@@ -75,6 +77,11 @@ class Project:
         """The models of each entry. One that matches no file stands for itself, and so fails by its name."""
         return {pattern: _files(self.folder, pattern) or [self.folder / pattern] for pattern in self.entries}
 
+    @property
+    def models(self) -> list[Path]:
+        """All that its entries match."""
+        return list(dict.fromkeys(path for paths in self.matches.values() for path in paths))
+
     def lists(self, model: Path | None) -> bool:
         """Whether the model has an entry."""
         return bool(self._patterns(model))
@@ -84,9 +91,9 @@ class Project:
         patterns = sorted(self._patterns(model), key=lambda pattern: (self.folder / pattern).is_file())
         return reduce(Config.under, (self.entries[pattern] for pattern in patterns), Config())
 
-    def config_for(self, model: Path | None) -> Config:
-        """Its own settings over the shared ones. In their paths, {stem} stands for its name without the suffix."""
-        config = self.shared.under(self.own_config(model))
+    def config_for(self, model: Path | None, flags: Config) -> Config:
+        """Flags over its own settings over the shared ones. In paths, {stem} is its name without the suffix."""
+        config = self.shared.under(self.own_config(model)).under(flags)
         if model is None:
             return config
         paths = {name: _with_stem(getattr(config, name), model.stem) for name in ("baseline", "inputs")}
@@ -111,7 +118,7 @@ def _files(folder: Path, pattern: str) -> list[Path]:
 def _with_stem(paths: Any, stem: str) -> Any:
     if isinstance(paths, list):
         return [_with_stem(path, stem) for path in paths]
-    return paths and Path(str(paths).replace("{stem}", stem))
+    return Path(str(paths).replace("{stem}", stem)) if isinstance(paths, str | Path) else paths
 
 
 def nearest_config(folder: Path) -> Path | None:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnxlens.commands.check.accuracy import accuracy_results
 from onnxlens.commands.check.baseline import saved_report
-from onnxlens.commands.check.config import Config
+from onnxlens.commands.check.checked import Checked
+from onnxlens.commands.check.config import Config, Project
 from onnxlens.commands.check.report import CheckReport
-from onnxlens.commands.check.subject import Subject
+from onnxlens.commands.cost.command import report_costs
 from onnxlens.commands.cost.report import CostReport
 from onnxlens.commands.series.comparison import check_shared_names
 from onnxlens.commands.sized_model import SizedModel
@@ -20,7 +22,7 @@ from onnxlens.providers.choice import choose_providers
 from onnxlens.registry import Registry
 from onnxlens.reporting.quantities import ON_PROVIDER
 from onnxlens.shapes.binding import Sizes
-from onnxlens.support.errors import UsageError
+from onnxlens.support.errors import OnnxLensError, UsageError
 from onnxlens.support.progress import Progress
 
 
@@ -40,27 +42,28 @@ class Gate:
         """Hold the model against every budget."""
         config = self.config
         _check_usage(config)
-        subject, baseline = self.subject(), config.baseline
-        old = subject.baseline(baseline) if baseline and config.max_increase else None
-        results = [r for budget in config.budgets for r in subject.against(budget, old if budget.relative else None)]
+        checked, baseline = self.checked(), config.baseline
+        old = checked.baseline(baseline) if baseline and config.max_increase else None
+        results = [r for budget in config.budgets for r in checked.against(budget, old if budget.relative else None)]
         sampled = replace(
             Sizes.of(values=config.values, inputs=config.inputs if config.min else None), shared=bool(self.own)
         )
         name = old.name if old else None
         if config.min and baseline:
             reference = _reference(baseline, sampled, self.registry)
-            results += accuracy_results(reference, subject.model.at(sampled), config.min, config.mask, progress)
+            results += accuracy_results(reference, checked.model.at(sampled), config.min, config.mask, progress)
             name = reference.view.model.name
         return CheckReport(
-            cost=subject.cost,
+            cost=checked.cost,
             results=tuple(results),
             baseline=name,
             baseline_complete=not old or old.complete,
             baseline_assumptions=old.untested if old else (),
             samples=len(sampled.samples),
+            _providers=tuple(checked.partitions.values()),
         )
 
-    def subject(self) -> Subject:
+    def checked(self) -> Checked:
         """The model, open at its sizes, with the providers and the device that its budgets need."""
         config, providers = self.config, []
         quantities = {budget.quantity for budget in config.budgets}
@@ -68,7 +71,9 @@ class Gate:
             raise UsageError("A budget for latency needs a device file. Make one with `calibrate`, and add --device.")
         if not quantities.isdisjoint(ON_PROVIDER):
             if not config.ep:
-                raise UsageError("A budget for partitions or copies needs a provider. Name one with --ep.")
+                raise UsageError(
+                    "A budget for partitions or copies needs a provider. Name one with --ep, or `ep` in the file."
+                )
             providers = choose_providers(config.ep, config.ep_options, config.ort_version, self.registry.ep_checkers)
         # Samples that are there for accuracy give way to sizes that are there for the budgets.
         inputs = None if config.min and (config.dims or config.shapes) and not self.run else config.inputs
@@ -77,15 +82,28 @@ class Gate:
             SizedModel.open(self.model, sizes, self.registry),
             config.device if "latency" in quantities else None,
         )
-        subject = Subject(model, providers, self.optimize, self.run, bool(config.partitions_as_is), device)
+        checked = Checked(model, providers, self.optimize, self.run, bool(config.partitions_as_is), device)
         if self.own:
-            require_names(self.own, [subject.cost])
-        return subject
+            require_names(self.own, [checked.cost])
+        return checked
 
 
 def require_names(config: Config, reports: Sequence[CostReport]) -> None:
     """Raise if it gives a size or an input that none of these models has."""
     check_shared_names(Sizes.of(config.dims, config.shapes, config.values), reports)
+
+
+def require_shared_names(project: Project, checked: Sequence[CostReport], registry: Registry) -> None:
+    """A shared size that no checked model has is a mistake, unless another of the project's models has it."""
+    reports, others = list(checked), list(project.models)
+    while True:
+        try:
+            return require_names(project.shared, reports)
+        except UsageError as error:
+            if not others:
+                raise UsageError(f"In [tool.onnxlens]: {error}") from None
+        with suppress(OnnxLensError):  # a model that cannot be read has no names to offer
+            reports.append(report_costs(SizedModel.open(others.pop(), Sizes(), registry)))
 
 
 def _reference(baseline: ModelSource, sizes: Sizes, registry: Registry) -> SizedModel:
@@ -104,6 +122,6 @@ def _check_usage(config: Config) -> None:
     if config.min and config.baseline is None:
         raise UsageError("--min needs the model to compare with. Name it with --baseline.")
     if not config.min and bool(config.max_increase) != (config.baseline is not None):
-        raise UsageError("--baseline and --max-increase go together. Give both or neither.")
+        raise UsageError("--baseline and --max-increase go together, as flags or as keys. Give both or neither.")
     if isinstance(config.baseline, Path) and config.baseline.suffix.lower() == ".json" and not config.baseline.exists():
         raise UsageError(f"The baseline {config.baseline} does not exist. Write it with `check --update-baselines`.")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import os
+import re
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxlens.commands.check.config import Config, Project, nearest_config, read_project
-from onnxlens.commands.check.gate import Gate, require_names
+from onnxlens.commands.check.gate import Gate, require_names, require_shared_names
 from onnxlens.commands.check.project_report import ModelOutcome, ProjectReport
 from onnxlens.registry import Registry
 from onnxlens.support.errors import OnnxLensError, UsageError
@@ -47,11 +49,14 @@ def check_project(
     outcomes = []
     for done, path in enumerate(paths):
         progress(path.name, done, len(paths))
-        gate = Gate(path, project.config_for(path).under(flags), optimize, run, registry, project.own_config(path))
+        gate = Gate(path, project.config_for(path, flags), optimize, run, registry, project.own_config(path))
         outcomes.append(_outcome(path, gate, update_baselines))
     costs = [outcome.check.cost for outcome in outcomes if outcome.check]
     if len(costs) == len(outcomes):  # else the model that has a name may be the one that failed
-        require_names(flags if models and project.entries else project.shared.under(flags), costs)
+        require_names(flags, costs)
+        require_shared_names(project, costs, registry)
+    if not models:
+        _warn_of_orphans(project)
     return ProjectReport(models=tuple(outcomes), _updating=update_baselines)
 
 
@@ -63,23 +68,32 @@ def _shortened(path: Path) -> Path:
 
 
 def _paths(project: Project, named: Sequence[str | os.PathLike[str]]) -> list[Path]:
-    paths = list(map(Path, named)) or [path for matched in project.matches.values() for path in matched]
+    paths = list(map(Path, named)) or project.models
     if not paths:
         raise UsageError('Name a model, or list some in pyproject.toml as [tool.onnxlens.models."PATH"].')
     return list(dict.fromkeys(map(_shortened, paths)))
 
 
 def _require_own_baselines(project: Project, flags: Config, paths: Sequence[Path]) -> None:
-    everyone = {*paths, *(_paths(project, ()) if project.entries else ())}
-    baselines = Counter(
-        _json_baseline(project.config_for(p).under(flags if p in paths else Config())) for p in everyone
-    )
-    for baseline in (_json_baseline(project.config_for(path).under(flags)) for path in paths):
-        if baseline and baselines[baseline] > 1:
+    written = [_json_baseline(project.config_for(path, flags)) for path in paths]
+    others = (path for path in project.models if _shortened(path) not in paths)
+    owners = Counter([*written, *(_json_baseline(project.config_for(path, Config())) for path in others)])
+    for baseline in filter(None, written):
+        if owners[baseline] > 1:
             raise UsageError(
-                f"{baselines[baseline]} models have the baseline {baseline}, so nothing was written. "
+                f"{owners[baseline]} models have the baseline {baseline}, so nothing was written. "
                 'Give each its own, as baseline = "baselines/{stem}.json" does.'
             )
+
+
+def _warn_of_orphans(project: Project) -> None:
+    """A model that is renamed out of a glob leaves the gate, and only its baseline shows it."""
+    used = {_json_baseline(project.config_for(path, Config())) for path in project.models}
+    for template in {_json_baseline(config) for config in (project.shared, *project.entries.values())}:
+        if template and "{stem}" in template.name:
+            for path in sorted(set(template.parent.glob(template.name.replace("{stem}", "*"))) - used):
+                if _is_report(path):
+                    warnings.warn(f"No listed model has the baseline {path}. Was one renamed?", stacklevel=3)
 
 
 def _json_baseline(config: Config) -> Path | None:
@@ -105,8 +119,13 @@ def _update_baseline(gate: Gate) -> str | None:
     target = _json_baseline(gate.config)
     if target is None:
         return None
-    _require_replaceable(target)
-    text = json.dumps(gate.subject().as_baseline(), indent=2)
+    if target.exists() and not _is_report(target):
+        raise UsageError(f"{target} is not a saved report, so it was left alone. Name another baseline.")
+    checked = gate.checked()
+    for result in checked.partitions.values():
+        if result.failure:
+            raise UsageError(f"No baseline was written, as {result.name} has no figures. {result.failure}")
+    text = json.dumps(checked.as_baseline(), indent=2)
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         with atomic(target) as file:
@@ -114,11 +133,6 @@ def _update_baseline(gate: Gate) -> str | None:
     return target.as_posix()
 
 
-def _require_replaceable(target: Path) -> None:
-    """A report may be replaced, and so may one that a merge has damaged. Anyone else's JSON may not."""
-    if not target.exists():
-        return
-    with suppress(ValueError, RecursionError):
-        data = json.loads(read_text(target))
-        if not isinstance(data, dict) or data.get("kind") not in ("cost", "report"):
-            raise UsageError(f"{target} is not a saved report, so it was left alone. Name another baseline.")
+def _is_report(path: Path) -> bool:
+    """By its text and not by parsing it, so that one which a merge has damaged still counts."""
+    return path.is_file() and bool(re.search(r'"kind":\s*"(cost|report)"', read_text(path)))

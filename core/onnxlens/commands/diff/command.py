@@ -15,7 +15,7 @@ from onnxlens.commands.check.baseline import saved_report
 from onnxlens.commands.cost.command import report_costs
 from onnxlens.commands.diff.matching import match
 from onnxlens.commands.diff.report import DEFAULT_LIMIT, DiffReport, NodeChange, NodeRef, WeightChange
-from onnxlens.commands.diff.saved import SavedDiffReport, diff_saved
+from onnxlens.commands.diff.saved import diff_saved
 from onnxlens.commands.diff.speed import compare_speed
 from onnxlens.commands.diff.structure import Edge, Source, Structure, Vertex
 from onnxlens.commands.diff.weight_changes import describe, largest_difference, type_text
@@ -58,11 +58,11 @@ def diff(
     progress: Progress = no_progress,
     device: DeviceFile | None = None,
     registry: Registry | None = None,
-) -> DiffReport | SavedDiffReport:
+) -> DiffReport | Any:  # Any is a SavedDiffReport, so that code which compares two models still type-checks
     """Costs side by side, and the nodes, weights and interface that differ. Sizes are as for `cost`.
 
     Args:
-        before: The old model; or the path of a saved JSON report, of which only costs can be compared.
+        before: The old model; or the path of a saved JSON report, which gives a `SavedDiffReport` of costs alone.
         run: Also run both on the same inputs, and compare their outputs.
         by: With "node", also find each layer's own error.
         mask: An input whose zeros mark padding, which is left out of the outputs.
@@ -82,6 +82,8 @@ def diff(
         if run or profile or device:
             raise UsageError(f"--run, --profile and --device need the old model, and {before} is a saved report.")
         return diff_saved(Path(before).name, data, SizedModel.open(after, given, registry), limit)
+    if isinstance(after, str | os.PathLike) and Path(after).is_file() and saved_report(Path(after)):
+        raise UsageError(f"{after} is a saved report, which can only be the old side. Name it first.")
     views = [SizedModel.open(source, given, registry).view for source in (before, after)]
     sizes = replace(given, shapes={**_fixed_on_one_side(*views), **given.shapes})
     models, names = [SizedModel(view, sizes, registry) for view in views], model_names([before, after])

@@ -10,6 +10,7 @@ from onnxlens.algebra import dims
 from onnxlens.commands.check.baseline import Baseline, saved_sizes
 from onnxlens.commands.cost.breakdown import Ranking
 from onnxlens.commands.cost.command import breakdown_of, report_costs
+from onnxlens.commands.cost.findings import Port
 from onnxlens.commands.cost.sections import known_totals
 from onnxlens.commands.diff.report import macs_change
 from onnxlens.commands.series.comparison import check_shared_names
@@ -37,7 +38,7 @@ class SavedDiffReport(Report):
     """The modules whose MACs changed, by the most first."""
     unknown: tuple[str, ...]
     """Why some figures are missing."""
-    limit: int
+    _limit: int
 
     @property
     def title(self) -> str:
@@ -47,12 +48,12 @@ class SavedDiffReport(Report):
         columns = ("Before", "After", "Change")
         rows = [
             *(change_row(name, *pair) for name, pair in self.totals.items()),
-            *node_rows(*self.op_counts, self.limit),
+            *node_rows(*self.op_counts, self._limit),
         ]
         sections: list[Section] = [Table(f"Totals{at_sizes(self.sizes)}", ("", *columns), rows).keyed("totals")]
         if modules := [[name, *change_row("macs", *pair)[1:]] for name, pair in self.module_macs.items()]:
-            title = "MACs by module" if not 0 < self.limit < len(modules) else f"MACs in {self.limit} of the modules"
-            sections.append(Table(title, ("Module", *columns), modules[: self.limit or None]).keyed("modules"))
+            title = "MACs by module" if not 0 < self._limit < len(modules) else f"MACs in {self._limit} of the modules"
+            sections.append(Table(title, ("Module", *columns), modules[: self._limit or None]).keyed("modules"))
         lines = [*self.unknown, "A saved report holds no nodes or weights. To compare those, give the old model."]
         return [*sections, Note("Not known", lines).keyed("unknown")]
 
@@ -77,8 +78,8 @@ def _sides(before: object, after: object) -> dict[str, Any]:
 def diff_saved(name: str, data: Mapping[str, Any], model: SizedModel, limit: int) -> SavedDiffReport:
     """Sizes that are not given are those that the report was saved at, or else the reference ones."""
     given = model.sizes
-    saved = saved_sizes(name, data)
-    still_open = {size: saved[size] for size in model.input_sizes if size in saved}
+    ports = [Port(port, tensor.dtype, tensor.shape) for port, tensor in model.inference.inputs.items()]
+    still_open = saved_sizes(name, data, ports)
     fixed = model.at(replace(given, dims={**still_open, **given.dims})).at_reference
     cost = report_costs(fixed)
     check_shared_names(given, [cost])
@@ -101,7 +102,7 @@ def diff_saved(name: str, data: Mapping[str, Any], model: SizedModel, limit: int
         op_counts=(old.op_counts, cost.op_counts),
         module_macs={} if None in totals["macs"] else _module_changes(old, fixed),
         unknown=tuple(unknown),
-        limit=limit,
+        _limit=limit,
     )
 
 

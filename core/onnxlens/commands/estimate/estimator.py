@@ -121,6 +121,7 @@ class Estimator:
             complete=not {"macs", "memory_traffic_bytes"}.intersection(gaps),
             compute_share=compute_share,
             _kernels=tuple(kernels),
+            _device_digest=self._device.digest,
         )
 
     def formula(self) -> Iterator[Part]:

@@ -32,6 +32,7 @@ class Estimate:
     fused: bool = False
     """Whether it is of the graph as the runtime fuses it, and not as it is written."""
     _kernels: tuple[KernelTime, ...] = field(compare=False, repr=False)
+    _device_digest: str = field(default="", repr=False)
 
     @property
     def is_roofline(self) -> bool:
@@ -75,6 +76,7 @@ class Estimate:
         rows = time_rows(self._kernels, by, depth, top)
         return {
             "device": self.device,
+            "device_digest": self._device_digest,
             "latency_seconds": self.latency_seconds,
             "sizes": dict(self.sizes),
             "complete": self.complete,
