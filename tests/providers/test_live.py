@@ -58,6 +58,7 @@ def test_a_load_that_hangs_is_stopped(cli):
     code, out, _ = cli("partition", SAMPLE, "--live", "CPU", "--live-timeout", "0.001")
     assert code == 0
     assert "gave no answer in 0.001 s" in out
+    assert "does not load" not in out
 
 
 @needs_placements

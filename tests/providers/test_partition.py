@@ -220,3 +220,9 @@ def test_helpers_are_not_predicates():
     names = read_table("nnapi", predicates).predicates.keys()
     assert {"two_kernel_axes", "softmax_axis"} <= names
     assert names.isdisjoint({"unless", "shape_of", "dtype_name", "clip_range"})
+
+
+def test_a_verdict_at_given_sizes_is_not_called_the_files():
+    report = onnxlens.partition(model("(float[n] x) => (y) {y = Relu(x)}"), "nnapi", dims={"n": 1})
+    assert report.conclusion == "Worth trying: nnapi with the given sizes fixed."
+    assert "fix-shapes" in report.notes[0]

@@ -136,3 +136,16 @@ def test_a_type_that_onnx_does_not_infer_is_still_known():
     )
     proto.opset_import.add(domain="ai.onnx.ml", version=1)
     assert left(onnxlens.partition(proto, "webgpu").providers[0]) == ["Scaler"]
+
+
+def test_copies_in_a_loop_are_never_passed_off_as_few():
+    body = "b (int64 i, bool c, float[1,4] v) => (bool d, float[1,4] u) {d = Identity(c) m = MatMul(v, w) s = Sign(m) u = MatMul(s, w)}"
+    proto = model(f'(float[1,4] x) => (y) {{y = Loop<body={body}>(trips, "", x)}}', w=(4, 4), trips=np.int64(500))
+    (webgpu,) = onnxlens.partition(proto, "webgpu").providers
+    assert (webgpu.verdict, webgpu.why, webgpu.crossing_bytes) == ("maybe", "copies in a loop", None)
+    assert not onnxlens.check(proto, ep="webgpu", max={"copies": 5}).passed
+
+
+def test_the_real_provider_is_seen_to_place_unconnected_nodes_one_by_one(software_adapter):
+    proto = model("(float[4] x) => (a, b, c) {a = Relu(x) b = Tanh(x) c = Abs(x)}")
+    assert onnxlens.partition(proto, live="webgpu").providers[0].why == "0 copies"

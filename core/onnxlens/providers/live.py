@@ -45,6 +45,10 @@ def ask(provider_input: ProviderInput, provider: Provider) -> Placement:
     return answer
 
 
+def _unexplained(node: OfferedNode) -> str:
+    return "it is inside an If, Loop or Scan, and the provider gives no reason" if node.depth else NO_REASON
+
+
 class Overlay:
     """The runtime adds, renames and removes nodes after the point at which our graph is taken."""
 
@@ -53,7 +57,9 @@ class Overlay:
         self._ours = {node.name: node for node in assignment.nodes()}
         for name, _ in placed.on_cpu:
             if node := self.find(name):
-                assignment.refused[node] = placed.reasons.get(name) or placed.reasons.get(node.name) or NO_REASON
+                assignment.refused[node] = (
+                    placed.reasons.get(name) or placed.reasons.get(node.name) or _unexplained(node)
+                )
         parts = enumerate(placed.partitions)
         self._part_of = {node: index for index, part in parts for name, _ in part if (node := self.find(name))}
         self.removed = [n for n in assignment.nodes() if n not in self._part_of and n not in assignment.refused]
@@ -82,10 +88,12 @@ class Overlay:
         return list(map(tuple, stretches))
 
     def _is_node_by_node(self, placed: Placement, has_copies: bool) -> bool:
-        """A provider that compiles would have joined two neighbours."""
+        """A provider that compiles would have joined neighbours, and needs a CPU node between two partitions."""
         if any(len(part) > 1 for part in placed.partitions):
             return False
-        return has_copies or any(o.producer in self._part_of for node in self._part_of for o in node.reads)
+        if has_copies or len(placed.partitions) > len(placed.on_cpu) + 1:
+            return True
+        return any(o.producer in self._part_of for node in self._part_of for o in node.reads)
 
     def _note_copies(self, copies: Sequence[tuple[str, str]]) -> None:
         operands = {o.name: o for node in self._ours.values() for o in (*node.reads, *node.outputs) if o}

@@ -72,6 +72,7 @@ class OfferedNode:
 
     def __init__(self, node: Node, opsets: Mapping[str, int], operands: Mapping[str, Operand], depth: int) -> None:
         self._proto = node.proto
+        self._in_loop = False
         self.name = node.name
         self.index = node.index
         """Rises through the graph, and is unique in the model."""
@@ -149,7 +150,9 @@ class Offer:
         """The nodes of the main graph and then of each subgraph, made anew, as judging them writes on them."""
         return list(self._offer(self._view.graph, {}, 0))
 
-    def _offer(self, graph: Graph, outer: Mapping[str, Operand], depth: int) -> Iterator[list[OfferedNode]]:
+    def _offer(
+        self, graph: Graph, outer: Mapping[str, Operand], depth: int, in_loop: bool = False
+    ) -> Iterator[list[OfferedNode]]:
         operands = {name: outer[name] for name in graph.captured}
         for name in [value.name for value in graph.inputs] + [name for node in graph.nodes for name in node.outputs]:
             dtype, shape = self._declared[graph].get(name, (None, None))
@@ -171,9 +174,11 @@ class Offer:
         nodes = [OfferedNode(node, self._view.opsets, operands, depth) for node in graph.nodes]
         for node in nodes:
             _connect(node)
+            node._in_loop = in_loop
         yield nodes
-        for inner in (inner for node in graph.nodes for inner in node.subgraphs.values()):
-            yield from self._offer(inner, operands, depth + 1)
+        for owner in graph.nodes:
+            for inner in owner.subgraphs.values():
+                yield from self._offer(inner, operands, depth + 1, in_loop or owner.op != ("", "If"))
 
 
 def _declared_types(graph: GraphProto) -> dict[str, tuple[str | None, tuple[int | None, ...] | None]]:

@@ -52,6 +52,8 @@ class ProviderInput:
         except OnnxLensError as error:
             notes = [f"The graph is judged unoptimised. {str(error).rstrip('.')}."]
             load_error = str(error) if blames_model(error) else None
+            if "not a registered function/op" in str(error):
+                notes.append("If your runtime has this op, add --custom-ops with its library, or --skip-optimize.")
         ours = dict(_tensors(inference))
         view = ModelView(_with_runtime_shapes(ModelView(model, inference.view.opaque), ours), inference.view.opaque)
         external = {w.name for w in inference.view.weights if any(map(is_external, dense_parts(w.proto)))}

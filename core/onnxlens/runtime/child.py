@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from onnxlens.support.errors import Crash, OnnxLensError, OutOfMemory
+from onnxlens.support.errors import Crash, Hang, OnnxLensError, OutOfMemory
 
 _MAX_IDLE = 4
 _idle: list[Child] = []
@@ -78,7 +78,7 @@ class Child:
         except Crash:
             if time.monotonic() < deadline:
                 raise
-            raise Crash(f"ONNX Runtime gave no answer in {seconds:g} s, and was stopped.") from None
+            raise Hang(f"ONNX Runtime gave no answer in {seconds:g} s, and was stopped.") from None
         finally:
             timer.cancel()
 

@@ -28,7 +28,11 @@ class NotInstalled(RunError):
 
 
 class Crash(OnnxLensError):
-    """ONNX Runtime died, or was stopped because it hung."""
+    """ONNX Runtime died."""
+
+
+class Hang(Crash):
+    """ONNX Runtime gave no answer in the time allowed."""
 
 
 class OutOfMemory(Crash):

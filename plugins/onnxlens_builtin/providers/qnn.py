@@ -69,7 +69,7 @@ def _estimates(log: str) -> Iterator[tuple[str, int]]:
 
 
 def _notes(options: QnnOptions) -> Iterator[str]:
-    yield f"Qualcomm's compiler answered for the SoC {options.soc_model}. That has not been compared with a device."
+    yield f"Qualcomm's compiler is asked, for the SoC {options.soc_model}. It has not been compared with a device."
 
 
 def checker() -> EpChecker:

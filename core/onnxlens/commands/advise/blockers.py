@@ -51,6 +51,7 @@ def _remembered(provider: Provider, now: ProviderResult) -> Callable[[OfferedNod
 
     @cache
     def refusal(node: OfferedNode, grouped_producers: frozenset[OfferedNode]) -> str | None:
+        """The checker reads `grouped_producers` from the node. Here it is only part of the cache's key."""
         return answered.get(node.name) if now.live else provider.refusal(node)
 
     return refusal

@@ -22,15 +22,15 @@ from onnxlens.support.errors import OnnxLensError, PluginError
 from onnxlens.support.progress import Progress
 
 _WORTHWHILE = 1.002
+_IF_IT_FAILS = 1e-6  # any copy that loads is better, but those that do not can still be ranked
 _MAX_TRIALS = 64  # for one step, when it takes several transforms together
 
 
 def merit(result: ProviderResult) -> float:
     """The share of the work that is taken, less a tenth for each doubling of the partitions, or of the copies."""
-    if result.failure:
-        return 0
     pieces = 1 + result.copies if result.node_by_node else max(len(result.partitions), 1)
-    return result._work[0] / (1 + math.log2(pieces) / 10)
+    worth = result._work[0] / (1 + math.log2(pieces) / 10)
+    return worth * _IF_IT_FAILS if result.failure else worth
 
 
 def is_conversion(transform: Transform) -> bool:
@@ -86,20 +86,25 @@ class Planner:
         self._tried: dict[frozenset[str], State | None] = {}
 
     def plan(self, provider: Provider, approximate: bool) -> list[State]:
-        """Shapes are fixed first, as most rewrites help only then. Steps that prove needless are dropped again."""
+        """Shapes are fixed first, as most rewrites help only then."""
         fixing = [t for t in self.candidates(self.start, provider, approximate) if t.fixes_shapes]
         state = fixed = self._reached(fixing[:1])
         while better := self._improved(state, provider, approximate):
             state = better
         if not state.is_better(self.start, provider):
             return [self.start]
-        has_fewer = 0 < len(fixed.result(provider).partitions) < len(self.start.result(provider).partitions)
-        is_settled = has_fewer or fixed.is_better(self.start, provider)  # a trial at open sizes is the dearest
-        for transform in reversed(state.applied[len(fixed.applied) if is_settled else 0 :]):
+        # Doing without fixed shapes is the dearest trial, so it is made only if fixing them gained nothing by itself.
+        has_fewer_partitions = 0 < len(fixed.result(provider).partitions) < len(self.start.result(provider).partitions)
+        kept = fixed.applied if has_fewer_partitions or fixed.is_better(self.start, provider) else ()
+        return self._pruned(state, kept, provider).path()
+
+    def _pruned(self, state: State, kept: Sequence[Transform], provider: Provider) -> State:
+        """Without the steps whose gain a later one has overtaken."""
+        for transform in (each for each in reversed(state.applied) if each not in kept):
             shorter = self._reached([each for each in state.applied if each is not transform])
             if not state.is_better(shorter, provider):
                 state = shorter
-        return state.path()
+        return state
 
     def candidates(self, state: State, provider: Provider, approximate: bool) -> list[Transform]:
         """The transforms that bear on what the provider still refuses."""

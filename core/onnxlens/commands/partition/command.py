@@ -14,7 +14,7 @@ from onnxlens.model.load import ModelSource
 from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.providers.grouping import Provider
 from onnxlens.providers.live import installed_provider
-from onnxlens.providers.provider_input import ProviderInput
+from onnxlens.providers.provider_input import ProviderInput, is_narrowed
 from onnxlens.registry import Registry
 from onnxlens.runtime.hosted import LiveProvider
 from onnxlens.runtime.placement import TIMEOUT_SECONDS
@@ -23,6 +23,11 @@ from onnxlens.shapes.reference import dynamic_inputs
 from onnxlens.shapes.samples import Samples
 from onnxlens.support.errors import SizeError
 from onnxlens.support.records import outside_plugins
+
+_FILE_IS_OPEN = (
+    "The file leaves the given sizes open. To get this result, save a copy with `transform fix-shapes`; "
+    "to judge the file as it is, give no sizes."
+)
 
 
 def partition(
@@ -76,6 +81,8 @@ def report_partitions(
             results = [replace(r, if_fixed=judge(fixed, p)) for r, p in zip(results, providers, strict=True)]
         except SizeError:
             notes.append("The model does not run at the sizes tried for fixed shapes. Give some with --dim.")
+    if narrowed := is_narrowed(model.inference):
+        notes.append(_FILE_IS_OPEN)
     graphs = provider_input.offer.graphs()
     ports = {o.name: o for node in graphs[0] for o in (*node.reads, *node.outputs) if o}
     made = {output: None for nodes in graphs for node in nodes for output in node.outputs if output}
@@ -90,4 +97,5 @@ def report_partitions(
         reference_sizes=model.input_sizes,
         notes=tuple(notes),
         plugins=outside_plugins(provider.checker for provider in providers),
+        _narrowed=narrowed,
     )

@@ -15,7 +15,7 @@ from onnxlens.providers.grouping import Provider
 from onnxlens.providers.offer import OfferedNode, Operand
 from onnxlens.providers.provider_input import ProviderInput
 from onnxlens.runtime.placement import Placement
-from onnxlens.support.errors import Crash, NotInstalled, RunError
+from onnxlens.support.errors import Crash, Hang, NotInstalled, OutOfMemory, RunError
 from onnxlens.support.text import plural
 
 _SHAPE_BYTES = 1024
@@ -50,7 +50,8 @@ def _ask(provider_input: ProviderInput, provider: Provider, graphs: Sequence[Seq
         raise
     except (RunError, Crash) as error:
         untouched = Assignment(graphs, order=[node for nodes in graphs for node in nodes])
-        return replace(_Tally(provider_input, untouched).result(provider), live=True, failure=str(error))
+        result = _Tally(provider_input, untouched).result(provider)
+        return replace(result, live=True, failure=str(error), _answered=not isinstance(error, Hang | OutOfMemory))
     return _as_placed(provider_input, provider, placed, live.Overlay(placed, graphs, provider.checker.node_by_node))
 
 
@@ -110,13 +111,17 @@ class _Tally:
             warnings=tuple(f"{text} ({plural(n, 'time')})" if n > 1 else text for text, n in warnings.items()),
             notes=tuple(provider.notes()),
             node_by_node=assignment.node_by_node,
-            copied=tuple(Copy(o.name, to_cpu, self._bytes.get(o.name)) for side, to_cpu in sides for o in side),
+            copied=tuple(self._copy(operand, to_cpu) for side, to_cpu in sides for operand in side),
             failure=next(iter(failures), None),
         )
 
     def rejection(self, node: OfferedNode) -> Rejection:
         op, reason = op_label((node.domain, node.op_type)), self._assignment.refused[node]
         return Rejection(node.name, op, reason, self._sum([node]), self._is_free(node))
+
+    def _copy(self, operand: Operand, to_cpu: bool) -> Copy:
+        in_loop = any(node._in_loop for node in (operand.producer, *operand.consumers) if node)
+        return Copy(operand.name, to_cpu, self._bytes.get(operand.name), in_loop)
 
     def _is_free(self, node: OfferedNode) -> bool:
         if not self._assignment.node_by_node or node.has_subgraphs or self._sum([node]):

@@ -36,6 +36,8 @@ class PartitionReport(Report):
     notes: tuple[str, ...]
     plugins: tuple[str, ...]
     explain: bool = False
+    _narrowed: bool = False
+    """Whether the given sizes fix axes that the file leaves open."""
 
     @property
     def title(self) -> str:
@@ -43,21 +45,25 @@ class PartitionReport(Report):
         return f"{self.model}: {nodes}, {'after basic optimisation' if self.optimized else 'unoptimised'}"
 
     @property
+    def _as_judged(self) -> str:
+        return "with the given sizes fixed" if self._narrowed else "as the model is"
+
+    @property
     def conclusion(self) -> str:
         """Whether any provider is worth trying."""
         now = [result.name for result in self.providers if result.verdict != "no"]
         fixed = [r.name for r in self.providers if r.name not in now and r.if_fixed and r.if_fixed.verdict != "no"]
-        ways = {"as the model is": now, "with fixed shapes": fixed}
+        ways = {self._as_judged: now, "with fixed shapes": fixed}
         if parts := [f"{', '.join(names)} {way}" for way, names in ways.items() if names]:
             is_loaded = self.optimized or all(result.live for result in self.providers)
             return f"Worth trying: {'; '.join(parts)}.{'' if is_loaded else ' Whether the model loads was not tested.'}"
-        if self.providers and all(result.failure for result in self.providers):
+        if self.providers and all(result.failure and result._answered for result in self.providers):
             return "No provider is worth trying: the model does not load."
         return "No provider is worth trying yet. The advise command looks for changes."
 
     def sections(self) -> Sequence[Section]:
         sections: list[Section] = [Note("Conclusion", [self.conclusion]).keyed("conclusion")]
-        sections.append(_summary("As the model is", self.providers))
+        sections.append(_summary(self._as_judged.capitalize(), self.providers))
         if fixed := [result.if_fixed for result in self.providers if result.if_fixed]:
             sections.append(_summary(f"If shapes were fixed at {sizes_text(self.reference_sizes)}", fixed))
         if notes := [*self.notes, f"Outside plugins: {', '.join(self.plugins)}"] if self.plugins else self.notes:

@@ -45,6 +45,8 @@ class Copy:
     value: str
     to_cpu: bool
     bytes: int | None
+    in_loop: bool = False
+    """Whether it is copied on every trip of a loop, though it is listed once."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +73,7 @@ class ProviderResult:
     """Why the model does not load."""
     estimated_bytes: Mapping[str, int] = field(default_factory=dict)
     """A live provider's own estimates for one run, such as "spill"."""
+    _answered: bool = True
 
     @property
     def nodes(self) -> int:
@@ -98,6 +101,10 @@ class ProviderResult:
         return len(self.copied)
 
     @property
+    def _has_repeated_copies(self) -> bool:
+        return any(copy.in_loop for copy in self.copied)
+
+    @property
     def _problems(self) -> list[Rejection]:
         return [rejection for rejection in self.rejected if not rejection.free]
 
@@ -114,7 +121,7 @@ class ProviderResult:
         sizes = [size for part in self.partitions for size in (part.input_bytes, part.output_bytes)]
         if self.node_by_node:
             sizes = [copy.bytes for copy in self.copied]
-        return None if None in sizes else sum(filter(None, sizes))
+        return None if None in sizes or self._has_repeated_copies else sum(filter(None, sizes))
 
     @property
     def verdict(self) -> Verdict:
@@ -129,7 +136,7 @@ class ProviderResult:
     @property
     def _judgement(self) -> tuple[Verdict, str]:
         if self.failure:
-            return "no", "does not load"
+            return "no", "does not load" if self._answered else "no answer"
         if not self.partitions:
             return "no", "takes nothing"
         return self._by_copies() if self.node_by_node else self._by_partitions()
@@ -148,7 +155,7 @@ class ProviderResult:
         why = plural(self.copies, "copy", "copies")
         for verdict, (least_share, most_copies) in _KERNEL_LIMITS.items():
             if share >= least_share and self.copies <= most_copies:
-                return verdict, why
+                return ("maybe", "copies in a loop") if self._has_repeated_copies else (verdict, why)
             why = f"{percent(share)} of {of}" if share < least_share else plural(self.copies, "copy", "copies")
         return "no", why
 
