@@ -69,3 +69,9 @@ def test_a_mixture_of_experts_has_fewer_active_parameters():
     )
     found = onnxlens.analyse(proto, "llm").data()
     assert (found["parameters"], found["active_parameters"]) == (64 + 4 * 1024, 64 + 1024)
+
+
+def test_a_larger_batch_is_named():
+    report = onnxlens.analyse(DECODER, "llm", dims={"batch": 4})
+    assert report.title.endswith("128 B of cache for each token of a batch of 4")
+    assert "one sequence" not in str(report)

@@ -73,6 +73,8 @@ class Coverage:
     """What the made-up inputs held."""
     optimized: bool = False
     """Whether the result also ran with the runtime's default optimisation."""
+    errors_optimized: bool = False
+    """Whether the errors are from those runs. A rewrite's are from runs with optimisation off."""
     subgraphs_not_run: tuple[str, ...] = ()
     nearly_constant: tuple[str, ...] = ()
     """The outputs that hardly varied."""

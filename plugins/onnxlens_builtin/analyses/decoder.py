@@ -17,7 +17,7 @@ _TOKENS = re.compile(r"ids|token|embed|position", re.IGNORECASE)
 _LENGTH = re.compile(r"past|seq|len", re.IGNORECASE)
 
 
-class Step(NamedTuple):
+class Arguments(NamedTuple):
     """The arguments of a `CostModel` for one call of the decoder."""
 
     dims: dict[str, int]
@@ -69,10 +69,12 @@ class Decoder:
                 self._roles.setdefault(str(shape[0]), "batch")
         return length in free
 
-    def step(self, new: int, past: int) -> Step:
+    def step(self, new: int, past: int) -> Arguments:
         """For one sequence."""
         sizes = {"batch": 1, "new": new, "past": past, "total": past + new}
-        return Step({name: sizes[role] for name, role in self._roles.items()}, dict.fromkeys(self._flags, past > 0))
+        return Arguments(
+            {name: sizes[role] for name, role in self._roles.items()}, dict.fromkeys(self._flags, past > 0)
+        )
 
     @property
     def other_sizes(self) -> dict[str, int]:
@@ -83,6 +85,12 @@ class Decoder:
             for n in names
             if n not in self._roles and n in self.opened.reference_sizes
         }
+
+    @property
+    def sequences(self) -> int:
+        """1, unless the model or the user has fixed a larger batch."""
+        shape = self._caches[0].shape or ()
+        return shape[0] if len(shape) == 4 and isinstance(shape[0], int) else 1
 
     @property
     def bytes_per_token(self) -> int:

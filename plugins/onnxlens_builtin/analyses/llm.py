@@ -115,6 +115,7 @@ def _run(model: CostModel, options: LlmOptions) -> AnalysisReport:
     facts = {
         "model": opened.model,
         "kv_bytes_per_token": llm.decoder.bytes_per_token,
+        "sequences": llm.decoder.sequences,
         "parameters": opened.parameters,
         "active_parameters": llm.active_parameters(),
         "model_context": limit,
@@ -126,6 +127,8 @@ def _run(model: CostModel, options: LlmOptions) -> AnalysisReport:
         "estimate": _estimate_data(estimates),
     }
     title = f"{opened.model}: {amount_cell(llm.decoder.bytes_per_token, 'bytes').text} of cache for each token"
+    if llm.decoder.sequences > 1:
+        title += f" of a batch of {llm.decoder.sequences}"
     return AnalysisReport("llm", title, list(_sections(facts, options, estimates)), facts)
 
 
@@ -145,7 +148,8 @@ def _sections(facts: dict[str, Any], options: LlmOptions, estimates: dict[int, l
     units: dict[str, Any] = {key: "count" if "macs" in key else "bytes" for key in list(facts["rows"][0])[1:]}
     cells = [[_whole(row["context"]), *(amount_cell(row[key], units[key]) for key in units)] for row in facts["rows"]]
     columns = "Context", "Cache", "Memory", "Prefill MACs", "Bytes", "Decode MACs", "Bytes"
-    yield Table("For one sequence", columns, cells).keyed("contexts")
+    title = "For one sequence" if facts["sequences"] == 1 else f"For a batch of {facts['sequences']}"
+    yield Table(title, columns, cells).keyed("contexts")
     notes = [_COUNTED]
     if estimate := facts["estimate"]:
         cells = [

@@ -34,8 +34,10 @@ def _coverage_sections(verification: Verification) -> Iterator[Note]:
 
 
 def _covered(coverage: Coverage) -> Iterator[str]:
-    optimized = ", with ONNX Runtime's default optimisation" if coverage.optimized else ""
-    yield f"{plural(coverage.runs, 'run')} on the CPU{optimized}"
+    level = "ONNX Runtime's default optimisation" if coverage.errors_optimized else "optimisation off"
+    yield f"{plural(coverage.runs, 'run')} on the CPU, with {level}"
+    if coverage.optimized and not coverage.errors_optimized:
+        yield "as many with it on, which look only for gross faults; `diff --run` gives their error"
     if coverage.sizes:
         sizes = (f"{name} = {', '.join(map(str, values))}" for name, values in coverage.sizes.items())
         yield f"sizes: {'; '.join(capped(sizes, _MAX_NAMES))}"

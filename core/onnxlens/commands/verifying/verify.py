@@ -165,8 +165,14 @@ class _Comparison:
                 raise
             except (RunError, Crash) as error:
                 return f"the result does not run. {str(error).rstrip('.')}"
-            tolerances = self._tolerance, Tolerance(approximate=True)
-            return None if any(Differences(each).add(expected, outputs) for each in tolerances) else "outputs differ"
+            differences = Differences(Tolerance(approximate=True))
+            if differences.add(expected, outputs) or Differences(self._tolerance).add(expected, outputs):
+                return None
+            worst = max(
+                differences.outputs, key=lambda output: (not output.within_tolerance, output.largest_error or 0)
+            )
+            by = f" ('{worst.name}' by {worst.largest_error:.3g}; --atol allows more)" if worst.largest_error else ""
+            return f"outputs differ{by}"
 
         found = fault(self._fast_new)
         return found if found and not fault(self._fast_old) else None
@@ -185,6 +191,7 @@ class _Comparison:
             made_up_inputs=made_up,
             contents=tuple(dict.fromkeys(trial.contents for trial in self._tried if made_up)),
             optimized=optimized,
+            errors_optimized=not self._is_rewrite,
             subgraphs_not_run=tuple(
                 subgraphs_not_run(view, (trial.feed for trial in chain(self._tried, later) if trial.feed))
             ),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from onnxlens.api import Editor, Transform
 from onnxlens_builtin.transforms.budget import BudgetOptions, convert_within_budget, name_of
 from onnxlens_builtin.transforms.fp16.converting import Converter
-from onnxlens_builtin.transforms.fp16.planning import Planner
+from onnxlens_builtin.transforms.fp16.planning import HalfPlanner
 from onnxlens_builtin.transforms.fp16.ranges import activation_peaks, stored_tensors
 
 
@@ -31,7 +31,7 @@ def _apply(editor: Editor, options: HalfOptions) -> None:
     editor.require_ir_version(4)
     for function in editor.proto.functions:
         editor.left(function.name, "a function's body is not rewritten")
-    planner = Planner(editor, None if options.weights_only else activation_peaks(editor))
+    planner = HalfPlanner(editor, None if options.weights_only else activation_peaks(editor))
 
     def convert(kept: Mapping[str, str]) -> Editor:
         candidate = editor.copy()

@@ -54,7 +54,7 @@ class _Value:
     maker: tuple[int, int] | None = None
 
 
-class Planner:
+class HalfPlanner:
     """Looks at the model once, and then gives a plan for any layers that are to be left alone."""
 
     def __init__(self, editor: Editor, peaks: Mapping[Place, float] | None) -> None:
