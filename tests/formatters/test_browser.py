@@ -198,9 +198,13 @@ def test_a_guessed_size_does_not_look_like_an_input(show):
 
 def test_modules_fold_and_open_and_show_their_own_nodes(show):
     page = show(encoder(30))
-    assert texts(page, ".box") == ["layers.* ×30/attention · 123 K", "query · 61.4 K", "MatMul (30 nodes) · 61.4 K"]
+    assert texts(page, ".box") == [
+        "layers.0 … layers.29 ×30/attention · 123 K",
+        "query · 61.4 K",
+        "MatMul (30 nodes) · 61.4 K",
+    ]
     press(page, "button.box", "query")
-    assert texts(page, "#nodes-title") == ["Nodes in layers.* ×30/attention/query"]
+    assert texts(page, "#nodes-title") == ["Nodes in layers.0 … layers.29 ×30/attention/query"]
     assert "25 of 30 nodes" in texts(page, "#nodes p")[0]
     assert page.switch_to.active_element.text.startswith("query")
     press(page, "#trail button", "↑")

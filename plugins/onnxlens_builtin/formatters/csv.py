@@ -26,13 +26,26 @@ def render_table(report: Report) -> str:
     tables = [section for section in report.sections() if isinstance(section, Table) and section.columns]
     main = [table for key in _MAIN_TABLES for table in tables if table.key == key]
     table = next(iter(main or tables), Table("", ["Report"], [[report.title]]))
-    guessed = getattr(getattr(report, "cost", report), "reference_sizes", {})
-    sizes = {f"at {name}": size for name, size in guessed.items()}
+    sizes = _guessed_sizes(report)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(_field(heading or "Name") for heading in (*table.columns, *sizes))
-    writer.writerows([*map(_field, row), *sizes.values()] for row in table.rows)
+    writer.writerows([*map(_datum, row), *sizes.values()] for row in table.rows)
     return text.getvalue()
+
+
+def _guessed_sizes(report: Report) -> dict[str, int | float | str]:
+    """Several models have theirs in a note."""
+    for section in report.sections():
+        if isinstance(section, Note) and section.key == "open_sizes":
+            return {section.title: _field("; ".join(section.lines))}
+    guessed = getattr(getattr(report, "cost", report), "reference_sizes", {})
+    return {f"at {name}": size for name, size in guessed.items()}
+
+
+def _datum(cell: str | Cell) -> str | int | float:
+    """A dash would turn a column of numbers into text."""
+    return "" if isinstance(cell, Cell) and cell.value is None else _field(cell)
 
 
 def _field(cell: str | Cell) -> str | int | float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, groupby, pairwise
 
 from onnxlens.api import Cell, Note, Report, Table, printable
 
@@ -58,7 +58,10 @@ class _Page:
             return []
         texts = [list(map(_text, row)) for row in rows]
         numeric = [any(map(_is_figure, column)) for column in zip(*rows, strict=True)]
-        widths = self._fitted([max(map(_width, column)) for column in zip(*texts, strict=True)], numeric)
+        widths = [max(map(_width, column)) for column in zip(*texts, strict=True)]
+        if len(table.columns) > 2 and _is_grouped(table) and sum(widths) + _GAP * (len(widths) - 1) > self.width:
+            return self._grouped(table)
+        widths = self._fitted(widths, numeric)
         fitting = sum(end - _GAP <= self.width for end in accumulate(width + _GAP for width in widths))
         if table.columns and 1 < fitting < len(widths):
             return self._split(table, fitting)
@@ -69,6 +72,14 @@ class _Page:
             lines[0] = self._styled(lines[0], "heading")
         elif len(widths) == 2 and numeric[1]:
             return self._folded(lines, texts, widths[0])
+        return lines
+
+    def _grouped(self, table: Table) -> list[str]:
+        """Each name in the first column stands once, over its rows."""
+        page, lines = _Page(self.width - len(_INDENT), self.colour), []
+        for name, rows in groupby(table.rows, key=lambda row: _text(row[0])):
+            inner = page._table(Table("", table.columns[1:], [row[1:] for row in rows]))
+            lines += [name, *(_INDENT + line for line in inner)]
         return lines
 
     def _split(self, table: Table, at: int) -> list[str]:
@@ -120,6 +131,11 @@ class _Page:
             first.rstrip().ljust(left) + second
             for first, second in zip(lines[:half], [*lines[half:], ""], strict=False)
         ]
+
+
+def _is_grouped(table: Table) -> bool:
+    """Whether its first column is of names that repeat."""
+    return any(isinstance(a[0], str) and a[0] == b[0] for a, b in pairwise(table.rows))
 
 
 def _is_figure(cell: str | Cell) -> bool:

@@ -11,20 +11,35 @@ const hasModules = graph.nodes.some((node) => node.module.length);
 const writtenPath = (node) => (hasModules ? node.module : [node.op]);
 const unnumbered = (name) => name.replace(/(^|[._])\d+$/, "$1*");
 
-// For each node, its path with repeated layers as one: layers.0 to layers.29 become "layers.* ×30".
-function foldedPaths() {
-  const families = new Map();
-  const familyOf = (path, depth) => JSON.stringify([...path.slice(0, depth), path[depth]].map(unnumbered));
-  for (const path of graph.nodes.map(writtenPath)) {
-    path.forEach((name, depth) => {
-      const family = familyOf(path, depth);
-      families.set(family, (families.get(family) ?? new Set()).add(name));
+// By module, the ops that do its work and where they stand in it. Layers are alike if these are.
+function moduleContents() {
+  const contents = new Map();
+  for (const node of graph.nodes.filter((each) => graph.formulas[each.macs] !== "0" || !each.counted)) {
+    const path = writtenPath(node);
+    path.forEach((_, depth) => {
+      const module = path.slice(0, depth + 1).join("/");
+      if (!contents.has(module)) contents.set(module, []);
+      contents.get(module).push([...path.slice(depth + 1), node.op].join("/"));
     });
   }
-  return graph.nodes.map(writtenPath).map((path) => path.map((name, depth) => {
-    const count = families.get(familyOf(path, depth)).size;
-    return count >= FOLD_FROM && unnumbered(name) !== name ? `${unnumbered(name)} ×${count}` : name;
-  }));
+  return new Map([...contents].map(([module, ops]) => [module, ops.sort().join()]));
+}
+
+// For each node, its path with repeated layers as one, such as "layers.0 … layers.29 ×30".
+function foldedPaths() {
+  const [contents, families] = [moduleContents(), new Map()];
+  function familyOf(path, depth) {
+    const module = path.slice(0, depth + 1);
+    const key = `${module.map(unnumbered).join("/")} ${contents.get(module.join("/"))}`;
+    if (!families.has(key)) families.set(key, new Set());
+    return families.get(key).add(path[depth]);
+  }
+  const paths = graph.nodes.map(writtenPath);
+  const kin = paths.map((path) => path.map((_, depth) => familyOf(path, depth)));
+  const label = (names) => `${names[0]} … ${names.at(-1)} ×${names.length}`;
+  const repeated = [...families.values()].filter(({ size }) => size >= FOLD_FROM);
+  const labels = new Map(repeated.map((names) => [names, label([...names])]));
+  return paths.map((path, index) => path.map((name, depth) => labels.get(kin[index][depth]) ?? name));
 }
 
 const pathsByFolding = [foldedPaths(), graph.nodes.map(writtenPath)];

@@ -4,7 +4,11 @@ const guesses = new Set(cost.symbols.filter(({ origin }) => origin === "data").m
 const isGuessed = (index) => [...namesIn(index)].some((name) => guesses.has(name));
 
 // Inputs come first, and then the sizes from data that MACs depend on.
-const rank = ({ name }) => guesses.has(name) * (namesIn(graph.totals.macs).has(name) ? 1 : 2);
+function rank({ name }) {
+  if (!guesses.has(name)) return 0;
+  return namesIn(graph.totals.macs).has(name) ? 1 : 2;
+}
+
 const fields = new Map([...cost.symbols].sort((a, b) => rank(a) - rank(b)).map(({ name }) => {
   const field = html("input", { type: "number", min: 0, max: 1e15, required: "", name, value: cost.reference_sizes[name] ?? "" });
   field.readOnly = Object.hasOwn(graph.decided_sizes, name);
