@@ -1,6 +1,7 @@
 import shlex
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 
 import onnxlens
@@ -15,6 +16,8 @@ DETECTOR = model(
     up=(2, 2, 2, 2),
 )
 GELU = model("(float[1,8] x) => (float[1,8] y) {a = MatMul(x, w) g = Gelu(a) y = MatMul(g, w)}", 20, w=(8, 8))
+
+needs_casts_kept = pytest.mark.skipif(ort.__version__.startswith("1.23."), reason="it drops Casts to float16")
 
 
 def test_following_the_commands_gives_what_was_promised(cli, tmp_path):
@@ -85,7 +88,7 @@ def test_a_rewrite_is_judged_after_the_optimiser():
 @pytest.mark.parametrize(
     ("table", "conversion"),
     [
-        ('[ops]\nMatMul = { types = ["float16"] }\nCast = {}', "to-fp16"),
+        pytest.param('[ops]\nMatMul = { types = ["float16"] }\nCast = {}', "to-fp16", marks=needs_casts_kept),
         ('qdq_units = true\n[ops]\nMatMul = { quantized = ["uint8", "int8"] }', "quantize"),
     ],
 )

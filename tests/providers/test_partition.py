@@ -4,6 +4,7 @@ import json
 import random
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 
 import onnxlens
@@ -92,6 +93,16 @@ def test_hard_swish_is_offered_whole_and_no_casts_appear(dtype):
     (npu,) = report.providers
     assert (npu.nodes, groups(npu), [entry.op for entry in npu.rejected]) == (3, [["a"], ["y"]], ["HardSwish"])
     assert "offered again in pieces" in report.notes[0]
+
+
+def test_a_float16_node_between_casts_is_judged_as_float16_or_a_note_says_otherwise():
+    proto = model("(float[4,4] x) => (float[4,4] y) {h = Cast<to=10>(x) m = MatMul(h, h) y = Cast<to=1>(m)}")
+    report = onnxlens.partition(proto, taking("Cast", "MatMul"))
+    if ort.__version__.startswith("1.23."):
+        assert "may be judged as float32" in report.notes[0]
+    else:
+        assert not report.notes
+        assert groups(report.providers[0]) == [["h", "m", "y"]]
 
 
 def test_shapes_are_no_stronger_than_the_runtimes_but_macs_use_ours():

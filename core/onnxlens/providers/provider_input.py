@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -106,11 +105,7 @@ def _bound(inference: Inference) -> Model:
 def _optimised(loaded: Model) -> tuple[Model, list[str]]:
     from onnxlens.runtime.optimise import optimised
 
-    model, expandable = optimised(loaded)
-    return model, [
-        f"A refused {op} (there are {count}) is later offered again in pieces, which can add partitions."
-        for op, count in Counter(expandable).items()
-    ]
+    return optimised(loaded)
 
 
 def _tensors(inference: Inference) -> Iterator[tuple[str, Tensor]]:

@@ -192,10 +192,14 @@ class Optimiser:
     def __init__(self, source: Loadable, level: Level = "ENABLE_BASIC") -> None:
         self._source, self._level = source, level
 
+    def has_compiler(self) -> bool:
+        """Whether the runtime can give the graph before it widens the float16 nodes that the CPU lacks."""
+        return tuple(map(int, onnxruntime().__version__.split(".")[:2])) >= (1, 24)
+
     def optimised(self) -> bytes:
         """From the compiler, as a session's file has Casts around float16 nodes that no provider sees."""
         ort = onnxruntime()
-        if tuple(map(int, ort.__version__.split(".")[:2])) < (1, 24):
+        if not self.has_compiler():
             return self._from_session()
 
         def place(name: str, value: Any, _: Any) -> Any:

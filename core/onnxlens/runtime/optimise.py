@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from onnxlens.model.protos import graphs_in, remove_named, replace_nodes
 from onnxlens.model.storage import Model
@@ -13,17 +14,36 @@ from onnxlens.runtime.session import Remote
 
 _WIDENED = "InsertedPrecisionFreeCast_"
 _EXPANDED = "_inlfunc_"
+_LOST_CASTS = (
+    "ONNX Runtime 1.23 can drop Casts to and from float16, so a float16 node may be judged as float32. "
+    "Use 1.24 or later, or add --skip-optimize."
+)
 
 
 def optimised(model: Model, level: Level = "ENABLE_BASIC") -> tuple[Model, list[str]]:
-    """The graph without its large weights, and the op types that are expanded if no provider takes them."""
+    """The graph without its large weights, and notes on where providers may see it otherwise."""
     with Remote(Optimiser, model, level) as optimiser:
         proto = ModelProto.FromString(optimiser.call("optimised"))
+        may_lack_casts = not optimiser.call("has_compiler") and _casts_float16(model.proto)
     for graph in graphs_in(proto.graph)[::-1]:
         _drop_inserted_casts(graph)
     written = {name: node for graph in graphs_in(model.proto.graph) for node in graph.node for name in node.output}
     restored = [op for graph in graphs_in(proto.graph)[::-1] for op in _collapse_functions(graph, written)]
-    return Model(proto), restored
+    notes = [
+        f"A refused {op} (there are {count}) is later offered again in pieces, which can add partitions."
+        for op, count in Counter(restored).items()
+    ]
+    return Model(proto), [*notes, _LOST_CASTS] if may_lack_casts else notes
+
+
+def _casts_float16(model: ModelProto) -> bool:
+    """Whether the model has Casts, and float16 values that they may make or read."""
+    graphs = graphs_in(model.graph)
+    casts = [node for graph in graphs for node in graph.node if node.op_type == "Cast"]
+    types = {attribute.i for node in casts for attribute in node.attribute if attribute.name == "to"}
+    types |= {value.type.tensor_type.elem_type for value in model.graph.input}
+    types |= {tensor.data_type for graph in graphs for tensor in graph.initializer}
+    return bool(casts) and TensorProto.FLOAT16 in types
 
 
 def _drop_inserted_casts(graph: GraphProto) -> None:
