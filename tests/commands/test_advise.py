@@ -52,6 +52,23 @@ def test_steps_that_help_only_together():
     assert [(step.transform, step.after.mac_share) for step in advice.steps] == [("fix-shapes", 0), ("1d-to-2d", 1)]
 
 
+def test_shapes_stay_open_where_fixing_them_gains_nothing():
+    npu = EpChecker(name="npu", summary="", check=lambda node, _: "no" if node.op_type == "HardSigmoid" else None)
+    advice = onnxlens.advise(DETECTOR, npu)
+    assert [(step.transform, step.after.partitions) for step in advice.steps] == [("expand-hard-sigmoid", 1)]
+
+
+def test_open_shapes_are_tried_only_until_fixed_ones_prove_better():
+    proto = model(
+        "(float[n,2,9] x) => (float[n,2,?] y) {a = Conv(x, k) b = HardSigmoid(a) y = Conv(b, k)}", k=(2, 2, 3)
+    )
+    trials = []
+    advice = onnxlens.advise(proto, "nnapi", progress=lambda what, *_: trials.append(what))
+    assert [step.transform for step in advice.steps] == ["fix-shapes", "1d-to-2d", "expand-hard-sigmoid"]
+    # After fix-shapes, and after 1d-to-2d too; but never with open shapes.
+    assert trials.count("trying expand-hard-sigmoid") == 2
+
+
 def test_an_approximate_step_needs_permission_and_shows_its_error():
     exact, loose = (onnxlens.advise(GELU, "nnapi", allow_approximate=allowed) for allowed in (False, True))
     assert (exact.steps, exact.approximate_left) == ((), ("gelu-to-tanh",))

@@ -88,19 +88,28 @@ class Planner:
     def plan(self, provider: Provider, approximate: bool) -> list[State]:
         """Shapes are fixed first, as most rewrites help only then."""
         fixing = [t for t in self.candidates(self.start, provider, approximate) if t.fixes_shapes]
-        state = fixed = self._reached(fixing[:1])
+        state = self._reached(fixing[:1])
         while better := self._improved(state, provider, approximate):
             state = better
         if not state.is_better(self.start, provider):
             return [self.start]
-        # Doing without fixed shapes is the dearest trial, so it is made only if fixing them gained nothing by itself.
-        has_fewer_partitions = 0 < len(fixed.result(provider).partitions) < len(self.start.result(provider).partitions)
-        kept = fixed.applied if has_fewer_partitions or fixed.is_better(self.start, provider) else ()
-        return self._pruned(state, kept, provider).path()
+        state = self._pruned(state, provider)
+        # Doing without fixed shapes is the dearest trial, so it stops at the first stage that shows their worth.
+        if any(self._gains_by_fixing(stage, provider) for stage in state.path()):
+            return state.path()
+        return self._unfixed(state).path()
 
-    def _pruned(self, state: State, kept: Sequence[Transform], provider: Provider) -> State:
-        """Without the steps whose gain a later one has overtaken."""
-        for transform in (each for each in reversed(state.applied) if each not in kept):
+    def _gains_by_fixing(self, state: State, provider: Provider) -> bool:
+        unfixed = self._unfixed(state)
+        has_fewer_partitions = 0 < len(state.result(provider).partitions) < len(unfixed.result(provider).partitions)
+        return has_fewer_partitions or state.is_better(unfixed, provider)
+
+    def _unfixed(self, state: State) -> State:
+        return self._reached([each for each in state.applied if not each.fixes_shapes])
+
+    def _pruned(self, state: State, provider: Provider) -> State:
+        """Without the rewrites whose gain a later one has overtaken."""
+        for transform in (each for each in reversed(state.applied) if not each.fixes_shapes):
             shorter = self._reached([each for each in state.applied if each is not transform])
             if not state.is_better(shorter, provider):
                 state = shorter
