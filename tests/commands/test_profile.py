@@ -90,6 +90,20 @@ def test_a_body_is_not_counted_in_its_loop_too(tmp_path):
     assert "22.2% of the time is in ops with no MACs" in str(report)
 
 
+@pytest.mark.parametrize(("microseconds", "is_seen"), [(100, False), (9000, True)])
+def test_kernels_that_only_queue_a_device_s_work_give_no_rates(microseconds, is_seen, tmp_path):
+    proto = model("(float[2,3] x) => (float[2,3] y) {[step] y = MatMul(x, w)}", w=(3, 3))
+    kernel = {"op_name": "MatMul", "provider": "WebGpuExecutionProvider"}
+    events = [
+        {"name": "step_kernel_time", "ts": 110, "dur": microseconds, "args": kernel},
+        {"name": "model_run", "ts": 100, "dur": 10_000},
+    ]
+    (tmp_path / "trace.json").write_text(json.dumps(events))
+    report = onnxlens.profile(proto, trace=tmp_path / "trace.json")
+    assert ("MACs/s" in str(report)) == is_seen
+    assert ("explain only 1.0% of a run" in report.data()["findings"][0]) != is_seen
+
+
 @pytest.mark.parametrize("content", ["", "{}", "[1]", "[]", '[{"name": "a_kernel_time"}]'])
 def test_a_file_that_is_no_trace(content, tmp_path):
     (tmp_path / "trace.json").write_text(content)

@@ -18,6 +18,8 @@ from onnxlens.timing.rows import TimeRow, time_rows, total_row
 
 _MAX_MODULES = 6
 _UNSTEADY = 1.3
+_LEAST_SEEN = 0.5  # of the fastest run, for a device's kernels to stand for its work
+_OVERHEAD_SECONDS = 1e-3  # what any run may spend outside its kernels
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -58,8 +60,23 @@ class ProfileReport(Report):
         """Ranked rows that add up to the time of all kernels."""
         return tuple(time_rows(self.kernels, self._ranking.by, self._ranking.depth, self._ranking.top))
 
+    @property
+    def _unseen_work(self) -> str | None:
+        """A warning if a device does most of its work after its kernels return, where the profiler misses it."""
+        if not self.latency_seconds or all(kernel.provider == CPU for kernel in self.kernels):
+            return None
+        seen = total_row("", self.kernels).seconds
+        if seen + _OVERHEAD_SECONDS >= _LEAST_SEEN * self.latency_seconds.min:
+            return None
+        return (
+            f"The kernels explain only {percent(seen / self.latency_seconds.median)} of a run. The device works on "
+            "after they return, so their times are those of queueing the work, and not of doing it."
+        )
+
     def sections(self) -> Sequence[Section]:
         sections: list[Section] = [Table("Measured", (), list(self._measured())).keyed("measured")]
+        if self._unseen_work:
+            sections.append(Note("The device's time is not seen", [self._unseen_work], "bad").keyed("unseen_work"))
         if any(kernel.provider != CPU for kernel in self.kernels):
             sections.append(self._table("provider", time_rows(self.kernels, "provider")).keyed("providers"))
         elif self.provider not in (CPU, None):
@@ -70,7 +87,7 @@ class ProfileReport(Report):
             modules = time_rows(self.kernels, "module", top=self._ranking.top and _MAX_MODULES)
             sections.append(self._table("module", modules).keyed("modules"))
         sections.append(Note("How", list(self._method())).keyed("method"))
-        if found := findings(self.kernels):
+        if not self._unseen_work and (found := findings(self.kernels)):
             sections.append(Note("Findings", found).keyed("findings"))
         return sections
 
@@ -85,7 +102,10 @@ class ProfileReport(Report):
     def _table(self, by: str, rows: Sequence[TimeRow]) -> Table:
         total = total_row("", self.kernels)
         columns = by.capitalize(), "Time", "Of time", "Of MACs", "MACs/s"
-        return Table(f"Time by {by}", columns, [_cells(row, total) for row in rows])
+        cells = [_cells(row, total) for row in rows]
+        if self._unseen_work:
+            return Table(f"Time to queue, by {by}", columns[:-1], [row[:-1] for row in cells])
+        return Table(f"Time by {by}", columns, cells)
 
     def _method(self) -> Iterator[str]:
         shapes = (f"{name} [{', '.join(map(str, shape))}]" for name, shape in self.input_shapes.items())
@@ -94,8 +114,8 @@ class ProfileReport(Report):
             yield f"{self.provider}, {self.machine}"
         total, latency = seconds_text(total_row("", self.kernels).seconds), self.latency_seconds
         yield f"{'All times' if self.trace else 'The rows'} are with the profiler on. The kernels add up to {total}."
-        if any(kernel.provider != CPU for kernel in self.kernels):
-            yield "A device may work on after its kernel returns, and that time then shows in the copy that waits."
+        if any(kernel.provider != CPU for kernel in self.kernels) and not self._unseen_work:
+            yield "A device may work on after its kernel returns, and that time may show in the copy that waits."
         if self.tensor_bytes is not None:
             yield f"Counted from the graph, tensors alone take {figure('peak_memory_bytes', self.tensor_bytes).text}."
         if latency and latency.median > _UNSTEADY * latency.min and latency.min > 1e-3:
@@ -112,7 +132,7 @@ class ProfileReport(Report):
             "kernels": [{**asdict(k), "nodes": list(k.nodes), "module": "/".join(k.module)} for k in self.kernels],
             "by": self._ranking.by,
             "breakdown": list(map(asdict, self.breakdown)),
-            "findings": findings(self.kernels),
+            "findings": [self._unseen_work] if self._unseen_work else findings(self.kernels),
         }
 
 
