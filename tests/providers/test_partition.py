@@ -95,8 +95,15 @@ def test_hard_swish_is_offered_whole_and_no_casts_appear(dtype):
     assert "offered again in pieces" in report.notes[0]
 
 
-def test_a_float16_node_between_casts_is_judged_as_float16_or_a_note_says_otherwise():
-    proto = model("(float[4,4] x) => (float[4,4] y) {h = Cast<to=10>(x) m = MatMul(h, h) y = Cast<to=1>(m)}")
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "h = Cast<to=10>(x) m = MatMul(h, h) y = Cast<to=1>(m)",
+        "k = Constant<value=float16[1] {1}>() h = CastLike(x, k) m = MatMul(h, h) y = CastLike(m, x)",
+    ],
+)
+def test_a_float16_node_between_casts_is_judged_as_float16_or_a_note_says_otherwise(nodes):
+    proto = model(f"(float[4,4] x) => (float[4,4] y) {{{nodes}}}")
     report = onnxlens.partition(proto, taking("Cast", "MatMul"))
     if ort.__version__.startswith("1.23."):
         assert "may be judged as float32" in report.notes[0]

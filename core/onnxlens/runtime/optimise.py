@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
-from onnxlens.model.protos import graphs_in, remove_named, replace_nodes
-from onnxlens.model.storage import Model
+from onnxlens.model.protos import graphs_in, remove_named, replace_nodes, stored_tensors
+from onnxlens.model.storage import Model, dense_parts
 from onnxlens.runtime.hosted import Level, Optimiser
 from onnxlens.runtime.session import Remote
 
@@ -38,11 +38,10 @@ def optimised(model: Model, level: Level = "ENABLE_BASIC") -> tuple[Model, list[
 
 def _casts_float16(model: ModelProto) -> bool:
     """Whether the model has Casts, and float16 values that they may make or read."""
-    graphs = graphs_in(model.graph)
-    casts = [node for graph in graphs for node in graph.node if node.op_type == "Cast"]
+    casts = [node for graph in graphs_in(model.graph) for node in graph.node if node.op_type in ("Cast", "CastLike")]
     types = {attribute.i for node in casts for attribute in node.attribute if attribute.name == "to"}
     types |= {value.type.tensor_type.elem_type for value in model.graph.input}
-    types |= {tensor.data_type for graph in graphs for tensor in graph.initializer}
+    types |= {part.data_type for tensor in stored_tensors(model) for part in dense_parts(tensor)}
     return bool(casts) and TensorProto.FLOAT16 in types
 
 
