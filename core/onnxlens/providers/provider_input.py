@@ -44,10 +44,12 @@ class ProviderInput:
     @classmethod
     def of(cls, inference: Inference, optimize: bool) -> ProviderInput:
         """Without costs. If the runtime cannot optimise the model, a note says so."""
+        from onnxlens.runtime.optimise import optimised  # here, as `cost` starts faster without it
+
         loaded = _bound(inference)
         model, notes, load_error = loaded, list[str](), None
         try:
-            model, notes = _optimised(loaded) if optimize else (loaded, [])
+            model, notes = optimised(loaded) if optimize else (loaded, [])
         except OnnxLensError as error:
             notes = [f"The graph is judged unoptimised. {str(error).rstrip('.')}."]
             load_error = str(error) if blames_model(error) else None
@@ -100,12 +102,6 @@ def _bound(inference: Inference) -> Model:
                 declare_shape(value, [size if type(size) is int else dims.formula(size) for size in shapes[value.name]])
 
     return flattened(view, finish)
-
-
-def _optimised(loaded: Model) -> tuple[Model, list[str]]:
-    from onnxlens.runtime.optimise import optimised
-
-    return optimised(loaded)
 
 
 def _tensors(inference: Inference) -> Iterator[tuple[str, Tensor]]:

@@ -61,9 +61,13 @@ class ProfileReport(Report):
         return tuple(time_rows(self.kernels, self._ranking.by, self._ranking.depth, self._ranking.top))
 
     @property
+    def _uses_device(self) -> bool:
+        return any(kernel.provider != CPU for kernel in self.kernels)
+
+    @property
     def _unseen_work(self) -> str | None:
         """A warning if a device does most of its work after its kernels return, where the profiler misses it."""
-        if not self.latency_seconds or all(kernel.provider == CPU for kernel in self.kernels):
+        if not self.latency_seconds or not self._uses_device:
             return None
         seen = total_row("", self.kernels).seconds
         if seen + _OVERHEAD_SECONDS >= _LEAST_SEEN * self.latency_seconds.min:
@@ -77,7 +81,7 @@ class ProfileReport(Report):
         sections: list[Section] = [Table("Measured", (), list(self._measured())).keyed("measured")]
         if self._unseen_work:
             sections.append(Note("The device's time is not seen", [self._unseen_work], "bad").keyed("unseen_work"))
-        if any(kernel.provider != CPU for kernel in self.kernels):
+        if self._uses_device:
             sections.append(self._table("provider", time_rows(self.kernels, "provider")).keyed("providers"))
         elif self.provider not in (CPU, None):
             line = "All of this ran on the CPU. `onnxlens partition` tells why."
@@ -114,7 +118,7 @@ class ProfileReport(Report):
             yield f"{self.provider}, {self.machine}"
         total, latency = seconds_text(total_row("", self.kernels).seconds), self.latency_seconds
         yield f"{'All times' if self.trace else 'The rows'} are with the profiler on. The kernels add up to {total}."
-        if any(kernel.provider != CPU for kernel in self.kernels) and not self._unseen_work:
+        if self._uses_device and not self._unseen_work:
             yield "A device may work on after its kernel returns, and that time may show in the copy that waits."
         if self.tensor_bytes is not None:
             yield f"Counted from the graph, tensors alone take {figure('peak_memory_bytes', self.tensor_bytes).text}."
