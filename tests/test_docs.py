@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from onnxlens.api import ProviderTable
-from onnxlens.commands.check.config import read_project
+from onnxlens_commands.check.config import read_project
 from toys import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

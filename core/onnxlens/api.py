@@ -2,8 +2,8 @@
 
 from onnxlens.algebra.dims import ceil_div, floor_div, is_static, maximum, minimum, product, total
 from onnxlens.algebra.types import Dim, Shape
-from onnxlens.commands.analyse.command import CostModel
 from onnxlens.costs.counter import MacCounter
+from onnxlens.costs.latency import LatencyModel, Work
 from onnxlens.editing.editor import Editor, GraphEditor
 from onnxlens.editing.runs import Accuracy, Runs
 from onnxlens.editing.transform import Transform
@@ -12,8 +12,6 @@ from onnxlens.model.dtypes import dtype_code, dtype_name, is_float, numpy_dtype
 from onnxlens.model.storage import Array
 from onnxlens.providers.checker import EpChecker
 from onnxlens.providers.offer import Group, OfferedNode, Operand
-from onnxlens.providers.qdq import Quantized, qdq_units
-from onnxlens.providers.table import ProviderTable
 from onnxlens.reporting.analysis import Analysis, AnalysisReport
 from onnxlens.reporting.figures import amount_cell
 from onnxlens.reporting.report import Formatter, Report
@@ -24,7 +22,9 @@ from onnxlens.shapes.rule import ShapeRule
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.support.errors import RunError, SizeError, Unknown, UsageError
 from onnxlens.support.text import printable
-from onnxlens.timing.latency import LatencyModel, Work
+from onnxlens_commands.analyse.command import CostModel
+from onnxlens_commands.providers.qdq import Quantized, qdq_units
+from onnxlens_commands.providers.table import ProviderTable
 
 __all__ = [
     "Accuracy",

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 import pluggy
 
 from onnxlens.costs.counter import MacCounter
+from onnxlens.costs.latency import LatencyModel
 from onnxlens.editing.transform import Transform
 from onnxlens.providers.checker import EpChecker
 from onnxlens.reporting.analysis import Analysis
 from onnxlens.reporting.report import Formatter
 from onnxlens.shapes.rule import ShapeRule
 from onnxlens.support.records import Record
-from onnxlens.timing.latency import LatencyModel
 
 PROJECT = "onnxlens"
 ENTRY_POINT_GROUP = "onnxlens.v1"

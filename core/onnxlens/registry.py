@@ -19,6 +19,7 @@ import pluggy
 
 from onnxlens import hookspecs
 from onnxlens.costs.counter import MacCounter
+from onnxlens.costs.latency import LatencyModel
 from onnxlens.editing.transform import Transform
 from onnxlens.providers.checker import EpChecker
 from onnxlens.reporting.analysis import Analysis
@@ -26,7 +27,6 @@ from onnxlens.reporting.report import Formatter
 from onnxlens.shapes.rule import ShapeRule
 from onnxlens.support.errors import PluginError, UsageError, first_line, unknown_name
 from onnxlens.support.records import Plugin, Record, adopted, label
-from onnxlens.timing.latency import LatencyModel
 
 DISABLE_VARIABLE = "ONNXLENS_DISABLE_PLUGINS"
 

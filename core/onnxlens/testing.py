@@ -18,14 +18,11 @@ from onnx import ModelProto, helper, parser
 
 import onnxlens
 from onnxlens.algebra.dims import substitute
-from onnxlens.commands.estimate.estimator import fused, total_terms
-from onnxlens.commands.sized_model import SizedModel
 from onnxlens.editing.transform import Transform
 from onnxlens.model.dtypes import dtype_name
 from onnxlens.model.flatten import flattened, forget_shapes
 from onnxlens.model.load import ModelSource, load
 from onnxlens.model.save import in_memory
-from onnxlens.providers.choice import Ep, choose_providers
 from onnxlens.providers.offer import OfferedNode
 from onnxlens.registry import Registry
 from onnxlens.reporting.report import Report
@@ -33,7 +30,10 @@ from onnxlens.runtime.feeds import feeds
 from onnxlens.runtime.session import Session
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.reference import small_sizes
+from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import UsageError, unknown_name
+from onnxlens_commands.estimate.estimator import fused, total_terms
+from onnxlens_commands.providers.choice import Ep, choose_providers
 
 __all__ = [
     "assert_analysis",

@@ -45,7 +45,7 @@ def check(
 
     Example: onnxlens check model.onnx --dim batch=1 --max macs=2G
     """
-    from onnxlens.commands.check.config import nearest_config
+    from onnxlens_commands.check.config import nearest_config
 
     registry = context.obj()
     destination = Destination(context, registry, format, output)

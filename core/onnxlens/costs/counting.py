@@ -13,9 +13,9 @@ from onnxlens.algebra.types import Dim, Shape
 from onnxlens.costs.counter import MacCounter
 from onnxlens.costs.held_weights import HeldWeights
 from onnxlens.costs.memory import MemoryWalk
-from onnxlens.costs.modules import module_path
 from onnxlens.costs.table import NodeCost, NodeCosts
 from onnxlens.model.graph import Node, OpKey, Weight, op_label
+from onnxlens.model.modules import module_path
 from onnxlens.shapes.node_view import NodeView
 from onnxlens.shapes.steps import Body, Step
 from onnxlens.shapes.tensor import Tensor

@@ -13,7 +13,7 @@ import numpy as np
 
 from onnxlens.model.storage import Array
 from onnxlens.runtime.accuracy import Powers, agreements, unmasked
-from onnxlens.runtime.verification import NOISE_FLOOR, OutputError, Tolerance
+from onnxlens_commands.judge.verification import NOISE_FLOOR, OutputError, Tolerance
 
 Outputs: TypeAlias = Mapping[str, Any]
 

@@ -1,0 +1,1 @@
+"""Timing this machine, for a device file."""

@@ -1,0 +1,201 @@
+"""`[tool.onnxlens]` in pyproject.toml."""
+
+from __future__ import annotations
+
+import glob
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
+from pathlib import Path
+from typing import Any
+
+from onnxlens.model.load import ModelSource
+from onnxlens.shapes.samples import Samples
+from onnxlens.support.errors import UsageError, unknown_name
+from onnxlens.support.toml_file import TomlFile
+from onnxlens_commands.check.accuracy import read_floor
+from onnxlens_commands.check.budgets import Budget
+from onnxlens_commands.estimate.estimator import DeviceFile
+from onnxlens_commands.providers.choice import Ep
+
+_SECTION = ("tool", "onnxlens")
+_SETTINGS = ("baseline", "device", "ep", "inputs", "mask", "ort_version", "partitions_as_is")
+
+
+@dataclass(frozen=True)
+class Config:
+    """What is asked of a model. Each field is a key of the section, and None or an empty table if it is not given."""
+
+    max: Mapping[str, Budget] = field(default_factory=dict)
+    max_increase: Mapping[str, Budget] = field(default_factory=dict)
+    min: Mapping[str, float] = field(default_factory=dict)
+    dims: Mapping[str, int] = field(default_factory=dict)
+    shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
+    values: Mapping[str, Any] = field(default_factory=dict)
+    ep_options: Mapping[str, Any] = field(default_factory=dict)
+    baseline: ModelSource | None = None
+    ep: Ep | Sequence[Ep] | None = None
+    ort_version: str | None = None
+    partitions_as_is: bool | None = None
+    inputs: Samples | None = None
+    mask: str | None = None
+    device: DeviceFile | None = None
+
+    @classmethod
+    def given(cls, **arguments: Any) -> Config:
+        """From a caller's arguments."""
+        for name in arguments.keys() - {*_TABLES, *_SETTINGS}:
+            raise unknown_name("argument", name, [*_TABLES, *_SETTINGS])
+        given: dict[str, Any] = {name: value for name, value in arguments.items() if value or value is False}
+        for name in given.keys() & {"max", "max_increase", "min"}:
+            given[name] = {quantity: _TABLES[name](quantity, amount) for quantity, amount in given[name].items()}
+        return cls(**given)
+
+    @property
+    def budgets(self) -> list[Budget]:
+        """The limits, and then the increases."""
+        return [*self.max.values(), *self.max_increase.values()]
+
+    def under(self, top: Config) -> Config:
+        """These settings, with those of `top` winning key by key."""
+        tables: dict[str, Any] = {name: {**getattr(self, name), **getattr(top, name)} for name in _TABLES}
+        settings = {name: getattr(top, name) for name in _SETTINGS if getattr(top, name) is not None}
+        return replace(self, **tables, **settings)
+
+
+@dataclass(frozen=True)
+class Project:
+    """The settings that all models share, and those of each path or glob under `models`."""
+
+    folder: Path = Path()
+    shared: Config = field(default_factory=Config)
+    entries: Mapping[str, Config] = field(default_factory=dict)
+
+    @cached_property
+    def matches(self) -> dict[str, list[Path]]:
+        """The models of each entry. One that matches no file stands for itself, and so fails by its name."""
+        return {pattern: _files(self.folder, pattern) or [self.folder / pattern] for pattern in self.entries}
+
+    @property
+    def models(self) -> list[Path]:
+        """All that its entries match."""
+        return list(dict.fromkeys(path for paths in self.matches.values() for path in paths))
+
+    def lists(self, model: Path | None) -> bool:
+        """Whether the model has an entry."""
+        return bool(self._patterns(model))
+
+    def own_config(self, model: Path | None) -> Config:
+        """What its entries say, with an exact path winning over globs, and a later glob over an earlier one."""
+        patterns = sorted(self._patterns(model), key=lambda pattern: (self.folder / pattern).is_file())
+        return reduce(Config.under, (self.entries[pattern] for pattern in patterns), Config())
+
+    def config_for(self, model: Path | None, flags: Config) -> Config:
+        """Flags over its own settings over the shared ones. In paths, {stem} is its name without the suffix."""
+        config = self.shared.under(self.own_config(model)).under(flags)
+        if model is None:
+            return config
+        paths = {name: _with_stem(getattr(config, name), model.stem) for name in ("baseline", "inputs")}
+        return replace(config, **paths)
+
+    def _patterns(self, model: Path | None) -> list[str]:
+        return [key for key, paths in self.matches.items() if model and _place(model) in map(_place, paths)]
+
+
+def _place(path: Path) -> Path:
+    """Two links to one file are two models."""
+    return path.parent.resolve() / path.name
+
+
+def _files(folder: Path, pattern: str) -> list[Path]:
+    if (folder / pattern).is_file():  # a name may hold brackets
+        return [folder / pattern]
+    found = sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207  (it may be absolute)
+    return [folder / name for name in found if (folder / name).is_file()]
+
+
+def _with_stem(paths: Any, stem: str) -> Any:
+    if isinstance(paths, list):
+        return [_with_stem(path, stem) for path in paths]
+    return Path(str(paths).replace("{stem}", stem)) if isinstance(paths, str | Path) else paths
+
+
+def nearest_config(folder: Path) -> Path | None:
+    """The pyproject.toml of the project that a folder is in."""
+    return next(filter(Path.is_file, (parent / "pyproject.toml" for parent in (folder, *folder.parents))), None)
+
+
+def read_project(path: Path) -> Project:
+    """Paths in it are relative to the file."""
+    file = TomlFile(path)
+    tools = file.table(["tool"], file.content.get("tool", {}))
+    written = dict(file.table(_SECTION, tools.get("onnxlens", {})))
+    models = file.table([*_SECTION, "models"], written.pop("models", {}))
+    entries = {pattern.replace("\\", "/"): _entry(file, pattern, content) for pattern, content in models.items()}
+    return Project(path.parent, _config(file, _SECTION, written), entries)
+
+
+def _entry(file: TomlFile, pattern: str, content: Any) -> Config:
+    keys = [*_SECTION, "models", pattern]
+    if "onnx" in file.table(keys, content):
+        raise file.error(keys, f'A model\'s path needs quotes: [tool.onnxlens.models."{pattern}.onnx"].')
+    return _config(file, keys, content)
+
+
+def _config(file: TomlFile, section: Sequence[str], written: Mapping[str, Any]) -> Config:
+    config: dict[str, Any] = {}
+    for key, content in written.items():
+        name, keys = key.replace("-", "_"), [*section, key]
+        if name in _TABLES:
+            entries = file.table(keys, content).items()
+            config[name] = {k: _checked(file, [*keys, k], _TABLES[name], k, value) for k, value in entries}
+        elif name in _SETTINGS:
+            config[name] = _checked(file, keys, _setting, name, content, file.path.parent)
+        else:
+            raise file.error(keys, unknown_name("key", key, [*_TABLES, *_SETTINGS, "models"]))
+    return Config(**config)
+
+
+def _checked(file: TomlFile, keys: list[str], read: Callable[..., Any], *arguments: object) -> Any:
+    try:
+        return read(*arguments)
+    except UsageError as error:
+        raise file.error(keys, error) from None
+
+
+def _setting(name: str, content: Any, folder: Path) -> Any:
+    if name == "partitions_as_is":
+        if str(content).lower() not in ("true", "false"):
+            raise UsageError(f"'{name}' must be true or false.")
+        return str(content).lower() == "true"
+    words = content if name in ("ep", "inputs") and isinstance(content, list) else [content]
+    if not all(isinstance(word, str) for word in words):
+        raise UsageError(f"'{name}' must be text in quotes.")
+    if name == "inputs":
+        return [folder / word for word in words]
+    if name == "ep":
+        return [folder / word if Path(word).suffix else word for word in words]
+    return folder / content if name in ("baseline", "device") else content
+
+
+def _size(name: str, written: object) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", str(written).strip()):
+        hint = " A name with dots needs quotes." if isinstance(written, Mapping) else ""
+        raise UsageError(f"The size for '{name}' must be a whole number.{hint}")
+    return int(str(written))
+
+
+def _shape(name: str, written: object) -> list[int]:
+    return [_size(name, axis) for axis in (written if isinstance(written, list) else re.split("[,x×]", str(written)))]
+
+
+_TABLES: dict[str, Callable[[str, Any], Any]] = {
+    "max": Budget.read,
+    "max_increase": partial(Budget.read, relative=True),
+    "min": read_floor,
+    "dims": _size,
+    "shapes": _shape,
+    "values": lambda _, written: written,
+    "ep_options": lambda _, written: written,
+}

@@ -1,0 +1,115 @@
+"""A check's findings as tables and notes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnxlens.reporting.figures import accuracy_text, at_sizes, figure, percent
+from onnxlens.reporting.quantities import ACCURACY, QUANTITIES
+from onnxlens.reporting.sections import Cell, Note, Section, Table
+from onnxlens.support.text import capped, plural
+from onnxlens_commands.check.findings import BudgetResult, CheckFindings
+from onnxlens_commands.cost.sections import conditions, gaps
+
+FAILS = Cell("fails", "fails", tone="bad")
+COPY_WAS_JUDGED = "The copy was judged, as `transform fix-shapes` would save it. --partitions-as-is judges the file."
+_OK = Cell("ok", "ok", tone="good")
+
+
+def check_sections(check: CheckFindings) -> list[Section]:
+    """The budgets, and then what lies behind them."""
+    notes = [
+        Note("Partitions", [*provider_lines(check), *judged_lines(check)]).keyed("judged"),
+        Note("Baseline", list(baseline_caveats(check))).keyed("baseline"),
+    ]
+    filled = [note for note in notes if note.lines]
+    return [*_tables(check), *gaps(check.cost), *module_tables(check), *filled, *conditions(check.cost)]
+
+
+def _tables(check: CheckFindings) -> Iterator[Table]:
+    """Counted, estimated and measured figures each have their own."""
+    columns = ["Budget", "Value", "Limit", *(["Baseline"] if check.baseline else []), "Result"]
+    counted = [result for result in check.results if result.quantity not in (*ACCURACY, "latency")]
+    rows = [budget_row(result, check) for result in counted]
+    if rows := rows + uncounted_rows(check, figures=len(columns) - 2):
+        yield Table(f"Budgets{at_sizes(check.cost.sizes)}", columns, rows).keyed("budgets")
+    rows = [budget_row(result, check) for result in check.results if result.quantity == "latency"]
+    if rows and (estimate := check.cost.estimate):
+        title = f"{'Roofline, a lower bound,' if estimate.is_roofline else 'Estimated'} on {estimate.device}"
+        yield Table(title, columns, rows).keyed("estimated_budgets")
+    if rows := [budget_row(result, check) for result in check.results if result.quantity in ACCURACY]:
+        title = f"Accuracy against {check.baseline}, on {plural(check.samples, 'sample')}"
+        yield Table(title, ["Figure", "Value", "At least", "Result"], rows).keyed("accuracy")
+
+
+def budget_row(result: BudgetResult, check: CheckFindings) -> list[str | Cell]:
+    """Its label, its figures and its verdict."""
+    if result.quantity in ACCURACY:
+        return _accuracy_row(result)
+    numbers = [result.value, result.limit, result.baseline] if check.baseline else [result.value, result.limit]
+    cells = [Cell("") if number is None else figure(result.quantity, number) for number in numbers]
+    if cells[0].text == cells[1].text and result.value != result.limit:
+        cells[:2] = (_in_full(result.quantity, number) for number in (result.value, result.limit))
+    if result.quantity in check.cost.lower_bounds:
+        cells[0] = cells[0]._replace(text=f"≥ {cells[0].text}")
+        cells[0].lower_bound = True
+    failure = Cell("over", "over", tone="bad") if result.value > result.limit else FAILS
+    return [result.label, *cells, _OK if result.passed else failure]
+
+
+def uncounted_rows(check: CheckFindings, figures: int) -> list[list[str | Cell]]:
+    """Uncounted nodes fail a check, so its table must not read as if all were well."""
+    if check.cost.complete:
+        return []
+    return [[f"{plural(len(check.cost.uncounted), 'node')} uncounted", *[Cell("")] * figures, FAILS]]
+
+
+def module_tables(check: CheckFindings, owner: str = "") -> Iterator[Table]:
+    """The modules behind each budget that is exceeded. `owner` starts the titles."""
+    for result in (result for result in check.results if result.modules):
+        title = "Largest modules" if result.baseline is None else "Modules that grew"
+        heading = QUANTITIES[result.quantity].label if result.baseline is None else "By"
+        rows = [(name, figure(result.quantity, amount)) for name, amount in result.modules.items()]
+        yield Table(f"{owner}{title}, in {result.quantity}", ("Module", heading), rows).keyed("modules")
+
+
+def provider_lines(check: CheckFindings) -> Iterator[str]:
+    """Few partitions are no good if they hold little of the work."""
+    for result in check._providers:
+        if result.verdict != "yes" and not result.failure:
+            share, of = result._work
+            taken = "" if result.why.endswith(of) else f", and it takes {percent(share)} of the {of}"
+            yield f"The verdict on {result.name} is {result.verdict}: {result.why}{taken}"
+
+
+def judged_lines(check: CheckFindings) -> Iterator[str]:
+    """Where sizes fix what the file leaves open: the figures for both, and which was judged."""
+    results = {f"{result.quantity} on {result.provider}": result for result in check.results if result.judged}
+    for label, result in results.items():
+        if result.judged == "file":
+            yield f"{label}: {result.value} in the file as it is, which was judged; {result.other_value} if fixed"
+        else:
+            yield f"{label}: {result.value} with these sizes fixed, {result.other_value} in the file as it is"
+    if any(result.judged == "fixed copy" for result in results.values()):
+        yield COPY_WAS_JUDGED
+
+
+def baseline_caveats(check: CheckFindings) -> Iterator[str]:
+    """Why growth may not be what it seems."""
+    yield from capped((f"The baseline assumes, untested, that {text}." for text in check.baseline_assumptions), 4)
+    if not check.baseline_complete:
+        yield f"{check.baseline} left something out, so growth is overstated."
+
+
+def _in_full(quantity: str, number: float) -> Cell:
+    """For two figures that three digits do not tell apart."""
+    unit = QUANTITIES[quantity].unit
+    if unit == "seconds":
+        return Cell(f"{1000 * number:.9g} ms", number)
+    return Cell(f"{number:.9g}" if unit == "ratio" else f"{number:,}{' B' if unit == 'bytes' else ''}", number)
+
+
+def _accuracy_row(result: BudgetResult) -> list[str | Cell]:
+    value = Cell("unknown") if result.problem else Cell(accuracy_text(result.quantity, result.value), result.value)
+    limit = Cell(accuracy_text(result.quantity, result.limit), result.limit)
+    return [result.label, value, limit, _OK if result.passed else FAILS]

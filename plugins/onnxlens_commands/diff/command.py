@@ -1,0 +1,247 @@
+"""What changed between two models."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from onnx import ValueInfoProto
+
+from onnxlens.model.dtypes import dtype_name
+from onnxlens.model.graph import Weight
+from onnxlens.model.load import ModelSource
+from onnxlens.model.view import ModelView
+from onnxlens.registry import Registry
+from onnxlens.shapes.binding import Sizes, axes_text, declared_axes
+from onnxlens.shapes.samples import Samples
+from onnxlens.sized_model import SizedModel
+from onnxlens.support.errors import ModelError, UsageError
+from onnxlens.support.progress import Progress, no_progress
+from onnxlens_commands.check.baseline import saved_report
+from onnxlens_commands.cost.command import report_costs
+from onnxlens_commands.cost.comparison import check_shared_names, model_names
+from onnxlens_commands.diff.matching import match
+from onnxlens_commands.diff.report import DEFAULT_LIMIT, DiffReport, NodeChange, NodeRef, WeightChange
+from onnxlens_commands.diff.saved import diff_saved
+from onnxlens_commands.diff.speed import compare_speed
+from onnxlens_commands.diff.structure import Edge, Source, Structure, Vertex
+from onnxlens_commands.diff.weight_changes import describe, largest_difference, type_text
+from onnxlens_commands.estimate.estimator import DeviceFile
+from onnxlens_commands.judge.layers import layer_errors
+from onnxlens_commands.judge.verification import Tolerance
+from onnxlens_commands.judge.verify import compare_models
+
+Pairs = Mapping[Vertex, Vertex]
+
+
+def diff(
+    before: ModelSource,
+    after: ModelSource,
+    *,
+    run: bool = False,
+    by: Literal["node"] | None = None,
+    mask: str | None = None,
+    profile: bool = False,
+    threads: int | None = None,
+    seconds: float = 4.0,
+    rtol: float | None = None,
+    atol: float | None = None,
+    limit: int = DEFAULT_LIMIT,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
+    values: Mapping[str, Any] | None = None,
+    inputs: Samples | None = None,
+    progress: Progress = no_progress,
+    device: DeviceFile | None = None,
+    registry: Registry | None = None,
+) -> DiffReport | Any:  # Any is a SavedDiffReport, so that code which compares two models still type-checks
+    """Costs side by side, and the nodes, weights and interface that differ. Sizes are as for `cost`.
+
+    Args:
+        before: The old model; or the path of a saved JSON report, which gives a `SavedDiffReport` of costs alone.
+        run: Also run both on the same inputs, and compare their outputs.
+        by: With "node", also find each layer's own error.
+        mask: An input whose zeros mark padding, which is left out of the outputs.
+        profile: Also time both, in turns, with `threads` and `seconds` as for `profile`.
+        rtol, atol: The error that counts as within tolerance, as for `transform`.
+        limit: How many lines each list has in the report's tables. 0 is all. Its data is never cut.
+    """
+    if not run and {rtol, atol, by, mask} != {None}:
+        raise UsageError("--by, --mask, --rtol and --atol are for comparing outputs. Add --run.")
+    if by not in (None, "node") or (threads and not profile):
+        raise UsageError(
+            "--threads is for timing. Add --profile." if by in (None, "node") else "--by takes only node here."
+        )
+    registry = registry or Registry()
+    given = replace(Sizes.of(dims, shapes, values, inputs), shared=True)
+    if isinstance(before, str | os.PathLike) and (data := saved_report(Path(before))):
+        if run or profile or device:
+            raise UsageError(f"--run, --profile and --device need the old model, and {before} is a saved report.")
+        return diff_saved(Path(before).name, data, SizedModel.open(after, given, registry), limit)
+    if isinstance(after, str | os.PathLike) and Path(after).is_file() and saved_report(Path(after)):
+        raise UsageError(f"{after} is a saved report, which can only be the old side. Name it first.")
+    views = [SizedModel.open(source, given, registry).view for source in (before, after)]
+    sizes = replace(given, shapes={**_fixed_on_one_side(*views), **given.shapes})
+    models, names = [SizedModel(view, sizes, registry) for view in views], model_names([before, after])
+    costs = [replace(report_costs(model, device=device), model=name) for model, name in zip(models, names, strict=True)]
+    check_shared_names(given, costs)
+    ours, theirs = map(Structure, views)
+    pairs = match(ours, theirs)
+    weights, paired = _weight_pairs(pairs, ours, theirs), set(pairs.values())
+    removed = [vertex for vertex in ours.vertices if vertex.node and vertex not in pairs]
+    added = [vertex for vertex in theirs.vertices if vertex.node and vertex not in paired]
+    changes = (_node_change(a, pairs[a], pairs, paired) for a in ours.vertices if a.node and a in pairs)
+    weight_changes, unread = _weight_changes(weights, *views)
+    old, new = (model.at(replace(sizes, overriding=frozenset())) for model in models)  # the files must run at them
+    outputs = compare_models(old, new, Tolerance(rtol, atol), mask, progress) if run else None
+    layers = layer_errors(old, new, mask, progress) if by and outputs and outputs.outputs else ()
+    return DiffReport(
+        before=costs[0],
+        after=costs[1],
+        nodes_removed=tuple(NodeRef(vertex.name, vertex.op) for vertex in removed),
+        nodes_added=tuple(NodeRef(vertex.name, vertex.op) for vertex in added),
+        nodes_changed=tuple(filter(None, changes)),
+        values_removed=_values(removed, views[0], {a for a, _ in weights}),
+        values_added=_values(added, views[1], {b for _, b in weights}),
+        weights_changed=weight_changes,
+        weights_unread=unread,
+        interface=tuple(_interface(ours, theirs, pairs)),
+        outputs=outputs,
+        layers=tuple(layers),
+        profile=compare_speed(old, new, threads, seconds, progress) if profile else None,
+        limit=limit,
+    )
+
+
+def _fixed_on_one_side(*views: ModelView) -> dict[str, list[int]]:
+    """An input that one model fixes is taken at that shape in the other, so that like meets like."""
+    ours, theirs = ({value.name: declared_axes(value) or [] for value in view.graph.inputs} for view in views)
+    fixed = {}
+    for name in ours.keys() & theirs.keys():
+        for numbers, other in (ours[name], theirs[name]), (theirs[name], ours[name]):
+            known = [axis for axis in numbers if isinstance(axis, int)]
+            fits = len(known) == len(numbers) == len(other) and numbers != other
+            if fits and all(a == b or not isinstance(b, int) for a, b in zip(known, other, strict=True)):
+                fixed[name] = known
+    return fixed
+
+
+def _node_change(a: Vertex, b: Vertex, pairs: Pairs, paired: set[Vertex]) -> NodeChange | None:
+    if a.op != b.op:
+        return NodeChange(a.name, a.op, b.name, b.op, (f"{a.op} → {b.op}",))
+    values = {
+        name: [v.attributes.get(name, v.defaults.get(name, "unset")) for v in (a, b)]
+        for name in {**a.attributes, **b.attributes}
+    }
+    changes = [f"{name}: {old} → {new}" for name, (old, new) in values.items() if repr(old) != repr(new)]
+    changes += [f"input {index}: {old} → {new}" for index, old, new in _rewired(a, b, pairs, paired)]
+    return NodeChange(a.name, a.op, b.name, b.op, tuple(changes)) if changes else None
+
+
+def _rewired(a: Vertex, b: Vertex, pairs: Pairs, paired: set[Vertex]) -> Iterator[tuple[int, str, str]]:
+    """Inputs that come from elsewhere now. One that a removed or added node explains is not told again."""
+    for index in range(max(len(a.sources), len(b.sources))):
+        old, new = (vertex.sources[index] if index < len(vertex.sources) else None for vertex in (a, b))
+        if (isinstance(old, Edge) and old.vertex not in pairs) or (isinstance(new, Edge) and new.vertex not in paired):
+            continue
+        if isinstance(old, Edge) and isinstance(new, Edge):
+            same = (pairs[old.vertex], old.output) == (new.vertex, new.output)
+        else:
+            same = type(old) is type(new)
+        if not same:
+            yield index, _source_name(old), _source_name(new)
+
+
+def _source_name(source: Source) -> str:
+    return source.name if source else "nothing"
+
+
+def _weight_pairs(pairs: Pairs, ours: Structure, theirs: Structure) -> list[tuple[Weight, Weight]]:
+    """Weights that paired nodes read in the same place; then those that start alike; then namesakes."""
+    found: dict[tuple[Weight, Weight], None] = {}
+    for a, b in pairs.items():
+        for old, new in zip(map(_stored, a.sources), map(_stored, b.sources), strict=False):
+            if isinstance(old, Weight) and isinstance(new, Weight) and (a.op == b.op or _same_matrix(old, new)):
+                found[old, new] = None
+    for key in Structure.sample, lambda _, weight: weight.name:
+        used = {weight for pair in found for weight in pair}
+        spare = defaultdict(list)
+        for weight in (weight for weight in reversed(theirs.view.weights) if weight not in used):
+            spare[weight.shape, key(theirs, weight)].append(weight)
+        for weight in (weight for weight in ours.view.weights if weight not in used):
+            if twins := spare[weight.shape, key(ours, weight)]:
+                found[weight, twins.pop()] = None
+    order = {weight: position for position, weight in enumerate(ours.view.weights)}
+    return sorted(found, key=lambda pair: order[pair[0]])
+
+
+def _stored(source: Source) -> Source:
+    """The weight behind a node that only prepares it."""
+    prepared = isinstance(source, Edge) and source.vertex.sources and not source.vertex.computes
+    return source.vertex.sources[0] if isinstance(source, Edge) and prepared else source
+
+
+def _same_matrix(a: Weight, b: Weight) -> bool:
+    """Between different ops, the same place means little unless the shape is telling."""
+    return a.shape == b.shape and len(a.shape) > 1
+
+
+def _weight_changes(
+    pairs: Sequence[tuple[Weight, Weight]], ours: ModelView, theirs: ModelView
+) -> tuple[tuple[WeightChange, ...], int]:
+    changes, unread = [], 0
+    for a, b in pairs:
+        try:
+            difference = largest_difference(ours.model, a, theirs.model, b)
+            changed = difference != 0
+        except ModelError:
+            difference, changed, unread = None, False, unread + 1
+        if changed or describe(a) != describe(b):
+            changes.append(
+                WeightChange(
+                    a.name,
+                    b.name,
+                    describe(a),
+                    describe(b),
+                    difference,
+                    (type_text(a), type_text(b)),
+                    a.shape == b.shape,
+                )
+            )
+    return tuple(changes), unread
+
+
+def _values(vertices: Sequence[Vertex], view: ModelView, paired: set[Weight]) -> tuple[str, ...]:
+    made = (name for vertex in vertices if vertex.node for name in vertex.node.outputs if name)
+    return (*made, *(weight.name for weight in view.weights if weight not in paired))
+
+
+def _interface(ours: Structure, theirs: Structure, pairs: Pairs) -> Iterator[str]:
+    old, new, paired = _ports(ours), _ports(theirs), set(pairs.values())
+    for vertex, text in old.items():
+        if vertex not in pairs:
+            yield f"{vertex.op} removed: {text}"
+        elif text != new[pairs[vertex]]:
+            yield f"{vertex.op} {text} → {new[pairs[vertex]]}"
+        elif any(_rewired(vertex, pairs[vertex], pairs, paired)):
+            yield f"{vertex.op} {vertex.name} comes from another node"
+    yield from (f"{vertex.op} added: {text}" for vertex, text in new.items() if vertex not in paired)
+    for domain in {**ours.view.opsets, **theirs.view.opsets}:
+        versions = [side.view.opsets.get(domain) for side in (ours, theirs)]
+        if all(versions) and versions[0] != versions[1]:
+            yield f"opset of {domain or 'ai.onnx'}: {versions[0]} → {versions[1]}"
+
+
+def _ports(structure: Structure) -> dict[Vertex, str]:
+    graph = structure.view.graph
+    ports = zip((*structure.inputs, *structure.outputs), (*graph.inputs, *graph.proto.output), strict=True)
+    return {vertex: _port_text(value) for vertex, value in ports}
+
+
+def _port_text(value: ValueInfoProto) -> str:
+    dtype = dtype_name(value.type.tensor_type.elem_type)
+    return f"{value.name} {dtype or 'untyped'} {axes_text(declared_axes(value))}"

@@ -1,0 +1,117 @@
+"""A verification, as the reports of several commands show it."""
+
+from collections.abc import Iterator, Sequence
+
+from onnxlens.reporting.figures import accuracy_text, at_sizes
+from onnxlens.reporting.quantities import ACCURACY
+from onnxlens.reporting.sections import Cell, Note, Section, Table
+from onnxlens.support.text import and_more, capped, plural
+from onnxlens_commands.judge.verification import Coverage, OutputError, Verification
+
+_MAX_OUTPUTS = 6
+_MAX_NAMES = 4
+
+
+def verification_sections(verification: Verification, title: str | None = None) -> Iterator[Section]:
+    """The verdict, what it rests on, and what it does not."""
+    if verification.goal:
+        lines = [verification.reason or f"It has {verification.goal}."]
+        yield Note(
+            verification.status.capitalize(), lines, "good" if verification.status == "verified" else "bad"
+        ).keyed("goal")
+        yield from accuracy_sections(verification)
+        return
+    yield _verdict(verification, title)
+    yield from _coverage_sections(verification)
+
+
+def _coverage_sections(verification: Verification) -> Iterator[Note]:
+    """What the runs tried, and what they missed."""
+    if coverage := verification.coverage:
+        yield Note("Covered", list(_covered(coverage))).keyed("coverage")
+        if gaps := list(_not_covered(coverage)):
+            yield Note("Not covered", gaps, "bad").keyed("not_covered")
+
+
+def _covered(coverage: Coverage) -> Iterator[str]:
+    level = "ONNX Runtime's default optimisation" if coverage.errors_optimized else "optimisation off"
+    yield f"{plural(coverage.runs, 'run')} on the CPU, with {level}"
+    if coverage.optimized and not coverage.errors_optimized:
+        yield "as many with it on, which look only for gross faults; `diff --run` gives their error"
+    if coverage.sizes:
+        sizes = (f"{name} = {', '.join(map(str, values))}" for name, values in coverage.sizes.items())
+        yield f"sizes: {'; '.join(capped(sizes, _MAX_NAMES))}"
+    if coverage.given_inputs:
+        samples = f" ({plural(coverage.samples, 'sample')})" if coverage.samples else ""
+        yield f"given: {_some(coverage.given_inputs)}{samples}"
+    if coverage.made_up_inputs:
+        yield f"made up: {_some(coverage.made_up_inputs)} ({', '.join(coverage.contents)})"
+
+
+def _not_covered(coverage: Coverage) -> Iterator[str]:
+    if coverage.subgraphs_not_run:
+        yield f"never ran: {_some(coverage.subgraphs_not_run)}"
+    if coverage.nearly_constant:
+        cure = "Give real inputs with --inputs." if coverage.made_up_inputs else "Give more varied inputs."
+        yield f"nearly constant, so a fault might not show: {_some(coverage.nearly_constant)}. {cure}"
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(capped(names, _MAX_NAMES))
+
+
+def _verdict(verification: Verification, title: str | None) -> Section:
+    """The worst outputs, or the reason why there are none to show."""
+    sizes = at_sizes(verification.sizes) if verification.status == "failed" and not title else ""
+    heading = f"{title or verification.status.capitalize()}{sizes}"
+    if not verification.outputs:
+        return Note(heading, [verification.reason], "bad" if verification.status == "failed" else "plain").keyed(
+            "verification"
+        )
+    worst = sorted(verification.outputs, key=lambda output: (output.within_tolerance, -(output.largest_error or 0)))
+    rows = [_row(output) for output in worst[:_MAX_OUTPUTS]]
+    if len(worst) > _MAX_OUTPUTS:
+        rows.append([and_more(len(worst) - _MAX_OUTPUTS), "", "", ""])
+    return Table(heading, ("Output", "Largest error", "Largest value", "In tolerance"), rows).keyed("verification")
+
+
+def _row(output: OutputError) -> list[str | Cell]:
+    numbers = (output.largest_error, output.largest_value)
+    cells = [Cell("not comparable" if number is None else f"{number:.3g}", number) for number in numbers]
+    within = Cell("yes", "yes", tone="good") if output.within_tolerance else Cell("no", "no", tone="bad")
+    return [output.name, *cells, within]
+
+
+def accuracy_sections(verification: Verification) -> Iterator[Section]:
+    """The figures, and what they rest on."""
+    yield _accuracy_table(verification)
+    if verification.coverage and verification.coverage.made_up_inputs:
+        line = "On made-up inputs these figures tell little. Give real samples with --inputs."
+        yield Note("Not real data", [line], "bad").keyed("made_up")
+    yield from _coverage_sections(verification)
+
+
+def _accuracy_table(verification: Verification) -> Table:
+    """The least accurate outputs. A figure is that of the worst sample, with the mean after it if that differs."""
+    worst = sorted(verification.outputs, key=lambda each: -2 if each.largest_value is None else each.cosine or 1)
+    figures = [name for name in ACCURACY if any(getattr(output, name) is not None for output in worst)]
+    rows: list[list[str | Cell]] = []
+    for output in worst[:_MAX_OUTPUTS]:
+        _, error, _, within = _row(output)
+        if isinstance(within, Cell) and output.largest_error is not None:  # rounding is no fault here
+            within = within._replace(tone="plain")
+        rows.append([output.name, *(_accuracy_cell(output, name) for name in figures), error, within])
+    if len(worst) > _MAX_OUTPUTS:
+        rows.append([and_more(len(worst) - _MAX_OUTPUTS), *[""] * (len(figures) + 2)])
+    columns = ("Output", *(ACCURACY[name].label for name in figures), "Largest error", "In tolerance")
+    if verification.goal:  # the tolerance plays no part
+        columns, rows = columns[:-1], [row[:-1] for row in rows]
+    return Table("Outputs compared: worst sample (mean)", columns, rows).keyed("verification")
+
+
+def _accuracy_cell(output: OutputError, name: str) -> Cell:
+    worst, mean = getattr(output, name), getattr(output, f"mean_{name}")
+    if worst is None:
+        return Cell("")
+    texts = accuracy_text(name, worst), accuracy_text(name, mean)
+    return Cell(texts[0] if texts[0] == texts[1] else f"{texts[0]} ({texts[1].removesuffix(' dB')})", worst)

@@ -1,0 +1,132 @@
+"""What a transform did, and whether the result is the same model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from onnx import ModelProto
+
+from onnxlens.model.save import in_memory
+from onnxlens.model.storage import Model
+from onnxlens.reporting.figures import at_sizes, change_row, node_rows
+from onnxlens.reporting.report import Report
+from onnxlens.reporting.sections import Note, Section, Table
+from onnxlens.support.errors import OnnxLensError
+from onnxlens.support.shell import command_line
+from onnxlens.support.text import capped
+from onnxlens_commands.judge.sections import verification_sections
+from onnxlens_commands.judge.verification import Verification
+
+
+@dataclass(frozen=True)
+class Applied:
+    """What one transform did."""
+
+    name: str
+    changes: Mapping[str, int]
+    """What changed, and how many times."""
+    left_alone: Mapping[str, tuple[str, ...]]
+    """By reason, the nodes or values that were considered and not changed."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A model's size and work, before or after."""
+
+    op_counts: Mapping[str, int]
+    model_bytes: int
+    macs: int | None
+    """At the report's reference sizes. None if some are uncounted, or depend on data."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransformReport(Report):
+    """What transforms did to a model, and whether it still computes the same."""
+
+    kind: ClassVar[str] = "transform"
+
+    model: str
+    output: str | None = None
+    applied: tuple[Applied, ...]
+    verification: Verification
+    before: Snapshot | None
+    after: Snapshot | None
+    """None if the result is not a valid model."""
+    reference_sizes: Mapping[str, int]
+    plugins: tuple[str, ...]
+    verbose: bool = False
+    _result: Model = field(repr=False, compare=False)
+    _source: Path | None = field(default=None, repr=False, compare=False)
+
+    def to_proto(self) -> ModelProto:
+        """The transformed model, with all its weights in memory."""
+        return in_memory(self._result)
+
+    @property
+    def title(self) -> str:
+        status = self.verification.status
+        unwritten = "nothing written" if status == "failed" else "dry run"
+        outcome = f"written to {self.output}" if self.output else unwritten
+        return f"{', '.join(step.name for step in self.applied) or 'No transform'} on {self.model}: {status}, {outcome}"
+
+    def sections(self) -> Sequence[Section]:
+        changes = [f"{times:,} × {what}" for step in self.applied for what, times in step.changes.items()]
+        sections: list[Section] = [Note("Changed", changes or ["nothing"]).keyed("changed")]
+        if left := list(self._left_alone()):
+            sections.append(Note("Left alone", left).keyed("left_alone"))
+        if self.before and self.after:
+            sections.append(self._figures(self.before, self.after))
+        if self.plugins:
+            sections.append(Note("Outside plugins", [", ".join(self.plugins)]).keyed("plugins"))
+        sections += verification_sections(self.verification)
+        if self.verification.goal and self._source and self.output and Path(self.output) != self._source:
+            command = command_line(["onnxlens", "diff", self._source, Path(self.output), "--profile"])
+            sections.append(Note("To measure the speed", [command], commands=True).keyed("commands"))
+        return sections
+
+    def _left_alone(self) -> Iterator[str]:
+        for reason, names in (item for step in self.applied for item in step.left_alone.items()):
+            yield f"{reason}: {', '.join(capped(names, 0 if self.verbose else 2))}"
+
+    def _figures(self, before: Snapshot, after: Snapshot) -> Table:
+        rows = [
+            change_row("model_bytes", before.model_bytes, after.model_bytes),
+            change_row("macs", before.macs, after.macs),
+            *node_rows(before.op_counts, after.op_counts),
+        ]
+        return Table(
+            f"Before and after{at_sizes(self.reference_sizes)}", ("", "Before", "After", "Change"), rows
+        ).keyed("totals")
+
+    def _fields(self) -> dict[str, Any]:
+        return {
+            "model": self.model,
+            "output": self.output,
+            "applied": [
+                {
+                    "name": s.name,
+                    "changes": dict(s.changes),
+                    "left_alone": {r: list(n) for r, n in s.left_alone.items()},
+                }
+                for s in self.applied
+            ],
+            "verification": self.verification._plain(),
+            "before": self.before and asdict(self.before),
+            "after": self.after and asdict(self.after),
+            "reference_sizes": dict(self.reference_sizes),
+            "plugins": list(self.plugins),
+        }
+
+
+class VerificationError(OnnxLensError):
+    """A transform's result is not the same model, so it was not written."""
+
+    def __init__(self, report: TransformReport) -> None:
+        super().__init__(f"{report.verification.reason} Nothing was written.")
+        self.report = report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.report,)
