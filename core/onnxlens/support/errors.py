@@ -1,6 +1,16 @@
 """What can go wrong. Each message names the cause and, where there is one, the next step."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+NO_MEMORY = re.compile(
+    r"bad.alloc|failed to allocate memory|cannot allocate memory|MemoryError|failed to map segment"
+    r"|can't start new thread|pthread_create failed|arena alloc failed",
+    re.IGNORECASE,
+)
+"""What libraries say when they are refused memory."""
 
 
 class OnnxLensError(Exception):
@@ -13,6 +23,9 @@ class ModelError(OnnxLensError):
 
 class SizeError(OnnxLensError):
     """The model cannot run at these sizes."""
+
+    node: str | None = None
+    """The node that refuses them, where that is known."""
 
 
 class UsageError(OnnxLensError):
@@ -37,6 +50,16 @@ class Hang(Crash):
 
 class OutOfMemory(Crash):
     """ONNX Runtime lacked memory, which says nothing for or against the model."""
+
+
+class NoRoom(OnnxLensError):
+    """The temporary folder is full."""
+
+
+class Refusal(OnnxLensError):
+    """The work was done, and its result is not good enough. The command shows its `report`, and exits 1."""
+
+    report: Any
 
 
 class PluginError(OnnxLensError):
@@ -71,6 +94,18 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     else:
         hint = "There are none."
     return UsageError(f"There is no {kind} called '{name}'. {hint}")
+
+
+def out_of_memory(who: str) -> OutOfMemory:
+    """The error for a failed allocation. It names the limit on the process, if there is one."""
+    with suppress(ImportError):  # Windows has no such limits
+        import resource
+
+        for kind, flag in (resource.RLIMIT_AS, "-v"), (resource.RLIMIT_DATA, "-d"):
+            limit, _ = resource.getrlimit(kind)
+            if limit != resource.RLIM_INFINITY:
+                return OutOfMemory(f"{who} ran out of memory, which `ulimit {flag}` caps at {limit >> 20:,} MiB.")
+    return OutOfMemory(f"{who} ran out of memory.")
 
 
 def first_line(error: BaseException) -> str:

@@ -1,16 +1,19 @@
 """Writing a file whole or not at all."""
 
-import codecs
 import os
 import shutil
 import signal
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 from onnxlens.support.errors import UsageError
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+_LOCK_SECONDS = 600
 
 
 @contextmanager
@@ -86,26 +89,16 @@ def tidy_termination() -> Iterator[None]:
 
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
-    """Keeps other saves away from a path. They wait where its folder can be locked, and are refused elsewhere."""
-    with ExitStack() as held:
-        try:
-            import fcntl
+    """Saves into one folder take turns. The lock is a file that goes afterwards, or once its process has died."""
+    from filelock import SoftFileLock, Timeout
 
-            folder = os.open(path.parent, os.O_RDONLY)
-            held.callback(os.close, folder)
-            fcntl.flock(folder, fcntl.LOCK_EX)
-        except (ImportError, OSError):  # Windows, or a network drive
-            held.callback(_claim(path).unlink)
-        yield
-
-
-def _claim(path: Path) -> Path:
-    lock = path.with_name(f".{path.name[:100]}.lock")
+    lock = path.with_name(".onnxlens.lock")
+    path.parent.stat()  # or the lock would make the folder
     try:
-        lock.touch(exist_ok=False)
-    except FileExistsError:
-        raise UsageError(f"Another save to {path} is under way. If it is not, delete {lock}.") from None
-    return lock
+        with SoftFileLock(lock, timeout=_LOCK_SECONDS):
+            yield
+    except Timeout:
+        raise UsageError(f"Another save into {path.parent} is under way. If it is not, delete {lock}.") from None
 
 
 def is_among(path: Path, files: Iterable[Path]) -> bool:
@@ -114,16 +107,10 @@ def is_among(path: Path, files: Iterable[Path]) -> bool:
 
 
 def read_text(path: Path) -> str:
-    """A file that a person wrote, in whatever encoding and line endings their editor chose."""
+    """A file that a person wrote, with or without a byte order mark, and with any line endings."""
     try:
-        data = path.read_bytes()
+        return path.read_text("utf-8-sig")
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").rstrip("\x1a")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not in UTF-8. Save it as UTF-8.") from error

@@ -7,7 +7,7 @@ import math
 import re
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, Literal
 
@@ -43,7 +43,8 @@ def item_type(kind: Any) -> Any | None:
 
 def build_options(options: type, given: Mapping[str, Any], owner: str) -> Any:
     """An instance of the dataclass. `owner` is who errors say that the options belong to."""
-    kinds, values = field_types(options), {}
+    kinds = field_types(options)
+    values = {}
     for key, value in given.items():
         name = field_for(options, key)
         if name is None:
@@ -55,7 +56,20 @@ def build_options(options: type, given: Mapping[str, Any], owner: str) -> Any:
         raise UsageError(f"{owner}: {error}") from error
 
 
+def _pairs(words: Iterable[str], key: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for word in words:
+        name, equals, text = word.partition("=")
+        if not (name and equals):
+            raise UsageError(f"The option {key} takes NAME=VALUE, not '{word}'.")
+        if pairs.setdefault(name, text) != text:
+            raise UsageError(f"The option {key} gives '{name}' as both {pairs[name]} and {text}. Keep one.")
+    return pairs
+
+
 def _converted(kind: Any, value: Any, key: str) -> Any:
+    if typing.get_origin(kind) is Mapping:
+        return dict(value) if isinstance(value, Mapping) else _pairs([value] if isinstance(value, str) else value, key)
     if item := item_type(kind):
         items = filter(None, re.split("[,;]", value)) if isinstance(value, str) else value
         if item is not str:  # a flag may be repeated, and each may hold a list

@@ -93,9 +93,10 @@ class Guard:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if not isinstance(error, Exception | SystemExit) or isinstance(error, self._answers):
+        if not isinstance(error, Exception | SystemExit) or isinstance(error, (MemoryError, *self._answers)):
             return
-        plugin, problem = self._record._plugin, f"{type(error).__name__}: {first_line(error)}"
+        plugin = self._record._plugin
+        problem = f"{type(error).__name__}: {first_line(error)}"
         if plugin is None:
             raise PluginFault(f"{label(self._record)} failed: {problem}") from error
         if not plugin.builtin:
@@ -109,7 +110,7 @@ def adopted(record: object, kind: type[R], plugin: Plugin) -> R:
         raise TypeError(f"it yielded {record!r:.40} where a {kind.__name__} belongs")
     if record._plugin:
         return record
-    for declared in fields(record):
+    for declared in () if plugin.builtin else fields(record):  # the hundreds of built-ins are type-checked
         _check_field(f"{kind.__name__}.{declared.name}", str(declared.type), getattr(record, declared.name))
     if hasattr(record, "options") and not is_dataclass(record.options()):
         raise TypeError(f"{kind.__name__}.options must be a dataclass")
