@@ -161,7 +161,8 @@ def _sorted(nodes: list[Node], producers: dict[str, int]) -> list[Node]:
     for position, sources in enumerate(waiting):
         for source in sources:
             consumers[source].append(position)
-    ready, order = [position for position, sources in enumerate(waiting) if not sources], []
+    ready = [position for position, sources in enumerate(waiting) if not sources]
+    order = []
     while ready:
         done = heapq.heappop(ready)
         order.append(nodes[done])
@@ -176,7 +177,8 @@ def _sorted(nodes: list[Node], producers: dict[str, int]) -> list[Node]:
 
 
 def _on_cycle(waiting: list[set[int]]) -> int:
-    position, seen = next(index for index, sources in enumerate(waiting) if sources), set()
+    position = next(index for index, sources in enumerate(waiting) if sources)
+    seen = set()
     while position not in seen:
         seen.add(position)
         position = min(waiting[position])

@@ -31,7 +31,7 @@ TEXT_FORMATS = {
     **dict.fromkeys((".json", ".onnxjson"), "json"),
     **dict.fromkeys((".onnxtxt", ".onnxtext"), "onnxtxt"),
 }
-_IR_VERSION_TAG = b"\x08"
+IR_VERSION_TAG = b"\x08"
 
 
 def load(source: ModelSource | Model) -> Model:
@@ -128,7 +128,7 @@ def _parse(path: Path) -> onnx.ModelProto:
 
 
 def _explain(error: Exception, head: bytes) -> str:
-    if not head.startswith(_IR_VERSION_TAG):
+    if not head.startswith(IR_VERSION_TAG):
         return "is not an ONNX model. Check the path, or export the model to ONNX."
     if isinstance(error, wire.Truncated):
         return "is truncated: it ends in the middle of the model. Download or copy it again."

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from onnxlens.model.graph import Node
+from onnx import NodeProto
 
 TOP_LEVEL = "(top level)"
 
@@ -14,13 +14,13 @@ _DYNAMO_SCOPES = "pkg.torch.onnx.name_scopes"
 _MAX_DEPTH = 8
 
 
-def module_path(node: Node) -> tuple[str, ...]:
+def module_path(name: str, node: NodeProto) -> tuple[str, ...]:
     """Such as ("encoder", "layer.0", "attention"), for the node `/encoder/layer.0/attention/MatMul`."""
-    for entry in node.written.metadata_props:
+    for entry in node.metadata_props:
         if entry.key == _DYNAMO_SCOPES:
             modules = re.findall(r"'([^']*)'", str(entry.value))[:-1]  # the last scope is the op itself
             return tuple(re.findall(r"[^.]+(?:\.\d+\b)*", modules[-1])) if modules else ()
-    return tuple(filter(None, node.name.split("/")[:-1]))
+    return tuple(filter(None, name.split("/")[:-1]))
 
 
 def module_name(path: Sequence[str], depth: int) -> str:

@@ -6,9 +6,10 @@ from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
+from google.protobuf.message import Message
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
-from onnxlens.model.storage import AnyTensor
+from onnxlens.model.storage import AnyTensor, dense_parts
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
@@ -19,6 +20,19 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
 def graphs_in(graph: GraphProto) -> list[GraphProto]:
     """The graph and all those inside it, each before its own subgraphs."""
     return [graph, *(inner for node in graph.node for body in subgraphs(node) for inner in graphs_in(body))]
+
+
+def parts_of(message: Any) -> Iterator[Any]:
+    """A model or a part of one, and every graph, function, node, attribute, value and tensor in it.
+
+    These are the messages that can hold a `doc_string` or `metadata_props`.
+    """
+    if "doc_string" in message.DESCRIPTOR.fields_by_name:
+        yield message
+    for field, content in message.ListFields():
+        if field.message_type and field.message_type.name not in ("TypeProto", "StringStringEntryProto"):
+            for inner in [content] if isinstance(content, Message) else content:
+                yield from parts_of(inner)
 
 
 def remove_named(items: RepeatedCompositeFieldContainer[Any], names: Container[str]) -> None:
@@ -43,6 +57,11 @@ def stored_tensors(proto: ModelProto) -> Iterator[AnyTensor]:
     for function in proto.functions:
         yield from _in_attributes(function.attribute_proto)
         yield from _in_nodes(function.node)
+
+
+def dense_tensors(proto: ModelProto) -> list[TensorProto]:
+    """The same, with each sparse tensor as its values and its indices."""
+    return [part for tensor in stored_tensors(proto) for part in dense_parts(tensor)]
 
 
 def _in_graph(graph: GraphProto) -> Iterator[AnyTensor]:

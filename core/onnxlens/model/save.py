@@ -16,7 +16,8 @@ from onnx import ModelProto, TensorProto, numpy_helper
 
 from onnxlens.model import wire
 from onnxlens.model.load import TEXT_FORMATS, load
-from onnxlens.model.protos import stored_tensors
+from onnxlens.model.neighbours import data_files, data_of_others
+from onnxlens.model.protos import dense_tensors, stored_tensors
 from onnxlens.model.storage import RAW_DATA, Extent, Model, dense_parts, is_external, payload_bytes, without_pointer
 from onnxlens.support.errors import ModelError, UsageError
 from onnxlens.support.files import atomic, exclusive, is_among, tidy_termination, writing
@@ -31,10 +32,6 @@ _ALIGNMENT = 1 << 16  # Windows maps only at multiples of this
 _ALWAYS_INLINE_BYTES = 8192  # a runtime's shape inference reads small tensors, and only inline ones
 
 
-def _dense_tensors(proto: ModelProto) -> list[TensorProto]:
-    return [part for tensor in stored_tensors(proto) for part in dense_parts(tensor)]
-
-
 def copy_of(model: Model) -> Model:
     """A copy to edit. Its large weights stay where they lie."""
     proto = ModelProto()
@@ -45,7 +42,7 @@ def copy_of(model: Model) -> Model:
 def in_memory(model: Model) -> ModelProto:
     """A copy with every weight in it."""
     whole = copy_of(model).proto
-    for tensor in _dense_tensors(whole):
+    for tensor in dense_tensors(whole):
         if tensor.data_location == TensorProto.EXTERNAL:
             tensor.CopyFrom(model.filled(tensor))
     return whole
@@ -53,20 +50,25 @@ def in_memory(model: Model) -> ModelProto:
 
 def saved_size(model: Model) -> int:
     """What `save` would write, to within the few bytes that frame each tensor."""
-    on_disk = (tensor for tensor in _dense_tensors(model.proto) if tensor.data_location == TensorProto.EXTERNAL)
+    on_disk = (tensor for tensor in dense_tensors(model.proto) if tensor.data_location == TensorProto.EXTERNAL)
     return model.proto.ByteSize() + sum(
         model.extent(t).length - t.ByteSize() + without_pointer(t).ByteSize() for t in on_disk
     )
 
 
-def data_files(model: Model) -> set[Path]:
-    """The files that hold its external data."""
-    return {model.extent(tensor).file for tensor in _dense_tensors(model.proto) if is_external(tensor)}
+def without_scratch(model: Model) -> Model:
+    """A copy that outlives its workspace, as it holds what lay there in memory."""
+    whole = copy_of(model)
+    for tensor in filter(model.is_in_scratch, dense_tensors(whole.proto)):
+        tensor.CopyFrom(model.filled(tensor))
+    whole.forget_scratch()
+    return whole
 
 
 def by_reference(model: Model) -> tuple[bytes, Path | None]:
     """The model serialised with its weights left where they lie, and the folder that it finds them from."""
-    proto, extents = copy_of(model).proto, list[tuple[TensorProto, Extent, Path]]()
+    proto = copy_of(model).proto
+    extents = list[tuple[TensorProto, Extent, Path]]()
     for tensor in stored_tensors(proto):
         for part in dense_parts(tensor):
             if part.data_location != TensorProto.EXTERNAL:
@@ -94,28 +96,38 @@ def check_target(path: Path, source: Model) -> None:
     """Raise if what is made from `source` should not be saved under this name."""
     if path.suffix.lower() in (*TEXT_FORMATS, *_REPORT_SUFFIXES):
         raise UsageError(f"Models are saved in ONNX's binary format, which the name {path} would belie. Use .onnx.")
-    if is_among(path, data_files(source)):
-        raise UsageError(
-            f"{path} holds the weights of {source.name}, which saving there would lose. Name another file."
-        )
+    if not path.parent.is_dir():
+        raise UsageError(f"{path} cannot be written, as there is no folder {path.parent}.")
+    if not path.is_file():
+        return
+    owners = {file: model.name for file, model in data_of_others(path).items()}
+    owners |= dict.fromkeys(data_files(source), source.name)
+    for file, owner in owners.items():
+        if is_among(path, [file]):
+            raise UsageError(f"{path} holds the weights of {owner}, which saving there would lose. Name another file.")
 
 
 def save(model: Model, path: Path, source: Model, *, external_data: bool = False) -> None:
     """Save what was made from `source`, whose own files stay whole unless `path` is the source.
 
     Weights go to `<path>.data` when asked, when the source had external data, or above protobuf's 2 GB.
-    A link is followed, and both files go where it leads.
+    A data file that another model in the folder refers to is left alone. A link is followed, and both files
+    go where it leads.
     """
     check_target(path, source)
     target = Path(os.path.realpath(path)) if path.is_symlink() and (path.is_file() or not path.exists()) else path
     with writing(path), tidy_termination(), exclusive(target):
         source.require_unchanged()
-        needed, old = data_files(source), _own_data(target)
+        needed = data_files(source)
+        old = _own_data(target)
+        has_data = external_data or needed or sum(map(payload_bytes, dense_tensors(model.proto))) > MAX_INLINE_BYTES
+        spoken_for = set(data_of_others(target)) if old or has_data else set()
         if not (source.path and target.exists() and target.resolve() == source.path.resolve()):
-            old = {file for file in old if file.resolve() not in needed}
-        if external_data or needed or sum(map(payload_bytes, _dense_tensors(model.proto))) > MAX_INLINE_BYTES:
+            spoken_for |= needed
+        old = {file for file in old if file.resolve() not in spoken_for}
+        if has_data:
             _check_data_names(path, target)
-            data = _save_with_data(copy_of(model), target, old)
+            data = _save_with_data(copy_of(model), target, old, spoken_for)
             old.discard(data)
             if data.exists() and _is_free(beside_link := path.with_name(data.name)):  # where a runtime looks for it
                 beside_link.symlink_to(os.path.relpath(data, path.parent.resolve()))
@@ -138,19 +150,20 @@ def _is_data_name(name: str, model: Path) -> bool:
 
 
 def _own_data(path: Path) -> set[Path]:
-    """The data files that the model now at `path` refers to and that are named after it, so are its alone."""
+    """The data files that the model now at `path` refers to and that are named after it."""
     try:
-        tensors = _dense_tensors(load(path).proto)
+        tensors = dense_tensors(load(path).proto)
     except ModelError:
         return set()
     names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
     return {path.with_name(n) for n in names if _is_data_name(str(n), path)}
 
 
-def _save_with_data(model: Model, path: Path, replaceable: set[Path]) -> Path:
+def _save_with_data(model: Model, path: Path, replaceable: set[Path], spoken_for: set[Path]) -> Path:
     """The data is written under a name that nothing refers to, so one rename switches both files."""
     usual = path.with_name(f"{path.name}.data")
-    data = next(filter(_is_free, chain([usual], (path.with_name(f"{path.name}.{n}.data") for n in count(1)))))
+    names = chain([usual], (path.with_name(f"{path.name}.{n}.data") for n in count(1)))
+    data = next(name for name in names if _is_free(name) and name.resolve() not in spoken_for)
     with _removed_on_failure(data, path):
         with atomic(data, like=min(replaceable, default=path)) as file:
             moved = _move_weights(model, file)
@@ -171,7 +184,7 @@ def _move_data(path: Path, old: Path, new: Path) -> None:
         with old.open("rb") as source, atomic(new, like=old) as file:
             shutil.copyfileobj(source, file, 8 << 20)
         saved = load(path)
-        _point(filter(is_external, _dense_tensors(saved.proto)), new)
+        _point(filter(is_external, dense_tensors(saved.proto)), new)
         _replace(saved, path)
     old.unlink()
 
@@ -206,12 +219,19 @@ def _move_weights(model: Model, file: BinaryIO) -> list[TensorProto]:
     moved = []
     for tensor in stored_tensors(model.proto):
         if isinstance(tensor, TensorProto) and not tensor.string_data and payload_bytes(tensor) > wire.LARGE_BYTES:
-            _move(model, tensor, file)
             moved.append(tensor)
         else:
             for part in filter(is_external, dense_parts(tensor)):
                 part.CopyFrom(model.filled(part))
+    for tensor in sorted(moved, key=_alignment_order):
+        _move(model, tensor, file)
     return moved
+
+
+def _alignment_order(tensor: TensorProto) -> tuple[bool, bool]:
+    """Large tensors that end where the next may start come first, so that little padding is needed."""
+    size = payload_bytes(tensor)
+    return size < _MAPPED_BYTES, bool(size % _ALIGNMENT)
 
 
 def _move(model: Model, tensor: TensorProto, file: BinaryIO) -> None:
@@ -250,8 +270,10 @@ def _splice(model: Model, skeleton: bytes, message: str, start: int, end: int) -
             return [skeleton[start:end]]
         extent = model.extent(tensor)
         return [without_pointer(tensor).SerializeToString(), wire.field_header(extent.field, extent.length), extent]
-    marker, children = wire.INLINE_FIELD.encode(), wire.CHILDREN[message]
-    parts, copied = list[bytes | Extent](), start
+    marker = wire.INLINE_FIELD.encode()
+    children = wire.CHILDREN[message]
+    parts = list[bytes | Extent]()
+    copied = start
     for field in wire.fields(io.BytesIO(skeleton), start, end):
         if field.number in children and skeleton.find(marker, field.body, field.end) >= 0:
             inner = _splice(model, skeleton, children[field.number], field.body, field.end)

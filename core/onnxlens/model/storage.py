@@ -16,9 +16,9 @@ from onnx import ModelProto, SparseTensorProto, TensorProto, helper, numpy_helpe
 
 from onnxlens.model import wire
 from onnxlens.model.dtypes import dtype_bits, dtype_name
-from onnxlens.model.scratch import Scratch
+from onnxlens.model.scratch import Scratch, Workspace
 from onnxlens.support.errors import ModelError, first_line
-from onnxlens.support.files import writing
+from onnxlens.support.run_settings import RunSettings
 
 Array: TypeAlias = NDArray[Any]
 AnyTensor: TypeAlias = TensorProto | SparseTensorProto
@@ -46,8 +46,8 @@ class Model:
     def __init__(self, proto: ModelProto, path: Path | None = None, stamp: Stamp | None = None) -> None:
         self.proto = proto
         self.path = path
-        self.op_libraries: tuple[Path, ...] = ()
-        """The shared libraries that ONNX Runtime needs for its custom ops."""
+        self.run_settings = RunSettings()
+        self.workspace = Workspace()
         self._files: dict[str, Path] = {}
         self._stamp = stamp
         self._scratches: dict[str, Scratch] = {}
@@ -56,28 +56,42 @@ class Model:
     def with_proto(self, proto: ModelProto) -> Model:
         """Another graph, whose tensors lie in the same files."""
         other = copy(self)
-        other.proto, other._scratches, other._own_scratch = proto, dict(self._scratches), None
+        other.proto = proto
+        other._scratches = dict(self._scratches)
+        other._own_scratch = None
         return other
 
     def take_over(self, other: Model) -> None:
         """Become a copy of a model that was made from this one."""
         self.proto.CopyFrom(other.proto)
+        self.keep_files_of(other)
+
+    def keep_files_of(self, other: Model) -> None:
+        """So that this model can hold tensors that were stored for one that was made from it."""
         self._scratches |= other._scratches
 
     def stored(self, array: Array, name: str) -> TensorProto:
         """A tensor for this model. A large one lies in a temporary file until the model is saved."""
         if array.nbytes < _SCRATCH_BYTES or array.dtype.isbuiltin != 1 or array.dtype.kind not in "fiu":
             return numpy_helper.from_array(array, name)
-        scratch = self._own_scratch = self._own_scratch or Scratch()
+        scratch = self._own_scratch = self._own_scratch or self.workspace.new_scratch()
         self._scratches[scratch.path.name] = scratch
-        with writing(scratch.path):
-            offset = scratch.append(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+        offset = scratch.append(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
         tensor = TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
         tensor.data_location = TensorProto.EXTERNAL
         pointer = {"location": scratch.path.name, "offset": offset, "length": array.nbytes, wire.INLINE_FIELD: RAW_DATA}
         for key, value in pointer.items():
             tensor.external_data.add(key=key, value=str(value))
         return tensor
+
+    def is_in_scratch(self, tensor: TensorProto) -> bool:
+        """Whether its payload lies in a temporary file."""
+        return any(entry.key == "location" and entry.value in self._scratches for entry in tensor.external_data)
+
+    def forget_scratch(self) -> None:
+        """Once no tensor lies in a temporary file."""
+        self._scratches = {}
+        self._own_scratch = None
 
     def require_unchanged(self) -> None:
         """Raise if the file has been replaced since it was read, as its weights then lie elsewhere."""
@@ -90,7 +104,19 @@ class Model:
         return self.path.name if self.path else "the model"
 
     def size(self, tensors: Iterable[AnyTensor]) -> int:
-        """The file plus the external data of `tensors`. Data that is absent counts as declared."""
+        """The file plus the external data of `tensors`. Data that is absent or short counts as declared."""
+        own = self.path.stat().st_size if self.path else self.proto.ByteSize()
+        return own + sum(max(needed, self._size_of(file)) for file, needed in self._declared(tensors).items())
+
+    def short_files(self, tensors: Iterable[AnyTensor]) -> dict[Path, int]:
+        """The data files that hold less than these tensors need, with the bytes that they do hold."""
+        sizes = {file: (self._size_of(file), needed) for file, needed in self._declared(tensors).items()}
+        return {file: size for file, (size, needed) in sizes.items() if size < needed}
+
+    def _size_of(self, file: Path) -> int:
+        return file.stat().st_size if self.path and file.is_file() else 0
+
+    def _declared(self, tensors: Iterable[AnyTensor]) -> dict[Path, int]:
         declared: dict[Path, int] = {}
         for tensor in tensors:
             for part in dense_parts(tensor):
@@ -98,8 +124,7 @@ class Model:
                     extent = self.extent(part)
                     end = extent.offset + extent.length
                     declared[extent.file] = max(end, declared.get(extent.file, 0))
-        own = self.path.stat().st_size if self.path else self.proto.ByteSize()
-        return own + sum(f.stat().st_size if self.path and f.is_file() else n for f, n in declared.items())
+        return declared
 
     def array(self, tensor: AnyTensor) -> Array:
         """The tensor's contents, dense."""
@@ -116,11 +141,31 @@ class Model:
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise _damaged(tensor, error) from error
 
+    def payload(self, tensor: TensorProto) -> Iterator[bytes]:
+        """Its elements as `raw_data` holds them, in pieces. One that is damaged raises at once."""
+        if tensor.data_location != TensorProto.EXTERNAL or (extent := self.extent(tensor)).field != RAW_DATA:
+            return iter([numpy_helper.from_array(self.array(tensor)).raw_data])
+        if extent.length != payload_bytes(tensor):
+            raise _damaged(tensor, ValueError(f"it has {extent.length:,} bytes and needs {payload_bytes(tensor):,}"))
+        return self.read(extent)
+
+    def elements(self, tensor: TensorProto, start: int, stop: int) -> Array:
+        """A run of its elements, flat."""
+        layout = _COMMON_WEIGHTS.get(dtype_name(tensor.data_type))
+        extent = self.extent(tensor) if layout and tensor.data_location == TensorProto.EXTERNAL else None
+        if layout is None or extent is None or extent.field != RAW_DATA:
+            return self.array(tensor).ravel()[start:stop]
+        self.require(extent)
+        width = np.dtype(layout).itemsize
+        count = min(stop, extent.length // width) - start
+        return np.fromfile(extent.file, layout, count, offset=extent.offset + start * width)
+
     def filled(self, tensor: TensorProto) -> TensorProto:
         """The tensor with its payload in it."""
         if tensor.data_location != TensorProto.EXTERNAL:
             return tensor
-        extent, whole = self.extent(tensor), without_pointer(tensor)
+        extent = self.extent(tensor)
+        whole = without_pointer(tensor)
         try:
             whole.MergeFromString(b"".join([wire.field_header(extent.field, extent.length), *self.read(extent)]))
         except DecodeError as error:
@@ -148,7 +193,8 @@ class Model:
         self.require_unchanged()
         if not extent.file.is_file():
             raise ModelError(f"The external data file {extent.file} is missing. Put it beside the model.")
-        size, needed = extent.file.stat().st_size, extent.offset + extent.length
+        size = extent.file.stat().st_size
+        needed = extent.offset + extent.length
         if size < needed:
             raise ModelError(
                 f"The data file {extent.file} is too short: it has {size:,} bytes and the model needs "

@@ -17,6 +17,7 @@ from onnxlens.support.errors import ModelError
 MAX_NESTING = 64
 MAX_EXPANDED_NODES = 1_000_000
 
+_NO_SUBGRAPHS: dict[str, Graph] = {}  # shared, to spare each node a dict
 _CONSTANT = ("", "Constant")
 
 
@@ -45,6 +46,7 @@ class ModelView:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.proto.functions}
         self.opaque = opaque
         self._indices = count()
+        self._ops: dict[OpKey, OpKey] = {}
         self._function_weights: dict[tuple[object, ...], Weight] = {}
         self._function_sizes: dict[int, tuple[int, int]] = {}
         if self._functions:
@@ -68,6 +70,12 @@ class ModelView:
             body.output.add(name=name)
         return self._build(body, call)
 
+    def piece(self, name: str, source: NodeProto | AnyTensor) -> Graph:
+        """A graph of one node, or of one stored tensor by this name, that was added after the view was made."""
+        if isinstance(source, NodeProto):
+            return self._build(GraphProto(node=[source]), None)
+        return Graph(GraphProto(), [], {name: Weight(name, source)})
+
     def _build(self, proto: GraphProto, call: _Call | None) -> Graph:
         weights = {tensor.name: self._weight(tensor.name, tensor, call) for tensor in proto.initializer}
         for sparse in proto.sparse_initializer:
@@ -80,6 +88,7 @@ class ModelView:
             op = op_key(proto)
             if call is None:
                 self.op_counts[op] += 1
+            op = self._ops.setdefault(op, op)
             written = call.written if call else proto
             if op == _CONSTANT:
                 tensor = constant_tensor(proto)
@@ -89,7 +98,7 @@ class ModelView:
                 yield from self._nodes(instantiate(function, proto, inner.prefix), inner, weights)
             else:
                 subgraphs = {a.name: self._build(a.g, call) for a in proto.attribute[:] if a.HasField("g")}
-                yield Node(proto, op, next(self._indices), subgraphs, written)
+                yield Node(proto, op, next(self._indices), subgraphs or _NO_SUBGRAPHS, written)
 
     def _prefix(self, call: NodeProto) -> str:
         """What the names inside a call start with. The number keeps calls with one name apart."""

@@ -72,7 +72,8 @@ def fields(file: BinaryIO, start: int, end: int) -> Iterator[Field]:
         if wire_type == _SIZED:
             length, used = _decode(head, used)
         elif wire_type == _VARINT:
-            length, used = 0, _decode(head, used)[1]
+            length = 0
+            used = _decode(head, used)[1]
         elif wire_type in _FIXED_WIDTHS:
             length = _FIXED_WIDTHS[wire_type]
         else:

@@ -46,8 +46,8 @@ def test_of_saves_at_once_one_is_made_and_the_rest_are_refused(external, path):
     assert_whole(path)
 
 
-def test_where_a_folder_cannot_be_locked_a_second_save_is_refused(path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "fcntl", None)
+def test_a_save_gives_up_on_a_lock_that_stays_and_leaves_none_itself(path, monkeypatch):
+    monkeypatch.setattr(files, "_LOCK_SECONDS", 0.1)
     with files.exclusive(path), pytest.raises(onnxlens.UsageError, match="Another save"):
         rewrite(path, path)
     rewrite(path, path)
