@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from onnxlens.algebra.types import Dim, Terms
+
+_FEW = 8
 
 
 @cache
@@ -42,7 +44,14 @@ def product(dims: Iterable[Dim]) -> Dim:
 def total(dims: Iterable[Dim]) -> Dim:
     """Like `sum`, but quick on thousands of formulas."""
     addends = tuple(dims)
-    return sum(addends) if is_static(addends) else _algebra().total(Counter(addends))
+    if is_static(addends):
+        return sum(addends)
+    return _short_total(addends) if len(addends) <= _FEW else _algebra().total(Counter(addends))
+
+
+@lru_cache(maxsize=1 << 12)  # each node sums its operands' bytes, and the same sums recur in every layer
+def _short_total(addends: tuple[Dim, ...]) -> Dim:
+    return _algebra().total(Counter(addends))
 
 
 def floor_div(dividend: Dim, divisor: Dim) -> Dim:

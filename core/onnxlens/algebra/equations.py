@@ -21,8 +21,10 @@ def is_symbol(dim: Dim) -> bool:
 def split_constant(nonnegative: Dim) -> tuple[Dim, int]:
     """The two parts of `nonnegative >= 0`, in its plainest form: 2*(x//4) - 16 >= 0 is x - 32 >= 0."""
     addends = dict(terms(nonnegative))
-    constant, common = addends.pop(1, 0), math.gcd(*map(int, addends.values())) or 1
-    part, constant = from_terms({monomial: c // common for monomial, c in addends.items()}), constant // common
+    constant = addends.pop(1, 0)
+    common = math.gcd(*map(int, addends.values())) or 1
+    part = from_terms({monomial: c // common for monomial, c in addends.items()})
+    constant = constant // common
     for sign in 1, -1:
         rounded: Any = sign * part
         if isinstance(rounded, FloorDiv) and rounded.args[1].is_Integer:

@@ -28,7 +28,8 @@ def summed(dim: Dim, counter: str, trips: Dim) -> Dim:
     if powers is None:
         return dims.total(_at_each(dim, counter, trips))
     # A polynomial's sum is that of its forward differences at 0, each times a binomial coefficient.
-    differences, parts = [dims.substitute(dim, {counter: trip}) for trip in range(max(powers, default=0) + 1)], []
+    differences = [dims.substitute(dim, {counter: trip}) for trip in range(max(powers, default=0) + 1)]
+    parts = []
     for order in range(1, len(differences) + 1):
         binomial = dims.floor_div(dims.product(trips - each for each in range(order)), math.factorial(order))
         parts.append(dims.product((differences[0], binomial)))
@@ -70,7 +71,8 @@ def _at_each(dim: Dim, counter: str, trips: Dim) -> Iterator[Dim]:
 
 def _by_power(dim: Dim, counter: str) -> dict[int, Dim] | None:
     """The coefficient of each power of the counter. None if the counter is inside a rounding or a clamp."""
-    powers, unknown = defaultdict(list), dims.symbol(counter)
+    powers = defaultdict(list)
+    unknown = dims.symbol(counter)
     for monomial, coefficient in dims.terms(dim).items():
         power = dict(factors(monomial)).get(unknown, 0)
         rest = monomial / unknown**power

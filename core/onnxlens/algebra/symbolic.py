@@ -215,7 +215,8 @@ def _divide_by_number(dividend: Terms, divisor: int) -> Dim:
     if rest.keys() <= {1}:
         return from_terms(whole)
     common = math.gcd(divisor, *(c for monomial, c in rest.items() if monomial != 1))
-    rest, divisor = {monomial: c // common for monomial, c in rest.items()}, divisor // common
+    rest = {monomial: c // common for monomial, c in rest.items()}
+    divisor = divisor // common
     for inner, coefficient in rest.items():
         if isinstance(inner, FloorDiv) and coefficient == 1 and inner.args[1].is_Integer:
             # (a//m + b)//n == (a + m*b)//(m*n), which keeps a chain of strides flat.
@@ -336,7 +337,8 @@ def _unknown_range(unknown: Any) -> tuple[float, float]:
         return 0, math.inf
     if not isinstance(unknown, Operation):
         return -math.inf, math.inf
-    lows, highs = [lower_bound(arg) for arg in unknown.args], [-lower_bound(-arg) for arg in unknown.args]
+    lows = [lower_bound(arg) for arg in unknown.args]
+    highs = [-lower_bound(-arg) for arg in unknown.args]
     if not isinstance(unknown, FloorDiv):
         return unknown.compute(lows), unknown.compute(highs)
     if not unknown.args[1].is_Integer:

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnxlens.algebra import dims
 from onnxlens.algebra.types import Dim, Shape
@@ -37,9 +37,11 @@ def count_nodes(
     inference: Inference, counters: Mapping[OpKey, MacCounter], reference: Callable[[], Mapping[str, int]]
 ) -> NodeCosts:
     """`reference` sizes decide which branch of an open If is itemised."""
-    counting, memory = _Counting(inference, counters, reference), MemoryWalk(inference.constraints.resolve)
+    counting = _Counting(inference, counters, reference)
+    memory = MemoryWalk(inference.constraints.resolve)
     works = counting.body(inference.body, None)
-    timeline, held = memory.timeline(inference.body), counting.held
+    timeline = memory.timeline(inference.body)
+    held = counting.held
     owned = counting.weights_by_reader(inference.view.weights, {work.step.node.index for work in works})
     gaps = {
         ("macs", "flops"): counting.uncounted,
@@ -71,6 +73,7 @@ class _Counting:
         self._counters = counters
         self._first_trip = dict.fromkeys(inference.constraints.table.counters, 0)
         self._resolved = cache(self._resolve_shape)
+        self._shared: Callable[[Any], Any] = cache(lambda value: value)  # rows repeat a few tuples thousands of times
         self.held = HeldWeights(inference.view.model)
         self._logical: dict[Weight, int] = {}
         self._readers: dict[Weight, int] = {}
@@ -92,17 +95,20 @@ class _Counting:
         self, work: _Work, owned: Mapping[int | None, list[Weight]], derived: Mapping[int, dict[str, Dim]]
     ) -> NodeCost:
         node, view = work.step.node, work.step.view
-        weights, (parameters, stored_bytes) = owned.get(node.index, ()), self.held.by_node.get(node, (0, 0))
+        weights = owned.get(node.index, ())
+        parameters, stored_bytes = self.held.by_node.get(node, (0, 0))
         return NodeCost(
             number=node.index,
             name=node.name,
-            op=op_label(node.op),
-            module=module_path(node),
+            op=self._shared(op_label(node.op)),
+            module=self._shared(module_path(node.name, node.written)),
             position=work.position,
-            input_types=tuple([tensor.dtype if tensor else None for tensor in view.inputs]),
-            output_types=tuple([tensor.dtype for tensor in view.outputs]),
-            input_shapes=tuple([self._resolved(tensor.shape) if tensor else None for tensor in view.inputs]),
-            output_shapes=tuple([self._resolved(tensor.shape) for tensor in view.outputs]),
+            input_types=self._shared(tuple([tensor.dtype if tensor else None for tensor in view.inputs])),
+            output_types=self._shared(tuple([tensor.dtype for tensor in view.outputs])),
+            input_shapes=self._shared(
+                tuple([self._resolved(tensor.shape) if tensor else None for tensor in view.inputs])
+            ),
+            output_shapes=self._shared(tuple([self._resolved(tensor.shape) for tensor in view.outputs])),
             macs=work.macs,
             traffic=work.traffic,
             parameters=parameters + sum(map(self.parameters, weights)),

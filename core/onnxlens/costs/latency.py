@@ -40,6 +40,8 @@ class LatencyModel(NamedRecord):
     """The amounts that a node's time is linear in, or None if the node is not of this class."""
     examples: Callable[[], Iterable[ModelProto]]
     """Small models with fixed shapes, in which the terms vary. Each should run in a few milliseconds."""
+    whole_networks: bool = False
+    """Whether the examples are not fitted, but set the scale of all classes and show how far estimates miss."""
 
 
 class Classified(NamedTuple):
@@ -54,7 +56,8 @@ class Classified(NamedTuple):
 def classified(inference: Inference, costs: NodeCosts, models: Mapping[str, LatencyModel]) -> Iterator[Classified]:
     """Outside plugins are asked before built-ins, and each lot in the order of their names."""
     ordered = sorted(models.values(), key=lambda model: (bool(model._plugin and model._plugin.builtin), model.name))
-    steps, calls = {step.node.index: step for step in inference.body.all_steps()}, _calls(inference.body)
+    steps = {step.node.index: step for step in inference.body.all_steps()}
+    calls = call_counts(inference.body)
     for row in costs.rows:
         step, times = steps[row.number], calls[row.number]
         if step.bodies or (row.traffic == 0 and not row.unsized):  # its body's nodes count; or its branch does not
@@ -75,9 +78,10 @@ def _terms(model: LatencyModel, step: Step, work: Work) -> Mapping[str, Dim] | N
         return None
 
 
-def _calls(body: Body) -> dict[int, Dim]:
+def call_counts(body: Body) -> dict[int, Dim]:
+    """How often each node runs, by its index."""
     calls: Counter[int] = Counter(step.node.index for step in body.steps)
     for inner in (inner for step in body.steps for inner in step.bodies):
-        for index, times in _calls(inner).items():
+        for index, times in call_counts(inner).items():
             calls[index] += inner.summed(times)
     return calls

@@ -68,7 +68,7 @@ class Timeline:
 
     @cached_property
     def _polynomial(self) -> LiveBytes:
-        return LiveBytes([life[1:] for life in self.lifetimes], self.length)
+        return LiveBytes((life[1:] for life in self.lifetimes), self.length)
 
 
 @dataclass
@@ -83,11 +83,14 @@ class MemoryWalk:
 
     def timeline(self, body: Body, outer_activations: Collection[str] = ()) -> Timeline:
         """A graph's activations. The peak inside a subgraph is held while its node runs."""
-        graph, length = body.scope.graph, max(len(body.steps), 1)
+        graph = body.scope.graph
+        length = max(len(body.steps), 1)
         last_use = {name: position for position, step in enumerate(body.steps) for name in step.node.reads}
         last_use |= dict.fromkeys(graph.outputs, length - 1)
         born = {value.name: 0 for value in graph.inputs}
-        active, folded, inner = {*born, *outer_activations}, dict[str, int](), []
+        active = {*born, *outer_activations}
+        folded = dict[str, int]()
+        inner = []
         for position, (node, _, bodies, _) in enumerate(body.steps):
             if active.isdisjoint(node.reads):
                 folded.update(dict.fromkeys(node.outputs, node.index))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import TypeAlias
 
 from onnxlens.algebra import dims
@@ -22,12 +22,15 @@ class LiveBytes:
 
     def __init__(self, lifetimes: Iterable[tuple[Dim, int, int]], length: int) -> None:
         numbers: dict[Dim, int] = {}
-        self._changes = [Counter[int]() for _ in range(length + 1)]
+
+        @cache  # a graph has thousands of values, and few distinct sizes
+        def terms_of(size: Dim, sign: int) -> list[tuple[int, int]]:
+            return [(numbers.setdefault(term, len(numbers)), sign * times) for term, times in dims.terms(size).items()]
+
+        self._changes: list[list[tuple[int, int]]] = [[] for _ in range(length + 1)]
         for size, first, last in lifetimes:
-            for monomial, coefficient in dims.terms(size).items():
-                term = numbers.setdefault(monomial, len(numbers))
-                self._changes[first][term] += coefficient
-                self._changes[last + 1][term] -= coefficient
+            self._changes[first] += terms_of(size, 1)
+            self._changes[last + 1] += terms_of(size, -1)
         self._changes.pop()
         self._monomials = list(numbers)
         self._signed = {term for term, monomial in enumerate(self._monomials) if dims.may_be_negative(monomial)}
@@ -47,21 +50,27 @@ class LiveBytes:
         return dims.total((self._formula(self._always), dims.maximum(*map(self._formula, front)))) if front else 0
 
     def _least(self) -> dict[int, int]:
-        live = Counter(self._changes[0])
-        least = {term: live[term] for term in range(len(self._monomials))}
-        for changes in self._changes[1:]:
-            for term, change in changes.items():
+        live = dict.fromkeys(range(len(self._monomials)), 0)
+        least: dict[int, int] = {}
+        for changes in self._changes:
+            for term, change in changes:
                 live[term] += change
+            least = least or dict(live)
+            for term, _ in changes:
                 least[term] = min(least[term], live[term])
         return least
 
     def _excess(self) -> list[Row] | None:
-        excess, rows, terms = {term: -least for term, least in self._always.items() if least}, [], 0
+        excess = {term: -least for term, least in self._always.items() if least}
+        distinct: dict[Row, Row] = {}
+        rows = []
+        terms = 0
         for changes in self._changes:
-            for term, change in changes.items():
+            for term, change in changes:
                 if coefficient := excess.pop(term, 0) + change:
                     excess[term] = coefficient
-            rows.append(frozenset(excess.items()))
+            row = frozenset(excess.items())
+            rows.append(distinct.setdefault(row, row))
             if (terms := terms + len(excess)) > _MAX_TERMS:
                 return None
         return rows

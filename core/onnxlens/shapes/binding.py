@@ -15,7 +15,7 @@ from onnxlens.algebra.types import Dim
 from onnxlens.model.dtypes import dtype_name, numpy_dtype
 from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array
-from onnxlens.shapes.samples import Sample, Samples, list_samples
+from onnxlens.shapes.samples import Agree, Sample, SampleSet
 from onnxlens.shapes.symbols import SymbolTable
 from onnxlens.shapes.tensor import Tensor, as_elements
 from onnxlens.support.errors import SizeError, UsageError, unknown_name
@@ -39,8 +39,12 @@ class Sizes:
     """The inputs whose shapes here win even over axes that the model fixes."""
     may_assume: bool = True
     """If not, a shape that the walk gives holds wherever the model runs, and more of them are left open."""
+    trusts_file: bool = True
+    """If not, axes of one name may differ, declared shapes go unused, and an input's default may be overridden."""
     samples: Sequence[Sample] = ()
     """All the sample inputs. The first is in `shapes` and `values` too."""
+    sample_notes: tuple[str, ...] = ()
+    agree: Agree | None = None
     fixed_values: frozenset[str] = frozenset()
     """The inputs whose values were given apart from the samples, and hold for all of them."""
 
@@ -50,27 +54,36 @@ class Sizes:
         dims: Mapping[str, int] | None = None,
         shapes: Mapping[str, Sequence[int | str]] | None = None,
         values: Mapping[str, Any] | None = None,
-        inputs: Samples | None = None,
     ) -> Sizes:
-        """From the library's arguments. The first sample in `inputs` gives both shapes and contents."""
+        """From the library's arguments."""
         for argument, table in {"dims": dims, "shapes": shapes, "values": values}.items():
             if table and not isinstance(table, Mapping):
                 raise UsageError(f"`{argument}` must be a dict by name, not {type(table).__name__}.")
-        listed = list_samples(inputs)
-        samples = listed[0].read() if listed else {}
-        given = {**{name: array.shape for name, array in samples.items()}, **(shapes or {})}
+        given = shapes or {}
         return cls(
             {name: _size(name, size) for name, size in (dims or {}).items()},
             {name: [s if isinstance(s, str) else _size(name, s) for s in axes] for name, axes in given.items()},
-            {**samples, **{name: np.asarray(value) for name, value in (values or {}).items()}},
-            overriding=frozenset(shapes or ()),
-            samples=listed,
+            {name: np.asarray(value) for name, value in (values or {}).items()},
+            overriding=frozenset(given),
             fixed_values=frozenset(values or ()),
+        )
+
+    def with_samples(self, found: SampleSet) -> Sizes:
+        """The first sample gives the shapes and the contents that these do not."""
+        first = found.samples[0].read() if found.samples else {}
+        return replace(
+            self,
+            shapes={**{name: array.shape for name, array in first.items()}, **self.shapes},
+            values={**first, **self.values},
+            samples=found.samples,
+            sample_notes=found.notes,
+            agree=found.agree,
         )
 
     def of_sample(self, sample: Sample) -> Sizes:
         """With another sample's shapes and contents, and no other size bound."""
-        arrays, fixed = sample.read(), {name: self.values[name] for name in self.fixed_values if name in self.values}
+        arrays = sample.read()
+        fixed = {name: self.values[name] for name in self.fixed_values if name in self.values}
         for name in self.values.keys() - fixed.keys() - arrays.keys():
             raise UsageError(f"It lacks '{name}', which the first sample has.")
         shapes = {name: array.shape for name, array in arrays.items()}
@@ -126,20 +139,22 @@ def _axis(axis: TensorShapeProto.Dimension) -> Axis:
 
 def bind_inputs(graph: Graph, sizes: Sizes, table: SymbolTable) -> dict[str, Tensor]:
     """Each input as a tensor, with a symbol for every axis that is open."""
-    declared = {value.name: declared_axes(value) for value in graph.inputs}
+    values = graph.inputs if sizes.trusts_file else graph.proto.input[:]
+    declared = {value.name: declared_axes(value) for value in values}
     for name in (*sizes.shapes, *sizes.values):
         if name not in declared and not sizes.shared:
             raise unknown_name("input", name, declared)
     given = {name: _given_axes(name, axes, sizes) for name, axes in declared.items()}
     renamed = _bind_labels(declared, given, table)
     inputs = {}
-    for value in graph.inputs:
-        name, dtype = value.name, dtype_name(value.type.tensor_type.elem_type)
+    for value in values:
+        name = value.name
+        dtype = dtype_name(value.type.tensor_type.elem_type)
         axes = given[name] or declared[name]
         if axes is None and given[name] is None:
             inputs[name] = Tensor(dtype, hidden_by=f"the input '{name}' (give it a --shape)")
             continue
-        labels = [renamed.get(axis, axis) for axis in axes or ()]
+        labels = [renamed.get(axis, axis) for axis in axes or ()] if sizes.trusts_file else fixed_axes(axes) or ()
         tensor = Tensor(dtype, tuple(_dim(name, index, axis, table) for index, axis in enumerate(labels)))
         if name in sizes.values and tensor.is_small:
             tensor = replace(tensor, value=as_elements(fill(name, tensor, sizes.values[name])))

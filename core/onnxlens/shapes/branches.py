@@ -37,7 +37,8 @@ def if_(flow: Flow) -> Outcome:
     if condition is None:
         _note_open_choice(flow)
     else:
-        then, otherwise = replace(then, repeats=condition), replace(otherwise, repeats=dims.simplify(1 - condition))
+        then = replace(then, repeats=condition)
+        otherwise = replace(otherwise, repeats=dims.simplify(1 - condition))
     for body, name in zip((then, otherwise), _BRANCHES, strict=True):
         flow.constraints.quote(body.scope.constraints, f"in the {name} of '{flow.node.name}'", body.repeats)
     pairs = zip(then.outputs, otherwise.outputs, strict=True)

@@ -47,6 +47,13 @@ def decided_sizes(constraints: SizeConstraints) -> dict[str, Dim]:
     return {name: constraints.resolve(dims.symbol(name)) for name in names if constraints.rewrites(name)}
 
 
+def floors_of(constraints: SizeConstraints, name: str) -> list[Dim]:
+    """What a size is assumed to be at least, as formulas in the others."""
+    slacks = (each.slack for each in constraints.assumptions.values() if each.slack is not None)
+    floors = (dims.simplify(dims.symbol(name) - slack) for slack in slacks)
+    return [floor for floor in floors if name not in dims.symbol_names(floor)]
+
+
 def completed(sizes: Mapping[str, int], decided: Mapping[str, Dim]) -> dict[str, int]:
     """These sizes, and those that they decide."""
     following = {}

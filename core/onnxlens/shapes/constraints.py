@@ -47,26 +47,34 @@ class SizeConstraints:
         self._rewriter: Callable[[Dim], Dim] | None = None
         self._floors: dict[Dim, int] = {}
         self._required: dict[Dim, str] = {}
+        self._answers: dict[tuple[Dim, Dim], bool | None] = {}
+        """What `at_least` has said since anything was last learnt. Each layer of a model asks the same."""
 
     def fork(self) -> SizeConstraints:
         """For a subgraph that may not run, so that what it needs is not asked of the rest."""
         forked = copy(self)
-        forked.assumptions, forked._required, forked._rewriter = {}, {}, None
-        forked._floors, forked.axes, forked._rewrites = dict(self._floors), set(self.axes), dict(self._rewrites)
+        forked.assumptions = {}
+        forked._required = {}
+        forked._forget()
+        forked._floors = dict(self._floors)
+        forked.axes = set(self.axes)
+        forked._rewrites = dict(self._rewrites)
         return forked
 
     def adopt(self, forked: SizeConstraints) -> None:
         """Take over all that was learnt in a subgraph that is sure to run."""
         self.assumptions |= forked.assumptions
-        self._rewrites, self._floors, self.axes = dict(forked._rewrites), dict(forked._floors), set(forked.axes)
-        self._rewriter = None
+        self._rewrites = dict(forked._rewrites)
+        self._floors = dict(forked._floors)
+        self.axes = set(forked.axes)
+        self._forget()
 
     def adopt_common(self, a: SizeConstraints, b: SizeConstraints) -> None:
         """Take over what both branches of an If need."""
         self._rewrites |= {
             unknown: value for unknown, value in a._rewrites.items() if b._rewrites.get(unknown) == value
         }
-        self._rewriter = None
+        self._forget()
         self.assumptions |= {text: both for text, both in a.assumptions.items() if text in b.assumptions}
 
     def quote(self, forked: SizeConstraints, where: str, runs: Dim = 1) -> None:
@@ -102,6 +110,11 @@ class SizeConstraints:
 
     def at_least(self, a: Dim, b: Dim) -> bool | None:
         """Whether a >= b, or None if that depends on the sizes."""
+        if (a, b) not in self._answers:
+            self._answers[a, b] = self._compared(a, b)
+        return self._answers[a, b]
+
+    def _compared(self, a: Dim, b: Dim) -> bool | None:
         difference = self._difference(a, b)
         if type(difference) is int:
             return difference >= 0
@@ -133,13 +146,15 @@ class SizeConstraints:
         sides = self.at_least(a, b), self.at_least(b, a)
         if False in sides:
             raise SizeError(f"it needs the sizes {formula(a)} and {formula(b)} to be equal")
-        difference, equations = simplify(a - b), _equations()
+        difference = simplify(a - b)
+        equations = _equations()
         solution = max(equations.solutions(difference), key=self._merit, default=None)
         if solution is None:
             if not all(sides):
                 self.record(Assumption(equations.equation_text(a, b), node, equations.kind_of(difference), difference))
             return min(a, b, key=lambda dim: len(formula(dim)))
-        self._rewrites[solution[0]], self._rewriter = solution[1], None
+        self._rewrites[solution[0]] = solution[1]
+        self._forget()
         if not (all(sides) or (forced and self._is_data(solution[0]))):
             self.record(Assumption(equations.solution_text(*solution), node, "equal", difference))
         return self.resolve(a)
@@ -155,7 +170,14 @@ class SizeConstraints:
 
     def _raise_floor(self, nonnegative: Dim) -> None:
         part, constant = _equations().split_constant(nonnegative)
-        self._floors[part] = max(-constant, self._floors.get(part, -constant))
+        if -constant > self._floors.get(part, -math.inf):
+            self._floors[part] = -constant
+            self._answers = {}
+
+    def _forget(self) -> None:
+        """What was worked out from the rewrites."""
+        self._rewriter = None
+        self._answers = {}
 
     def _is_nonnegative(self, dim: Dim) -> bool:
         return not self._may_be_negative(dim) or not any(map(self._may_be_negative, _equations().conjuncts(dim)))

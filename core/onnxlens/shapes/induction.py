@@ -76,7 +76,8 @@ def trips_until_false(first: Dim, then: Dim, counter: str, limit: Dim | None) ->
 
 def discharged(body: Body, outer: SizeConstraints) -> SizeConstraints:
     """What all trips of a counted body assume, without the counter. Raises if its costs cannot be summed."""
-    counter, needs = str(body.counter), outer.fork()
+    counter = str(body.counter)
+    needs = outer.fork()
     varying = {size for size in _sizes(body) if counter in dims.symbol_names(size)}
     listable = type(body.repeats) is int and body.repeats <= series.MAX_LISTED_TRIPS
     all_numbers = listable and all(dims.symbol_names(size) <= outer.table.counters for size in _sizes(body))

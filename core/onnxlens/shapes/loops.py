@@ -46,7 +46,8 @@ class _Loop:
     next_state: Callable[[Body], Sequence[Tensor]]
 
     def run(self) -> _Trips:
-        runs, table = self.flow.runs("body"), self.flow.constraints.table
+        runs = self.flow.runs("body")
+        table = self.flow.constraints.table
         if runs == [] or self.limit == 0 or scalar(self.state[0]) == 0:
             return self._never()
         if runs:
@@ -117,7 +118,8 @@ class _Loop:
         most = self._most_unrolled()
         if self.limit is not None and (type(self.limit) is not int or self.limit > most):
             return None
-        bodies, state = list[Body](), self.state
+        bodies = list[Body]()
+        state = self.state
         while len(bodies) != self.limit and scalar(state[0]) != 0:
             if scalar(state[0]) != 1 or len(bodies) == most:
                 return None
@@ -128,7 +130,9 @@ class _Loop:
     def _as_run(self, runs: Sequence[Trace]) -> _Trips:
         """Trip by trip. If there are too many, those that went alike are walked once."""
         each_by_itself = len(runs) <= self._most_unrolled()
-        bodies, times, state = dict[object, Body](), Counter[object](), self.state
+        bodies = dict[object, Body]()
+        times = Counter[object]()
+        state = self.state
         for number, trace in enumerate(runs):
             kind = number if each_by_itself else (repr(trace), *(tensor.size_in_bytes for tensor in state))
             if kind not in bodies:
@@ -147,11 +151,13 @@ class _Loop:
         """By induction on the trip's number."""
         from onnxlens.shapes import induction
 
-        first, table = scalar(self.state[0]), self.flow.constraints.table
+        first = scalar(self.state[0])
+        table = self.flow.constraints.table
         try:
             if first is None:
                 raise NoFormula("data decides whether the loop starts")
-            symbols, counter = len(table.symbols), table.counter()
+            symbols = len(table.symbols)
+            counter = table.counter()
             body, state = self._general_trip(counter)
             then = scalar(self.next_state(body)[0])
             if then is None or len(table.symbols) > symbols:
@@ -166,7 +172,8 @@ class _Loop:
     def _general_trip(self, counter: str) -> tuple[Body, list[Tensor]]:
         from onnxlens.shapes import induction
 
-        trip, running = dims.symbol(counter), Tensor.of("bool", np.full(self.state[0].shape or (), True))
+        trip = dims.symbol(counter)
+        running = Tensor.of("bool", np.full(self.state[0].shape or (), True))
         start = [running, *self.state[1:]]
         pairs = zip(start[1:], self.next_state(self._trip(0, start))[1:], strict=True)
         state = [induction.guessed_state(*pair, trip) for pair in pairs]
@@ -196,7 +203,8 @@ def _learn(flow: Flow, needs: SizeConstraints, trips: Dim) -> None:
 
 
 def _stacked(bodies: Sequence[Body], first: int, axes: Sequence[int]) -> list[Tensor]:
-    trips, stacked = dims.total(body.repeats for body in bodies), []
+    trips = dims.total(body.repeats for body in bodies)
+    stacked = []
     for index, name in enumerate(bodies[0].scope.graph.outputs[first:]):
         tensor = bodies[0].scope.tensors.get(name, Tensor())
         if tensor.shape is None or any(bodies[0].counter in dims.symbol_names(size) for size in tensor.shape):
@@ -229,12 +237,14 @@ def loop(flow: Flow) -> Outcome:
 
 def scan(flow: Flow) -> Outcome:
     """A Scan has one trip for each slice of its scanned inputs."""
-    view, always = flow.view, Tensor.of("bool", True)
+    view = flow.view
+    always = Tensor.of("bool", True)
     if view.opset < 9:
         raise Unknown("Scan before opset 9 is not supported; convert the model to a later opset")
     carried = len(view.inputs) - view.attr("num_scan_inputs")
     axes = view.attr("scan_input_axes", [0] * (len(view.inputs) - carried))
-    slices, length = [], view.shape(carried)[axes[0]]
+    slices = []
+    length = view.shape(carried)[axes[0]]
     for index, axis in enumerate(axes, carried):
         shape = list(view.shape(index))
         length = view.require_equal(length, shape.pop(axis))

@@ -61,6 +61,16 @@ class NodeView:
         return self._scope.view.opsets.get(self.domain, 1)
 
     @property
+    def input_names(self) -> Sequence[str]:
+        """An optional input that is left out has the empty name."""
+        return tuple(self._node.inputs)
+
+    @property
+    def output_names(self) -> Sequence[str]:
+        """As for the inputs."""
+        return tuple(self._node.outputs)
+
+    @property
     def output_count(self) -> int:
         """How many outputs the node lists, with those whose names are empty."""
         return len(self._node.outputs)
@@ -147,7 +157,8 @@ class NodeView:
 
     def sizes(self, index: int) -> list[Dim]:
         """A short input's contents as sizes. An element that depends on data gets a symbol."""
-        known, source = self._scope.data_sizes, self.input(index)
+        known = self._scope.data_sizes
+        source = self.input(index)
         if source not in known:
             known[source] = [self.new_size() if size is None else size for size in self.elements(index)]
         return list(known[source])
@@ -240,7 +251,19 @@ class NodeView:
         if not (self._may_be_one(a) or self._may_be_one(b) or False not in (self.at_least(a, b), self.at_least(b, a))):
             raise SizeError(f"the sizes {formula(a)} and {formula(b)} do not broadcast")
         certain = [size for size in (a, b) if not self._may_be_one(size)]
-        return certain[0] if certain else self.new_size()
+        return certain[0] if certain else self._joint_size(a, b)
+
+    def _joint_size(self, a: Dim, b: Dim) -> Dim:
+        """The same sizes broadcast to the same symbol, so a mask that meets every layer makes only one."""
+        joints = self._scope.constraints.table.joints
+        parts = frozenset().union(
+            *(next((key for key, size in joints.items() if size == each), {each}) for each in (a, b))
+        )
+        if parts not in joints:
+            joints[parts] = self.new_size()
+        if self.at_least(a, 1) and self.at_least(b, 1):
+            self.require_at_least(joints[parts], 1)
+        return joints[parts]
 
     def _gives_way(self, one: Dim, other: Dim) -> bool:
         if type(one) is int:
@@ -249,7 +272,8 @@ class NodeView:
             if not self._may_be_one(one):
                 self.require_equal(one, other)
                 return True
-            text, zero = f"{formula(one)} is 1 or {other}", product((one - 1, one - other))
+            text = f"{formula(one)} is 1 or {other}"
+            zero = product((one - 1, one - other))
             self._scope.constraints.record(Assumption(text, self.name, "choice", zero))
             return True
         # An empty axis would win over one of size 1.

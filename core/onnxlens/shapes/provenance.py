@@ -91,7 +91,11 @@ class Provenance:
 
     def _ancestry(self, name: str) -> tuple[list[Node], dict[str, Array]]:
         """The nodes that make a value, in running order, and the known values that they start from."""
-        needed, leaves, pending, seen, elements = set[Node](), {}, [name], set[str](), 0
+        needed = set[Node]()
+        leaves = {}
+        pending = [name]
+        seen = set[str]()
+        elements = 0
         while pending:
             if (each := pending.pop()) in seen:
                 continue

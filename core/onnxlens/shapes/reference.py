@@ -6,38 +6,41 @@ sizes that breaks no other.
 
 from __future__ import annotations
 
-import re
 from collections import ChainMap, defaultdict
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import get_args
 
 from onnxlens.algebra import dims
 from onnxlens.algebra.types import Dim
-from onnxlens.shapes.conditions import Condition, completed, conditions_of, decided_sizes
+from onnxlens.shapes.conditions import Condition, completed, conditions_of, decided_sizes, floors_of
+from onnxlens.shapes.roles import AxisRoles, OpenAxis, Role
 from onnxlens.shapes.symbols import Symbol
 from onnxlens.shapes.walk import Inference
+from onnxlens.support.errors import PluginFault
+from onnxlens.support.records import Guard
 
-_LENGTH = re.compile(r"seq|len|time|token|past|cache|frame|sample|phon", re.IGNORECASE)
-_CACHE = re.compile(r"past|cache", re.IGNORECASE)
-_STATE = re.compile(r"state|^[hc]\d?$", re.IGNORECASE)
-_TOTAL = re.compile(r"total_seq|past.*_seq.*_seq", re.IGNORECASE)  # a cache and as many new tokens again
-_REALISTIC = {"data": 256, "length": 128, "image": 224, "batch": 1}
+_SIZED_AS = {"cache": "length", "cache and length": "length"}
+USUAL_FROM_DATA = 256
+_REALISTIC = {"data": USUAL_FROM_DATA, "length": 128, "image": 224, "batch": 1}
 _SMALL = {"data": 8, "length": 8, "image": 64, "batch": 2}
 _ALTERNATIVES = (256, 128, 48, 64, 32, 16, 8, 4, 2, 1, *(2**power for power in range(9, 21)))
+_IMAGE_RANK = 4
 _MAX_SCANNED = 1024
 _MAX_TESTS = 20_000
 
 
-def realistic_sizes(inference: Inference) -> Iterator[dict[str, int]]:
+def realistic_sizes(inference: Inference, habits: Sequence[AxisRoles]) -> Iterator[dict[str, int]]:
     """Sizes such as real inputs have, and then others to fall back on. They may fail a condition."""
-    yield _Search(inference, _REALISTIC).run()
+    yield _Search(inference, habits, _REALISTIC).run()
     for size in 512, 32, 1:
-        yield _Search(inference, {**_REALISTIC, "length": size, "image": size}).run()
+        yield _Search(inference, habits, {**_REALISTIC, "length": size, "image": size}).run()
 
 
-def small_sizes(inference: Inference) -> Iterator[dict[str, int]]:
+def small_sizes(inference: Inference, habits: Sequence[AxisRoles]) -> Iterator[dict[str, int]]:
     """Sizes to run at, smallest first; a model may need more than it shows."""
     for by_role in _SMALL, _REALISTIC, {**_REALISTIC, "length": 512}:
-        yield _Search(inference, by_role).run()
+        yield _Search(inference, habits, by_role).run()
 
 
 def dynamic_inputs(inference: Inference) -> tuple[str, ...]:
@@ -56,12 +59,14 @@ def open_symbols(inference: Inference) -> dict[str, Symbol]:
 
 
 class _Search:
-    def __init__(self, inference: Inference, by_role: Mapping[str, int]) -> None:
+    def __init__(self, inference: Inference, habits: Sequence[AxisRoles], by_role: Mapping[str, int]) -> None:
         self._constraints, self._by_role = inference.constraints, by_role
-        self._symbols, self._decided = open_symbols(inference), decided_sizes(inference.constraints)
+        self._symbols = open_symbols(inference)
+        self._decided = decided_sizes(inference.constraints)
         first_axes = {tensor.shape[0] for tensor in inference.inputs.values() if tensor.shape}
         free = (symbol for symbol in self._symbols.values() if symbol.name not in self._decided)
-        self._roles = {symbol.name: _role(symbol, inference, first_axes) for symbol in free}
+        self._named_roles = {symbol.name: _role(symbol, inference, first_axes, habits) for symbol in free}
+        self._roles = {name: _SIZED_AS.get(role, role) for name, role in self._named_roles.items()}
         self._needs = {condition: self._free_names(condition) for condition in conditions_of(self._constraints)}
         self._touching = defaultdict(list)
         for condition, names in self._needs.items():
@@ -74,7 +79,10 @@ class _Search:
         """Inputs first, as sizes from data are bounded by theirs."""
         for name, role in self._roles.items():
             if role != "data":
-                self._sizes[name] = self._by_role[role] * (2 if _TOTAL.search(name) else 1)
+                self._sizes[name] = self._by_role[role] * (2 if self._named_roles[name] == "cache and length" else 1)
+        for name, role in self._named_roles.items():
+            if role == "cache and length":
+                self._sizes[name] = self._covering(name)
         self._mend()
         for name, role in self._roles.items():
             if role == "data":
@@ -82,6 +90,11 @@ class _Search:
         self._mend()
         sizes = completed(self._sizes, self._decided)
         return {name: max(sizes.get(name, 1), 0) for name in self._symbols}
+
+    def _covering(self, name: str) -> int:
+        """A mask that must cover the cache and the new tokens is just that long."""
+        floors = (dims.substitute(floor, self._sizes) for floor in floors_of(self._constraints, name))
+        return max((floor for floor in floors if type(floor) is int and floor > 1), default=self._sizes[name])
 
     def _below_ceiling(self, name: str) -> int:
         ceiling = self._constraints.resolve(self._constraints.table.ceilings.get(name, self._by_role["data"]))
@@ -122,7 +135,7 @@ class _Search:
             yield from (dict.fromkeys(group, size) for size in _ALTERNATIVES for group in groups if group)
         yield from ({name: size} for name in ordered[:3] for size in range(3, _MAX_SCANNED))
         # An empty input meets most conditions, and says nothing of what the model costs.
-        yield from ({name: 0} for name in ordered if self._roles[name] == "data" or _CACHE.search(name))
+        yield from ({name: 0} for name in ordered if self._named_roles[name] in ("data", "cache"))
 
     def _holds(self, condition: Condition, change: dict[str, int]) -> bool:
         known = ChainMap(change, self._sizes)
@@ -131,15 +144,19 @@ class _Search:
         return condition.holds(completed(sizes, decided))
 
 
-def _role(symbol: Symbol, inference: Inference, first_axes: Container[Dim]) -> str:
+def _role(symbol: Symbol, inference: Inference, first_axes: Container[Dim], habits: Sequence[AxisRoles]) -> str:
     if symbol.origin == "data":
         return "data"
-    if "batch" in symbol.label.lower():
-        return "batch"
-    shape, size = inference.inputs[symbol.source].shape or (), dims.symbol(symbol.name)
-    if _LENGTH.search(symbol.label.removeprefix(symbol.source)) or size not in shape or len(shape) < 2:
+    shape = inference.inputs[symbol.source].shape or ()
+    size = dims.symbol(symbol.name)
+    axis = OpenAxis(symbol.label, symbol.source, shape.index(size) if size in shape else None, len(shape))
+    for record in habits:
+        with suppress(PluginFault), Guard(record):
+            role = record.role_of(axis)
+            if role in get_args(Role):
+                return str(role)
+    if axis.position is None or axis.rank < 2:
         return "length"
-    is_state = len(shape) == 3 and shape[1] == size and _STATE.search(symbol.source)  # [layers, batch, width]
-    if is_state or size in first_axes:
+    if size in first_axes:
         return "batch"
-    return "image" if len(shape) >= 4 else "length"
+    return "image" if axis.rank >= _IMAGE_RANK else "length"

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import FunctionProto, TensorProto, TypeProto, defs, helper, numpy_helper
+from onnx import FunctionProto, NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper
 
 from onnxlens.algebra.dims import formula
 from onnxlens.algebra.types import Dim
 from onnxlens.model.dtypes import dtype_code, dtype_name, numpy_dtype
-from onnxlens.model.graph import Node
+from onnxlens.model.graph import Node, op_key
 from onnxlens.shapes.node_view import NodeView, attribute_value
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.support.errors import Unknown, first_line
@@ -38,18 +38,23 @@ def schema_facts(domain: str, op_type: str, opset: int) -> tuple[int, Mapping[st
 
 
 def function_body(node: Node, view: NodeView) -> FunctionProto | None:
+    """A walked node's `standard_function`."""
+    return standard_function(node.proto, view.opset, (_input_type(view, index) for index in range(len(node.inputs))))
+
+
+def standard_function(node: NodeProto, opset: int, input_types: Iterable[TypeProto]) -> FunctionProto | None:
     """The op written in simpler ops, with the schema's default attributes."""
-    schema = find_schema(*node.op, view.opset)
+    schema = find_schema(*op_key(node), opset)
     if schema is None:
         return None
-    plain = [v for v in schema.function_opset_versions if v <= view.opset]  # type: ignore[attr-defined]
-    typed = [v for v in schema.context_dependent_function_opset_versions if v <= view.opset]  # type: ignore[attr-defined]
+    plain = [v for v in schema.function_opset_versions if v <= opset]  # type: ignore[attr-defined]
+    typed = [v for v in schema.context_dependent_function_opset_versions if v <= opset]  # type: ignore[attr-defined]
     if plain:
         serialised = schema.get_function_with_opset_version(max(plain))  # type: ignore[attr-defined]
     elif typed:
-        types = [_input_type(view, index).SerializeToString() for index in range(len(node.inputs))]
+        types = [each.SerializeToString() for each in input_types]
         build = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
-        serialised = build(max(typed), node.proto.SerializeToString(), types)
+        serialised = build(max(typed), node.SerializeToString(), types)
     else:
         return None
     function = FunctionProto.FromString(serialised)

@@ -58,19 +58,21 @@ class Scope:
 
     def declared(self, name: str) -> Tensor:
         """What the file says of a value, for when inference has no answer."""
+        declared = self.as_declared(name)
+        usable = self.trusts_declared_shapes and None not in (declared.shape or ())
+        return declared if usable else Tensor(declared.dtype)
+
+    def as_declared(self, name: str) -> Tensor:
+        """The same, however little that is. An axis with no number and no input's label is None."""
         if name not in self._declared_types:
             return Tensor()
         declared = self._declared_types[name].tensor_type
-        shape = tuple(
+        sizes = (
             axis.dim_value if axis.HasField("dim_value") else self.constraints.table.lookup(axis.dim_param)
             for axis in declared.shape.dim
         )
-        usable = (
-            self.trusts_declared_shapes
-            and declared.HasField("shape")
-            and not any(size is None or size == -1 for size in shape)
-        )
-        return Tensor(dtype_name(declared.elem_type), shape if usable else None)
+        shape = tuple(None if size == -1 else size for size in sizes)
+        return Tensor(dtype_name(declared.elem_type), shape if declared.HasField("shape") else None)
 
     @cached_property
     def _declared_types(self) -> dict[str, TypeProto]:

@@ -46,6 +46,8 @@ class SymbolTable:
         """The trip numbers of loops, which are summed over and so appear in no total."""
         self.settings: dict[str, None] = {}
         """The small inputs whose contents would settle a size or a branch."""
+        self.joints: dict[frozenset[Dim], Dim] = {}
+        """What some sizes broadcast to, where any of them may be 1."""
         self._positions: dict[str, int] = {}
         self._bound = bound
         self._by_label: dict[str, Dim] = {}
@@ -98,6 +100,7 @@ class SymbolTable:
         """Take back the symbols of a trial walk."""
         while len(self.symbols) > count:
             self.ceilings.pop(self.symbols.popitem()[0], None)
+            self.joints.clear()
 
     def check_all_bound_exist(self) -> None:
         """Raise for a name that the user bound and the model lacks."""

@@ -39,6 +39,10 @@ _LARGEST_SIZE = 2**63 - 1
 class NodeSizeError(SizeError):
     """A SizeError that already names its node."""
 
+    def __init__(self, message: str, node: str | None = None) -> None:
+        super().__init__(message)
+        self.node = node
+
 
 @dataclass(frozen=True)
 class Inference:
@@ -48,6 +52,7 @@ class Inference:
     inputs: dict[str, Tensor]
     body: Body
     constraints: SizeConstraints
+    rules: Mapping[OpKey, ShapeRule]
 
 
 def infer(view: ModelView, sizes: Sizes, rules: Mapping[OpKey, ShapeRule], trace: Trace | None = None) -> Inference:
@@ -57,13 +62,16 @@ def infer(view: ModelView, sizes: Sizes, rules: Mapping[OpKey, ShapeRule], trace
     further, and last a walk that assumes nothing. Only its failure shows that the model cannot run.
     """
     choices: dict[int, bool] = {}
-    reached, untried = -1, list[int]()
+    reached = -1
+    untried = list[int]()
     for _ in range(_MAX_RETRIES if sizes.may_assume else 0):
         walker = Walker(view, rules, choices)
         with suppress(NodeSizeError):
             return walker.whole(sizes, trace)
         if walker.reached > reached:
-            best, reached, untried = walker.choices, walker.reached, list(walker.choices)
+            best = walker.choices
+            reached = walker.reached
+            untried = list(walker.choices)
         if not untried:
             break
         changed = untried.pop()
@@ -87,10 +95,14 @@ class Walker:
 
     def whole(self, sizes: Sizes, trace: Trace | None) -> Inference:
         """Bind the inputs, and walk the main graph."""
-        graph, constraints = self._view.graph, SizeConstraints(SymbolTable(sizes.dims, sizes.may_assume))
+        graph = self._view.graph
+        constraints = SizeConstraints(SymbolTable(sizes.dims, sizes.may_assume))
         inputs = bind_inputs(graph, sizes, constraints.table)
-        scope, changed = Scope(self._view, graph, constraints, inputs), overridden(graph, inputs)
-        scope.provenance.given, scope.trusts_declared_shapes = sizes.values, not changed
+        scope = Scope(self._view, graph, constraints, inputs)
+        changed = overridden(graph, inputs)
+        scope.tensors |= inputs
+        scope.provenance.given = sizes.values
+        scope.trusts_declared_shapes = sizes.trusts_file and not changed
         for name, declared in changed.items():
             text = f"'{name}' is made {shape_text(inputs[name].shape)}; the file accepts only {declared}"
             constraints.record(Assumption(text, "", "data"))
@@ -101,12 +113,12 @@ class Walker:
             advice = (
                 f"The graph was exported for {fixed}. Export it again at the new size."
                 if changed
-                else "Try other sizes."
+                else "Try other sizes; `onnxlens lint` finds those that the graph fixes."
             )
-            raise NodeSizeError(f"{error} {advice}") from error
+            raise NodeSizeError(f"{error} {advice}", error.node) from error
         if not sizes.shared:
             constraints.table.check_all_bound_exist()
-        return Inference(self._view, inputs, body, constraints)
+        return Inference(self._view, inputs, body, constraints, self._rules)
 
     def walk(self, scope: Scope, trace: Trace | None) -> Body:
         """Walk a graph whose inputs are in its scope."""
@@ -120,13 +132,16 @@ class Walker:
         tensors = scope.tensors
         view = NodeView(node, [tensors[name] if name else None for name in node.inputs], scope)
         try:
-            (outputs, bodies), problem = self._infer(node, view, scope, seen), None
+            outputs, bodies = self._infer(node, view, scope, seen)
+            problem = None
         except Unknown as unknown:
-            outputs, bodies, problem = (), (), str(unknown)
+            outputs = ()
+            bodies = ()
+            problem = str(unknown)
         except NodeSizeError:
             raise
         except SizeError as error:
-            raise NodeSizeError(_size_message(node, view, error)) from error
+            raise NodeSizeError(_size_message(node, view, error), node.name) from error
         if seen:
             outputs = _as_measured(node, view, outputs, scope, seen)
         if len(outputs) != len(node.outputs) or None in [tensor.shape for tensor in outputs]:

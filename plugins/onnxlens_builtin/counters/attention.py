@@ -25,7 +25,9 @@ def attention_macs(node: NodeView) -> Dim:
 
 def projecting_attention_macs(node: NodeView) -> Dim:
     """The Q, K and V projections as well, which this op holds in one weight."""
-    (batch, length, _), weight, output = node.shape(0), node.shape(1), node.output_shape()
+    batch, length, _ = node.shape(0)
+    weight = node.shape(1)
+    output = node.output_shape()
     past = _cached(node, 8, 3) if node.op_type == "QAttention" else _cached(node, 4, 3, filled=6)
     query_width = node.attr("qkv_hidden_sizes", [output[-1]])[0]
     attention = _scores_and_mix(batch * length * query_width, product(output), length + past)
@@ -33,7 +35,8 @@ def projecting_attention_macs(node: NodeView) -> Dim:
 
 
 def multi_head_attention_macs(node: NodeView) -> Dim:
-    query, outputs = node.shape(0), product(node.output_shape())
+    query = node.shape(0)
+    outputs = product(node.output_shape())
     key = node.shape(1) if node.has_input(1) else query
     keys = key[2 if len(key) == 4 else 1] + _cached(node, past=6, axis=2, filled=8)
     return _scores_and_mix(outputs if len(query) == 5 else product(query), outputs, keys)
@@ -41,7 +44,8 @@ def multi_head_attention_macs(node: NodeView) -> Dim:
 
 def group_query_attention_macs(node: NodeView) -> Dim:
     """A sliding window is a mask like any other, and earns no discount. A sliding cache holds fewer keys."""
-    keys, outputs = node.elements(6)[0], product(node.output_shape())
+    keys = node.elements(6)[0]
+    outputs = product(node.output_shape())
     if node.attr("sliding_window_cache", 0):
         keys = minimum(node.sizes(6)[0], node.shape(3)[2])
     elif keys is None:
@@ -57,14 +61,16 @@ def sparse_attention_macs(node: NodeView) -> Dim:
 
 def decoder_masked_attention_macs(node: NodeView) -> Dim:
     """Cross attention is given its keys whole. Self attention has those in its buffer, and the new one."""
-    outputs, is_cross = product(node.output_shape()), node.has_input(1) and len(node.shape(1)) == 4
+    outputs = product(node.output_shape())
+    is_cross = node.has_input(1) and len(node.shape(1)) == 4
     keys = node.shape(1)[2] if is_cross else node.sizes(7)[0] + node.shape(0)[1]
     return _scores_and_mix(product(node.shape(0)) if node.has_input(1) else outputs, outputs, keys)
 
 
 def _pairs(node: NodeView, starts: int, pasts: int | None = None) -> Dim:
     """How many queries meet how many keys, over sequences that are packed end to end."""
-    ends, past = node.contents(starts), 0 if pasts is None else node.contents(pasts)
+    ends = node.contents(starts)
+    past = 0 if pasts is None else node.contents(pasts)
     if ends is not None and past is not None:
         lengths: Array = np.diff(ends).astype(np.int64)
         return int((lengths * (lengths + past)).sum())
@@ -83,7 +89,8 @@ def packed_attention_macs(node: NodeView) -> Dim:
 
 def packed_multi_head_attention_macs(node: NodeView) -> Dim:
     """Attention within each sequence."""
-    query, value_width = node.shape(0), node.output_shape()[1]
+    query = node.shape(0)
+    value_width = node.output_shape()[1]
     return _scores_and_mix(value_width if len(query) == 4 else query[1], value_width, _pairs(node, 5))
 
 
@@ -95,7 +102,8 @@ def paged_attention_macs(node: NodeView) -> Dim:
 
 def linear_attention_macs(node: NodeView) -> Dim:
     """For each token, the state takes k ⊗ v and is read by each query. A delta rule also reads it by k."""
-    (batch, length, width), updates = node.shape(0), 2 if "delta" in node.attr("update_rule", "gated_delta") else 1
+    batch, length, width = node.shape(0)
+    updates = 2 if "delta" in node.attr("update_rule", "gated_delta") else 1
     key_size = floor_div(width, node.attr("q_num_heads"))
     return product((batch, length, key_size, updates * node.shape(2)[2] + node.output_shape()[2]))
 

@@ -26,7 +26,8 @@ def embedded(node: NodeView) -> Dim:
 
 def selected_blocks(node: NodeView) -> Dim:
     """The chosen rows of the packed table, of its scales and of its zero points; and the indices."""
-    rows, chosen = node.shape(0)[node.attr("gather_axis", 0)], product(node.shape(1))
+    rows = node.shape(0)[node.attr("gather_axis", 0)]
+    chosen = product(node.shape(1))
     tables = _bytes([node.input(0), *node.inputs[2:]])
     return product((chosen, ceil_div(tables, rows))) + _bytes([node.input(1)])
 

@@ -26,6 +26,8 @@ def attention(node: NodeView) -> list[Tensor]:
     query = _in_heads(node.shape(0), node.attr("q_num_heads", 1))
     key, value = (_extended(node, _in_heads(node.shape(i), node.attr("kv_num_heads", 1)), i + 3) for i in (1, 2))
     batch, heads, length, _ = query
+    for size in batch, length, key[2]:
+        node.require_at_least(size, 1)  # ONNX Runtime attends neither from nothing nor to nothing
     output = (batch, heads, length, value[3]) if len(node.shape(0)) == 4 else (batch, length, heads * value[3])
     scores = (batch, heads, length, key[2])
     return [shaped(node, output), shaped(node, key), Tensor(node.dtype(2), value), shaped(node, scores)]
@@ -34,7 +36,9 @@ def attention(node: NodeView) -> list[Tensor]:
 def projecting_attention(node: NodeView) -> list[Tensor]:
     """com.microsoft's Attention and QAttention, whose one cache stacks keys and values."""
     quantized = node.op_type == "QAttention"
-    (batch, length, _), heads, past = node.shape(0), node.attr("num_heads"), 8 if quantized else 4
+    batch, length, _ = node.shape(0)
+    heads = node.attr("num_heads")
+    past = 8 if quantized else 4
     width = node.attr("qkv_hidden_sizes", [floor_div(node.shape(1)[1], 3)])[-1]
     present: Shape = (2, batch, heads, length, floor_div(width, heads))
     if node.has_input(past):
@@ -46,7 +50,8 @@ def projecting_attention(node: NodeView) -> list[Tensor]:
 
 
 def multi_head_attention(node: NodeView) -> list[Tensor]:
-    (batch, length, *_), heads = node.shape(0), node.attr("num_heads")
+    (batch, length, *_) = node.shape(0)
+    heads = node.attr("num_heads")
     packed = node.shape(1) if node.has_input(1) else node.shape(0)
     key: Shape
     value: Shape
@@ -66,7 +71,8 @@ def multi_head_attention(node: NodeView) -> list[Tensor]:
 
 def decoder_masked_attention(node: NodeView) -> list[Tensor]:
     """One step of a decoder, on a cache that is a buffer, or on keys that are given whole."""
-    (batch, length, width), heads = node.shape(0), node.attr("num_heads")
+    batch, length, width = node.shape(0)
+    heads = node.attr("num_heads")
     width = heads * _in_heads(node.shape(2), heads)[3] if node.has_input(2) else floor_div(width, 3)
     caches = [shaped(node, node.shape(index)) if node.has_input(index) else Tensor() for index in (5, 6)]
     return [shaped(node, (batch, length, width)), *caches, shaped(node, (batch, heads, length, _masked_keys(node)))]
@@ -80,7 +86,9 @@ def _masked_keys(node: NodeView) -> Dim:
 
 def group_query_attention(node: NodeView) -> list[Tensor]:
     """A cache keeps its own type and width, which differ from the query's if it is quantized."""
-    (batch, length, width), heads, kv_heads = node.shape(0), node.attr("num_heads"), node.attr("kv_num_heads")
+    batch, length, width = node.shape(0)
+    heads = node.attr("num_heads")
+    kv_heads = node.attr("kv_num_heads")
     size = floor_div(width, heads if node.has_input(1) else heads + 2 * kv_heads)
     stored = ceil_div(size, 2) if node.attr("kv_cache_bit_width", 0) == 4 else size
     past = _extended(node, (batch, kv_heads, 0, stored), 3)[2]
@@ -93,7 +101,8 @@ def group_query_attention(node: NodeView) -> list[Tensor]:
 
 def _lengths(node: NodeView, past: Dim, new: Dim) -> tuple[Dim, Dim]:
     """The total length, and that of the cache afterwards. It grows to the total, unless it is a longer buffer."""
-    total, sliding = node.elements(6)[0], node.attr("sliding_window_cache", 0)
+    total = node.elements(6)[0]
+    sliding = node.attr("sliding_window_cache", 0)
     if sliding:
         return node.sizes(6)[0], past
     if total is None:
@@ -163,14 +172,18 @@ def packed_multi_head_attention(node: NodeView) -> Tensor:
 
 
 def remove_padding(node: NodeView) -> list[Tensor]:
-    (batch, length, width), counts = node.shape(0), node.contents(1)
+    batch, length, width = node.shape(0)
+    counts = node.contents(1)
     tokens = node.new_size(batch * length) if counts is None else int(counts.sum())
     return [shaped(node, (tokens, width)), *(Tensor("int32", shape) for shape in ((batch, length), (batch + 1,), (1,)))]
 
 
 def linear_attention(node: NodeView) -> list[Tensor]:
-    (batch, length, width), heads, kv_heads = node.shape(0), node.attr("q_num_heads"), node.attr("kv_num_heads")
-    key_size, value_size = floor_div(width, heads), floor_div(node.shape(2)[2], kv_heads)
+    batch, length, width = node.shape(0)
+    heads = node.attr("q_num_heads")
+    kv_heads = node.attr("kv_num_heads")
+    key_size = floor_div(width, heads)
+    value_size = floor_div(node.shape(2)[2], kv_heads)
     state = Tensor(node.dtype(3 if node.has_input(3) else 0), (batch, kv_heads, key_size, value_size))
     return [shaped(node, (batch, length, max(heads, kv_heads) * value_size)), state]
 

@@ -29,7 +29,8 @@ def rearranged(
     node: NodeView, shape: Sequence[Dim], move: Callable[[Array, Any], Any], keeps: tuple[type, ...] = ()
 ) -> Tensor:
     """The first input's elements in a new shape. `move` does that to known contents; some summaries stay true."""
-    result, source = shaped(node, shape), node.input(0)
+    result = shaped(node, shape)
+    source = node.input(0)
     if source.value is not None and result.is_small:
         return Tensor.of(result.dtype, move(source.value, result.shape))
     if source.value is None and source.summary is None:

@@ -12,6 +12,7 @@ from onnxlens.api import NodeView, Tensor, dtype_name, is_float
 from onnxlens_builtin.op_tables import microsoft
 from onnxlens_builtin.shapes.arithmetic import OPERATIONS, Operation, evaluate, is_nonzero, is_number, truncated
 from onnxlens_builtin.shapes.common import Rules, contents, like_input, shaped
+from onnxlens_builtin.shapes.extremes import combined_extremes
 from onnxlens_builtin.shapes.summaries import Extremes, Mask, OneHot, Routing, filled, mask_of, uniform
 
 
@@ -28,11 +29,15 @@ def _computed(node: NodeView, result: Tensor, operation: Operation | None, opera
 
 def _summarised(node: NodeView, result: Tensor, operation: Operation, operands: Sequence[Tensor]) -> Tensor:
     """What is still known of the result where an operand has only a summary."""
+    if extremes := combined_extremes(node, operands):
+        is_one_number = is_number(extremes.least) and extremes.least == extremes.greatest
+        return filled(result, extremes.least) if is_one_number else replace(result, summary=extremes)
     if all(operand.summary is None for operand in operands):
         return result
     if node.op_type == "Equal" and (mask := mask_of(node)):
         return replace(result, summary=mask)
-    first, elements = operands[0].summary, list(map(uniform, operands))
+    first = operands[0].summary
+    elements = list(map(uniform, operands))
     if all(is_number(element) for element in elements):
         return filled(result, evaluate(node, operation, result.dtype, *elements))
     widens = node.op_type == "Cast" and result.dtype in ("int32", "int64")

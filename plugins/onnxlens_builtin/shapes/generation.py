@@ -15,14 +15,16 @@ def generate(node: NodeView) -> list[Tensor]:
     batch, longest = node.shape(0)[0], node.sizes(1)[0]
     beams = node.sizes(3)[0] if has_beams else 1
     if node.attr("model_type", 0) == 0:
-        prompt, logits = node.shape(0)[1], _decoder_only(node, batch * beams, longest)
+        prompt = node.shape(0)[1]
+        logits = _decoder_only(node, batch * beams, longest)
     else:
         prompt = node.shape(10)[1] if node.has_input(10) else 1
         logits = _encoder_decoder(node, batch * beams, prompt, longest)
     vocabulary = (logits.shape or ())[-1]
     if not has_beams:
         return [Tensor("int32", (batch, longest)), Tensor(logits.dtype, (batch, vocabulary))]
-    returned, scores = node.sizes(4)[0], (longest - prompt, batch, beams, vocabulary)
+    returned = node.sizes(4)[0]
+    scores = (longest - prompt, batch, beams, vocabulary)
     return [
         Tensor("int32", (batch, returned, longest)),
         Tensor(logits.dtype, (batch, returned)),
@@ -57,7 +59,8 @@ def _encoder_decoder(node: NodeView, rows: Dim, prompt: Dim, longest: Dim) -> Te
     encoded = node.run_subgraph(
         "encoder", lambda _: [Tensor(t.dtype, given.get(n, source)) for n, t in declared.items()]
     )
-    started, declared = "logits" in encoded, node.subgraph_inputs("decoder")
+    started = "logits" in encoded
+    declared = node.subgraph_inputs("decoder")
     if not started and prompt != 1:
         raise Unknown("a prompt for a decoder that its encoder does not start is not understood")
 

@@ -46,10 +46,8 @@ def slice_(node: NodeView) -> Tensor:
             shape[axis] = len(positions)
         else:
             unknown = start is None or end is None or type(step) is not int
-            picked[axis], shape[axis] = (
-                None,
-                node.new_size(size) if unknown else _length(node, size, start, end, step),
-            )
+            picked[axis] = None
+            shape[axis] = node.new_size(size) if unknown else _length(node, size, start, end, step)
     if None in picked.values():
         return shaped(node, shape)
     return rearranged(node, shape, lambda value, _: reduce(_take, picked.items(), value))
@@ -82,7 +80,9 @@ def _length(node: NodeView, size: Dim, start: Dim, end: Dim, step: int) -> Dim:
 def gather(node: NodeView) -> Tensor:
     data = node.shape(0)
     axis = axis_in(node.attr("axis", 0), len(data))
-    shape, indices, summary = with_axis(data, axis, *node.shape(1)), node.value(1), node.input(0).summary
+    shape = with_axis(data, axis, *node.shape(1))
+    indices = node.value(1)
+    summary = node.input(0).summary
     _require_in_range(node, data[axis])
     if indices is None or not is_static(indices.flat):
         return filled(shaped(node, shape), uniform(node.input(0)))
@@ -98,13 +98,11 @@ def _require_in_range(node: NodeView, size: Dim) -> None:
     """This is how a table of positions limits a sequence."""
     indices = node.input(1)
     if indices.value is None and isinstance(indices.summary, Extremes) and 0 not in node.shape(1):
-        # Indices that may be none at all bind nothing for certain.
-        state = node.require_at_least if node.at_least(product(node.shape(1)), 1) else node.assume_at_least
         least, greatest = indices.summary
         if greatest is not None:
-            state(size, greatest + 1)
+            _require_room(node, size, greatest + 1)
         if least is not None:
-            state(size, -least)
+            _require_room(node, size, -least)
     for index in () if indices.value is None else indices.value.flat:
         if index is None:
             continue
@@ -112,6 +110,17 @@ def _require_in_range(node: NodeView, size: Dim) -> None:
             raise SizeError(f"index {index} is outside an axis of size {size}")
         node.require_at_least(size, index + 1)
         node.require_at_least(size, -index)
+
+
+def _require_room(node: NodeView, size: Dim, needed: Dim) -> None:
+    """Indices that may be none at all bind nothing for certain. If they cannot fit, there must be none."""
+    count = product(node.shape(1))
+    if node.at_least(count, 1):
+        node.require_at_least(size, needed)
+    elif node.at_least(size, needed) is False:
+        node.require_at_least(0, count)
+    else:
+        node.assume_at_least(size, needed)
 
 
 def gather_elements(node: NodeView) -> Tensor:
@@ -123,7 +132,8 @@ def gather_elements(node: NodeView) -> Tensor:
 
 def scatter(node: NodeView) -> Tensor:
     """On a short vector, as when an exporter sets one size of a shape."""
-    indices, data = _known_indices(node), node.input(0)
+    indices = _known_indices(node)
+    data = node.input(0)
     if indices is None or len(node.shape(0)) != 1 or not data.is_small or node.attr("reduction", "none") != "none":
         return like_input(node)
     result = contents(data).copy()

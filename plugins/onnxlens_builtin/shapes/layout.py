@@ -33,7 +33,10 @@ def reshape(node: NodeView) -> Tensor:
         ]
     free = [axis for axis, size in enumerate(target) if size is None or size == -1]
     if free:
-        target[free[0]] = _remainder(node, source, with_axis(target, free[0]))
+        others = with_axis(target, free[0])
+        if target[free[0]] == -1 and not node.attr("allowzero", 0):
+            _require_none_empty(node, others)
+        target[free[0]] = _remainder(node, source, others)
     have, want, shared = _unshared(source, target)
     if is_static((have, want)) and have != want and (shared == 1 or node.assume_at_least(shared, 1)):
         raise SizeError(
@@ -51,10 +54,20 @@ def _literal(node: NodeView, size: Dim | None) -> Any:
     return node.new_size()
 
 
-def _remainder(node: NodeView, source: Sequence[Dim], others: Sequence[Dim]) -> Dim:
-    """What -1 stands for. Beside a 0 it could be anything, and the runtime then leaves out the zeros on both sides."""
+def _require_none_empty(node: NodeView, others: Sequence[Dim]) -> None:
+    """The runtime finds what -1 stands for by dividing by the other sizes."""
     if 0 in others:
-        source, others = [size for size in source if size != 0], [size for size in others if size != 0]
+        raise SizeError("the size that -1 stands for cannot be told beside an empty axis")
+    for size in others:
+        if type(size) is not int:
+            node.require_at_least(size, 1)
+
+
+def _remainder(node: NodeView, source: Sequence[Dim], others: Sequence[Dim]) -> Dim:
+    """What -1 stands for. Beside a 0, which takes `allowzero`, the runtime leaves out the zeros on both sides."""
+    if 0 in others:
+        source = [size for size in source if size != 0]
+        others = [size for size in others if size != 0]
         divisors = [*source, *others]
     else:
         have, want, shared = _unshared(source, others)
@@ -74,7 +87,8 @@ def _unshared(source: Sequence[Dim], target: Sequence[Dim]) -> tuple[Dim, Dim, D
 
 
 def flatten(node: NodeView) -> Tensor:
-    shape, axis = node.shape(0), node.attr("axis", 1)
+    shape = node.shape(0)
+    axis = node.attr("axis", 1)
     return rearranged(node, (product(shape[:axis]), product(shape[axis:])), np.reshape, _ORDER_FREE)
 
 
@@ -92,7 +106,8 @@ def squeeze(node: NodeView) -> Tensor:
 
 
 def unsqueeze(node: NodeView) -> Tensor:
-    shape, axes = list(node.shape(0)), ints_of(node, "axes", 1) or ()
+    shape = list(node.shape(0))
+    axes = ints_of(node, "axes", 1) or ()
     for axis in sorted([axis_in(axis, len(shape) + len(axes)) for axis in axes]):
         shape.insert(axis, 1)
     return rearranged(node, shape, np.reshape, _ORDER_FREE)
@@ -113,7 +128,8 @@ def transpose(node: NodeView) -> Tensor:
 def joined(node: NodeView, shapes: Sequence[Sequence[Dim]], axis: int) -> tuple[Dim, ...]:
     # Exporters join a tensor of shape [0] to any other, as PyTorch allows.
     first, *others = [shape for shape in shapes if tuple(shape) != (0,)] or shapes
-    result, axis = list(first), axis_in(axis, len(first))
+    result = list(first)
+    axis = axis_in(axis, len(first))
     for shape in others:
         if len(shape) != len(result):
             raise SizeError("its inputs differ in rank")
@@ -124,7 +140,8 @@ def joined(node: NodeView, shapes: Sequence[Sequence[Dim]], axis: int) -> tuple[
 
 
 def concat(node: NodeView) -> Tensor:
-    indices, axis = range(len(node.inputs)), node.attr("axis", 1)
+    indices = range(len(node.inputs))
+    axis = node.attr("axis", 1)
     result = Tensor(node.dtype(0), joined(node, list(map(node.shape, indices)), axis))
     parts = list(map(node.input, indices))
     if all(part.value is None for part in parts) or not all(part.is_small for part in (result, *parts)):
@@ -134,7 +151,8 @@ def concat(node: NodeView) -> Tensor:
 
 
 def split(node: NodeView) -> list[Tensor]:
-    shape, count = node.shape(0), node.output_count
+    shape = node.shape(0)
+    count = node.output_count
     axis = axis_in(node.attr("axis", 0), len(shape))
     sizes = node.sizes(1) if node.has_input(1) else node.attr("split", None)
     if not sizes:
@@ -169,12 +187,14 @@ def pad(node: NodeView) -> Tensor:
 
 
 def depth_to_space(node: NodeView) -> Tensor:
-    (batch, channels, height, width), block = node.shape(0), node.attr("blocksize")
+    batch, channels, height, width = node.shape(0)
+    block = node.attr("blocksize")
     return shaped(node, (batch, _divided(node, channels, block * block), height * block, width * block))
 
 
 def space_to_depth(node: NodeView) -> Tensor:
-    (batch, channels, *spatial), block = node.shape(0), node.attr("blocksize")
+    (batch, channels, *spatial) = node.shape(0)
+    block = node.attr("blocksize")
     return shaped(node, (batch, channels * block * block, *(_divided(node, size, block) for size in spatial)))
 
 

@@ -26,7 +26,8 @@ def reduce(node: NodeView) -> Tensor:
     if not listed and node.attr("noop_with_empty_axes", 0):
         return like_input(node)
     axes = sorted({axis_in(axis, rank) for axis in listed or range(rank)}, reverse=True)
-    shape, value = _collapsed(node, axes), node.value(0)
+    shape = _collapsed(node, axes)
+    value = node.value(0)
     if value is None or not value.size or node.op_type not in _STEPS:
         return shaped(node, shape)
     step = np.frompyfunc(partial(evaluate, node, OPERATIONS[_STEPS[node.op_type]], node.dtype(0)), 2, 1)

@@ -13,17 +13,23 @@ from onnxlens_builtin.shapes.summaries import Extremes, Mask, OneHot, Routing, u
 
 
 def top_k(node: NodeView) -> list[Tensor]:
-    count, axis = node.sizes(1)[0] if node.has_input(1) else node.attr("k"), node.attr("axis", -1)
-    shape, among = with_axis(node.shape(0), axis, count), node.shape(0)[axis]
+    count = node.sizes(1)[0] if node.has_input(1) else node.attr("k")
+    axis = node.attr("axis", -1)
+    shape = with_axis(node.shape(0), axis, count)
+    among = node.shape(0)[axis]
     node.require_at_least(among, count)
     routing = Routing(among, product(shape)) if type(among) is int else None
     return [shaped(node, shape), Tensor("int64", shape, summary=routing)]
 
 
 def one_hot(node: NodeView) -> Tensor:
-    shape, depth, routing = node.shape(0), node.sizes(1)[0], node.input(0).summary
-    axis, depth = axis_in(node.attr("axis", -1), len(shape) + 1), int(depth) if isinstance(depth, float) else depth
-    result, indices = Tensor(node.dtype(2), (*shape[:axis], depth, *shape[axis:])), node.value(0)
+    shape = node.shape(0)
+    depth = node.sizes(1)[0]
+    routing = node.input(0).summary
+    axis = axis_in(node.attr("axis", -1), len(shape) + 1)
+    depth = int(depth) if isinstance(depth, float) else depth
+    result = Tensor(node.dtype(2), (*shape[:axis], depth, *shape[axis:]))
+    indices = node.value(0)
     off, on = contents(node.input(2)).flat if node.input(2).is_small else (None, None)
     if isinstance(routing, Routing) and (off, on) == (0, 1) and node.at_least(depth, routing.experts):
         return replace(result, summary=OneHot(routing, axis))
@@ -36,7 +42,8 @@ def one_hot(node: NodeView) -> Tensor:
 
 
 def non_zero(node: NodeView) -> Tensor:
-    shape, element = node.shape(0), uniform(node.input(0))
+    shape = node.shape(0)
+    element = uniform(node.input(0))
     if is_number(element) and element and len(shape) == 1 and not node.input(0).is_small:  # arange, before opset 11
         return Tensor("int64", (1, shape[0]), summary=Extremes(0, shape[0] - 1))
     result = Tensor("int64", (max(len(shape), 1), _nonzeros(node, 0)))
@@ -45,7 +52,8 @@ def non_zero(node: NodeView) -> Tensor:
 
 
 def _nonzeros(node: NodeView, index: int) -> Dim:
-    tensor, elements = node.input(index), product(node.shape(index))
+    tensor = node.input(index)
+    elements = product(node.shape(index))
     if isinstance(tensor.summary, Mask):
         return tensor.summary.routing.count(node, tensor.summary.expert)
     if elements == 0 or uniform(tensor) is not None:
@@ -58,7 +66,8 @@ def _nonzeros(node: NodeView, index: int) -> Dim:
 
 def compress(node: NodeView) -> Tensor:
     """A condition that is longer than the axis is cut to it."""
-    axis, shape = node.attr("axis", None), node.shape(0)
+    axis = node.attr("axis", None)
+    shape = node.shape(0)
     length = product(shape) if axis is None else shape[axis]
     if node.assume_at_least(length, product(node.shape(1))):
         count = _nonzeros(node, 1)
@@ -69,7 +78,9 @@ def compress(node: NodeView) -> Tensor:
 
 
 def unique(node: NodeView) -> list[Tensor]:
-    shape, axis, known = node.shape(0), node.attr("axis", None), node.contents(0)
+    shape = node.shape(0)
+    axis = node.attr("axis", None)
+    known = node.contents(0)
     length = product(shape) if axis is None else shape[axis]
     count = node.new_size(length) if known is None else np.unique(known, axis=axis).shape[axis or 0]
     values = shaped(node, [count] if axis is None else with_axis(shape, axis, count))

@@ -56,10 +56,12 @@ def sequence_erase(node: NodeView) -> Tensor:
 
 
 def split_to_sequence(node: NodeView) -> Tensor:
-    shape, axis = node.shape(0), node.attr("axis", 0)
+    shape = node.shape(0)
+    axis = node.attr("axis", 0)
     if node.has_input(1) and node.shape(1):
         return _sequence(node, (shaped(node, with_axis(shape, axis, size)) for size in node.sizes(1)))
-    length, part = shape[axis], node.ints(1)[0] if node.has_input(1) else 1
+    length = shape[axis]
+    part = node.ints(1)[0] if node.has_input(1) else 1
     keep = part != 1 or node.attr(
         "keepdims", 1
     )  # the specification ignores keepdims here, but PyTorch's unbind needs it
@@ -75,7 +77,8 @@ def split_to_sequence(node: NodeView) -> Tensor:
 def concat_from_sequence(node: NodeView) -> Tensor:
     if repeated := node.input(0).repeated:
         return _joined_repeats(node, *repeated)
-    items, axis = _items(node), node.attr("axis")
+    items = _items(node)
+    axis = node.attr("axis")
     shapes: list[tuple[Dim, ...]] = [item.shape for item in items if item.shape is not None]
     if not items or len(shapes) < len(items):
         raise Unknown("a tensor in its sequence has no known shape")
@@ -86,7 +89,8 @@ def concat_from_sequence(node: NodeView) -> Tensor:
 
 
 def _joined_repeats(node: NodeView, item: Tensor, length: Dim) -> Tensor:
-    shape, stacks = item.shape or (), node.attr("new_axis", 0)
+    shape = item.shape or ()
+    stacks = node.attr("new_axis", 0)
     axis = axis_in(node.attr("axis"), len(shape) + stacks)
     node.require_at_least(length, 1)
     joined_axis = (length, *shape[axis : axis + 1]) if stacks else (length * shape[axis],)

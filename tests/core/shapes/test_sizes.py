@@ -37,7 +37,7 @@ def test_a_shape_reaches_the_inputs_that_share_its_labels():
         ({"dims": {"batch": -1}}, UsageError, "whole number"),
         ({"shapes": {"xx": [1, 2, 4]}}, UsageError, "Did you mean 'x'"),
         ({"shapes": {"x": [1, 2]}}, SizeError, "has 3 axes"),
-        ({"inputs": {"x": np.zeros((1, 2, 5))}}, SizeError, "axis 2 is fixed"),
+        ({"inputs": {"x": np.zeros((1, 2, 5))}}, SizeError, r"must be \[\?, \?, 4\]"),
         ({"shapes": {"x": [1, 2, 5]}}, SizeError, r"MatMul node 'y'.*exported for 'x' at \[batch, seq, 4\]"),
         ({"shapes": {"x": [1, 2, 4]}, "dims": {"seq": 3}}, SizeError, "'seq' is given as 3"),
         ({"shapes": {"x": [1, 2, 4], "m": [1, 3, 1]}}, SizeError, "Mul node 'a'.*2 and 3 do not broadcast"),
