@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto
+from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, helper
 
-from onnxlens.editing.runs import Accuracy, Goal, Runs
+from onnxlens.algebra.types import Dim
+from onnxlens.editing import bodies
+from onnxlens.editing.runs import Accuracy, OwnGoal, Runs
+from onnxlens.editing.wiring import Wiring
 from onnxlens.model.dtypes import numpy_dtype
-from onnxlens.model.graph import op_key, op_label, opset_versions
-from onnxlens.model.protos import graphs_in, remove_named, subgraphs
+from onnxlens.model.graph import op_key, opset_versions, plain_domain
+from onnxlens.model.protos import graphs_in, remove_named
 from onnxlens.model.save import copy_of
-from onnxlens.model.storage import AnyTensor, Array, Model, dense_parts
+from onnxlens.model.storage import AnyTensor, Array, Model
 from onnxlens.model.view import constant_tensor
+from onnxlens.shapes.constraints import SizeConstraints
 from onnxlens.shapes.declare import KnownShapes
 from onnxlens.shapes.tensor import Tensor
 
-ShapeSource: TypeAlias = Callable[[Model, bool], KnownShapes]
+_FUNCTIONS_IR_VERSION = 8
+
+Basis: TypeAlias = Literal["graph", "file", "given sizes"]
+"""What shapes rest on: the graph alone; what the file declares too; or the user's sizes as well."""
+ShapeSource: TypeAlias = Callable[[Model, Basis], KnownShapes]
 
 
 @dataclass
@@ -29,8 +38,17 @@ class EditLog:
     """What a transform says that it changed, and left alone."""
 
     changes: Counter[str] = field(default_factory=Counter)
-    left_alone: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    goal: Goal | None = None
+    left_alone: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
+    goal: OwnGoal | None = None
+
+    def add(self, other: EditLog) -> None:
+        """Take in what was reported of a candidate."""
+        self.changes += other.changes
+        for reason, names in other.left_alone.items():
+            self.left_alone[reason] |= names
+
+
+_CONSTANT_TAKES_ANY_TYPE = 9  # the opset
 
 
 class Editor:
@@ -39,6 +57,7 @@ class Editor:
     def __init__(self, model: Model, shapes: ShapeSource, log: EditLog, runs: Runs[Editor]) -> None:
         self._model = model
         self._shape_source = shapes
+        self._basis: Basis = "file"
         self.proto = model.proto
         """Edit it freely, but read tensors with `array`: large ones are still on disk."""
         self._log = log
@@ -49,11 +68,46 @@ class Editor:
     @property
     def opset(self) -> int:
         """The version of ONNX's own ops that the model imports."""
-        return opset_versions(self.proto.opset_import).get("", 1)
+        return next((entry.version for entry in self.proto.opset_import[:] if not plain_domain(entry.domain)), 1)
 
     def graphs(self) -> list[GraphEditor]:
         """The main graph and every subgraph."""
         return list(self.main._with_inner())
+
+    def with_functions(self) -> Iterator[Editor]:
+        """This editor, and then one for the body of each local function, which is put back once the next is asked for.
+
+        A body's inputs have the types and sizes that all its calls agree on.
+        """
+        yield self
+        functions = bodies.callers_first(self.proto)
+        calls: dict[bodies.FunctionKey, list[list[Tensor]]] = {key: [] for key in functions}
+        self._note_calls(calls)
+        for key, function in functions.items():
+            model = self._model.with_proto(bodies.as_model(function, calls[key], functions, self.proto.ir_version))
+            body = Editor(model, self._shape_source, self._log, self.runs)
+            body._basis = self._basis
+            changes = self.change_count
+            yield body
+            body._note_calls(calls)
+            if self.change_count != changes:
+                bodies.write_back(body.proto, function)
+                self._model.keep_files_of(model)
+                for used in body.proto.functions:
+                    self.define(used)
+                for entry in function.opset_import:
+                    self.import_domain(plain_domain(entry.domain), entry.version)
+
+    def _note_calls(self, calls: dict[bodies.FunctionKey, list[list[Tensor]]]) -> None:
+        for graph in self.graphs() if calls else ():
+            for node in graph.nodes():
+                if bodies.called(node) in calls:
+                    calls[bodies.called(node)].append(list(map(graph.tensor, node.input)))
+
+    @property
+    def change_count(self) -> int:
+        """How many changes have been reported."""
+        return self._log.changes.total()
 
     def changed(self, what: str, times: int = 1) -> None:
         """Report a change. Equal words are counted together."""
@@ -62,12 +116,21 @@ class Editor:
 
     def left(self, subject: NodeProto | str, reason: str) -> None:
         """Report a node or a value that was considered and left alone."""
-        name = subject if isinstance(subject, str) else subject.name or subject.output[0]
-        self._log.left_alone[reason].append(name)
+        self._log.left_alone[reason][subject if isinstance(subject, str) else self.name_of(subject)] = None
+
+    def name_of(self, node: NodeProto) -> str:
+        """What reports call a node: its name or, if it has none of its own, that of its first output."""
+        if node.name and node.name not in self._repeated_names:
+            return node.name
+        return next(filter(None, node.output), node.op_type)
 
     def array(self, tensor: AnyTensor) -> Array:
         """The contents of a stored tensor, dense, wherever they lie."""
         return self._model.array(tensor)
+
+    def elements(self, tensor: TensorProto, start: int, stop: int) -> Array:
+        """A run of a stored tensor's elements, flat. Of a large one, no more than that is read."""
+        return self._model.elements(tensor, start, stop)
 
     def store(self, tensor: TensorProto, array: Array) -> None:
         """Give a stored tensor other contents, of any type and shape. Large ones wait on disk until the save."""
@@ -82,23 +145,29 @@ class Editor:
     def adopt(self, candidate: Editor) -> None:
         """Take over a candidate's model and what it reported. Graph editors and nodes from before are then void."""
         self._model.take_over(candidate._model)
-        self._log.changes += candidate._log.changes
-        for reason, names in candidate._log.left_alone.items():
-            self._log.left_alone[reason] += names
+        self._log.add(candidate._log)
         self.refresh()
 
     def refresh(self) -> None:
         """Bring look-ups and shapes up to date, after `proto` was edited directly."""
         self.main = GraphEditor(self, self.proto.graph, None)
-        for cached in "_shapes", "_taken":
+        for cached in "_shapes", "_taken", "_repeated_names", "_defaults":
             vars(self).pop(cached, None)
+
+    def doubt_declarations(self) -> None:
+        """Refresh, and from now on take nothing from the file but the inputs' types and fixed sizes.
+
+        Axes of one name may then differ, value_info may be false, and an input's default may be anything.
+        """
+        self._basis = "graph"
+        self.refresh()
 
     def judge_by(self, goal: str, is_met: Callable[[Accuracy], bool], *, required: bool = True) -> None:
         """Have the result judged by its accuracy, in place of a tolerance. `goal` says how, as "cosine ≥ 0.99" does.
 
-        If a goal that is not required is missed, the result is saved, as not verified.
+        It needs real samples. A required goal is judged even with --no-verify.
         """
-        self._log.goal = Goal(goal, is_met, required)
+        self._log.goal = OwnGoal(goal, is_met, required)
 
     def fresh(self, stem: str) -> str:
         """A name that no value or node in the model has."""
@@ -117,16 +186,38 @@ class Editor:
                 graph._inputs = {value.name for value in graph.proto.input}
         self.proto.ir_version = max(self.proto.ir_version, version)
 
+    def import_domain(self, domain: str, version: int) -> None:
+        """Import the ops of a domain at this version, unless the model imports some version already."""
+        if domain not in opset_versions(self.proto.opset_import):
+            self.proto.opset_import.add(domain=domain, version=version)
+
+    def define(self, function: FunctionProto) -> None:
+        """Give the model a local function, unless it has one of that name."""
+        if all((each.domain, each.name) != (function.domain, function.name) for each in self.proto.functions):
+            self.require_ir_version(_FUNCTIONS_IR_VERSION)
+            self.proto.functions.append(function)
+
     def declare_shapes(self) -> int:
         """Write the user's sizes into the inputs, and what follows into outputs and value_info.
 
         Returns how many declarations changed.
         """
-        return self._shape_source(self._model, True).declare()
+        return self._shape_source(self._model, "given sizes").declare()
 
     @cached_property
     def _shapes(self) -> KnownShapes:
-        return self._shape_source(self._model, False)
+        return self._shape_source(self._model, self._basis)
+
+    @cached_property
+    def _defaults(self) -> set[str]:
+        """The inputs whose defaults the shapes rest on."""
+        are_trusted = self._basis != "graph" and self.proto.ir_version >= 4
+        return self.main._inputs & self.main._stored.keys() if are_trusted else set()
+
+    @cached_property
+    def _repeated_names(self) -> set[str]:
+        uses = Counter(node.name for graph in graphs_in(self.proto.graph) for node in graph.node)
+        return {name for name, count in uses.items() if count > 1}
 
     @cached_property
     def _taken(self) -> Counter[str]:
@@ -138,177 +229,133 @@ class Editor:
         return Counter(dict.fromkeys(names, 0))
 
 
-class GraphEditor:
-    """One graph. Names are looked up in it and then in the graphs around it, as ONNX scopes them."""
+class GraphEditor(Wiring):
+    """One graph, with what is known of its values."""
 
     def __init__(self, editor: Editor, proto: GraphProto, outer: GraphEditor | None) -> None:
-        self.editor = editor
-        self.proto = proto
-        self._outer = outer
-        self._nodes = list(proto.node)  # holding them keeps their identities
-        self._order = list(map(id, self._nodes))
-        self._inputs = {value.name for value in proto.input}
-        self._stored: dict[str, AnyTensor] = {tensor.name: tensor for tensor in proto.initializer}
-        self._stored |= {tensor.values.name: tensor for tensor in proto.sparse_initializer}
-        self._producers: dict[str, NodeProto] = {}
-        self._readers: dict[str, dict[int, NodeProto]] = defaultdict(dict)
-        self._inner: dict[int, list[GraphEditor]] = {}
-        for node in self._nodes:
-            self._index(node)
+        self._editor = weakref.ref(editor)  # so that a dropped candidate is freed at once, with its files
+        super().__init__(proto, outer)
 
-    def nodes(self, *ops: str) -> list[NodeProto]:
-        """This graph's nodes, or those of these ops: "Conv", or "com.microsoft::Gelu" in another domain."""
-        return [node for node in self._nodes if not ops or op_label(op_key(node)) in ops]
-
-    def producer(self, name: str) -> NodeProto | None:
-        """The node that makes a value, in this graph or one around it."""
-        home = self._home(name)
-        return home._producers.get(name) if home else None
-
-    def consumers(self, name: str) -> list[NodeProto]:
-        """Every node that reads a value, in whichever graph."""
-        return [node for graph in (self._home(name) or self)._seeing(name) for node in graph._readers[name].values()]
-
-    def is_output(self, name: str) -> bool:
-        """Whether any graph returns the value."""
-        graphs = (self._home(name) or self)._seeing(name)
-        return any(value.name == name for graph in graphs for value in graph.proto.output)
-
-    def owns(self, node: NodeProto) -> bool:
-        """Whether the node is in this very graph."""
-        return any(self._producers.get(name) is node for name in node.output)
+    @property
+    def editor(self) -> Editor:
+        """The editor of the whole model, which must be kept for as long as this one is used."""
+        editor = self._editor()
+        if editor is None:
+            raise ReferenceError("The Editor of this graph has been dropped.")
+        return editor
 
     def tensor(self, name: str) -> Tensor:
-        """What is known of a value at any input sizes. Values that this transform adds are unknown."""
-        home = self._home(name) or self
-        return self.editor._shapes.tensor(home.proto, name)
+        """What is known of a value at any input sizes. One that this transform has added is worked out now."""
+        shapes = self.editor._shapes
+        known = shapes.tensor((self._home(name) or self).proto, name)
+        if known is not None:
+            return known
+        pending = [(self, name)]
+        started = set()
+        while pending:  # not by recursion, as a transform may add a long chain
+            graph, value = pending[-1]
+            home = graph._home(value) or graph
+            node = home._producers.get(value)
+            if shapes.tensor(home.proto, value) is not None:
+                pending.pop()
+            elif node is not None and id(node) not in started:
+                started.add(id(node))
+                pending += [(home, source) for source in home.reads(node)]
+            else:
+                home._work_out(value, node)
+        return self.tensor(name)
+
+    def resolved(self, size: Dim) -> Dim:
+        """A size in its simplest form, by all that must hold wherever this graph runs. Compare sizes in this form."""
+        return size if type(size) is int else self._constraints.resolve(size)
+
+    def at_least(self, a: Dim, b: Dim) -> bool | None:
+        """Whether a >= b wherever this graph runs, or None if that depends on the sizes."""
+        return a >= b if type(a) is int and type(b) is int else self._constraints.at_least(a, b)
+
+    def stored(self, name: str) -> AnyTensor | None:
+        """The initializer that a value is, unless a caller may override it."""
+        home = self._home(name)
+        if home is None or (name in home._inputs and self.editor.proto.ir_version >= 4):
+            return None
+        return home._stored.get(name)
 
     def constant(self, name: str) -> Array | None:
         """A value's contents if no input can change them: a weight, or a small value that follows from some."""
+        if (stored := self.stored(name)) is not None:
+            return self.editor.array(stored)
         home = self._home(name)
-        if home is None or (name in home._inputs and (self.editor.proto.ir_version >= 4 or name not in home._stored)):
+        node = self.producer(name)
+        if home is None or node is None:
             return None
-        if name in home._stored:
-            return self.editor.array(home._stored[name])
-        node = home._producers[name]
         if op_key(node) == ("", "Constant"):
             return self.editor.array(constant_tensor(node))
         known = self.tensor(name)
-        if known.weight and known.weight.name != name:  # passed on unchanged, as exporters share weights
-            return home.constant(known.weight.name)
+        if known.weight and known.weight.name != name and home._home(known.weight.name):
+            return home.constant(known.weight.name)  # passed on unchanged, as exporters share weights
         if known.value is None or not all(isinstance(element, int | float) for element in known.value.flat):
             return None
         if home._rests_on_default(name):
             return None
-        return np.array(known.value.tolist()).astype(numpy_dtype(known.dtype))
+        return known.value.astype(numpy_dtype(known.dtype))
 
-    def add_constant(self, stem: str, array: Array) -> str:
+    def add_constant(self, stem: str, array: Array | TensorProto) -> str:
         """Store a new tensor under a fresh name, and return the name."""
-        self.editor.require_ir_version(4)
         name = self.editor.fresh(stem)
-        self.proto.initializer.append(self.editor._model.stored(np.asarray(array), name))
-        self._stored[name] = self.proto.initializer[-1]
+        self._store(name, array)
         return name
 
-    def insert(self, position: int, nodes: Iterable[NodeProto]) -> None:
-        """Put copies of nodes before the node at this position."""
-        for offset, node in enumerate(nodes, position):
-            self.proto.node.insert(offset, node)
-            placed = self.proto.node[offset]
-            self._nodes.insert(offset, placed)
-            self._order.insert(offset, id(placed))
-            self._index(placed)
+    def make_constant(self, node: NodeProto, contents: Sequence[Array | TensorProto]) -> None:
+        """Store a node's outputs in its place, under their own names. What only it needed is removed."""
+        outputs = [(name, each) for name, each in zip(node.output, contents, strict=True) if self.is_used(name)]
+        returned = []
+        for name, each in outputs:
+            if "_shapes" in vars(self.editor):
+                self.editor._shapes.forget(self.proto, name)
+            # Not every runtime returns an initializer.
+            if name in self._outputs and self.editor.opset >= _CONSTANT_TAKES_ANY_TYPE:
+                returned.append(helper.make_node("Constant", [], [name], value=self._as_tensor(name, each)))
+            else:
+                self._store(name, each)
+        self.replace(node, returned)
 
-    def replace(self, old: NodeProto, new: Sequence[NodeProto]) -> None:
-        """Put nodes in the place of one, whose outputs they make. What only it needed is removed."""
-        position = self._remove(old)
-        self.insert(position, new)
-        self.remove_dead(old.input)
+    def _store(self, name: str, contents: Array | TensorProto) -> None:
+        self.editor.require_ir_version(4)
+        self._add_stored(self._as_tensor(name, contents))
 
-    def remove_dead(self, names: Iterable[str]) -> None:
-        """Remove those of these values that nothing uses, and in turn whatever only they needed."""
-        pending = list(filter(None, names))
-        while pending:
-            name = pending.pop()
-            home = self._home(name)
-            if home is None or name in home._inputs or home._is_used(name):
-                continue
-            if name in home._stored:
-                home._remove_stored(name)
-            elif not any(map(home._is_used, filter(None, (node := home._producers[name]).output))):
-                home._remove(node)
-                remove_named(home.proto.value_info, set(node.output))
-                pending += filter(None, node.input)
+    def _as_tensor(self, name: str, contents: Array | TensorProto) -> TensorProto:
+        if not isinstance(contents, TensorProto):
+            return self.editor._model.stored(np.asarray(contents), name)
+        tensor = TensorProto()
+        tensor.CopyFrom(contents)
+        tensor.name = name
+        return tensor
 
-    def rename(self, old: str, new: str) -> None:
-        """Rename a value of this graph wherever it is made or read. The graph's own interface is not touched."""
-        for graph in list(self._seeing(old)):
-            graph._readers[new] = graph._readers.pop(old, {})
-            for node in graph._readers[new].values():
-                node.input[:] = [new if name == old else name for name in node.input]
-            for value in (*graph.proto.value_info, *(() if graph is self else graph.proto.output)):
-                value.name = new if value.name == old else value.name
-        if old in self._producers:
-            node = self._producers[new] = self._producers.pop(old)
-            node.output[:] = [new if name == old else name for name in node.output]
-        if old in self._stored:
-            tensor = self._stored[new] = self._stored.pop(old)
-            dense_parts(tensor)[0].name = new
+    def _work_out(self, name: str, node: NodeProto | None) -> None:
+        shapes = self.editor._shapes
+        given = {}
+        for source in self.reads(node) if node else ():
+            given[source] = shapes.tensor((self._home(source) or self).proto, source) or Tensor()
+        shapes.learn(self.proto, name, node or self.stored(name), given, self._constraints)
 
-    def _index(self, node: NodeProto) -> None:
-        self._producers |= {name: node for name in node.output if name}
-        for name in node.input:
-            self._readers[name][id(node)] = node
-        if bodies := subgraphs(node):
-            self._inner[id(node)] = [GraphEditor(self.editor, body, self) for body in bodies]
-
-    def _remove(self, node: NodeProto) -> int:
-        position = self._order.index(id(node))
-        for name in node.output:
-            self._producers.pop(name, None)
-        for name in node.input:
-            self._readers[name].pop(id(node), None)
-        self._inner.pop(id(node), None)
-        del self.proto.node[position], self._nodes[position], self._order[position]
-        return position
-
-    def _remove_stored(self, name: str) -> None:
-        del self._stored[name]
-        remove_named(self.proto.initializer, {name})
-        remove_named(self.proto.value_info, {name})
-        for position in reversed(range(len(self.proto.sparse_initializer))):
-            if self.proto.sparse_initializer[position].values.name == name:
-                del self.proto.sparse_initializer[position]
+    @property
+    def _constraints(self) -> SizeConstraints:
+        own = self.editor._shapes.constraints(self.proto)
+        return own or (self.outer or self.editor.main)._constraints
 
     def _rests_on_default(self, name: str) -> bool:
         """Whether a value follows from an initializer that is also an input, and so can be overridden."""
-        main = self.editor.main
-        defaults = main._inputs & main._stored.keys() if self.editor.proto.ir_version >= 4 else set()
-        pending, seen = [name] if defaults else [], set()
+        defaults = self.editor._defaults
+        pending = [name] if defaults else []
+        seen = set()
         while pending:
             if (source := pending.pop()) not in seen and (node := self.producer(source)):
                 pending += node.input
             seen.add(source)
         return not defaults.isdisjoint(seen)
 
-    def _is_used(self, name: str) -> bool:
-        return bool(self.consumers(name)) or self.is_output(name)
+    def _open(self, body: GraphProto) -> Self:
+        return type(self)(self.editor, body, self)
 
-    def _defines(self, name: str) -> bool:
-        return name in self._producers or name in self._stored or name in self._inputs
-
-    def _home(self, name: str) -> GraphEditor | None:
-        if self._defines(name):
-            return self
-        return self._outer._home(name) if self._outer else None
-
-    def _seeing(self, name: str) -> Iterator[GraphEditor]:
-        """This graph, and those inside it in which the name means the same value."""
-        yield self
-        for inner in (inner for bodies in self._inner.values() for inner in bodies if not inner._defines(name)):
-            yield from inner._seeing(name)
-
-    def _with_inner(self) -> Iterator[GraphEditor]:
-        yield self
-        for inner in (inner for bodies in self._inner.values() for inner in bodies):
-            yield from inner._with_inner()
+    def _fresh(self, stem: str) -> str:
+        return self.editor.fresh(stem)

@@ -1,15 +1,20 @@
-"""What a transform may learn by running the model."""
+"""What a transform may learn by running the model, and how a lossy one is judged."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from onnxlens.model.storage import Array
 
 Candidate = TypeVar("Candidate")
+
+FLOAT16_GOAL: Mapping[str, float] = {"cosine": 0.999, "top1": 0.99}
+"""The default goal of a change that only rounds."""
+INTEGER_GOAL: Mapping[str, float] = {"cosine": 0.98, "top1": 0.95}
+"""The default goal of a change to integers."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
-class Goal:
+class OwnGoal:
     """A transform's own measure of success."""
 
     text: str
@@ -32,25 +37,65 @@ class Goal:
     required: bool
 
 
+def _flag(help: str, metavar: str) -> dict[str, str]:
+    return {"help": help, "metavar": metavar}
+
+
+@dataclass(frozen=True)
+class GoalOptions:
+    """The options of a transform with a `default_goal`. Subclass it to add more."""
+
+    min: Mapping[str, str] = field(
+        default_factory=dict, metadata=_flag("A floor under cosine, sqnr_db or top1, such as top1=99%.", "K=V")
+    )
+    max: Mapping[str, str] = field(default_factory=dict, metadata=_flag("A ceiling, such as kl=0.01.", "K=V"))
+    min_cosine: float | None = field(default=None, metadata=_flag("The same as --min cosine=X.", "X"))
+    exclude: tuple[str, ...] = field(
+        default=(), metadata=_flag("Leave this node or module alone; * and ? are wildcards.", "PATTERN")
+    )
+
+    @property
+    def needs_samples(self) -> bool:
+        """False only where the transform bounds its own error, as rounding weights to float16 does."""
+        return True
+
+
 class Runs(ABC, Generic[Candidate]):
-    """Runs of the model as the transform got it, and of candidates from `Editor.copy`. Each is in a child process."""
+    """Runs of the model as the transform got it, and of candidates from `Editor.copy`. Each is in a child process.
+
+    What a transform learns from samples tunes its result. So it gets one share of them, and the verdict another.
+    """
 
     @property
     @abstractmethod
     def sample_count(self) -> int:
-        """How many samples the user gave. 0 if there are none, or if they leave an input to be made up."""
+        """How many `samples` gives. 0 if the user gave none, or if they leave an input to be made up."""
+
+    @property
+    @abstractmethod
+    def can_tune(self) -> bool:
+        """Whether there are enough real samples for some to tune the result, and others to judge it."""
+
+    @abstractmethod
+    def require_samples(self) -> None:
+        """Raise the usual error if the result will be judged, and there are no real samples to judge it on."""
 
     @abstractmethod
     def samples(self) -> Iterator[Mapping[str, Array]]:
         """The inputs of each sample in turn. Without any, one set is made up."""
 
     @abstractmethod
-    def observe(self, names: Iterable[str], candidate: Candidate | None = None) -> Iterator[Mapping[str, Any]]:
-        """For each sample, these values of the main graph, without optimisation."""
+    def observe(
+        self, names: Iterable[str], candidate: Candidate | None = None, *, tunes: bool = True
+    ) -> Iterator[Mapping[str, Any]]:
+        """For each sample, these values of the main graph, without optimisation.
+
+        A rule with a wide margin, such as float16's on ranges, may say `tunes=False`. It then sees all the samples.
+        """
 
     @abstractmethod
     def accuracy(self, candidate: Candidate) -> Accuracy:
-        """On all samples, with the runtime's default optimisation."""
+        """On the samples, as the verdict will measure it."""
 
     @abstractmethod
     def harm(self, candidate: Candidate) -> dict[str, float]:
@@ -62,4 +107,15 @@ class Runs(ABC, Generic[Candidate]):
 
         It is called in a child process, whose output is not shown, so it must be importable. The candidate's
         nodes, weights and opsets become those of the result.
+        """
+
+    @abstractmethod
+    def within_goal(
+        self, model: Candidate, convert: Callable[[Candidate, Mapping[str, str]], None], layers: Mapping[str, int]
+    ) -> Candidate:
+        """A copy of `model` with as many layers converted as the transform's goal allows.
+
+        Args:
+            convert: Edits a copy. It is told why each node that it must leave alone is left, by the node's name.
+            layers: The nodes that it can convert, by `Editor.name_of`, and the bytes of their weights.
         """

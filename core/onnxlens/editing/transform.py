@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
 
 from onnxlens.editing.editor import Editor
 from onnxlens.support.records import NamedRecord, NoOptions
+
+Objective: TypeAlias = Literal["speed", "size"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One way to use a transform, which `optimize` tries and measures."""
+
+    label: str
+    """What its report calls the result, such as "static int8"."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    objectives: Collection[Objective] = ("speed", "size")
+    """The goals that it may serve."""
+    needs_live: bool = False
+    """Whether it can pay only on another provider than the CPU's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,5 +40,17 @@ class Transform(NamedRecord):
     """Whether it makes dynamic shapes static. `advise` tries it first on a model that has some."""
     approximate: bool = False
     """Whether outputs are meant to change a little."""
+    default_goal: Mapping[str, float] | None = None
+    """For a lossy one: the floors that its result must reach on real samples, such as `INTEGER_GOAL`.
+
+    Options that subclass `GoalOptions` let the user set others.
+    """
     advised_options: Mapping[str, Any] | None = None
     """For one that converts the whole model: the options with which `advise` tries it last, if it has samples."""
+    recipes: Sequence[Recipe] = ()
+    """The candidates that it gives `optimize`, the most promising first."""
+    batch_axes: Callable[[Editor, Any], Mapping[str, int]] | None = None
+    """For one that frees the batch: its axis in each input of the original that has one.
+
+    The result is then verified on batches, against the original on their samples one by one.
+    """

@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from onnxlens_builtin.transforms.rewriting import Draft, node_rewrite, optional_input, require
+from onnxlens.api import Draft, require
+from onnxlens_builtin.transforms.rewriting import node_rewrite, optional_input
 
 
 def _rewrite(draft: Draft) -> str:
-    weight, settings = draft.constant(1, "weight"), draft.attributes
+    weight = draft.constant(1, "weight")
+    settings = draft.attributes
     require(weight.ndim == 4 and weight.shape[2] == weight.shape[3], "its kernel is not a 2-D square")
     channels, _, block, _ = weight.shape
     require(settings.get("strides", [1, 1]) == [block, block], "its kernel differs from its stride")

@@ -1,47 +1,49 @@
 """GELU in its tanh form, which is within 0.0005 of the exact one and needs no Erf."""
 
 import math
+from typing import Any
 
-from onnxlens_builtin.transforms.rewriting import Draft, node_rewrite, require, scalar
+from onnxlens.api import Draft, Editor, Pattern, Transform, rewrite
+from onnxlens_builtin.transforms.rewriting import rewrite_nodes
 
 _LINEAR = 2 / math.sqrt(math.pi)
 _CUBIC = _LINEAR * 2 * 0.044715
+_WRITTEN = "GELU written in its tanh form"
 
 
-def _rewrite(draft: Draft) -> str:
-    x = draft.node.input[0]
-    if draft.node.op_type == "Erf":
-        require(_is_in_gelu(draft), "it is not part of a GELU")
-        _approximate_erf(draft, x)
-    else:
-        erf = _approximate_erf(draft, draft.add("Mul", x, draft.floats(0.5**0.5)))
-        draft.add("Mul", draft.add("Mul", x, draft.floats(0.5)), draft.add("Add", erf, draft.floats(1)))
-    return "GELU written in its tanh form"
+def erf_gate(op: Any, x: Pattern) -> Pattern:
+    """Twice the normal distribution's CDF, which a GELU multiplies x by."""
+    gate: Pattern = 1 + op.Erf(x / math.sqrt(2) | x * math.sqrt(0.5))
+    return gate
 
 
-def _approximate_erf(draft: Draft, z: str) -> str:
+@rewrite(erf_gate, _WRITTEN)
+def _tanh_gate(op: Draft, x: str) -> str:
     """With z = x/√2, the usual √(2/π)(x + 0.044715x³) is z(a + bz²)."""
-    square = draft.add("Mul", draft.add("Mul", z, z), draft.floats(_CUBIC))
-    return draft.add("Tanh", draft.add("Mul", z, draft.add("Add", square, draft.floats(_LINEAR))))
+    z = op.Mul(x, op.floats(math.sqrt(0.5)))
+    square = op.Mul(op.Mul(z, z), op.floats(_CUBIC))
+    return op.Add(op.Tanh(op.Mul(z, op.Add(square, op.floats(_LINEAR)))), op.floats(1))
 
 
-def _is_in_gelu(draft: Draft) -> bool:
-    """Whether the Erf is the one in 1 + erf(x/√2)."""
-    graph, erf = draft.graph, draft.node
-    before, after = graph.producer(erf.input[0]), graph.consumers(erf.output[0])
-    if before is None or before.op_type not in ("Div", "Mul") or [node.op_type for node in after] != ["Add"]:
-        return False
-    factor, operands = (2**0.5, before.input[1:]) if before.op_type == "Div" else (0.5**0.5, before.input[:])
-    scaled = any(math.isclose(scalar(graph, name) or 0, factor, rel_tol=1e-3) for name in operands)
-    return scaled and not graph.is_output(erf.output[0]) and any(scalar(graph, name) == 1 for name in after[0].input)
+def _write_out(op: Draft) -> str:
+    x = op.input(0)
+    op.Mul(op.Mul(x, op.floats(0.5)), _tanh_gate.replacement(op, x))
+    return _WRITTEN
+
+
+def _apply(editor: Editor, options: object) -> None:
+    _tanh_gate(editor)
+    rewrite_nodes(editor, "Gelu com.microsoft::Gelu", _write_out)
+    for node in (node for graph in editor.graphs() for node in graph.nodes("Erf")):
+        editor.left(node, "it is not part of a GELU")
 
 
 TRANSFORMS = [
-    node_rewrite(
-        "gelu-to-tanh",
-        "Approximate erf-GELU by its tanh form.",
-        "Erf Gelu com.microsoft::Gelu",
-        _rewrite,
+    Transform(
+        name="gelu-to-tanh",
+        summary="Approximate erf-GELU by its tanh form.",
+        apply=_apply,
+        rewrites=("Erf", "Gelu"),
         approximate=True,
     )
 ]

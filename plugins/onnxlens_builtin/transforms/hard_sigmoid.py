@@ -2,13 +2,16 @@
 
 import math
 
-from onnxlens_builtin.transforms.rewriting import Draft, node_rewrite
+from onnxlens.api import Draft
+from onnxlens_builtin.transforms.rewriting import node_rewrite
 
 
 def _rewrite(draft: Draft) -> str:
     """max(0, min(1, ax + b)) = Clip(6ax + 6b, 0, 6) / 6."""
-    x, swish = draft.node.input[0], draft.node.op_type == "HardSwish"
-    alpha, beta = draft.attributes.get("alpha", 1 / 6 if swish else 0.2), draft.attributes.get("beta", 0.5)
+    x = draft.node.input[0]
+    swish = draft.node.op_type == "HardSwish"
+    alpha = draft.attributes.get("alpha", 1 / 6 if swish else 0.2)
+    beta = draft.attributes.get("beta", 0.5)
     scaled = x if math.isclose(6 * alpha, 1, rel_tol=1e-7) else draft.add("Mul", x, draft.floats(6 * alpha))
     shifted = draft.add("Add", scaled, draft.floats(6 * beta))
     if draft.graph.editor.opset >= 11:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from onnxlens_builtin.transforms.rewriting import Draft, indices, node_rewrite, require
+from onnxlens.api import Draft, require
+from onnxlens_builtin.transforms.rewriting import indices, node_rewrite
 
 
 def _rewrite(draft: Draft) -> str | None:

@@ -1,13 +1,14 @@
 """1-D Conv and pooling as their 2-D forms, on an image one row high."""
 
-from onnxlens.api import Array, is_static
-from onnxlens_builtin.transforms.rewriting import Draft, indices, node_rewrite, require
+from onnxlens.api import Array, Draft, is_static, require
+from onnxlens_builtin.transforms.rewriting import indices, node_rewrite
 
 _OPS = "AveragePool Conv GlobalAveragePool GlobalLpPool GlobalMaxPool LpPool MaxPool"
 
 
 def _rewrite(draft: Draft) -> str | None:
-    node, settings = draft.node, dict(draft.attributes)
+    node = draft.node
+    settings = dict(draft.attributes)
     if len(draft.shape()) != 3:
         return None
     require(not any(node.output[1:]), "its indices are used")

@@ -1,6 +1,7 @@
 """Reflect and edge Pad as Slices and a Concat."""
 
-from onnxlens_builtin.transforms.rewriting import Draft, indices, node_rewrite, optional_input, require
+from onnxlens.api import Draft, require
+from onnxlens_builtin.transforms.rewriting import indices, node_rewrite, optional_input
 
 _MAX_COPIES = 64
 _END = 2**63 - 1
@@ -11,7 +12,8 @@ def _rewrite(draft: Draft) -> str | None:
     if mode not in ("reflect", "edge"):
         return None
     require(draft.graph.editor.opset >= 10, "Slice has no steps below opset 10")
-    pads, shape = draft.attributes.get("pads") or draft.constant(1, "padding").tolist(), draft.shape()
+    pads = draft.attributes.get("pads") or draft.constant(1, "padding").tolist()
+    shape = draft.shape()
     axes = draft.constant(3, "list of axes").tolist() if optional_input(draft.node, 3) else range(len(shape))
     require(min(pads, default=0) >= 0, "it also crops")
     require(any(pads), "it pads nothing")

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from onnx import NodeProto
 
-from onnxlens.api import Editor, GraphEditor, Transform
+from onnxlens.api import Draft, Editor, GraphEditor, Transform, Unsuitable
 from onnxlens_builtin.transforms.layernorm.batch_norm import AsBatchNorm
 from onnxlens_builtin.transforms.layernorm.match import LayerNorm
 from onnxlens_builtin.transforms.layernorm.written_out import WrittenOut
 from onnxlens_builtin.transforms.opset import raise_opset
-from onnxlens_builtin.transforms.rewriting import Draft, Unsuitable
 
-_FIRST_OPSET = 17
+FIRST_OPSET = 17
+
+_ROOTS = "BatchNormalization", "Pow", "Sqrt"
 
 
 @dataclass(frozen=True)
@@ -23,42 +25,48 @@ class FuseOptions:
 
 
 def _apply(editor: Editor, options: FuseOptions) -> None:
-    for function in editor.proto.functions:
-        if {"ReduceMean", "Sqrt"} <= {node.op_type for node in function.node}:
-            editor.left(function.name, "a function's body is not rewritten, as its shapes differ from call to call")
-    roots = [(graph, root) for graph, root in _roots(editor) if _find(graph, root)]
-    outputs = [(graph, root.output[0]) for graph, root in roots]
+    roots = [root for graph in _graphs(editor) for root in graph.nodes(*_ROOTS) if _find_or_tell(graph, root)]
     try:
         if roots:
-            raise_opset(editor, _FIRST_OPSET)
+            raise_opset(editor, FIRST_OPSET)
     except Unsuitable as reason:
-        for _, root in roots:
-            editor.left(root, f"it needs opset {_FIRST_OPSET}, and {reason}")
+        for root in roots:
+            editor.left(root, f"it needs opset {FIRST_OPSET}, and {reason}")
         return
-    for graph, output in outputs:
-        if (node := graph.producer(output)) and (
-            found := _find(graph, node)
-        ):  # again, as the conversion may have replaced nodes
-            _fuse(graph, found, options)
+    for graph in _graphs(editor) if roots else ():
+        fuse_in(graph, options.training_outputs)
 
 
-def _roots(editor: Editor) -> Iterator[tuple[GraphEditor, NodeProto]]:
-    return ((graph, root) for graph in editor.graphs() for root in graph.nodes("BatchNormalization", "Pow", "Sqrt"))
+def fuse_in(graph: GraphEditor, training_outputs: bool = False) -> None:
+    """For a model whose opset has the op. Near misses go unreported."""
+    for root in graph.nodes(*_ROOTS):
+        with suppress(Unsuitable):
+            if graph.owns(root) and (found := _find(graph, root)):
+                _fuse(graph, found, training_outputs)
+
+
+def _graphs(editor: Editor) -> Iterator[GraphEditor]:
+    return (graph for model in editor.with_functions() for graph in model.graphs())
 
 
 def _find(graph: GraphEditor, root: NodeProto) -> LayerNorm | None:
+    search = AsBatchNorm(graph) if root.op_type == "BatchNormalization" else WrittenOut(graph)
+    return search.around(root)
+
+
+def _find_or_tell(graph: GraphEditor, root: NodeProto) -> LayerNorm | None:
     try:
-        search = AsBatchNorm(graph) if root.op_type == "BatchNormalization" else WrittenOut(graph)
-        return search.around(root)
+        return _find(graph, root)
     except Unsuitable as reason:
         graph.editor.left(root, str(reason))
         return None
 
 
-def _fuse(graph: GraphEditor, found: LayerNorm, options: FuseOptions) -> None:
-    draft, editor = Draft(graph, found.last), graph.editor
+def _fuse(graph: GraphEditor, found: LayerNorm, training_outputs: bool) -> None:
+    draft = Draft(graph, found.last)
+    editor = graph.editor
     draft.add("LayerNormalization", *found.inputs, axis=found.axis, epsilon=found.epsilon)
-    statistics = ("mean", "inv_std_dev") if options.training_outputs else ()
+    statistics = ("mean", "inv_std_dev") if training_outputs else ()
     draft.commit([editor.fresh(f"{found.last.output[0]}_{name}") for name in statistics])
     editor.changed("pattern fused into LayerNormalization")
 

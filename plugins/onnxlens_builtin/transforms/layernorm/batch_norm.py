@@ -6,9 +6,9 @@ import math
 
 from onnx import NodeProto
 
-from onnxlens.api import is_static
+from onnxlens.api import Unsuitable, attributes, is_static, require
 from onnxlens_builtin.transforms.layernorm.match import LayerNorm, Match
-from onnxlens_builtin.transforms.rewriting import Unsuitable, attributes, optional_input, require, scalar
+from onnxlens_builtin.transforms.rewriting import optional_input, scalar
 
 _RESHAPING = "Identity", "Reshape", "Squeeze"
 
@@ -23,10 +23,12 @@ class AsBatchNorm(Match):
         if not (averaging and averaging.op_type == "ReduceMean" and averaging.input[0] == image):
             return None
         require(not any(norm.output[1:]) and not attributes(norm).get("training_mode"), "it keeps running statistics")
-        folded, unfolded = self._source_of(image), self._reader(norm, "Reshape")
+        folded = self._source_of(image)
+        unfolded = self._reader(norm, "Reshape")
         if not (folded and folded.op_type == "Reshape" and unfolded):
             raise Unsuitable("it normalises channels, and not the last axes")
-        self._x, shape = folded.input[0], self._graph.tensor(image).shape or ()
+        self._x = folded.input[0]
+        shape = self._graph.tensor(image).shape or ()
         require(len(shape) == 4 and shape[0] == 1 and is_static(shape[2:]), "its rows are not one image's channels")
         self._find_axis(width := math.prod(shape[2:]))
         require(self._restores(unfolded), "its result does not get the input's shape back")

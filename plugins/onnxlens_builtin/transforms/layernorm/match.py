@@ -9,8 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from onnx import NodeProto
 
-from onnxlens.api import Array, GraphEditor, Shape, dtype_name, is_static, numpy_dtype
-from onnxlens_builtin.transforms.rewriting import Unsuitable, attributes, require
+from onnxlens.api import Array, GraphEditor, Shape, Unsuitable, attributes, dtype_name, is_static, numpy_dtype, require
 
 WIDE_TYPES = ("float32", "float64")
 _FUSABLE_TYPES = ("float32", "float16", "bfloat16")
@@ -100,7 +99,7 @@ class Match:
     def _weight(self, name: str, needed: bool = False, may_expand: bool = False) -> str | Array | None:
         """A scale or a bias in the shape that the fused op takes. None if it varies along other axes."""
         shape = self._graph.tensor(name).shape
-        wanted = self._shape[self._axis :] if self._shape else shape if len(shape or ()) == -self._axis else None
+        wanted = self._normalised_axes(shape)
         if shape is not None and shape == wanted and (self._shape or 1 not in shape):
             return name
         expands = shape is not None and self._shape is not None and _expands(shape, self._shape)
@@ -110,6 +109,12 @@ class Match:
             return np.broadcast_to(array.reshape(array.shape[self._axis :]), wanted or ()).copy()
         require(not needed, "its scale or bias varies along axes that are not normalised")
         return None
+
+    def _normalised_axes(self, weight: Shape | None) -> Shape | None:
+        """Where the input's shape is not known, a weight of the right rank tells them."""
+        if self._shape:
+            return self._shape[self._axis :]
+        return weight if len(weight or ()) == -self._axis else None
 
     def _sources(self) -> dict[str | None, str]:
         """By type, what could be the fused op's input: x, or what was widened to give x."""

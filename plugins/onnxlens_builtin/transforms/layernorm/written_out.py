@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 from onnx import NodeProto
 
+from onnxlens.api import Unsuitable, attributes, require
 from onnxlens_builtin.transforms.layernorm.match import (
     WIDE_TYPES,
     Ending,
@@ -17,7 +18,7 @@ from onnxlens_builtin.transforms.layernorm.match import (
     cast_type,
     other_input,
 )
-from onnxlens_builtin.transforms.rewriting import Unsuitable, attributes, optional_input, require, scalar
+from onnxlens_builtin.transforms.rewriting import optional_input, scalar
 
 _MEANS = "ReduceMean", "GlobalAveragePool"
 _NOT_DIVIDED = "the deviation is used for more than dividing"
@@ -73,7 +74,8 @@ class WrittenOut(Match):
         of_squares = difference and self._made_by(difference.input[0], *_MEANS)
         if not (difference and of_squares):
             raise Unsuitable("its variance is not a plain mean of squares: it is summed, scaled or clamped")
-        value, mean = self._squared(of_squares.input[0]), self._made_by(self._squared(difference.input[1]), *_MEANS)
+        value = self._squared(of_squares.input[0])
+        mean = self._made_by(self._squared(difference.input[1]), *_MEANS)
         if not (mean and mean.input[0] == value):
             raise Unsuitable("what is taken from the mean square is not the square of the mean")
         self._x, self._mean = value, mean
@@ -111,7 +113,9 @@ class WrittenOut(Match):
 
     def _axes(self, mean: NodeProto) -> list[int]:
         """Counted from the end, in order."""
-        settings, given, rank = attributes(mean), optional_input(mean, 1), len(self._shape or ())
+        settings = attributes(mean)
+        given = optional_input(mean, 1)
+        rank = len(self._shape or ())
         if mean.op_type == "GlobalAveragePool":
             require(rank > 2, "the rank of its input is not known")
             return list(range(2 - rank, 0))
@@ -179,7 +183,9 @@ class WrittenOut(Match):
         total = scaled and self._reader(scaled, "Add")
         if not (scaled and total and len(products) == 1):
             raise Unsuitable(_NOT_DIVIDED)
-        ((centre, shift),), offset, mean = products.items(), other_input(total, scaled), self._mean.output[0]
+        ((centre, shift),) = products.items()
+        offset = other_input(total, scaled)
+        mean = self._mean.output[0]
         for node in scaled, shift, total:
             self._take(node)
         negated = self._made_by(centre, "Neg")
