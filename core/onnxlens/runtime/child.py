@@ -18,8 +18,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from onnxlens.support.errors import Crash, Hang, OnnxLensError, OutOfMemory
+from onnxlens.support.errors import NO_MEMORY, Crash, Hang, OnnxLensError, OutOfMemory, out_of_memory
+from onnxlens.support.temporary import naming_full_folder
 
+_LAST_WORDS = 2000
+_WATCH_SECONDS = 0.2
 _MAX_IDLE = 4
 _idle: list[Child] = []
 """Starting one takes longer than most runs, so those that are done are kept, holding nothing."""
@@ -30,9 +33,10 @@ class Child:
 
     def __init__(self) -> None:
         self._parent = os.getpid()
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        with naming_full_folder():
+            self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({self._parent})"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -68,7 +72,7 @@ class Child:
         return self._log.read().decode(errors="replace")
 
     @contextmanager
-    def limited(self, seconds: float) -> Iterator[None]:
+    def limited(self, seconds: float, cure: str = "") -> Iterator[None]:
         """Stop the process if the calls inside take longer than this."""
         timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._process.kill)
         deadline = time.monotonic() + seconds
@@ -78,7 +82,7 @@ class Child:
         except Crash:
             if time.monotonic() < deadline:
                 raise
-            raise Hang(f"ONNX Runtime gave no answer in {seconds:g} s, and was stopped.") from None
+            raise Hang(f"ONNX Runtime gave no answer in {seconds:g} s, and was stopped. {cure}".strip()) from None
         finally:
             timer.cancel()
 
@@ -114,11 +118,14 @@ class Child:
     def _crash(self) -> Crash:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
-        said = self.log.strip().rpartition("\n")[2][-120:].rstrip(".")
+        log = self.log[-_LAST_WORDS:]
+        said = log.strip().rpartition("\n")[2][-120:].rstrip(".")
         self.end()
         code = self._process.returncode
         if code == -9:
             return OutOfMemory("ONNX Runtime was killed, most likely for lack of memory.")
+        if NO_MEMORY.search(log):
+            return out_of_memory("ONNX Runtime")
         how = f"with {signal.Signals(-code).name}" if -code in set(signal.Signals) else f"with status {code}"
         return Crash(f"ONNX Runtime crashed {how}{f', saying: {said}' if said else ''}.")
 
@@ -129,10 +136,23 @@ def _end_idle() -> None:
         _idle.pop().end()
 
 
-def serve() -> None:
-    """The child's whole life, which ends when the parent closes the pipe."""
+def _end_with(parent: int) -> None:
+    """A child that is in a long run would not notice that its pipe has closed."""
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        watched = psutil.Process(parent)
+        while watched.is_running() and watched.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_WATCH_SECONDS)
+    os._exit(1)
+
+
+def serve(parent: int) -> None:
+    """The child's whole life, which ends when the parent closes the pipe, or dies."""
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
-    answers, held = os.fdopen(os.dup(1), "wb"), None
+    answers = os.fdopen(os.dup(1), "wb")
+    held = None
     os.dup2(2, 1)  # providers print freely
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         answer: tuple[bool, object] = False, None
@@ -146,7 +166,7 @@ def serve() -> None:
         except OnnxLensError as error:
             answer = True, error.with_traceback(None)
         except MemoryError:
-            answer = True, OutOfMemory("ONNX Runtime ran out of memory.")
+            answer = True, out_of_memory("ONNX Runtime")
         pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()
         arguments = ()

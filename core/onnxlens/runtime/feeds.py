@@ -58,7 +58,8 @@ def _made_up(name: str, tensor: Tensor, random: np.random.Generator, integer: in
 def sample_feed(graph: Graph, given: Sizes, sample: Sample, sizes: Mapping[str, int]) -> dict[str, Array]:
     """One of the user's samples. What it leaves out is made up, at `sizes` where the sample does not decide."""
     try:
-        own, table = given.of_sample(sample), SymbolTable({}, may_assume=True)
+        own = given.of_sample(sample)
+        table = SymbolTable({}, may_assume=True)
         inputs = bind_inputs(graph, own, table)
         return next(feeds(inputs, own, {name: sizes.get(name, 1) for name in table.symbols}))
     except (UsageError, SizeError) as error:

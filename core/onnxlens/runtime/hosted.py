@@ -8,21 +8,32 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from time import perf_counter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from onnxlens.runtime.machine import peak_resident_bytes, resident_bytes
-from onnxlens.support.errors import NotInstalled, OnnxLensError, OutOfMemory, RunError, UsageError, unknown_name
+from onnxlens.support.errors import (
+    NO_MEMORY,
+    NotInstalled,
+    OnnxLensError,
+    RunError,
+    out_of_memory,
+    unknown_name,
+)
+from onnxlens.support.run_settings import LiveProvider
+from onnxlens.support.temporary import no_room, temporary_folder
 
 Level: TypeAlias = Literal["DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED", "ENABLE_ALL"]
 
 _FATAL_ONLY = 4
 _SUFFIX = "ExecutionProvider"
+_MORE_THAN_CACHES = 128 << 20
 _KEPT_BYTES = 1 << 16  # enough for any operand whose contents a provider examines
-_NO_MEMORY = re.compile(r"bad.alloc|Failed to allocate memory|Cannot allocate memory")
+_NO_ROOM = re.compile(r"No space left on device|Disk quota exceeded|File too large")
 
 
 class Loadable(NamedTuple):
@@ -31,24 +42,6 @@ class Loadable(NamedTuple):
     model: bytes | str
     folder: Path | None
     op_libraries: Sequence[Path]
-
-
-@dataclass(frozen=True)
-class LiveProvider:
-    """An installed execution provider, or one in a shared library."""
-
-    name: str
-    options: Mapping[str, str] = field(default_factory=dict)
-    library: Path | None = None
-
-    @classmethod
-    def of(
-        cls, name: str | None, options: Mapping[str, str] | None, library: str | os.PathLike[str] | None
-    ) -> LiveProvider | None:
-        """From a caller's arguments. None if they name no provider."""
-        if not name and (options or library):
-            raise UsageError("Options or a library were given for a live provider, but none is named. Add --live.")
-        return cls(name, options or {}, Path(library).resolve() if library else None) if name else None
 
 
 @dataclass(frozen=True)
@@ -63,7 +56,7 @@ class Setup:
     """Whether to leave the runtime's own choices for speed, as a program that ships the model would."""
     threads: int | None = None
     save_as: Path | None = None
-    """Where to write the optimised graph. Its large weights go beside it."""
+    """Where to write the optimised graph. Its large weights go nowhere."""
     log_level: int = _FATAL_ONLY
     """From 0, which is everything."""
 
@@ -74,6 +67,8 @@ def onnxruntime() -> Any:
     try:
         import onnxruntime
     except ImportError as error:
+        if NO_MEMORY.search(str(error)):
+            raise out_of_memory("ONNX Runtime") from None
         raise NotInstalled(
             f"ONNX Runtime cannot be imported ({error}). Install onnxruntime, or one of its builds"
         ) from error
@@ -88,12 +83,15 @@ def runtime_ops() -> list[tuple[str, str]]:
 
 def _options(source: Loadable, setup: Setup) -> Any:
     ort = onnxruntime()
-    options, entries = ort.SessionOptions(), dict(setup.entries)
+    options = ort.SessionOptions()
+    entries = dict(setup.entries)
     options.intra_op_num_threads = setup.threads or 0
     if not setup.deployed:
         entries["session.disable_prepacking"] = "1"
     if setup.save_as:
         options.optimized_model_filepath = str(setup.save_as)
+        with suppress(OSError):  # where there are no links, the weights are written after all
+            setup.save_as.with_name("unwritten").symlink_to(os.devnull)
         entries["session.optimized_model_external_initializers_file_name"] = "unwritten"
         entries["session.optimized_model_external_initializers_min_size_in_bytes"] = str(_KEPT_BYTES)
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{setup.level}")
@@ -106,7 +104,8 @@ def _options(source: Loadable, setup: Setup) -> Any:
         with _failing(f"load the custom ops in {library}", NotInstalled):
             options.register_custom_ops_library(str(library))
     if setup.profile_in:
-        options.enable_profiling, options.profile_file_prefix = True, str(setup.profile_in / "profile")
+        options.enable_profiling = True
+        options.profile_file_prefix = str(setup.profile_in / "profile")
     return options
 
 
@@ -123,8 +122,10 @@ class Hosted:
     """A loaded model."""
 
     def __init__(self, source: Loadable, setup: Setup) -> None:
-        ort, options = onnxruntime(), _options(source, setup)
-        self._provider, providers = "CPUExecutionProvider", ["CPUExecutionProvider"]
+        ort = onnxruntime()
+        options = _options(source, setup)
+        self._provider = "CPUExecutionProvider"
+        providers = ["CPUExecutionProvider"]
         if setup.provider:
             ort.set_default_logger_severity(setup.log_level)  # a provider's library reads it when it is registered
             self._provider, providers = _select(ort, options, setup.provider)
@@ -133,10 +134,12 @@ class Hosted:
             options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # sessions take turns
         ort.set_seed(0)  # for the model's own random ops
-        self._resident, start = resident_bytes(), perf_counter()
+        self._resident = resident_bytes()
+        start = perf_counter()
         with _failing("load the model"):
             self._session = ort.InferenceSession(source.model, options, providers, enable_fallback=False)
-        self._load_seconds, self._feed = perf_counter() - start, dict[str, Any]()
+        self._load_seconds = perf_counter() - start
+        self._feed = dict[str, Any]()
         if self._provider not in self._session.get_providers():
             raise RunError(f"{self._provider} is installed but did not start. Check its options and libraries")
         self._quiet = ort.RunOptions()
@@ -154,19 +157,28 @@ class Hosted:
         given = ((spec, feed[spec.name]) for spec in self._session.get_inputs() if spec.name in feed)
         return {spec.name: array.astype(floats.get(spec.type, array.dtype), copy=False) for spec, array in given}
 
-    def warm_up(self, feed: Mapping[str, Any]) -> None:
-        """Keep a feed to be timed on, and run it until the runtime has planned its memory."""
+    def first_run(self, feed: Mapping[str, Any]) -> None:
+        """Keep a feed to be timed on, and run it once."""
         self._feed = self._typed(feed)
-        self.timed(0, 2)
+        self.timed(0, 1, 1)
 
-    def timed(self, seconds: float, least: int, most: int = 100_000) -> list[float]:
+    def timed(self, seconds: float, least: int, most: int) -> list[float]:
         """How long each run took."""
-        times, end = list[float](), perf_counter() + seconds
+        times = list[float]()
+        end = perf_counter() + seconds
         with _failing("run the model"):
             while len(times) < least or (perf_counter() < end and len(times) < most):
                 start = perf_counter()
                 self._session.run(None, self._feed, self._quiet)
                 times.append(perf_counter() - start)
+        return times
+
+    def timed_cold(self, runs: int) -> list[float]:
+        """The same, each after reading more memory than the processor's caches hold."""
+        times = []
+        for _ in range(runs):
+            _beyond_caches().find(1)
+            times += self.timed(0, 1, 1)
         return times
 
     def footprint(self) -> Footprint:
@@ -184,6 +196,11 @@ class Hosted:
             raise NotInstalled("Only ONNX Runtime 1.24 and later tell where they place nodes")
         parts = self._session.get_provider_graph_assignment_info()
         return self._provider, [(p.ep_name, [(node.name, node.op_type) for node in p.get_nodes()]) for p in parts]
+
+
+@cache
+def _beyond_caches() -> bytes:
+    return b"\2" * _MORE_THAN_CACHES
 
 
 class Optimiser:
@@ -216,15 +233,16 @@ class Optimiser:
             return bytes(compiler.compile_to_bytes())
 
     def _from_session(self) -> bytes:
-        with tempfile.TemporaryDirectory(prefix="onnxlens-") as folder:
-            saved = Path(folder) / "model.onnx"
+        with temporary_folder() as folder:
+            saved = folder / "model.onnx"
             Hosted(self._source, Setup(self._level, save_as=saved))
             return saved.read_bytes()
 
 
 def _select(ort: Any, settings: Any, wanted: LiveProvider) -> tuple[str, Any]:
     """The provider's full name, and the session's `providers` argument if it is built into the runtime."""
-    provider, options = wanted.name, {key: str(value) for key, value in wanted.options.items()}
+    provider = wanted.name
+    options = {key: str(value) for key, value in wanted.options.items()}
     library = str(wanted.library) if wanted.library else None
     short = provider.lower().removesuffix(_SUFFIX.lower())
     known = {name.lower().removesuffix(_SUFFIX.lower()): name for name in ort.get_available_providers()}
@@ -261,8 +279,10 @@ def _failing(work: str, kind: type[RunError] = RunError) -> Iterator[None]:
     except (OnnxLensError, MemoryError):
         raise
     except Exception as error:  # the runtime's exceptions share no other base
-        if _NO_MEMORY.search(str(error)):
-            raise OutOfMemory(f"ONNX Runtime has too little memory to {work}.") from None
+        if NO_MEMORY.search(str(error)):
+            raise out_of_memory("ONNX Runtime") from None
+        if _NO_ROOM.search(str(error)):
+            raise no_room() from None
         raise kind(f"ONNX Runtime cannot {work}: {_reason(error)}") from None
 
 
@@ -278,7 +298,12 @@ def _reason(error: Exception) -> str:
 class Tool:
     """Calls someone else's function where its log and its crashes do no harm."""
 
-    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+    def __init__(self, folder: Path, function: Callable[..., object], *arguments: object) -> None:
+        """Its own temporary files go into `folder`, so that they go when that does."""
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        with _failing("convert the model"):
-            function(*arguments)
+        tempfile.tempdir = str(folder)
+        try:
+            with _failing("convert the model"):
+                function(*arguments)
+        finally:
+            tempfile.tempdir = None

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import re
-import tempfile
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from itertools import islice
@@ -28,6 +27,7 @@ from onnxlens.shapes.binding import Sizes, overridden
 from onnxlens.shapes.steps import Call, Trace
 from onnxlens.shapes.walk import Inference
 from onnxlens.support.errors import RunError
+from onnxlens.support.temporary import temporary_folder
 
 _TAG = "onnxlens#"
 _KERNEL = re.compile(rf"{_TAG}(\d+)(\.mark)?_kernel_time")
@@ -49,7 +49,9 @@ def subgraphs_not_run(view: ModelView, runs: Iterable[Mapping[str, Array]]) -> l
     """Such as "else_branch of 'If_3'", for each outermost branch that none of these feeds reaches."""
     if all(node.op != ("", "If") for node in view.graph.all_nodes()):
         return []
-    tagged, reached, pending = _Tagged(view, ()), {view.graph}, iter(runs)
+    tagged = _Tagged(view, ())
+    reached = {view.graph}
+    pending = iter(runs)
     try:
         while (batch := list(islice(pending, _RUNS_AT_ONCE))) and not reached.issuperset(view.graph.graphs()):
             reached |= tagged.graphs_run(_profile(tagged.model, batch))
@@ -73,8 +75,8 @@ def _first_profile(model: Model, attempts: Iterable[Mapping[str, Array]]) -> lis
 
 def _profile(model: Model, runs: Iterable[Mapping[str, Array]]) -> list[dict[str, Any]]:
     with (
-        tempfile.TemporaryDirectory(prefix="onnxlens-") as folder,
-        Session(model, Setup(profile_in=Path(folder))) as session,
+        temporary_folder() as folder,
+        Session(model, Setup(profile_in=folder, provider=model.run_settings.provider)) as session,
     ):
         for feed in runs:
             session.run(feed)
@@ -114,11 +116,13 @@ class _Tagged:
         for event in events:
             if not (kernel := _KERNEL.fullmatch(event["name"])):
                 continue
-            index, call = int(kernel[1]), Call()
+            index = int(kernel[1])
+            call = Call()
             if kernel[2]:
                 graph, index = self._marked[index], -1
             else:
-                graph, shapes = self._graph_of[index], event["args"].get("output_type_shape", ())
+                graph = self._graph_of[index]
+                shapes = event["args"].get("output_type_shape", ())
                 inner = {name: runs.pop(body, []) for name, body in self._nodes[index].subgraphs.items()}
                 call = Call([tuple(*entry.values()) for entry in shapes], inner)
             if not runs[graph] or index in runs[graph][-1]:

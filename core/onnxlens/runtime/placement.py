@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from onnxlens.model.storage import Model
+from onnxlens.support.run_settings import LiveProvider
 
 TIMEOUT_SECONDS = 300
 
@@ -38,7 +39,7 @@ def placement(
 ) -> Placement:
     """Load the model with a provider, in a process of its own."""
     from onnxlens.runtime.child import Child
-    from onnxlens.runtime.hosted import Hosted, LiveProvider, Setup
+    from onnxlens.runtime.hosted import Hosted, Setup
     from onnxlens.runtime.session import loadable
 
     setup = Setup(
@@ -47,11 +48,13 @@ def placement(
         entries={"session.record_ep_graph_assignment_info": "1"},
         log_level=0 if verbose else 1,
     )
-    source, child = loadable(model), Child()
+    source = loadable(model)
+    child = Child()
     try:
         with child.limited(timeout):
             child.hold(Hosted, source, setup)
-        (name, parts), log = child.call("assignment"), child.log
+        name, parts = child.call("assignment")
+        log = child.log
     finally:
         child.end()
     taken = [nodes for owner, nodes in parts if owner == name]

@@ -16,10 +16,14 @@ from onnxlens.model.storage import Array, Model
 from onnxlens.runtime.child import Child
 from onnxlens.runtime.hosted import Hosted, Loadable, Setup
 
+NEVER_ENDS = "The model may loop without end. If it is only slow, raise --timeout."
+
+_MAX_RUNS = 100_000
+
 
 def loadable(model: Model) -> Loadable:
     """What a child process needs to load the model."""
-    return Loadable(*by_reference(model), model.op_libraries)
+    return Loadable(*by_reference(model), model.run_settings.op_libraries)
 
 
 class Remote:
@@ -31,17 +35,20 @@ class Remote:
 
     def call(self, method: str, *arguments: object) -> Any:
         """Raises `RunError` if the runtime refuses, and `Crash` if it dies."""
+        return self._started().call(method, *arguments)
+
+    def _started(self) -> Child:
         if self._child is None or not self._child.is_alive:
             _warn_of_rival_builds()
             # A library, once loaded, stays in its process.
-            self._fresh = self._fresh or bool(self._model.op_libraries)
+            self._fresh = self._fresh or bool(self._model.run_settings.op_libraries)
             self._child = Child() if self._fresh else Child.spare()
             try:
                 self._child.hold(self._make, self._loadable(), *self._arguments)
             except BaseException:
                 self.close()
                 raise
-        return self._child.call(method, *arguments)
+        return self._child
 
     def _loadable(self) -> Loadable:
         return loadable(self._model)
@@ -62,15 +69,34 @@ class Remote:
 
 
 class Session(Remote):
-    """A model that is ready to run."""
+    """A model that is ready to run. A run that takes longer than the model's timeout is stopped, and raises `Hang`."""
 
-    def __init__(self, model: Model, setup: Setup | None = None) -> None:
+    def __init__(self, model: Model, setup: Setup | None = None, *, fresh: bool = False) -> None:
         setup = setup or Setup()
-        super().__init__(Hosted, model, setup, fresh=setup.provider is not None)
+        setup = replace(setup, threads=setup.threads or model.run_settings.threads)
+        super().__init__(Hosted, model, setup, fresh=fresh or setup.provider is not None)
 
     def run(self, feed: Mapping[str, Array]) -> dict[str, Any]:
         """The outputs by name."""
-        return dict(self.call("run", dict(feed)))
+        return dict(self._running(1, "run", dict(feed)))
+
+    def warm_up(self, feed: Mapping[str, Array]) -> None:
+        """Keep a feed to be timed on, and run it until the runtime has planned its memory."""
+        self._running(1, "first_run", dict(feed))
+        self.timed(0, 1)
+
+    def timed(self, seconds: float, least: int, most: int = _MAX_RUNS) -> list[float]:
+        """How long each run on that feed took."""
+        return list(self._running(least + seconds / self._model.run_settings.timeout, "timed", seconds, least, most))
+
+    def timed_cold(self, runs: int) -> list[float]:
+        """The same, with the processor's caches emptied before each run."""
+        return list(self._running(runs, "timed_cold", runs))
+
+    def _running(self, timeouts: float, method: str, *arguments: object) -> Any:
+        child = self._started()
+        with child.limited(timeouts * self._model.run_settings.timeout, NEVER_ENDS):
+            return child.call(method, *arguments)
 
 
 def rival_builds(package: Path) -> list[str]:
@@ -92,14 +118,14 @@ def _warn_of_rival_builds() -> None:
         )
 
 
-class Deployed(Remote):
+class Deployed(Session):
     """A model as a program would ship it: read from its file by a fresh process, with the runtime's defaults."""
 
     def __init__(self, model: Model, setup: Setup) -> None:
-        super().__init__(Hosted, model, replace(setup, level="ENABLE_ALL", deployed=True), fresh=True)
+        super().__init__(model, replace(setup, level="ENABLE_ALL", deployed=True), fresh=True)
 
     def _loadable(self) -> Loadable:
         path = self._model.path
         if path is None or path.suffix.lower() in TEXT_FORMATS or not str(path).isprintable():
             return super()._loadable()
-        return Loadable(str(path.absolute()), None, self._model.op_libraries)
+        return Loadable(str(path.absolute()), None, self._model.run_settings.op_libraries)
