@@ -36,6 +36,12 @@ def saved(proto, path, **options):
     return path
 
 
+def assert_close(got, expected, rtol=1e-5):
+    assert got.shape == expected.shape
+    assert got.dtype == expected.dtype
+    np.testing.assert_allclose(got, expected, rtol, atol=1e-5)
+
+
 def run(source, **feed):
     """Outputs from ONNX Runtime, unoptimised."""
     options = ort.SessionOptions()
@@ -92,3 +98,20 @@ def runtime_has(op_type):
 def cosine(a, b):
     a, b = a.astype(float).ravel(), b.astype(float).ravel()
     return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
+
+
+def decoder():
+    """Reads its mask at `row * total_seq + column` and splits its heads with -1, as Transformers' exports do."""
+    return model(
+        """(float[batch,seq,4] x, float[batch,past_seq,4] past, float[batch,total_seq] mask) => (y, seen) {
+            keys = Concat<axis=1>(past, x) sizes = Shape(keys) b = Gather(sizes, zero) n = Gather(sizes, one)
+            rows = Range(zero, b, one) row = Unsqueeze(rows, last) column = Range(zero, n, one)
+            width = Shape<start=1>(mask) start = Mul(row, width) at = Add(column, start)
+            flat = Flatten<axis=2>(mask) seen = Gather(flat, at) heads = Reshape(x, split) y = MatMul(heads, w)
+        }""",
+        zero=0,
+        one=1,
+        last=[1],
+        split=[0, 0, -1, 2],
+        w=(2, 2),
+    )

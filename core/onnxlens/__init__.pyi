@@ -26,6 +26,10 @@ from onnxlens_commands.cost.sweep import sweep as sweep
 from onnxlens_commands.diff.command import diff as diff
 from onnxlens_commands.diff.report import DiffReport as DiffReport
 from onnxlens_commands.diff.saved import SavedDiffReport as SavedDiffReport
+from onnxlens_commands.lint.command import lint as lint
+from onnxlens_commands.lint.report import LintReport as LintReport
+from onnxlens_commands.optimize.command import optimize as optimize
+from onnxlens_commands.optimize.report import OptimizeReport as OptimizeReport
 from onnxlens_commands.partition.command import partition as partition
 from onnxlens_commands.partition.report import PartitionReport as PartitionReport
 from onnxlens_commands.plugins.command import plugins as plugins

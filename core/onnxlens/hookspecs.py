@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 import pluggy
 
-from onnxlens.costs.counter import MacCounter
-from onnxlens.costs.latency import LatencyModel
-from onnxlens.editing.transform import Transform
-from onnxlens.providers.checker import EpChecker
-from onnxlens.reporting.analysis import Analysis
-from onnxlens.reporting.report import Formatter
-from onnxlens.shapes.rule import ShapeRule
-from onnxlens.support.records import Record
+if TYPE_CHECKING:
+    from onnxlens.costs.counter import MacCounter
+    from onnxlens.costs.latency import LatencyModel
+    from onnxlens.editing.transform import Transform
+    from onnxlens.providers.checker import EpChecker
+    from onnxlens.reporting.analysis import Analysis
+    from onnxlens.reporting.lint_rule import LintRule
+    from onnxlens.reporting.report import Formatter
+    from onnxlens.shapes.roles import AxisRoles
+    from onnxlens.shapes.rule import ShapeRule
+    from onnxlens.shapes.samples import SampleReader
+    from onnxlens.support.records import Record
+
 
 PROJECT = "onnxlens"
-ENTRY_POINT_GROUP = "onnxlens.v1"
 
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)
@@ -31,6 +37,18 @@ def onnxlens_mac_counters() -> Iterable[MacCounter]:
 @hookspec
 def onnxlens_shape_rules() -> Iterable[ShapeRule]:
     """Say what shapes ops produce. For an op without a rule, onnx's own inference is asked."""
+    return ()
+
+
+@hookspec
+def onnxlens_axis_roles() -> Iterable[AxisRoles]:
+    """Say what open axes are for, by their names, so that realistic sizes are chosen for them."""
+    return ()
+
+
+@hookspec
+def onnxlens_sample_readers() -> Iterable[SampleReader]:
+    """Turn a kind of file into a model's inputs, for `--inputs`. An outside reader wins a suffix from a built-in."""
     return ()
 
 
@@ -64,13 +82,29 @@ def onnxlens_analyses() -> Iterable[Analysis]:
     return ()
 
 
-RECORDS: dict[str, type[Record]] = {
-    "onnxlens_mac_counters": MacCounter,
-    "onnxlens_shape_rules": ShapeRule,
-    "onnxlens_transforms": Transform,
-    "onnxlens_ep_checkers": EpChecker,
-    "onnxlens_formatters": Formatter,
-    "onnxlens_latency_models": LatencyModel,
-    "onnxlens_analyses": Analysis,
+@hookspec
+def onnxlens_lint_rules() -> Iterable[LintRule]:
+    """Add kinds of fault for `onnxlens lint` to find."""
+    return ()
+
+
+RECORDS = {
+    "onnxlens_mac_counters": "onnxlens.costs.counter:MacCounter",
+    "onnxlens_shape_rules": "onnxlens.shapes.rule:ShapeRule",
+    "onnxlens_axis_roles": "onnxlens.shapes.roles:AxisRoles",
+    "onnxlens_sample_readers": "onnxlens.shapes.samples:SampleReader",
+    "onnxlens_transforms": "onnxlens.editing.transform:Transform",
+    "onnxlens_ep_checkers": "onnxlens.providers.checker:EpChecker",
+    "onnxlens_formatters": "onnxlens.reporting.report:Formatter",
+    "onnxlens_latency_models": "onnxlens.costs.latency:LatencyModel",
+    "onnxlens_analyses": "onnxlens.reporting.analysis:Analysis",
+    "onnxlens_lint_rules": "onnxlens.reporting.lint_rule:LintRule",
 }
-"""What each hook yields."""
+"""What each hook yields. A command imports only the kinds that it asks for."""
+
+
+def record_type(hook: str) -> type[Record]:
+    """The class of what a hook yields."""
+    module, _, name = RECORDS[hook].partition(":")
+    kind: type[Record] = getattr(import_module(module), name)
+    return kind

@@ -7,26 +7,31 @@ import inspect
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from importlib import metadata
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
 from onnxlens import hookspecs
 from onnxlens.costs.counter import MacCounter
-from onnxlens.costs.latency import LatencyModel
-from onnxlens.editing.transform import Transform
-from onnxlens.providers.checker import EpChecker
-from onnxlens.reporting.analysis import Analysis
 from onnxlens.reporting.report import Formatter
+from onnxlens.shapes.roles import AxisRoles
 from onnxlens.shapes.rule import ShapeRule
+from onnxlens.shapes.samples import SampleReader
+from onnxlens.support.entry_points import PLUGINS, entry_points
 from onnxlens.support.errors import PluginError, UsageError, first_line, unknown_name
 from onnxlens.support.records import Plugin, Record, adopted, label
+
+if TYPE_CHECKING:
+    from onnxlens.costs.latency import LatencyModel
+    from onnxlens.editing.transform import Transform
+    from onnxlens.providers.checker import EpChecker
+    from onnxlens.reporting.analysis import Analysis
+    from onnxlens.reporting.lint_rule import LintRule
 
 DISABLE_VARIABLE = "ONNXLENS_DISABLE_PLUGINS"
 
@@ -54,7 +59,8 @@ class Registry:
         self._manager = pluggy.PluginManager(hookspecs.PROJECT)
         self._manager.add_hookspecs(hookspecs)
         self._records: dict[str, list[Any]] = {}
-        found, named = [*_installed(), *map(_given, plugins)], list(disabled)
+        found = [*_installed(), *map(_given, plugins)]
+        named = list(disabled)
         self._plugins = [plugin for plugin, _ in found]
         for name in set(named).difference(plugin.name for plugin in self._plugins):
             raise unknown_name("plugin", name, (plugin.name for plugin in self._plugins))
@@ -74,6 +80,17 @@ class Registry:
     def shape_rules(self) -> Mapping[tuple[str, str], ShapeRule]:
         """The shape rules, by their op's domain and type."""
         return self._catalogue("onnxlens_shape_rules")
+
+    @cached_property
+    def axis_roles(self) -> Sequence[AxisRoles]:
+        """The naming habits that plugins know, those from outside first."""
+        records = self._catalogue("onnxlens_axis_roles").values()
+        return sorted(records, key=lambda record: (record._plugin.builtin, record.name))
+
+    @cached_property
+    def sample_readers(self) -> Mapping[str, SampleReader]:
+        """The readers of samples, by name."""
+        return self._catalogue("onnxlens_sample_readers")
 
     @cached_property
     def formatters(self) -> Mapping[str, Formatter]:
@@ -100,6 +117,11 @@ class Registry:
         """The analyses, by name."""
         return self._catalogue("onnxlens_analyses")
 
+    @cached_property
+    def lint_rules(self) -> Mapping[str, LintRule]:
+        """The rules of `lint`, by name."""
+        return self._catalogue("onnxlens_lint_rules")
+
     def _catalogue(self, hook: str) -> dict[Any, Any]:
         claims = defaultdict(list)
         for record in self._yielded(hook):
@@ -119,7 +141,8 @@ class Registry:
             options = self._manager.parse_hookimpl_opts(loaded, name)
             if options is None:
                 continue
-            hook, function = options.get("specname") or name, getattr(loaded, name)
+            hook = options.get("specname") or name
+            function = getattr(loaded, name)
             if hook not in hookspecs.RECORDS:
                 if not options.get("optionalhook"):
                     plugin.warn(f"has a hook that is left out. {unknown_name('hook', hook, hookspecs.RECORDS)}")
@@ -156,7 +179,8 @@ def _isolated(plugin: Plugin, failure: str) -> Iterator[None]:
 def _isolated_hook(plugin: Plugin, hook: str, function: Callable[[], Any]) -> Callable[[], list[Record]]:
     def call() -> list[Record]:
         with _isolated(plugin, f"failed in {hook}"):
-            return [adopted(record, hookspecs.RECORDS[hook], plugin) for record in function() or ()]
+            kind = hookspecs.record_type(hook)
+            return [adopted(record, kind, plugin) for record in function() or ()]
         return []
 
     return call
@@ -172,8 +196,9 @@ def _isolated_wrapper(plugin: Plugin, hook: str, function: Callable[[], Any]) ->
             wrapper = started
         results = yield
         with _isolated(plugin, f"failed in {hook}"):
+            kind = hookspecs.record_type(hook)
             lists = _returned(wrapper, list(map(list, results))) if wrapper else results
-            return [[adopted(record, hookspecs.RECORDS[hook], plugin) for record in records] for records in lists]
+            return [[adopted(record, kind, plugin) for record in records] for records in lists]
         return results
 
     return call
@@ -201,7 +226,7 @@ def _winner(rivals: list[Any]) -> Any:
 
 
 def _installed() -> Iterator[tuple[Plugin, Callable[[], object]]]:
-    for entry in sorted(metadata.entry_points(group=hookspecs.ENTRY_POINT_GROUP), key=lambda entry: entry.name):
+    for entry in entry_points(PLUGINS):
         yield Plugin(entry.name, entry.dist, entry.module.partition(".")[0] == "onnxlens_builtin"), entry.load
 
 

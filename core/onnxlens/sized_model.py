@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from onnxlens.algebra import dims
 from onnxlens.costs.counting import count_nodes
 from onnxlens.costs.table import NodeCosts
 from onnxlens.model.load import ModelSource, load
-from onnxlens.model.storage import Model
+from onnxlens.model.storage import Array, Model
 from onnxlens.model.view import ModelView
 from onnxlens.registry import Registry
 from onnxlens.shapes import reference
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.conditions import completed, conditions_of, decided_sizes, revealed
 from onnxlens.shapes.constraints import Assumption
+from onnxlens.shapes.samples import Sample
 from onnxlens.shapes.steps import Trace
 from onnxlens.shapes.walk import Inference, infer
 from onnxlens.support.errors import SizeError
+from onnxlens.support.run_settings import RunSettings
 from onnxlens.support.text import capped
-from onnxlens_commands.providers.provider_input import ProviderInput
+
+T = TypeVar("T")
 
 
 class Figures(NamedTuple):
@@ -44,11 +47,17 @@ class SizedModel:
     """What a real run showed, if this model is measured."""
 
     @classmethod
-    def open(cls, source: ModelSource | Model, sizes: Sizes, registry: Registry | None) -> SizedModel:
-        """Reads the graph, and no weights. Without a registry, the installed plugins are used."""
-        registry, model = registry or Registry(), load(source)
-        model.op_libraries = registry.custom_ops
+    def open(
+        cls, source: ModelSource | Model, sizes: Sizes, registry: Registry, settings: RunSettings | None = None
+    ) -> SizedModel:
+        """Reads the graph, and no weights."""
+        model = load(source)
+        model.run_settings = replace(settings or model.run_settings, op_libraries=registry.custom_ops)
         return cls(ModelView(model, opaque=registry.mac_counters), sizes, registry)
+
+    def beside(self, source: ModelSource | Model, sizes: Sizes | None = None) -> SizedModel:
+        """Another model, with the same plugins and run settings and, by default, the same sizes."""
+        return SizedModel.open(source, sizes or self.sizes, self.registry, self.view.model.run_settings)
 
     def at(self, sizes: Sizes) -> SizedModel:
         """The same model at other sizes."""
@@ -100,7 +109,7 @@ class SizedModel:
         costs = self.costs  # first, as a counter may add a symbol
         if not reference.open_symbols(self.inference):
             return Figures({}, costs)
-        for sizes in reference.realistic_sizes(self.inference):
+        for sizes in reference.realistic_sizes(self.inference, self.registry.axis_roles):
             with suppress(SizeError):
                 return self.figures_at(sizes)
         return None
@@ -108,7 +117,16 @@ class SizedModel:
     @cached_property
     def guessed_sizes(self) -> dict[str, int]:
         """Sizes to rank by, which the model may not run at."""
-        return next(reference.realistic_sizes(self.inference))
+        return next(reference.realistic_sizes(self.inference, self.registry.axis_roles))
+
+    def small_sizes(self) -> Iterator[dict[str, int]]:
+        """Sizes to run at, smallest first."""
+        return reference.small_sizes(self.inference, self.registry.axis_roles)
+
+    @cached_property
+    def runnable(self) -> SizedModel:
+        """A size that overrides one which the file fixes can be counted at, but is an error here."""
+        return self.at(replace(self.sizes, overriding=frozenset()))
 
     @property
     def reference_sizes(self) -> dict[str, int]:
@@ -147,6 +165,12 @@ class SizedModel:
         """As its file is, with no size given."""
         return self.at(Sizes()) if self.sizes.dims or self.sizes.shapes or self.sizes.values else self
 
+    def feed(self, sample: Sample) -> dict[str, Array]:
+        """One of the user's samples, in the model's own types."""
+        from onnxlens.runtime.feeds import sample_feed
+
+        return sample_feed(self.view.graph, self.sizes, sample, {})
+
     @cached_property
     def measured(self) -> SizedModel:
         """With the sizes, branches and trips of one real run."""
@@ -159,22 +183,14 @@ class SizedModel:
             measured.inference.constraints.record(Assumption(f"{text}; see --inputs and --value", "", "data"))
         return measured
 
-    def provider_input(self, optimize: bool, counted_at: SizedModel | None = None) -> ProviderInput:
-        """Providers see the sizes that are bound. MACs and bytes are at the reference sizes, by default its own."""
-        key = optimize, counted_at or self
-        if key not in self._provider_inputs:
-            graph = ProviderInput.of(self.inference, optimize)
-            self._provider_inputs[key] = _with_costs(graph, key[1].at_reference.sizes, self.registry)
-        return self._provider_inputs[key]
+    def once(self, compute: Callable[..., T], *arguments: Hashable) -> T:
+        """`compute(self, *arguments)`, kept for the next to ask. Several commands share the optimised graph so."""
+        key = compute, *arguments
+        if key not in self._computed:
+            self._computed[key] = compute(self, *arguments)
+        found: T = self._computed[key]
+        return found
 
     @cached_property
-    def _provider_inputs(self) -> dict[tuple[bool, SizedModel], ProviderInput]:
+    def _computed(self) -> dict[Hashable, Any]:
         return {}
-
-
-def _with_costs(graph: ProviderInput, sizes: Sizes, registry: Registry) -> ProviderInput:
-    counted = SizedModel(graph.view, sizes, registry)
-    with suppress(SizeError):  # the reference sizes are only a guess
-        if counted.figures:
-            return graph.with_costs(counted.figures.costs, counted.inference, counted.figures.sizes)
-    return graph

@@ -1,1 +1,1 @@
-"""A folder for each command: what it does, and the frozen report that it returns."""
+"""A folder for each command, with its engine, its report and its flags; and folders for what several share."""

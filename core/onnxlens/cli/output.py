@@ -7,8 +7,9 @@ import io
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -16,14 +17,16 @@ import typer
 
 from onnxlens.support.errors import ModelError, UsageError, unknown_name
 from onnxlens.support.files import atomic, is_among, writing
+from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.text import printable
 
 if TYPE_CHECKING:
+    import rich.progress
+
     from onnxlens.registry import Registry
     from onnxlens.reporting.report import Report
-    from onnxlens.support.progress import Progress
 
-_MODEL_PARAMETERS = ("model", "models", "before", "after", "baseline", "old_input")
+_MODEL_PARAMETERS = ("model", "models", "before", "after", "baseline", "script_input")
 
 
 class Destination:
@@ -51,7 +54,7 @@ class Destination:
         text = rendered(report, self._formatter)
         with writing(self._path), atomic(self._path) as file:
             file.write(text.encode(errors="backslashreplace"))
-        _tell(f"Wrote {self._path}")
+        tell(f"Wrote {self._path}")
 
 
 def _protect_inputs(context: typer.Context, is_report: bool) -> None:
@@ -61,7 +64,7 @@ def _protect_inputs(context: typer.Context, is_report: bool) -> None:
     if not output or not Path(output).is_file():
         return
     from onnxlens.model.load import load
-    from onnxlens.model.save import data_files
+    from onnxlens.model.neighbours import data_files
 
     for name, value in given.items():
         words = value if isinstance(value, list | tuple) else [value]
@@ -69,8 +72,14 @@ def _protect_inputs(context: typer.Context, is_report: bool) -> None:
         for path in read[:] if name in _MODEL_PARAMETERS else ():
             with suppress(ModelError):  # the command itself will say so
                 read += data_files(load(path))
-        if is_among(Path(output), read) and (is_report or name not in _MODEL_PARAMETERS):
-            raise UsageError(f"-o names {output}, which this command reads. Choose another name.")
+        if is_report or name not in _MODEL_PARAMETERS:
+            protect(Path(output), read)
+
+
+def protect(output: Path, read: Iterable[Path]) -> None:
+    """Raise if writing this would lose one of these."""
+    if is_among(output, read):
+        raise UsageError(f"-o names {output}, which this command reads. Choose another name.")
 
 
 def _format_of(path: Path | None, registry: Registry) -> str:
@@ -111,38 +120,32 @@ def _write(stream: TextIO, text: str) -> None:
 
 def complain(level: str, message: str) -> None:
     """A warning or an error, on one line of stderr."""
-    _tell(f"{level}: {message}")
+    tell(f"{level}: {message}")
 
 
-def _tell(line: str) -> None:
+def tell(line: str) -> None:
+    """Print a line beside the report, on standard error."""
     with suppress(OSError):  # the exit code still tells
         _write(sys.stderr or io.StringIO(), f"{printable(line)}\n")
 
 
 @contextmanager
-def verifying(destination: Destination) -> Iterator[None]:
-    """A failed verification shows its report and exits 1."""
-    from onnxlens import VerificationError
-
-    try:
-        yield
-    except VerificationError as error:
-        destination.emit(error.report)
-        complain("error", str(error))
-        raise typer.Exit(1) from error
-
-
-@contextmanager
 def progress_bar() -> Iterator[Progress]:
-    """A bar on a terminal, and nothing in a pipe or a log."""
-    from onnxlens.support.progress import no_progress
-
+    """A bar on a terminal, from the first news of progress on, and nothing in a pipe or a log."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield no_progress
         return
+    with ExitStack() as shown:
+        bar = cache(lambda: shown.enter_context(_new_bar()))
+        yield lambda what, done, steps: bar().update(
+            bar().task_ids[0], description=printable(what), completed=done, total=steps
+        )
+
+
+def _new_bar() -> rich.progress.Progress:
     from rich import console, progress
 
     columns = progress.BarColumn(), progress.TextColumn("{task.description}", markup=False)
-    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda what, done, steps: bar.update(task, description=printable(what), completed=done, total=steps)
+    bar = progress.Progress(*columns, console=console.Console(stderr=True), transient=True)
+    bar.add_task("", total=None)
+    return bar

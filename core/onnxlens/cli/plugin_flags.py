@@ -2,11 +2,13 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
+from typer.main import get_command
 
+from onnxlens.cli.command import Command, new_app
 from onnxlens.cli.output import complain
 from onnxlens.support.options import field_types, item_type
 
@@ -14,18 +16,16 @@ if TYPE_CHECKING:
     from onnxlens.editing.transform import Transform
     from onnxlens.reporting.analysis import Analysis
 
+_SHELL_FLAGS = "--custom-ops", "--debug", "--disable-plugin", "--help", "--plugin"
 _OWN = "own_"  # keeps a plugin's fields apart from the command's parameters
 
 
-def add_flags(
-    command: Callable[..., None], record: "Transform | Analysis", taken: Collection[str], words: Sequence[str]
-) -> None:
-    """Give a command a flag for each option, after its context, model and output. They arrive in its `**own`."""
-    *shared, _ = inspect.signature(command).parameters.values()
-    parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in shared]
-    parameters[3:3] = _flags(record, taken, words)
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+def with_options(command: Command, record: "Transform | Analysis", words: Sequence[str]) -> Command:
+    """The command with a flag for each of a record's options. They arrive in its `**own`."""
+    plain = new_app()
+    command.add_to(plain, record.name)
+    taken = {*_SHELL_FLAGS, *(flag for parameter in get_command(plain).params for flag in parameter.opts)}
+    return dataclasses.replace(command, more_flags=list(_flags(record, taken, words)))
 
 
 def given_options(own: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,7 +37,8 @@ def _flags(record: "Transform | Analysis", taken: Collection[str], words: Sequen
     """Values stay words here; the library converts them, as it does for any caller."""
     kinds = field_types(record.options)
     for field in dataclasses.fields(record.options):
-        kind, help = kinds[field.name], field.metadata.get("help", "")
+        kind = kinds[field.name]
+        help = field.metadata.get("help", "")
         typed: Any = list[str] if item_type(kind) else str
         metavar = field.metadata.get("metavar", "VALUE")
         if kind is bool:
@@ -56,7 +57,8 @@ def _spelling(
     field: "dataclasses.Field[Any]", record: "Transform | Analysis", taken: Collection[str], words: Sequence[str]
 ) -> str:
     """An option whose flag the command has already gets another, such as --transform-format."""
-    flag, kind = field.name.replace("_", "-"), type(record).__name__.lower()
+    flag = field.name.replace("_", "-")
+    kind = type(record).__name__.lower()
     if f"--{flag}" in taken or (field.default is True and f"--no-{flag}" in taken):
         if any(word.partition("=")[0] in (f"--{flag}", f"--no-{flag}") for word in words):
             complain("warning", f"--{flag} is onnxlens's own flag. The option of {record.name} is --{kind}-{flag}.")

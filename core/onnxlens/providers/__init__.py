@@ -1,1 +1,1 @@
-"""Execution providers in general: the graph that one is offered, its tables, and how it groups nodes."""
+"""The record by which a plugin says what a provider accepts, and the nodes that it is shown."""

@@ -32,6 +32,8 @@ class EpChecker(NamedRecord):
     """What a reader should know of every prediction for this provider."""
     load_failures: Callable[[Group, Any], Iterable[str]] | None = None
     """Why a group that is taken will stop the model from loading. Any answer makes the verdict "no"."""
+    run_failure: Callable[[OfferedNode, Any], str | None] | None = None
+    """Why a node that is taken will fail, and not fall back to the CPU. Any answer makes the verdict "no"."""
     node_by_node: bool = False
     """Whether it runs a kernel for each node, and compiles no groups. It is then judged by its copies."""
     cpu_operands: Callable[[OfferedNode, Any], Iterable[Operand]] | None = None

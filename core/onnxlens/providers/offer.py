@@ -132,7 +132,8 @@ class Group:
     @cached_property
     def outputs(self) -> list[Operand]:
         """What it produces for other nodes, or for the graph to return."""
-        own, made = set(self.nodes), (output for node in self.nodes for output in node.outputs if output)
+        own = set(self.nodes)
+        made = (output for node in self.nodes for output in node.outputs if output)
         return [output for output in made if output.graph_output or not own.issuperset(output.consumers)]
 
 

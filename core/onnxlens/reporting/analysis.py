@@ -28,7 +28,9 @@ class AnalysisReport(Report):
 
     def __init__(self, kind: str, title: str, sections: Sequence[Section], fields: Mapping[str, Any]) -> None:
         vars(self).update(kind=kind)
-        self._title, self._sections, self._data = title, tuple(sections), dict(fields)
+        self._title = title
+        self._sections = tuple(sections)
+        self._data = dict(fields)
 
     @property
     def title(self) -> str:

@@ -45,9 +45,7 @@ def figure(quantity: str, value: Dim | float, *, lower_bound: bool = False) -> C
     else:
         unit = QUANTITIES[quantity].unit
         text = amount_cell(value, "count" if unit == "ratio" else unit).text
-    cell = Cell(f"≥ {text}" if lower_bound else text, dims.plain(value))
-    cell.lower_bound = lower_bound
-    return cell
+    return Cell(f"≥ {text}" if lower_bound else text, dims.plain(value), lower_bound=lower_bound)
 
 
 def whole_cell(count: int) -> Cell:
@@ -72,6 +70,12 @@ def _relative_change(before: float, after: float) -> str:
     if not before:
         return "new"
     return f"{after / before - 1:+.1%}" if abs(after / before - 1) >= 0.0005 else "<0.1%"
+
+
+def size_change(before: int, after: int) -> str:
+    """For a headline, such as "74% smaller"."""
+    change = after / (before or 1) - 1
+    return f"{abs(change):.0%} {'larger' if change > 0 else 'smaller'}" if abs(change) >= 0.005 else "same size"
 
 
 def node_rows(before: Mapping[str, int], after: Mapping[str, int], limit: int = 0) -> list[list[str | Cell]]:
@@ -135,8 +139,10 @@ def share_cell(part: float, whole: float) -> Cell:
 
 def accuracy_text(figure: str, value: float) -> str:
     """A cosine gets the digits that tell it from 1, and is never rounded up."""
-    if figure == "top1":
+    if figure in ("top1", "agree"):
         return percent(value)
+    if figure == "kl":
+        return f"{value:.2g}"
     if figure == "sqnr_db":
         return "exact" if value >= 200 else f"{value:.1f} dB"
     digits = next((n for n in range(3, 7) if 1 - value >= 10 ** (1 - n)), 6)

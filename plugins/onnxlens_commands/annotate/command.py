@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from onnx import GraphProto
 
 from onnxlens.algebra import dims as algebra
 from onnxlens.algebra.types import Dim
+from onnxlens.given import Given, SampleArguments, takes
 from onnxlens.model.graph import Weight
 from onnxlens.model.load import ModelSource, load
 from onnxlens.model.protos import subgraphs
 from onnxlens.model.save import check_target, copy_of, save
-from onnxlens.registry import Registry
 from onnxlens.reporting.figures import sizes_text
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.declare import KnownShapes
-from onnxlens.shapes.samples import Samples
 from onnxlens.sized_model import SizedModel
 from onnxlens_commands.annotate.report import AnnotateReport
 from onnxlens_commands.cost.command import report_costs
@@ -30,17 +29,14 @@ from onnxlens_commands.cost.report import CostReport
 DEFAULT_PREFIX = "onnxlens."
 
 
+@takes(SampleArguments)
 def annotate(
     model: ModelSource,
     output: str | os.PathLike[str],
     *,
     prefix: str = DEFAULT_PREFIX,
     external_data: bool = False,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int | str]] | None = None,
-    values: Mapping[str, Any] | None = None,
-    inputs: Samples | None = None,
-    registry: Registry | None = None,
+    **arguments: Unpack[SampleArguments],
 ) -> AnnotateReport:
     """Save a copy with costs on its nodes, graphs and values, and with inferred shapes.
 
@@ -49,7 +45,7 @@ def annotate(
     source = load(model)
     check_target(Path(output), source)
     copy = copy_of(source)
-    sized = SizedModel.open(copy, Sizes.of(dims, shapes, values, inputs), registry)
+    sized = Given.of(arguments).open(copy)
     cost = report_costs(sized)
     KnownShapes(sized.at(Sizes(may_assume=False)).inference).declare()
     writer = _Writer(prefix, sized)
@@ -70,7 +66,8 @@ class _Work:
 
     @classmethod
     def sum(cls, parts: Sequence[_Work]) -> _Work:
-        macs, traffic = algebra.total(p.macs for p in parts), algebra.total(p.traffic for p in parts)
+        macs = algebra.total(p.macs for p in parts)
+        traffic = algebra.total(p.traffic for p in parts)
         return cls(macs, traffic, all(p.all_macs for p in parts), all(p.all_traffic for p in parts))
 
     def texts(self) -> dict[str, str | None]:
@@ -86,7 +83,8 @@ def _text(quantity: Dim | None, whole: bool = True) -> str:
 
 class _Writer:
     def __init__(self, prefix: str, model: SizedModel) -> None:
-        self._prefix, self._shapes = prefix, KnownShapes(model.inference)
+        self._prefix = prefix
+        self._shapes = KnownShapes(model.inference)
         written = {step.node.index: step.node.written for step in model.inference.body.all_steps()}
         self._works: dict[int, list[_Work]] = defaultdict(list)
         for row in model.costs.rows:
@@ -109,7 +107,8 @@ class _Writer:
             works.append(_Work.sum([*self._works[id(node)], *map(self.graph, subgraphs(node))]))
             self.put(node, **works[-1].texts())
         for value in (*graph.input, *graph.output, *graph.value_info):
-            self.put(value, bytes=_text(self._shapes.tensor(graph, value.name).size_in_bytes))
+            known = self._shapes.tensor(graph, value.name)
+            self.put(value, bytes=_text(known.size_in_bytes if known else None))
         for tensor in graph.initializer:
             self.put(tensor, bytes=str(Weight(tensor.name, tensor).stored_bytes))
         for sparse in graph.sparse_initializer:

@@ -1,0 +1,8 @@
+from onnxlens_commands.assertions import assert_analysis as assert_analysis
+from onnxlens_commands.assertions import assert_checker as assert_checker
+from onnxlens_commands.assertions import assert_counter as assert_counter
+from onnxlens_commands.assertions import assert_formatter as assert_formatter
+from onnxlens_commands.assertions import assert_latency_model as assert_latency_model
+from onnxlens_commands.assertions import assert_lint_rule as assert_lint_rule
+from onnxlens_commands.assertions import assert_shape_rule as assert_shape_rule
+from onnxlens_commands.assertions import assert_transform as assert_transform
