@@ -1,0 +1,188 @@
+"""What a reader is told of the model that its samples are for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from onnxlens.model.dtypes import dtype_name, is_float
+from onnxlens.model.storage import Array
+from onnxlens.readonly import ReadOnlyModel
+from onnxlens.shapes.binding import Sizes, axes_text, declared_axes
+from onnxlens.shapes.samples import Agree, Sample
+from onnxlens.sized_model import SizedModel
+from onnxlens.support.errors import SizeError, UsageError
+
+Loader: TypeAlias = Callable[[], Mapping[str, object]]
+
+_BRIGHT = 128  # a grey level that nearly every picture reaches
+
+
+class Port(NamedTuple):
+    """One of the model's inputs."""
+
+    dtype: str | None
+    shape: tuple[int | None, ...] | None
+    """None for an axis that neither the file nor the user fixes, or altogether if its rank is not known."""
+
+
+class SampleTarget:
+    """The model's inputs, the files beside it, and a place for what the report should say."""
+
+    def __init__(self, model: SizedModel, preprocess: Path | None) -> None:
+        self._model = model
+        self._preprocess = preprocess
+        self.model = ReadOnlyModel(model)
+        self.inputs: Mapping[str, Port] = {
+            value.name: Port(
+                dtype_name(value.type.tensor_type.elem_type), self._shape(value.name, declared_axes(value))
+            )
+            for value in model.view.graph.inputs
+            if value.name not in model.sizes.values
+        }
+        """Those that `--value` does not give."""
+        self.agree: Agree | None = None
+        """A reader may set it, for `--min agree=X`."""
+        self._latest: tuple[Loader, _Stack] | None = None
+        self._notes: dict[str, None] = {}
+        self._has_used_preprocess = False
+
+    def _shape(self, name: str, declared: Sequence[int | str | None] | None) -> tuple[int | None, ...] | None:
+        sizes = self._model.sizes
+        axes = sizes.shapes.get(name, declared)
+        if axes is None:
+            return None
+        return tuple(sizes.dims.get(axis) if isinstance(axis, str) else axis for axis in axes)
+
+    def note(self, text: str) -> None:
+        """Have the report say this, once."""
+        self._notes[text] = None
+
+    def companion(self, name: str) -> Path | None:
+        """The file that --preprocess names, or else the one of this name beside the model or a folder up."""
+        self._has_used_preprocess = True
+        if self._preprocess:
+            return self._preprocess / name if self._preprocess.is_dir() else self._preprocess
+        path = self.model.path
+        folders = (path.parent, path.absolute().parent.parent) if path else ()
+        return next((folder / name for folder in folders if (folder / name).is_file()), None)
+
+    def runs_at(self, shapes: Mapping[str, Sequence[int]]) -> bool:
+        """False if the model's shapes show that it cannot take inputs of these."""
+        try:
+            return bool(self._model.at(Sizes(shapes=shapes)).inference)
+        except SizeError:
+            return False
+
+    def samples_in(self, name: str, load: Loader) -> list[Sample]:
+        """The samples in some arrays, which `load` gives by name. `name` is what errors call them.
+
+        A lone input's name does not matter, a missing batch axis is added, and a stack is split into its rows.
+        """
+        count = len(self._loaded(name, load))
+        if count == 1:
+            return [Sample(name, partial(self._row, name, load, 0))]
+        return [Sample(f"{name}, row {row + 1}", partial(self._row, name, load, row)) for row in range(count)]
+
+    def _row(self, name: str, load: Loader, row: int) -> dict[str, Array]:
+        return self._loaded(name, load)[row]
+
+    def _loaded(self, name: str, load: Loader) -> _Stack:
+        """Only the latest is kept, as the rows of a stack come one after the other."""
+        if self._latest is None or self._latest[0] is not load:
+            self._latest = load, self._stack(name, load())
+        return self._latest[1]
+
+    def _stack(self, name: str, arrays: Mapping[str, object]) -> _Stack:
+        matched = self._matched(name, {key: np.asarray(array) for key, array in arrays.items()})
+        stacks = {key: self._stacked(name, key, array) for key, array in matched.items()}
+        counts = {len(stack) for stack in stacks.values()}
+        if len(counts - {1}) > 1 or 0 in counts:
+            raise UsageError(
+                f"The arrays of {name} hold {' and '.join(map(str, sorted(counts)))} samples. Give each as many."
+            )
+        return _Stack(stacks, max(counts, default=1))
+
+    def _matched(self, name: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        matched = {key: array for key, array in arrays.items() if key in self.inputs}
+        extra = [key for key in arrays if key not in self.inputs and key not in self._model.sizes.values]
+        if len(self.inputs) == 1 and not matched:
+            ((only, port),) = self.inputs.items()
+            likely = extra if len(extra) == 1 else [key for key in extra if _may_fit(arrays[key], port)]
+            if len(likely) == 1:
+                matched[only] = arrays[extra.pop(extra.index(likely[0]))]
+        missing = [key for key in self.inputs if key not in matched]
+        if extra and missing and not (matched and self._model.sizes.shared):
+            raise UsageError(f"{name} has '{extra[0]}', which is no input, and lacks '{missing[0]}'. Rename it.")
+        for key in extra:
+            self.note(f"'{key}' is no input of the model, and is left out")
+        return matched
+
+    def _stacked(self, name: str, key: str, array: Array) -> Array:
+        """With a new first axis, for the runs that it holds."""
+        dtype, shape = self.inputs[key]
+        if is_float(dtype) and _holds_raw_pixels(array):
+            raise UsageError(
+                f"{name} has {array.dtype} pixels for '{key}', which takes {dtype}. "
+                "Scale them as the model was trained, or give the pictures themselves."
+            )
+        if shape is None or _fits(array.shape, shape):
+            return array[None]
+        if _fits(array.shape, shape[1:]) and shape[0] in (None, 1):
+            return array[None, None]
+        if array.ndim and _fits(array.shape[1:], shape):
+            return array
+        if shape and shape[0] and _fits(array.shape, (None, *shape[1:])) and len(array) % shape[0] == 0:
+            return array.reshape(-1, shape[0], *array.shape[1:])
+        if key in self._model.sizes.shapes:  # the user's shape wins, as it does over the file's
+            return array[None]
+        raise SizeError(
+            f"{name} does not fit the model: '{key}' is {list(array.shape)}, and must be {axes_text(shape)}."
+            + _layout_advice(array, shape)
+        )
+
+
+class _Stack:
+    """An array with one row serves every run."""
+
+    def __init__(self, stacks: Mapping[str, Array], count: int) -> None:
+        self._stacks, self._count = stacks, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, row: int) -> dict[str, Array]:
+        return {key: stack[row if len(stack) > 1 else 0, ...] for key, stack in self._stacks.items()}
+
+
+def _fits(given: Sequence[int], wanted: Sequence[int | None]) -> bool:
+    return len(given) == len(wanted) and all(size in (None, own) for own, size in zip(given, wanted, strict=True))
+
+
+def _holds_raw_pixels(array: Array) -> bool:
+    if array.dtype == np.uint8:
+        return array.ndim > 1 and bool(array.max(initial=0) > 1)
+    is_picture = array.dtype.kind in "iu" and array.ndim > 2 and array.size
+    return bool(is_picture and array.min() >= 0 and array.max() >= _BRIGHT)
+
+
+def _may_fit(array: Array, port: Port) -> bool:
+    """Whether it has the input's last axes, as a label has not."""
+    inner = (port.shape or ())[1:]
+    return bool(inner) and _fits(array.shape[-len(inner) :], inner) and (array.ndim > 1 or inner != (None,))
+
+
+def _layout_advice(array: Array, shape: Sequence[int | None]) -> str:
+    if shape and _fits(array.shape, (None, *shape[1:])):
+        return f" A stack must hold a multiple of {shape[0]} rows."
+    if min(array.ndim, len(shape)) < 3 or _fits(array.shape[-3:], shape[-3:]):
+        return ""
+    for given, wanted, axes in ("last", "first", (-1, -3)), ("first", "last", (-3, -1)):
+        if _fits(np.moveaxis(array, *axes).shape[-3:], shape[-3:]):
+            move = f"numpy.moveaxis(array, {axes[0]}, {axes[1]})"
+            return f" It has its channels {given}, and the model wants them {wanted}: use {move}."
+    return ""

@@ -1,0 +1,138 @@
+"""Sentences, as the tokens, masks and positions that a model takes."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from onnxlens.api import Array, Port, Sample, SampleTarget, UsageError, read_text
+from onnxlens_builtin.analyses.flow import position_limit
+from onnxlens_builtin.samples.lines import Line, lines_in
+from onnxlens_builtin.samples.reading import batches, naming
+
+_ROLES = {
+    "cache": r"past|cache(?!_position)",
+    "other": r"decoder|encoder_hidden|pixel",
+    "mask": r"mask",
+    "types": r"type|segment",
+    "positions": r"position|^pos\b",
+    "ids": r"",
+}
+"""An input has the first role whose pattern is in its name."""
+_PAD_TOKENS = "[PAD]", "<pad>", "<|pad|>", "<|endoftext|>"
+
+
+def read(files: Sequence[Path], target: SampleTarget) -> Iterator[Sample]:
+    lines = [line for file in files for line in lines_in(file, target)]
+    strings = {name: port for name, port in target.inputs.items() if port.dtype == "string"}
+    if len(strings) == 1:  # the tokenizer is in the model
+        ((name, port),) = strings.items()
+        for line in lines:
+            array = np.array(" ".join(line.texts), object).reshape([1] * len(port.shape or ()))
+            yield Sample(line.name, partial(dict, {name: array}))
+    elif lines:
+        feeder = _Feeder(files[0], lines, target)
+        for batch in batches(lines, feeder.ids, has_batch=len(feeder.ids.shape or ()) == 2):
+            yield Sample(batch[0].name, partial(feeder.feed, batch))
+
+
+class _Feeder:
+    """Padding and cutting follow the model, and not what the tokenizer's file was last used with."""
+
+    def __init__(self, file: Path, lines: Sequence[Line], target: SampleTarget) -> None:
+        self._ports = target.inputs
+        self._roles = {name: _role(name, port) for name, port in target.inputs.items()}
+        takers = [name for name, role in self._roles.items() if role == "ids"]
+        takers = ["input_ids"] if "input_ids" in takers else takers
+        if len(takers) != 1:
+            raise UsageError(f"{file} holds text, and it is not clear which input takes its tokens. Use a script.")
+        self._roles = {name: role for name, role in self._roles.items() if role != "ids" or name in takers}
+        self.ids = target.inputs[takers[0]]
+        self._tokenizer = _tokenizer(file, target)
+        self._pad = _pad_id(self._tokenizer)
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._length = (self.ids.shape or (None,))[-1]
+        self._cut_to_fit([len(self._tokenizer.encode(*line.texts)) for line in lines], target)
+
+    def _cut_to_fit(self, lengths: Sequence[int], target: SampleTarget) -> None:
+        most = self._length or self._longest(max(lengths), target)
+        if cut := sum(length > most for length in lengths):
+            self._tokenizer.enable_truncation(most)
+            target.note(f"{cut:,} of {len(lengths):,} lines were cut to {most:,} tokens")
+
+    def _longest(self, needed: int, target: SampleTarget) -> int:
+        def is_too_long(length: int) -> bool:
+            blank = self._arrays(dict.fromkeys(_ROLES, np.zeros((1, length), np.int64)))
+            return not target.runs_at({name: array.shape for name, array in blank.items()})
+
+        if "positions" in self._roles.values():
+            needed = min(needed, position_limit(target.model) or needed)
+        if not is_too_long(needed):
+            return needed
+        return bisect_left(range(1, needed), True, key=is_too_long) or needed
+
+    def feed(self, lines: Sequence[Line]) -> dict[str, Array]:
+        encodings = [self._tokenizer.encode(*line.texts) for line in lines]
+        length = self._length or max(map(len, encodings))
+        for encoding in encodings:
+            encoding.pad(length, pad_id=self._pad)
+        return self._arrays(
+            {
+                "ids": np.array([encoding.ids for encoding in encodings]),
+                "mask": np.array([encoding.attention_mask for encoding in encodings]),
+                "types": np.array([encoding.type_ids for encoding in encodings]),
+                "positions": np.tile(np.arange(length), (len(lines), 1)),
+            }
+        )
+
+    def _arrays(self, tokens: Mapping[str, Array]) -> dict[str, Array]:
+        arrays = {}
+        for name, role in self._roles.items():
+            port = self._ports[name]
+            if role == "cache":
+                arrays[name] = _empty_cache(name, port, len(tokens["ids"]))
+            elif role != "other":
+                arrays[name] = tokens[role][0] if len(port.shape or ()) == 1 else tokens[role]
+        return arrays
+
+
+def _role(name: str, port: Port) -> str:
+    role = next(role for role, pattern in _ROLES.items() if re.search(pattern, name, re.IGNORECASE))
+    is_tokens = port.shape is None or len(port.shape) in (1, 2)
+    return role if role == "cache" or (is_tokens and (role == "mask" or "int" in str(port.dtype))) else "other"
+
+
+def _empty_cache(name: str, port: Port, rows: int) -> Array:
+    """Also a flag that says whether to use the cache, which is then false."""
+    shape = list(port.shape or ())
+    if len(shape) < 3:
+        return np.zeros([size or 1 for size in shape], np.int64)
+    length_axis = -2 if shape[-2] is None or None not in shape[1:] else shape.index(None, 1)
+    shape[0], shape[length_axis] = shape[0] or rows, shape[length_axis] or 0
+    if None in shape:
+        raise UsageError(f"The cache '{name}' has an open size besides its length. Give it with --dim.")
+    return np.zeros([size or 0 for size in shape], np.float32)
+
+
+def _tokenizer(file: Path, target: SampleTarget) -> Any:
+    path = target.companion("tokenizer.json")
+    if path is None:
+        raise UsageError(
+            f"{file} needs a tokenizer.json, and there is none beside the model. Name one with --preprocess."
+        )
+    target.note(f"Text was tokenized by {path}")
+    with naming(path, "a tokenizer.json", "Name the one that the model was published with."):
+        return Tokenizer.from_str(read_text(path))
+
+
+def _pad_id(tokenizer: Any) -> int:
+    known = (tokenizer.token_to_id(token) for token in _PAD_TOKENS)
+    return int(tokenizer.padding["pad_id"] if tokenizer.padding else next((n for n in known if n is not None), 0))

@@ -1,0 +1,262 @@
+"""Samples as people keep them."""
+
+import json
+import tracemalloc
+
+import numpy as np
+import onnx
+import PIL
+import pytest
+from PIL import Image
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+import onnxlens
+from builtin.samples.record_processors import RECORDED, SIZES, picture, probes
+from onnxlens.given import Given
+from toys import floats, model, saved
+
+# The answers were recorded with Pillow 13. Earlier ones resize some pictures differently, by one grey level.
+RESIZE_TOLERANCE = 2e-4 if int(PIL.__version__.partition(".")[0]) >= 13 else 0.01
+ANSWERS = json.loads(RECORDED.read_text())
+ROW = floats(1, 3, 4)
+
+
+def feeds(ports, inputs, **arguments):
+    proto = (
+        model(f"({ports}) => (y) {{y = Shape({ports.split(']')[1].split(',')[0]})}}")
+        if isinstance(ports, str)
+        else ports
+    )
+    opened = Given.of({"inputs": inputs, **arguments}).open(proto)
+    return [opened.feed(sample) for sample in opened.sizes.samples]
+
+
+def written(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes((content if isinstance(content, str) else json.dumps(content)).encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    ("arrays", "count"),
+    [
+        ({"arr_0": ROW.astype(float)}, 1),
+        ({"x": ROW[0]}, 1),
+        ({"x": ROW, "names": np.array([None])}, 1),
+        ({"x": np.concatenate([ROW] * 5)}, 5),
+        ({"x": np.stack([ROW] * 5)}, 5),
+        ({"label": np.arange(2), "images": np.concatenate([ROW] * 2)}, 2),
+    ],
+)
+def test_arrays(arrays, count, tmp_path):
+    np.savez(tmp_path / "a.npz", **arrays)
+    np.testing.assert_array_equal([feed["x"] for feed in feeds("float[1,3,4] x", tmp_path)], [ROW] * count)
+
+
+def test_an_extra_key_is_named_once(tmp_path):
+    for name in "ab":
+        np.savez(tmp_path / f"{name}.npz", x=ROW, label=3)
+    assert str(onnxlens.cost(model("(float[1,3,4] x) => (y) {y = Neg(x)}"), inputs=tmp_path)).count("'label'") == 1
+
+
+def test_onnx_s_test_layout(tmp_path):
+    for number in 0, 10, 2:
+        (folder := tmp_path / f"test_data_set_{number}").mkdir()
+        for name, array in {"input_0": ROW, "input_1": np.int64([number]), "output_0": ROW}.items():
+            onnx.save_tensor(onnx.numpy_helper.from_array(array), folder / f"{name}.pb")
+    assert [feed["k"][0] for feed in feeds("float[1,3,4] x, int64[1] k", tmp_path)] == [0, 2, 10]
+
+
+@pytest.mark.parametrize(
+    ("array", "words"),
+    [
+        (floats(1, 8, 8, 3), r"b\.npy does not fit.*'x'.*channels last.*moveaxis"),
+        (np.full((1, 3, 8, 8), 200, np.uint8), r"b\.npy has uint8 pixels for 'x'"),
+        (np.full((1, 3, 8, 8), 200, np.int64), r"b\.npy has int64 pixels for 'x'"),
+        (floats(1, 3, 8, 8) * np.nan, r"b\.npy has NaN .* in 'x'"),
+    ],
+)
+def test_a_bad_array_is_named_with_its_input(array, words, tmp_path):
+    np.save(tmp_path / "a.npy", floats(1, 3, 8, 8))
+    np.save(tmp_path / "b.npy", array)
+    with pytest.raises(onnxlens.OnnxLensError, match=words):
+        feeds("float[n,3,h,w] x", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("b.txt", "mixes arrays"), ("b.wav", r"holds b\.wav"), ("b.py", r"holds b\.py")]
+)
+def test_a_folder_that_mixes_kinds(name, words, tmp_path):
+    np.save(tmp_path / "a.npy", ROW)
+    for stray in ".DS_Store", "Thumbs.db", "README.md", "._a.npy":
+        written(tmp_path / stray, "")
+    assert len(feeds("float[1,3,4] x", tmp_path)) == 1
+    written(tmp_path / name, "raise SystemExit")
+    with pytest.raises(onnxlens.UsageError, match=words):
+        feeds("float[1,3,4] x", tmp_path)
+
+
+@pytest.mark.parametrize("spelling", [0, 1])
+@pytest.mark.parametrize("name", ANSWERS)
+def test_pictures_are_prepared_as_transformers_prepares_them(name, spelling, tmp_path):
+    config = written(tmp_path / "config.json", ANSWERS[name]["spellings"][spelling])
+    for number, size in enumerate(SIZES):
+        picture(*size).save(tmp_path / f"{number}.png")
+    for feed, wanted in zip(
+        feeds("float[n,3,h,w] x", tmp_path, preprocess=config), ANSWERS[name]["results"], strict=True
+    ):
+        assert list(feed["x"].shape) == wanted["shape"]
+        np.testing.assert_allclose(probes(feed["x"]), wanted["probes"], atol=RESIZE_TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("port", "shape", "value"),
+    [
+        ("float[1,3,2,4]", (1, 3, 2, 4), 0.2),
+        ("uint8[n,2,4,3]", (1, 2, 4, 3), 51),
+        ("float[2,1,h,w]", (2, 1, 2, 4), 0.2),
+    ],
+)
+def test_pictures_are_turned_and_laid_out_as_the_input_needs(port, shape, value, tmp_path):
+    written(tmp_path / "preprocessor_config.json", {"do_resize": False})
+    path = saved(model(f"({port} x) => (y) {{y = Shape(x)}}"), written(tmp_path / "onnx/m.onnx", ""))
+    (exif := Image.Exif())[0x0112] = 6
+    Image.fromarray(np.full((4, 2), 51 << 8, np.uint16)).save(written(tmp_path / "photos/cats/a.PNG", ""), exif=exif)
+    (feed,) = feeds(path, tmp_path / "photos")
+    np.testing.assert_allclose(feed["x"], np.full(shape, value), 1e-6)
+    assert "prepared by" in str(onnxlens.cost(path, inputs=tmp_path / "photos"))
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"size": 8, "do_thumbnail": True}, "'do_thumbnail', which is not carried out"),
+        ({"size": 8, "image_processor_type": "DonutImageProcessor"}, "may do more than its settings say"),
+        ({"size": {"shortest_edge": 8}}, "8×16, and 'x' takes 8×8"),
+    ],
+)
+def test_a_setting_that_would_not_be_carried_out(config, words, tmp_path):
+    picture(10, 20).save(tmp_path / "a.png")
+    with pytest.raises(onnxlens.UsageError, match=words):
+        feeds("float[1,3,8,8] x", tmp_path, preprocess=written(tmp_path / "c.json", config))
+
+
+def test_many_photos_take_no_more_memory_than_few(tmp_path):
+    picture(10, 20).save(tmp_path / "a.png")
+    proto = model("(float[1,3,256,256] x) => (features) {features = GlobalAveragePool(x)}")
+    arguments = {"baseline": proto, "min": {"cosine": 0.9}, "preprocess": written(tmp_path / "c.json", {"size": 256})}
+
+    def peak(count):
+        tracemalloc.start()
+        onnxlens.check(proto, inputs=[tmp_path / "a.png"] * count, **arguments)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(80) < peak(8) + 3 * 4 * 3 * 256 * 256
+
+
+@pytest.fixture
+def tokenizer(tmp_path):
+    words = ["[UNK]", "[CLS]", "[SEP]", "good", "bad", "très", ",", "[PAD]"]
+    made = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "[UNK]"))
+    made.pre_tokenizer = pre_tokenizers.Whitespace()
+    made.post_processor = processors.TemplateProcessing(
+        "[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1", [("[CLS]", 1), ("[SEP]", 2)]
+    )
+    made.enable_padding(length=32, pad_id=7)
+    made.enable_truncation(3)
+    return written(tmp_path / "tokenizer.json", made.to_str())
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "\ufefftrès good, bad\r\n\r\nbad"),
+        ("a.jsonl", '{"id": "a", "Text": "tr\\u00e8s good, bad"}\n\n{"id": "b", "Text": "bad"}\n'),
+        ("a.csv", 'label,text\n1,"très good, bad"\n,\n0,bad\n'),
+        ("a.csv", "\ufeffSentence;label\r\ntrès good, bad;1\r\nbad;0\r\n"),
+        ("a.tsv", 'sentence\tlabel\n"très good,\nbad"\t1\nbad\t0\n'),
+        ("a.tsv", "sentence\tlabel\ntrès good, bad\t1\nbad\t0\n"),
+    ],
+)
+def test_text(name, content, tokenizer, tmp_path):
+    found = feeds("int32[n,s] ids", written(tmp_path / name, content), preprocess=tokenizer)
+    assert [feed["ids"].tolist() for feed in found] == [[[1, 5, 3, 6, 4, 2]], [[1, 4, 2]]]
+
+
+def test_a_pair_with_its_mask_types_positions_and_an_empty_cache(tokenizer, tmp_path):
+    ports = "int64[1,6] input_ids, int64[1,6] attention_mask, int64[1,6] token_type_ids, int64[1,6] position_ids"
+    path = written(tmp_path / "a.csv", "premise,hypothesis\ngood,bad\n")
+    (feed,) = feeds(f"{ports}, float[n,2,past,4] past_key", path, preprocess=tokenizer)
+    assert feed.pop("past_key").shape == (1, 2, 0, 4)
+    assert [array[0].tolist() for array in feed.values()] == [[1, 3, 2, 4, 7, 7], [1, 1, 1, 1, 0, 0], [0, 0, 0, 1, 0, 0], [0, 1, 2, 3, 4, 5]]  # fmt: skip
+
+
+def test_a_stray_quote_in_a_tsv_is_text(tokenizer, tmp_path):
+    path = written(tmp_path / "a.tsv", 'text\n"good" bad\n"bad\ngood\n')
+    assert len(feeds("int32[n,s] ids", path, preprocess=tokenizer)) == 3
+
+
+def test_a_very_long_cell_is_cut(tokenizer, tmp_path):
+    path = written(tmp_path / "a.csv", "text\n" + "good " * 30_000)
+    assert feeds("int32[1,4] ids", path, preprocess=tokenizer)[0]["ids"].tolist() == [[1, 3, 3, 2]]
+
+
+def test_a_cache_position_counts_the_tokens(tokenizer, tmp_path):
+    path = written(tmp_path / "a.txt", "good bad")
+    (feed,) = feeds("int64[n,s] input_ids, int64[s] cache_position", path, preprocess=tokenizer)
+    assert feed["cache_position"].tolist() == [0, 1, 2, 3]
+
+
+def test_a_line_is_cut_to_the_model_s_table_and_counted(tokenizer, tmp_path):
+    text = "(int64[1,s] ids) => (y) {n = Shape<start=1>(ids) p = Slice(table, zero, n) y = Add(p, ids)}"
+    proto, path = model(text, table=np.arange(5), zero=[0]), written(tmp_path / "a.txt", "good " * 9 + "\nbad")
+    assert [feed["ids"].tolist() for feed in feeds(proto, path, preprocess=tokenizer)] == [
+        [[1, 3, 3, 3, 2]],
+        [[1, 4, 2]],
+    ]
+    assert "1 of 2 lines were cut to 5 tokens" in str(onnxlens.cost(proto, inputs=path, preprocess=tokenizer))
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [("a good film,1\nbad,0\n", "not clear where the text"), ("text,label\ngood, bad,1\n", "line 2, has 3 cells")],
+)
+def test_a_table_that_is_not_clear(content, words, tokenizer, tmp_path):
+    with pytest.raises(onnxlens.UsageError, match=words):
+        feeds("int64[n,s] ids", written(tmp_path / "a.csv", content), preprocess=tokenizer)
+
+
+SCRIPT = """
+def samples():
+    print("noise")
+    for first in 1, 2, 3, -4:
+        yield {"x": [[first, 0.0]]}
+
+def agree(before, after):
+    return before["y"][0, 0] == after["y"][0, 0]
+"""
+
+
+def test_a_script_gives_samples_and_its_own_measure_but_never_from_a_config_file(tmp_path, cli):
+    old, new = (
+        saved(model(f"(float[1,2] x) => (y) {{y = {op}(x)}}"), tmp_path / f"{op}.onnx") for op in ("Identity", "Abs")
+    )
+    words = "check", new, "--baseline", old, "--format=json"
+    script = written(tmp_path / "mine.py", SCRIPT)
+    assert json.loads(cli(*words, "--inputs", script, "--min=agree=0.7").out)["accuracy"][0]["value"] == 0.75
+    assert cli(*words, "--inputs", script, "--min=agree=0.8").code == 1
+    config = written(tmp_path / "pyproject.toml", '[tool.onnxlens]\ninputs = "mine.py"')
+    result = cli(*words, "--config", config, "--min=agree=0.7")
+    assert "a config file cannot have it run" in result.err
+    assert "noise" not in result.err
+
+
+def test_a_pipeline():
+    encoder = model("(float[1,8] x) => (y) {y = MatMul(x, w)}", w=(8, 4))
+    decoder = model("(float[n,4] x) => (y) {y = MatMul(x, w)}", w=(4, 2))
+    totals = onnxlens.compare([encoder, decoder], times=[1, 96], dims={"n": 1}).data()[-1]["totals"]
+    assert (totals["macs"], totals["parameters"]) == (32 + 96 * 8, 40)
+    with pytest.raises(onnxlens.UsageError, match="--dim n=N"):
+        onnxlens.compare([encoder, decoder], times=[1, 96])
