@@ -1,1 +1,1 @@
-"""Holding two models against each other on real runs, for the commands that change or compare models."""
+"""The one judge of whether two models agree, and the search for a conversion that it accepts."""

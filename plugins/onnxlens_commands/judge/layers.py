@@ -16,11 +16,11 @@ from onnxlens.model.dtypes import dtype_code
 from onnxlens.model.flatten import flattened, forget_shapes
 from onnxlens.model.graph import Graph, Node, Weight, op_label
 from onnxlens.model.storage import Array, Model
-from onnxlens.runtime.accuracy import Powers, unmasked
 from onnxlens.runtime.session import Session
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import UsageError
 from onnxlens.support.progress import Progress, no_progress
+from onnxlens_commands.judge.powers import Powers, unpadded
 from onnxlens_commands.judge.seeding import seeded
 from onnxlens_commands.judge.trials import typical_feeds
 from onnxlens_commands.judge.weights import weight_sqnr
@@ -54,7 +54,8 @@ def exposed(model: SizedModel, names: Iterable[str], cut: bool = False) -> Model
 
     If it is cut, each is an input too, which its readers get in place of what its node makes.
     """
-    tensors, listed = model.inference.body.scope.tensors, dict.fromkeys(names)
+    tensors = model.inference.body.scope.tensors
+    listed = dict.fromkeys(names)
 
     def finish(graph: Graph, proto: GraphProto) -> None:
         forget_shapes(proto)
@@ -82,7 +83,8 @@ def layer_errors(
     with Session(exposed(before, pairs)) as first, Session(exposed(after, pairs.values())) as second:
         for done, feed in enumerate(typical_feeds(before, MAX_SAMPLES)):
             progress("comparing layers", done, 2 * MAX_SAMPLES)
-            expected, actual = first.run(feed), second.run(feed)
+            expected = first.run(feed)
+            actual = second.run(feed)
             pairs = {a: b for a, b in pairs.items() if expected[a].shape == actual[b].shape}
             _add(built_up, expected, {a: actual[b] for a, b in pairs.items()}, feed[mask] if mask else None)
         second.close()
@@ -99,16 +101,17 @@ def _add(
     totals: dict[str, Powers], expected: Mapping[str, Array], actual: Mapping[str, Array], mask: Array | None
 ) -> None:
     for name, array in actual.items():
-        totals[name] = totals[name].plus(Powers.of(unmasked(expected[name], mask), unmasked(array, mask)))
+        totals[name] = totals[name].plus(Powers.of(expected[name], array, unpadded(array.shape, mask)))
 
 
-def principal_nodes(model: SizedModel, shared: Container[str], only_dear: bool = False) -> dict[str, Node]:
+def principal_nodes(model: SizedModel, shared: Container[str]) -> dict[str, Node]:
     """For each shared value, the node that its layer is named after: one with MACs or a weight, or else its maker.
 
     A layer is the maker, and the nodes before it whose values are not shared.
     """
     makers = {name: node for node in model.view.graph.nodes for name in node.outputs}
-    with_macs, found = {row.number for row in model.costs.rows if row.macs != 0}, {}
+    with_macs = {row.number for row in model.costs.rows if row.macs != 0}
+    found = {}
     for value in (name for name in makers if name in shared):
         members = [makers[value]]
         for member in members:
@@ -117,8 +120,7 @@ def principal_nodes(model: SizedModel, shared: Container[str], only_dear: bool =
         dear = [node for node in members if node.index in with_macs] or [
             n for n in members[:1] if _largest_weight(model, n)
         ]
-        if dear or not only_dear:
-            found[value] = (dear or members)[0]
+        found[value] = (dear or members)[0]
     return found
 
 
@@ -126,11 +128,13 @@ def _layers(
     before: SizedModel, after: SizedModel, own: Mapping[str, Powers], built_up: Mapping[str, Powers]
 ) -> Iterator[LayerError]:
     """A node with several values goes by the worst."""
-    stored, values = {weight.name: weight for weight in after.view.weights}, defaultdict(list)
+    stored = {weight.name: weight for weight in after.view.weights}
+    values = defaultdict(list)
     for value, node in principal_nodes(before, own).items():
         values[node].append(value)
     for position, (node, names) in enumerate(values.items()):
-        value, weight = min(names, key=lambda name: own[name].sqnr_db), _largest_weight(before, node)
+        value = min(names, key=lambda name: own[name].sqnr_db)
+        weight = _largest_weight(before, node)
         yield LayerError(
             node=node.name,
             op=op_label(node.op),
@@ -150,7 +154,8 @@ def _largest_weight(model: SizedModel, node: Node) -> Weight | None:
 
 def _activations(model: SizedModel) -> list[str]:
     """The floats that depend on an input."""
-    tensors, live = model.inference.body.scope.tensors, dict.fromkeys(model.inference.inputs)
+    tensors = model.inference.body.scope.tensors
+    live = dict.fromkeys(model.inference.inputs)
     for node in model.view.graph.nodes:
         if any(name in live for name in node.reads):
             live |= dict.fromkeys(filter(None, node.outputs))
@@ -162,8 +167,10 @@ def _activations(model: SizedModel) -> list[str]:
 
 def counterparts(before: SizedModel, after: SizedModel) -> dict[str, str]:
     """Values go by name. One that the second model rounds to integers and back is taken after that."""
-    old, theirs = before.inference.body.scope.tensors, set(_activations(after))
-    tensors, readers = after.inference.body.scope.tensors, defaultdict(list)
+    old = before.inference.body.scope.tensors
+    theirs = set(_activations(after))
+    tensors = after.inference.body.scope.tensors
+    readers = defaultdict(list)
     for node in after.view.graph.nodes:
         for name in node.reads:
             readers[name].append(node.first_output)

@@ -6,16 +6,18 @@ from onnxlens.reporting.figures import accuracy_text, at_sizes
 from onnxlens.reporting.quantities import ACCURACY
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.support.text import and_more, capped, plural
+from onnxlens_commands.judge.goals import Demand
 from onnxlens_commands.judge.verification import Coverage, OutputError, Verification
 
 _MAX_OUTPUTS = 6
 _MAX_NAMES = 4
+_HEADINGS = {"top1": "Labels kept", "kl": "KL"}
 
 
 def verification_sections(verification: Verification, title: str | None = None) -> Iterator[Section]:
     """The verdict, what it rests on, and what it does not."""
     if verification.goal:
-        lines = [verification.reason or f"It has {verification.goal}."]
+        lines = [verification.reason or f"It meets its goal of {verification.goal}."]
         yield Note(
             verification.status.capitalize(), lines, "good" if verification.status == "verified" else "bad"
         ).keyed("goal")
@@ -35,8 +37,9 @@ def _coverage_sections(verification: Verification) -> Iterator[Note]:
 
 def _covered(coverage: Coverage) -> Iterator[str]:
     level = "ONNX Runtime's default optimisation" if coverage.errors_optimized else "optimisation off"
-    yield f"{plural(coverage.runs, 'run')} on the CPU, with {level}"
-    if coverage.optimized and not coverage.errors_optimized:
+    level = "every float16 value rounded, as a GPU would" if coverage.rounded else level
+    yield f"{plural(coverage.runs, 'run')} on {coverage.provider or 'the CPU'}, with {level}"
+    if coverage.optimized and not (coverage.errors_optimized or coverage.rounded):
         yield "as many with it on, which look only for gross faults; `diff --run` gives their error"
     if coverage.sizes:
         sizes = (f"{name} = {', '.join(map(str, values))}" for name, values in coverage.sizes.items())
@@ -44,6 +47,10 @@ def _covered(coverage: Coverage) -> Iterator[str]:
     if coverage.given_inputs:
         samples = f" ({plural(coverage.samples, 'sample')})" if coverage.samples else ""
         yield f"given: {_some(coverage.given_inputs)}{samples}"
+    if coverage.tuning_samples:
+        tries = f", and {coverage.looks} results were tried on them" if coverage.looks > 1 else ""
+        yield f"these were held out from the {coverage.tuning_samples:,} that tuned the result{tries}"
+    yield from coverage.notes
     if coverage.made_up_inputs:
         yield f"made up: {_some(coverage.made_up_inputs)} ({', '.join(coverage.contents)})"
 
@@ -91,27 +98,69 @@ def accuracy_sections(verification: Verification) -> Iterator[Section]:
     yield from _coverage_sections(verification)
 
 
+def deciding_figures(verification: Verification) -> Iterator[str]:
+    """For a headline, such as "89 of 100 labels kept"."""
+    outputs = [output for output in verification.outputs if output.purpose != "cache"]
+    for output in (output for output in outputs if output.agree is not None):
+        yield f"agreement {accuracy_text('agree', output.agree or 0)}"
+        return
+    for output in (output for output in verification.outputs if output.problem):
+        yield f"'{output.name}' {output.problem}"
+        return
+    labelled = [output for output in outputs if output.has_labels and output.decisions]
+    is_made_up = bool(verification.coverage and verification.coverage.made_up_inputs)
+    measured = [each for each in outputs if each.cosine is not None and (is_made_up or each.purpose != "scores")]
+    where = " on made-up inputs" if is_made_up else ""
+    if measured:
+        yield f"cosine {accuracy_text('cosine', min(output.cosine or 0 for output in measured))}{where}"
+    if labelled and not (measured and is_made_up):
+        worst = min(labelled, key=lambda output: output.mean_top1 or 0)
+        yield f"{worst.decisions_kept:,} of {worst.decisions:,} labels kept{where}"
+        if Demand(worst, "top1", worst.mean_top1 or 0).fails_on_rare_labels:
+            yield f"but {worst.rare_decisions_kept:,} of the {worst.rare_decisions:,} rarer ones"
+
+
 def _accuracy_table(verification: Verification) -> Table:
-    """The least accurate outputs. A figure is that of the worst sample, with the mean after it if that differs."""
-    worst = sorted(verification.outputs, key=lambda each: -2 if each.largest_value is None else each.cosine or 1)
-    figures = [name for name in ACCURACY if any(getattr(output, name) is not None for output in worst)]
+    """What decides comes first, and caches last."""
+    ranked = sorted(verification.outputs, key=_rank)
+    figures = [name for name in ACCURACY if any(_figure(output, name) is not None for output in ranked)]
     rows: list[list[str | Cell]] = []
-    for output in worst[:_MAX_OUTPUTS]:
+    for output in ranked[:_MAX_OUTPUTS]:
         _, error, _, within = _row(output)
         if isinstance(within, Cell) and output.largest_error is not None:  # rounding is no fault here
             within = within._replace(tone="plain")
         rows.append([output.name, *(_accuracy_cell(output, name) for name in figures), error, within])
-    if len(worst) > _MAX_OUTPUTS:
-        rows.append([and_more(len(worst) - _MAX_OUTPUTS), *[""] * (len(figures) + 2)])
-    columns = ("Output", *(ACCURACY[name].label for name in figures), "Largest error", "In tolerance")
-    if verification.goal:  # the tolerance plays no part
-        columns, rows = columns[:-1], [row[:-1] for row in rows]
+    if len(ranked) > _MAX_OUTPUTS:
+        rows.append([and_more(len(ranked) - _MAX_OUTPUTS), *[""] * (len(figures) + 2)])
+    columns = (
+        "Output",
+        *(_HEADINGS.get(name, ACCURACY[name].label) for name in figures),
+        "Largest error",
+        "In tolerance",
+    )
+    unwanted = 2 if len(figures) > 3 else 1 if verification.goal else 0  # no room, or they play no part
+    if unwanted:
+        columns = columns[:-unwanted]
+        rows = [row[:-unwanted] for row in rows]
     return Table("Outputs compared: worst sample (mean)", columns, rows).keyed("verification")
 
 
+def _rank(output: OutputError) -> tuple[bool, bool, bool, float]:
+    cosine = 1 if output.cosine is None else output.cosine
+    return not output.problem, output.purpose == "cache", not output.has_labels, cosine
+
+
+def _figure(output: OutputError, name: str) -> float | None:
+    value: float | None = getattr(output, name)
+    return None if name == "top1" and not output.has_labels else value
+
+
 def _accuracy_cell(output: OutputError, name: str) -> Cell:
-    worst, mean = getattr(output, name), getattr(output, f"mean_{name}")
+    worst = _figure(output, name)
     if worst is None:
         return Cell("")
-    texts = accuracy_text(name, worst), accuracy_text(name, mean)
-    return Cell(texts[0] if texts[0] == texts[1] else f"{texts[0]} ({texts[1].removesuffix(' dB')})", worst)
+    if name == "top1" and output.decisions:
+        return Cell(f"{output.decisions_kept:,} of {output.decisions:,}", output.mean_top1)
+    text = accuracy_text(name, worst)
+    mean = accuracy_text(name, getattr(output, f"mean_{name}", worst))
+    return Cell(text if text == mean else f"{text} ({mean.removesuffix(' dB')})", worst)

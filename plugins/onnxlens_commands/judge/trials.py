@@ -14,7 +14,7 @@ from onnxlens.algebra import dims
 from onnxlens.model.storage import Array
 from onnxlens.runtime.feeds import feeds, sample_feed
 from onnxlens.shapes.conditions import completed, decided_sizes
-from onnxlens.shapes.reference import open_symbols, small_sizes
+from onnxlens.shapes.reference import open_symbols
 from onnxlens.shapes.steps import Step
 from onnxlens.shapes.walk import Inference
 from onnxlens.sized_model import SizedModel
@@ -45,7 +45,7 @@ Attempts: TypeAlias = Iterable[Trial]
 def small_trials(model: SizedModel) -> Iterator[Trial]:
     """Attempts at small sizes, and then at larger ones."""
     names = _input_symbols(model.inference)
-    for choice in dict.fromkeys(tuple(sizes[name] for name in names) for sizes in small_sizes(model.inference)):
+    for choice in dict.fromkeys(tuple(sizes[name] for name in names) for sizes in model.small_sizes()):
         yield from _at(model, dict(zip(names, choice, strict=True)))
 
 
@@ -87,10 +87,11 @@ def other_contents(model: SizedModel, first: Trial) -> Iterator[Attempts]:
 
 def other_sizes(model: SizedModel) -> Iterator[Attempts]:
     """Small and realistic sizes; and sizes of 1, where broadcasting and Squeeze behave differently."""
-    names, decided = _input_symbols(model.inference), decided_sizes(model.inference.constraints)
+    names = _input_symbols(model.inference)
+    decided = decided_sizes(model.inference.constraints)
     if not names:
         return
-    small = {name: size for name, size in next(small_sizes(model.inference)).items() if name in names}
+    small = {name: size for name, size in next(model.small_sizes()).items() if name in names}
     yield _at(model, small)
     yield _at(model, dict.fromkeys(names, 1), is_extreme=True)
     for name in names[:_MAX_LONE_SIZES]:
@@ -136,7 +137,8 @@ def _readers(inference: Inference) -> dict[str, list[Step]]:
 
 def _downstream(name: str, readers: Mapping[str, list[Step]]) -> Iterator[tuple[Step, int]]:
     """Nearest first, each node that reads these integers or others made from them, and which of its inputs they are."""
-    pending, seen = deque([name]), {name}
+    pending = deque([name])
+    seen = {name}
     while pending:
         for step in readers.get(name := pending.popleft(), ()):
             yield step, step.node.inputs.index(name)
@@ -149,7 +151,8 @@ def _downstream(name: str, readers: Mapping[str, list[Step]]) -> Iterator[tuple[
 def _table_rows(name: str, readers: Mapping[str, list[Step]]) -> int:
     """The length of the first table that an input indexes, or 0. A look-up gives a row of a matrix for each id."""
     for step, index in _downstream(name, readers):
-        ids, result = step.view.input(index).shape, step.view.outputs[0].shape
+        ids = step.view.input(index).shape
+        result = step.view.outputs[0].shape
         for table in (tensor.shape for tensor in step.view.inputs if tensor is not None):
             if (
                 table

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from onnxlens.support.errors import UsageError
+from onnxlens_commands.judge.purposes import Purpose
 
 _RELATIVE = {"float64": 1e-9, "float32": 5e-5, "float16": 1e-2}
-_APPROXIMATE = 2e-2
+_LOOSE = 2e-2
 NOISE_FLOOR = 0.02  # outputs smaller than this are held to the absolute error allowed at this size
 
 
@@ -22,7 +24,8 @@ class Tolerance:
     atol: float | None = None
     half_precision: bool = False
     """Whether the model computes in float16, whatever its outputs' types."""
-    approximate: bool = False
+    loose: bool = False
+    """Whether only gross faults are of interest."""
 
     def __post_init__(self) -> None:
         if not all(bound is None or bound >= 0 for bound in (self.rtol, self.atol)):
@@ -33,8 +36,8 @@ class Tolerance:
         relative = _RELATIVE.get(dtype, 0.0)
         if relative and self.half_precision:
             relative = max(relative, _RELATIVE["float16"])
-        if relative and self.approximate:
-            relative = max(relative, _APPROXIMATE)
+        if relative and self.loose:
+            relative = max(relative, _LOOSE)
         atol = relative * max(scale, NOISE_FLOOR)
         return relative if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
 
@@ -56,6 +59,24 @@ class OutputError:
     top1: float | None = None
     """The share of rows in which both have the same largest class, or the same label."""
     mean_top1: float | None = None
+    decisions: int | None = None
+    """How many `mean_top1` is over."""
+    decisions_kept: int | None = None
+    rare_decisions: int | None = None
+    """Those in which the original did not pick its commonest label, such as a tagger's background."""
+    rare_decisions_kept: int | None = None
+    kl: float | None = None
+    """The mean divergence of the scores' distributions, in nats."""
+    agree: float | None = None
+    """Only for the entry called "agree()": the mean score that the user's script gives."""
+    purpose: Purpose = "values"
+    problem: str | None = None
+    """A fault that no figure describes, such as "is gone, or changed shape"."""
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether its decisions count."""
+        return self.purpose in ("labels", "scores", "scores or values")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +85,17 @@ class Coverage:
 
     runs: int = 0
     samples: int = 0
-    """How many of the runs were on the user's samples."""
+    """How many of the user's samples were compared. Each row of a batch is one."""
+    tuning_samples: int = 0
+    """How many samples tuned the result, and so were kept out of the verdict."""
+    looks: int = 0
+    """How many results, this one included, were held against the samples that judge it."""
+    notes: tuple[str, ...] = ()
+    """How the samples were read."""
+    provider: str | None = None
+    """None for the CPU."""
+    rounded: bool = False
+    """Whether each float16 value was rounded, as the CPU provider would not do."""
     sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The values that each open size had."""
     given_inputs: tuple[str, ...] = ()
@@ -97,7 +128,10 @@ class Verification:
         """The least that any output has of a figure such as "cosine". None if an output could not be compared."""
         if any(output.largest_value is None for output in self.outputs):
             return None
-        return min((value for output in self.outputs if (value := getattr(output, figure)) is not None), default=None)
+        outputs = [output for output in self.outputs if output.purpose != "cache"]
+        if figure.endswith("top1"):
+            outputs = [output for output in outputs if output.has_labels] or outputs
+        return min((value for output in outputs if (value := getattr(output, figure)) is not None), default=None)
 
     def _plain(self) -> dict[str, Any]:
         outputs = list(map(asdict, self.outputs))
@@ -109,3 +143,15 @@ class Verification:
             "sizes": dict(self.sizes),
             "coverage": self.coverage and json.loads(json.dumps(asdict(self.coverage))),
         }
+
+
+def original_fails(error: Exception, sample: str | None = None) -> str:
+    """Why nothing can be verified, and what would help."""
+    said = str(error).rstrip(".")
+    if re.search("not a registered|implementation for", said):
+        return f"The original does not load. {said}. If it has custom ops, give their library with --custom-ops."
+    if "cannot load" in said:
+        return f"The original does not load. {said}."
+    if sample:
+        return f"The original does not run on {sample}. {said}."
+    return f"The original does not run. {said}. Give inputs that it takes with --inputs or --value."

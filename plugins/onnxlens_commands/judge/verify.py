@@ -8,13 +8,15 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import chain
 
-from onnxlens.runtime.compare import Differences, Outputs, arrays_in
+from onnxlens.model.view import ModelView
 from onnxlens.runtime.hosted import Setup
 from onnxlens.runtime.measure import subgraphs_not_run
 from onnxlens.runtime.session import Session
 from onnxlens.sized_model import SizedModel
-from onnxlens.support.errors import Crash, OutOfMemory, RunError, SizeError, UsageError, unknown_name
+from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, SizeError, UsageError
 from onnxlens.support.progress import Progress, no_progress
+from onnxlens_commands.judge.differences import Differences, Focus, Results
+from onnxlens_commands.judge.rounding import deployed_session, has_float16, judged_session, needs_rounding
 from onnxlens_commands.judge.seeding import seeded
 from onnxlens_commands.judge.trials import (
     Attempts,
@@ -25,40 +27,60 @@ from onnxlens_commands.judge.trials import (
     sample_trials,
     small_trials,
 )
-from onnxlens_commands.judge.verification import Coverage, Tolerance, Verification
+from onnxlens_commands.judge.verification import Coverage, OutputError, Tolerance, Verification, original_fails
 
-_MAX_OPTIMIZED_BYTES = 2**31  # an optimised session holds its own copy of the weights
+MAX_OPTIMIZED_BYTES = 2**31  # an optimised session holds its own copy of the weights
+_RUINED_COSINE = 0.99
+_ROUNDING = 2.0**-22  # what is left where values near 1 cancel
 
 
 def compare_models(
-    before: SizedModel,
-    after: SizedModel,
-    tolerance: Tolerance,
-    mask: str | None = None,
-    progress: Progress = no_progress,
+    before: SizedModel, after: SizedModel, tolerance: Tolerance, focus: Focus, progress: Progress = no_progress
 ) -> Verification:
     """Whether two models agree as deployed, at the given sizes. Their order makes no difference to the tolerance."""
-    if mask is not None and mask not in before.inference.inputs:
-        raise unknown_name("input", mask, before.inference.inputs)
-    tolerance = replace(tolerance, half_precision=_computes_in_half(before) or _computes_in_half(after))
+    focus = replace(focus, agree=before.sizes.agree)
+    tolerance = replace(tolerance, half_precision=computes_in_half(before) or computes_in_half(after))
     with ExitStack() as sessions:
-        return _Comparison(before, after, tolerance, sessions, False, mask, progress).verdict(before)
+        return _Comparison(before, after, tolerance, focus, sessions, False, progress).verdict(before)
 
 
-def verify_rewrite(before: SizedModel, after: SizedModel, tolerance: Tolerance) -> Verification:
+def verify_rewrite(before: SizedModel, after: SizedModel, tolerance: Tolerance, focus: Focus) -> Verification:
     """Whether a rewrite can stand in for its original: at any size that it accepts, and however it is optimised."""
     given = before.sizes
     rankless = (value.name for value in after.view.graph.inputs if not value.type.tensor_type.HasField("shape"))
     kept = {*rankless, *(name for name, value in given.values.items() if value.size > 1)}
     shapes = {name: shape for name, shape in before.at_reference.sizes.shapes.items() if name in kept}
     opened = after.at(replace(given, dims={}, shapes=shapes, shared=True))
-    tolerance = replace(tolerance, half_precision=_computes_in_half(before))
+    tolerance = replace(tolerance, half_precision=computes_in_half(before))
     with ExitStack() as sessions:
-        return _Comparison(before, after, tolerance, sessions, is_rewrite=True).verdict(opened)
+        comparison = _Comparison(before, after, tolerance, focus, sessions, is_rewrite=True)
+        found = comparison.verdict(opened)
+    if found.status != "verified" or (tolerance.rtol, tolerance.atol) != (None, None) or tolerance.half_precision:
+        return found
+    for output in comparison.ruined:
+        reason = f"'{output.name}', or a part of it, is small but wrong: its cosine is {output.cosine:.3f}."
+        return replace(found, status="failed", reason=reason)
+    return found
 
 
-def _computes_in_half(model: SizedModel) -> bool:
-    return any(tensor.dtype == "float16" for step in model.inference.body.all_steps() for tensor in step.view.outputs)
+def _is_ruined(output: OutputError) -> bool:
+    """The tolerance follows an output's largest value, so it is blind to faults in much smaller ones."""
+    return output.cosine is not None and output.cosine < _RUINED_COSINE and (output.largest_error or 0) > _ROUNDING
+
+
+def computes_in_half(model: SizedModel) -> bool:
+    """Whether any node makes a float16 value."""
+    tensors = (
+        (tensor for step in model.inference.body.all_steps() for tensor in step.view.outputs)
+        if has_float16(model.view)
+        else ()
+    )
+    return any(tensor.dtype == "float16" for tensor in tensors)
+
+
+def unoptimised_session(view: ModelView) -> Session:
+    """The graph as it is written, with its random ops seeded."""
+    return Session(seeded(view.model), Setup("DISABLE_ALL", provider=view.model.run_settings.provider))
 
 
 class _Comparison:
@@ -67,27 +89,33 @@ class _Comparison:
         before: SizedModel,
         after: SizedModel,
         tolerance: Tolerance,
+        focus: Focus,
         sessions: ExitStack,
         is_rewrite: bool,
-        mask: str | None = None,
         progress: Progress = no_progress,
     ) -> None:
-        self._mask, self._progress = mask, progress
-        models = seeded(before.view.model), seeded(after.view.model)
-        setup = Setup("DISABLE_ALL" if is_rewrite else "ENABLE_ALL")
-        self._old, self._new = (sessions.enter_context(Session(model, setup)) for model in models)
-        self._is_rewrite, self._can_optimize = is_rewrite, before.view.model_bytes <= _MAX_OPTIMIZED_BYTES
-        self._fast_old, self._fast_new = (sessions.enter_context(Session(m, Setup("ENABLE_ALL"))) for m in models)
-        self._before, self._tolerance, self._differences = before, tolerance, Differences(tolerance)
+        self._before, self._tolerance, self._focus, self._progress = before, tolerance, focus, progress
+        self._is_rewrite = is_rewrite
+        self._is_rounded = not is_rewrite and (needs_rounding(before.view) or needs_rounding(after.view))
+        self._can_optimize = before.view.model_bytes <= MAX_OPTIMIZED_BYTES
+        views = before.view, after.view
+        exact = unoptimised_session if is_rewrite else judged_session
+        self._old, self._new = (sessions.enter_context(exact(view)) for view in views)
+        self._fast_old, self._fast_new = (sessions.enter_context(deployed_session(view)) for view in views)
+        self._differences = Differences(before.view.graph, focus, tolerance)
         self._tried: list[Trial] = []
         self._seen: set[object] = set()
+        self.ruined: list[OutputError] = []
+        """Judged trial by trial, as one whose outputs are all rounding has a low cosine and no error to speak of."""
 
     def verdict(self, opened: SizedModel) -> Verification:
         """`opened` has the sizes and settings that are to be varied."""
         try:
             first = self._first_that_runs(small_trials(self._before), RunError)
+        except NotInstalled:
+            raise
         except RunError as error:
-            return Verification(status="not verified", reason=f"The original does not run. {error}.")
+            return Verification(status="not verified", reason=original_fails(error))
         faults = []
         for trial, expected in self._runs(first, opened):
             self._tried.append(trial._replace(feed={}) if trial.sample else trial)  # samples are read again
@@ -117,18 +145,25 @@ class _Comparison:
             return Verification(status="not verified", reason="No output is finite. Give real inputs with --inputs.")
         return found
 
-    def _agree(self, trial: Trial, expected: Outputs) -> bool:
-        mask = None if self._mask is None else trial.feed[self._mask]
-        if mask is not None and all(a.shape[: mask.ndim] != mask.shape for a in arrays_in(list(expected.values()))):
-            raise UsageError(f"No output has the axes of '{self._mask}', {list(mask.shape)}. Leave out --mask.")
-        return self._differences.add(expected, self._new.run(trial.feed), not trial.is_extreme, mask)
+    def _agree(self, trial: Trial, expected: Results) -> bool:
+        compared = trial.feed, expected, self._new.run(trial.feed), self._is_typical(trial)
+        if self._is_rewrite:
+            alone = Differences(self._before.view.graph, self._focus, self._tolerance)
+            alone.add(*compared)
+            self.ruined += filter(_is_ruined, alone.outputs)
+        return self._differences.add(*compared)
+
+    def _is_typical(self, trial: Trial) -> bool:
+        """Beside real samples, made-up ones say nothing of accuracy."""
+        is_real = trial.sample is not None or len(self._tried) == 1
+        return is_real if self._before.sizes.samples else not trial.is_extreme
 
     def _failed(self, trial: Trial, reason: str) -> Verification:
         is_first = trial.contents == self._tried[0].contents and not trial.sample
         where = "" if is_first else f", on {trial.sample or trial.contents}"
         return Verification(status="failed", reason=f"{reason}{where}.", sizes=trial.sizes)
 
-    def _runs(self, first: tuple[Trial, Outputs], opened: SizedModel) -> Iterator[tuple[Trial, Outputs]]:
+    def _runs(self, first: tuple[Trial, Results], opened: SizedModel) -> Iterator[tuple[Trial, Results]]:
         """Each trial that the original runs, with its outputs."""
         yield first
         for done, trial in enumerate(sample_trials(self._before, first[0], start=1), 1):
@@ -143,7 +178,7 @@ class _Comparison:
                 with suppress(RunError, Crash, UsageError):  # the original need not run on a corner
                     yield self._first_that_runs(attempts, RunError, Crash)
 
-    def _first_that_runs(self, attempts: Attempts, *passed_over: type[Exception]) -> tuple[Trial, Outputs]:
+    def _first_that_runs(self, attempts: Attempts, *passed_over: type[Exception]) -> tuple[Trial, Results]:
         errors = []
         for trial in attempts:
             if (kind := (trial.contents, *(hash((a.shape, a.tobytes())) for a in trial.feed.values()))) in self._seen:
@@ -155,8 +190,9 @@ class _Comparison:
                 errors.append(error)
         raise errors[0] if errors else RunError("There is nothing new to try")
 
-    def _optimized_fault(self, trial: Trial, expected: Outputs) -> str | None:
+    def _optimized_fault(self, trial: Trial, expected: Results) -> str | None:
         """Fused kernels round differently, so this finds only gross faults, and only where the original has none."""
+        graph = self._before.view.graph
 
         def fault(session: Session) -> str | None:
             try:
@@ -165,8 +201,9 @@ class _Comparison:
                 raise
             except (RunError, Crash) as error:
                 return f"the result does not run. {str(error).rstrip('.')}"
-            differences = Differences(Tolerance(approximate=True))
-            if differences.add(expected, outputs) or Differences(self._tolerance).add(expected, outputs):
+            differences = Differences(graph, self._focus, Tolerance(loose=True))
+            strict = Differences(graph, self._focus, self._tolerance)
+            if any(each.add(trial.feed, expected, outputs, is_typical=False) for each in (differences, strict)):
                 return None
             worst = max(
                 differences.outputs, key=lambda output: (not output.within_tolerance, output.largest_error or 0)
@@ -178,20 +215,26 @@ class _Comparison:
         return found if found and not fault(self._fast_old) else None
 
     def _coverage(self, optimized: bool) -> Coverage:
-        sizes, given, view = defaultdict(set), self._before.sizes.values, self._before.view
+        sizes = defaultdict(set)
+        given = self._before.sizes.values
+        view = self._before.view
         for name, size in (item for trial in self._tried for item in trial.sizes.items()):
             sizes[name].add(size)
+        provider = view.model.run_settings.provider
         made_up = tuple(name for name in self._before.inference.inputs if name not in given)
         later = sample_trials(self._before, self._tried[0], start=1)
         return Coverage(
-            samples=len(self._before.sizes.samples),
+            samples=self._differences.rows if self._before.sizes.samples else 0,
             runs=len(self._tried),
             sizes={name: tuple(sorted(values)) for name, values in sizes.items()},
             given_inputs=tuple(name for name in self._before.inference.inputs if name in given),
             made_up_inputs=made_up,
             contents=tuple(dict.fromkeys(trial.contents for trial in self._tried if made_up)),
             optimized=optimized,
-            errors_optimized=not self._is_rewrite,
+            errors_optimized=not (self._is_rewrite or self._is_rounded),
+            rounded=self._is_rounded,
+            notes=self._before.sizes.sample_notes,
+            provider=provider.name if provider else None,
             subgraphs_not_run=tuple(
                 subgraphs_not_run(view, (trial.feed for trial in chain(self._tried, later) if trial.feed))
             ),

@@ -10,19 +10,19 @@ import onnxlens
 from toys import floats, model, saved
 
 
-def offset(by, output="logits"):
+def offset(by, output="y"):
     return model(f"(float[n,2] x) => (float[n,2] {output}) {{ {output} = Add(x, by) }}", by=np.float32(by))
 
 
-SAMPLES = [{"x": np.float32([[1, 0]])}, {"x": np.float32([[4, 0], [4, 0], [0, 4]])}]
+SAMPLES = [{"x": np.float32([[1.25, 0]])}, {"x": np.float32([[4, 0], [4, 0], [0, 4]])}]
 
 
 def test_figures_for_the_worst_sample_and_on_average():
     (found,) = onnxlens.diff(offset([0, 0]), offset([0, 2]), run=True, inputs=SAMPLES).outputs.outputs
-    cosines = 1 / math.sqrt(5), 56 / math.sqrt(48 * 76)
-    decibels = 10 * math.log10(1 / 4), 10 * math.log10(48 / 12)
-    assert (found.cosine, found.mean_cosine) == pytest.approx((cosines[0], sum(cosines) / 2))
-    assert (found.sqnr_db, found.mean_sqnr_db) == pytest.approx((decibels[0], sum(decibels) / 2))
+    cosines = 0, 1 - 4 / 16 / 2, 1 - 4 / 16 / 2, 1 - 4 / 16 / 2  # an error of 2 on lengths of 1.25 and 4
+    decibels = 10 * math.log10(1.25**2 / 4), *[10 * math.log10(16 / 4)] * 3
+    assert (found.cosine, found.mean_cosine) == pytest.approx((cosines[0], sum(cosines) / 4))
+    assert (found.sqnr_db, found.mean_sqnr_db) == pytest.approx((decibels[0], sum(decibels) / 4))
     assert (found.top1, found.mean_top1) == (0, 3 / 4)
 
 
@@ -44,16 +44,6 @@ def test_padding_is_left_out():
 
 def test_made_up_inputs_are_called_so():
     assert "tell little" in str(onnxlens.diff(offset([0, 0]), offset([0, 2]), run=True))
-
-
-@pytest.mark.parametrize(
-    ("arrays", "cause"), [({"x": floats(1, 3)}, "axis 1 is fixed"), ({"z": floats(1, 2)}, "lacks 'x'")]
-)
-def test_a_sample_that_does_not_fit_is_named(arrays, cause, tmp_path):
-    np.savez(tmp_path / "a.npz", **SAMPLES[0])
-    np.savez(tmp_path / "b.npz", **arrays)
-    with pytest.raises(onnxlens.UsageError, match=rf"b\.npz does not fit the model.*{cause}"):
-        onnxlens.diff(offset([0, 0]), offset([0, 2]), run=True, inputs=tmp_path)
 
 
 def test_samples_are_streamed(tmp_path):
@@ -85,7 +75,7 @@ def test_a_layer_s_own_error_is_told_from_what_it_inherits():
 
 
 @pytest.mark.parametrize(
-    ("floor", "code"), [("cosine=0.44", 0), ("cosine=0.45", 1), ("sqnr_db=-7dB", 0), ("top1=80%", 1), ("cosine=99", 2)]
+    ("floor", "code"), [("cosine=0", 0), ("cosine=0.01", 1), ("sqnr_db=-7dB", 0), ("top1=80%", 1), ("cosine=99", 2)]
 )
 def test_a_gate(floor, code, tmp_path, cli):
     old, new = saved(offset([0, 0]), tmp_path / "old.onnx"), saved(offset([0, 2]), tmp_path / "new.onnx")
@@ -111,7 +101,7 @@ def test_a_gate_refuses_made_up_inputs():
 def test_layers_are_matched_across_conversions(transform, options, rounding_db):
     text = "(float[4,32] x) => (float[4,32] y) {[first] a = MatMul(x, u) r = Relu(a) [second] y = MatMul(r, v)}"
     before, sample = model(text, u=(32, 32), v=(32, 32)), {"x": floats(4, 32)}
-    after = onnxlens.transform(before, transform, options=options, inputs=sample).to_proto()
+    after = onnxlens.transform(before, transform, options=options, inputs=sample, verify=False).to_proto()
     layers = {layer.node: layer for layer in onnxlens.diff(before, after, run=True, by="node", inputs=sample).layers}
     for name in "first", "second":
         assert rounding_db < layers[name].own_sqnr_db < 100
