@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from onnxlens.api import Array, Editor, GraphEditor, Transform, UsageError, dtype_name, is_float
+from onnxlens.api import Array, Editor, GraphEditor, Transform, Unsuitable, UsageError, dtype_name, is_float, require
 from onnxlens_builtin.op_tables import by_op
-from onnxlens_builtin.transforms.rewriting import Unsuitable, optional_input, require
+from onnxlens_builtin.transforms.rewriting import optional_input
 
 _SPARSE_IR_VERSION = 6
 _INDEX_BYTES = 8
@@ -54,7 +54,8 @@ class SparsifyOptions:
 
 
 def _sparsify(editor: Editor, options: SparsifyOptions) -> None:
-    excluded, for_shapes = _excluded(editor, options), _shape_sources(editor)
+    excluded = _excluded(editor, options)
+    for_shapes = _shape_sources(editor)
     for graph in editor.graphs():
         converted = []
         for position, tensor in enumerate(graph.proto.initializer):
@@ -111,7 +112,8 @@ def _add_sparse(graph: GraphEditor, tensor: TensorProto, options: SparsifyOption
     count = np.count_nonzero(kept)
     require((dense.size - count) / dense.size >= options.threshold, "too few zeros")
     require(options.allow_growth or count * (dense.itemsize + _INDEX_BYTES) < dense.nbytes, "it would grow")
-    positions, sparse = np.flatnonzero(kept), graph.proto.sparse_initializer.add(dims=tensor.dims)
+    positions = np.flatnonzero(kept)
+    sparse = graph.proto.sparse_initializer.add(dims=tensor.dims)
     _store(sparse.values, dense[positions], like=tensor)
     _store(sparse.indices, positions.astype(np.int64, copy=False), like=TensorProto())
 

@@ -46,7 +46,8 @@ def _apply(editor: Editor, options: WrapOptions) -> None:
 
 def _wrap(editor: Editor, name: str, is_input: bool) -> None:
     """All that used the value, in any subgraph, goes on using float16 under a new name."""
-    graph, inner = editor.main, editor.fresh(f"{name}_fp16")
+    graph = editor.main
+    inner = editor.fresh(f"{name}_fp16")
     graph.rename(name, inner)
     if not is_input:
         graph.insert(len(graph.proto.node), [_cast(editor, inner, name, TensorProto.FLOAT)])

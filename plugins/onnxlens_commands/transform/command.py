@@ -6,45 +6,36 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Unpack
 
 from onnxlens.algebra import dims
-from onnxlens.editing.editor import EditLog, Editor
-from onnxlens.editing.runs import Goal
 from onnxlens.editing.transform import Transform
+from onnxlens.given import Given, JudgeArguments, takes
 from onnxlens.model.graph import op_label
 from onnxlens.model.load import ModelSource
-from onnxlens.model.save import check_target, copy_of, save, saved_size
+from onnxlens.model.save import check_target, save, saved_size, without_scratch
 from onnxlens.model.storage import Model
 from onnxlens.model.validate import new_checker_error
-from onnxlens.registry import Registry
-from onnxlens.shapes.binding import Sizes
-from onnxlens.shapes.declare import KnownShapes
-from onnxlens.shapes.samples import Samples
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import (
     Crash,
     ModelError,
-    OnnxLensError,
-    PluginError,
-    PluginFault,
     SizeError,
     UsageError,
-    unknown_name,
 )
-from onnxlens.support.options import build_options
 from onnxlens.support.progress import Progress, no_progress
-from onnxlens.support.records import Guard, outside_plugins
+from onnxlens.support.records import outside_plugins
+from onnxlens_commands.judge.batches import verify_batches
+from onnxlens_commands.judge.differences import Focus
+from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.verification import Tolerance, Verification
-from onnxlens_commands.judge.verify import verify_rewrite
-from onnxlens_commands.transform.report import Applied, Snapshot, TransformReport, VerificationError
-from onnxlens_commands.transform.runs import SampleRuns, judged
-
-Named: TypeAlias = str | Transform
-Request: TypeAlias = Named | tuple[Named, Mapping[str, Any]]
-"""A transform, alone or with its options."""
+from onnxlens_commands.transform.application import Application, Named, Outcome, Request
+from onnxlens_commands.transform.declarations import differ_only_in_notes, redeclares, undeclared
+from onnxlens_commands.transform.report import CAN_SKIP, SKIPPED, Snapshot, TransformReport, VerificationError
+from onnxlens_commands.transform.verdict import Standard
 
 
+@takes(JudgeArguments)
 def transform(
     model: ModelSource,
     transforms: Named | Sequence[Request],
@@ -55,12 +46,7 @@ def transform(
     rtol: float | None = None,
     atol: float | None = None,
     external_data: bool = False,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int | str]] | None = None,
-    values: Mapping[str, Any] | None = None,
-    inputs: Samples | None = None,
-    progress: Progress = no_progress,
-    registry: Registry | None = None,
+    **arguments: Unpack[JudgeArguments],
 ) -> TransformReport:
     """Apply transforms in order, verify once and save once. The size arguments are those of `cost`.
 
@@ -73,48 +59,17 @@ def transform(
         external_data: Put weights in `<output>.data` even if the input held them itself.
 
     Raises:
-        VerificationError: The result is not equivalent, so nothing was written. It holds the report.
+        VerificationError: The result could not be verified, so nothing was written. It holds the report.
     """
-    registry, given = registry or Registry(), Sizes.of(dims, shapes, values, inputs)
+    given = Given.of(arguments)
     if not isinstance(transforms, str | Transform) and options:
         raise UsageError("With a list of transforms, give each its options as a (name, options) pair.")
     requests = [(transforms, options or {})] if isinstance(transforms, str | Transform) else transforms
-    job = Job(SizedModel.open(model, given, registry), [Application.of(each, registry) for each in requests], progress)
+    if not verify and (rtol, atol) != (None, None):
+        raise UsageError("rtol and atol are for verifying, so they do nothing with --no-verify.")
+    steps = [Application.of(each, given.registry) for each in requests]
+    job = Job(given.open(model), steps, Focus.of(arguments), given.progress)
     return job.run(Path(output) if output else None, Tolerance(rtol, atol) if verify else None, external_data)
-
-
-@dataclass(frozen=True)
-class Application:
-    """A transform with its options."""
-
-    transform: Transform
-    options: Any
-
-    @classmethod
-    def of(cls, request: Request, registry: Registry) -> Application:
-        """From a name or a record, and any options as a caller gives them."""
-        named, options = request if isinstance(request, tuple) else (request, {})
-        if isinstance(named, str) and named not in registry.transforms:
-            raise unknown_name("transform", named, registry.transforms)
-        record = registry.transforms[named] if isinstance(named, str) else named
-        return cls(record, build_options(record.options, options, record.name))
-
-    def apply(self, model: SizedModel, progress: Progress = no_progress) -> tuple[Model, Applied, Goal | None]:
-        """The transformed copy, unverified; what was done to it; and what it is to be judged by."""
-
-        def shapes(edited: Model, bound: bool) -> KnownShapes:
-            sizes = replace(model.sizes, values={}, shared=True) if bound else Sizes()
-            sizes = replace(sizes, may_assume=False)  # what a transform learns may end up in the file
-            return KnownShapes(SizedModel.open(edited, sizes, model.registry).inference)
-
-        result, log = copy_of(model.view.model), EditLog()
-        try:
-            with Guard(self.transform, answers=(OnnxLensError,)):
-                self.transform.apply(Editor(result, shapes, log, SampleRuns(model, progress)), self.options)
-        except PluginFault as fault:
-            raise PluginError(f"Nothing was written: {fault}") from fault
-        left = {reason: tuple(names) for reason, names in log.left_alone.items()}
-        return result, Applied(self.transform.name, dict(log.changes), left), log.goal
 
 
 @dataclass(frozen=True)
@@ -123,39 +78,45 @@ class Job:
 
     source: SizedModel
     steps: Sequence[Application]
+    focus: Focus
     progress: Progress = no_progress
 
     def run(self, output: Path | None, tolerance: Tolerance | None, external_data: bool = False) -> TransformReport:
         """Without a tolerance nothing is run, and without an output nothing is written."""
+        original = self.source.view.model
         if output:
-            check_target(output, self.source.view.model)
-        report = self._tried(tolerance)
-        if report.verification.status == "failed":
+            check_target(output, original)
+        with original.workspace.emptied_after():
+            report = self._tried(Standard(self.steps, tolerance))
+            is_accepted = report.verification.status == "verified" or report.verification is SKIPPED
+            if output and is_accepted:
+                return self._saved(report, output, external_data)
+            report = replace(report, _result=without_scratch(report._result))
+        if not is_accepted:
             raise VerificationError(report)
-        if output is None:
-            return report
+        return report
+
+    def _saved(self, report: TransformReport, output: Path, external_data: bool) -> TransformReport:
         self._tell("saving", len(self.steps) + 1)
         save(report._result, output, self.source.view.model, external_data=external_data)
-        written = self._opened(output).view
+        written = self.source.beside(output).view
         after = report.after and replace(report.after, model_bytes=written.model_bytes)
         return replace(report, output=str(output), after=after, _result=written.model)
 
-    def _tried(self, tolerance: Tolerance | None) -> TransformReport:
-        before = self.source.at(replace(self.source.sizes, overriding=frozenset()))  # the file must run at them
-        reference, result, applied, goals = before.at_reference, self.source.view.model, [], list[Goal]()
-        for done, step in enumerate(self.steps):
-            self._tell(step.transform.name, done)
-            result, outcome, goal = step.apply(self._opened(result) if done else self.source, self.progress)
-            applied.append(outcome)
-            goals += [goal] if goal else []
-        self._tell("verifying", len(self.steps))
-        after, verification = self._verify(before, result, tolerance, goals)
+    def _tried(self, standard: Standard) -> TransformReport:
+        before = self.source.runnable
+        with Judge(before, self.focus, self.progress) as judge:
+            outcomes = self._applied(judge, verify=standard.tolerance is not None)
+            result = outcomes[-1].model if outcomes else before.view.model
+            self._tell("verifying", len(self.steps))
+            after, verification = self._verify(judge, result, standard, outcomes)
+        reference = before.at_reference
         old = new = _snapshot(reference, before.view.model_bytes)
         if after and after is not before:
             new = _snapshot(after.at(reference.sizes), saved_size(result))
         return TransformReport(
             model=before.view.model.name,
-            applied=tuple(applied),
+            applied=tuple(outcome.applied for outcome in outcomes),
             verification=verification,
             before=old,
             after=new if after else None,
@@ -165,32 +126,68 @@ class Job:
             _source=before.view.model.path,
         )
 
+    def _applied(self, judge: Judge, verify: bool) -> list[Outcome]:
+        """Each step is tuned against what the one before it gave. All draw on the same shares of the samples."""
+        outcomes: list[Outcome] = []
+        for done, step in enumerate(self.steps):
+            self._tell(step.transform.name, done)
+            if not outcomes:
+                outcomes.append(step.apply(self.source, judge, verify))
+                continue
+            model = self.source.beside(outcomes[-1].model)
+            with Judge(model.runnable, self.focus, self.progress, judge.shares) as own:
+                outcomes.append(step.apply(model, own, verify))
+        return outcomes
+
     def _verify(
-        self, before: SizedModel, result: Model, tolerance: Tolerance | None, goals: Sequence[Goal]
+        self, judge: Judge, result: Model, standard: Standard, outcomes: Sequence[Outcome]
     ) -> tuple[SizedModel | None, Verification]:
         """The result, if it opens, and the verdict on it."""
-        if result.proto == before.view.model.proto:
+        before = judge.original
+        frees_batch = any(outcome.batch_axes for outcome in outcomes) and standard.tolerance is not None
+        if result.proto == before.view.model.proto and not frees_batch:
             return before, Verification(status="verified", reason="The model is unchanged, so nothing was run.")
         after = None
         try:
-            after = self._opened(result)
+            after = self.source.beside(result)
             error = new_checker_error(before.view.model, result)
         except ModelError as broken:
             error = str(broken)
         if error or after is None:
             return after, Verification(status="failed", reason=f"The result is not a valid model. {error}")
-        if tolerance is None and not any(goal.required for goal in goals):
-            return after, Verification(status="not verified", reason="The run was skipped, as asked.")
+        if not frees_batch and differ_only_in_notes(result, before.view.model):
+            return after, Verification(status="verified", reason="Only notes changed, so nothing was run.")
         try:
-            if goals or tolerance is None:
-                return after, judged(before, after, goals, self.progress)
-            approximate = any(step.transform.approximate for step in self.steps)
-            return after, verify_rewrite(before, after, replace(tolerance, approximate=approximate))
+            if frees_batch:
+                return after, self._verify_freed(judge, result, standard, outcomes)
+            return after, self._verdict(judge, after, standard, outcomes)
         except Crash as crash:
-            raise Crash(f"{crash} Nothing was written. To save without a run, add --no-verify.") from None
+            raise type(crash)(f"{crash} Nothing was written. {CAN_SKIP}") from None
 
-    def _opened(self, model: Model | Path) -> SizedModel:
-        return SizedModel.open(model, self.source.sizes, self.source.registry)
+    def _verdict(
+        self, judge: Judge, after: SizedModel, standard: Standard, outcomes: Sequence[Outcome]
+    ) -> Verification:
+        """What is falsely declared can keep the original from running. Its nodes can still judge a mend of that."""
+        own_goals = [each.own_goal for each in outcomes if each.own_goal]
+        found = standard.verdict(judge, after, own_goals)
+        original = judge.original.view.model
+        if found.status != "not verified" or not redeclares(original, after.view.model):
+            return found
+        with Judge(judge.original.beside(undeclared(original)), self.focus, self.progress, judge.shares) as bare:
+            return standard.verdict(bare, after, own_goals)
+
+    def _verify_freed(
+        self, judge: Judge, result: Model, standard: Standard, outcomes: Sequence[Outcome]
+    ) -> Verification:
+        """The original cannot judge a batch, so later steps are held against the model that the first one freed."""
+        first, *later = outcomes
+        freed = self.source.beside(first.model).runnable
+        tolerance = standard.tolerance or Tolerance()
+        found = verify_batches(judge.original, freed, first.batch_axes or {}, tolerance, self.focus)
+        if found.status != "verified" or result.proto == first.model.proto:
+            return found
+        with Judge(freed, self.focus, self.progress, judge.shares) as own:
+            return self._verify(own, result, standard, later)[1]
 
     def _tell(self, what: str, done: int) -> None:
         self.progress(what, done, len(self.steps) + 2)

@@ -11,14 +11,17 @@ from onnx import ModelProto
 
 from onnxlens.model.save import in_memory
 from onnxlens.model.storage import Model
-from onnxlens.reporting.figures import at_sizes, change_row, node_rows
+from onnxlens.reporting.figures import at_sizes, change_row, node_rows, size_change
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Note, Section, Table
-from onnxlens.support.errors import OnnxLensError
+from onnxlens.support.errors import Refusal
 from onnxlens.support.shell import command_line
 from onnxlens.support.text import capped
-from onnxlens_commands.judge.sections import verification_sections
+from onnxlens_commands.judge.sections import deciding_figures, verification_sections
 from onnxlens_commands.judge.verification import Verification
+
+SKIPPED = Verification(status="not verified", reason="The run was skipped, as asked.")
+CAN_SKIP = "To save it without a run, add --no-verify."
 
 
 @dataclass(frozen=True)
@@ -68,9 +71,17 @@ class TransformReport(Report):
     @property
     def title(self) -> str:
         status = self.verification.status
-        unwritten = "nothing written" if status == "failed" else "dry run"
-        outcome = f"written to {self.output}" if self.output else unwritten
-        return f"{', '.join(step.name for step in self.applied) or 'No transform'} on {self.model}: {status}, {outcome}"
+        is_refused = status == "failed" or (status == "not verified" and self.verification != SKIPPED)
+        outcome = f"written to {self.output}" if self.output else "nothing written" if is_refused else "dry run"
+        names = ", ".join(step.name for step in self.applied) or "No transform"
+        return f"{names} on {self.model}: {', '.join([*self._headline(), status, outcome])}"
+
+    def _headline(self) -> Iterator[str]:
+        if self.applied and not any(step.changes for step in self.applied):
+            yield "no change"
+        elif self.verification.goal and self.before and self.after:
+            yield size_change(self.before.model_bytes, self.after.model_bytes)
+            yield from deciding_figures(self.verification)
 
     def sections(self) -> Sequence[Section]:
         changes = [f"{times:,} × {what}" for step in self.applied for what, times in step.changes.items()]
@@ -121,12 +132,13 @@ class TransformReport(Report):
         }
 
 
-class VerificationError(OnnxLensError):
-    """A transform's result is not the same model, so it was not written."""
+class VerificationError(Refusal):
+    """A transform's result could not be verified, so it was not written."""
 
     def __init__(self, report: TransformReport) -> None:
-        super().__init__(f"{report.verification.reason} Nothing was written.")
-        self.report = report
+        cure = f" {CAN_SKIP}" if report.verification.status == "not verified" else ""
+        super().__init__(f"{report.verification.reason} Nothing was written.{cure}")
+        self.report: TransformReport = report
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.report,)

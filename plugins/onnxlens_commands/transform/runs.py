@@ -1,83 +1,152 @@
-"""The runs that a transform asks for, and the verdict by its own goal."""
+"""The runs that a transform asks for."""
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from onnx import TensorProto
 
 from onnxlens.editing.editor import Editor
-from onnxlens.editing.runs import Accuracy, Goal, Runs
+from onnxlens.editing.runs import Accuracy, Runs
 from onnxlens.model.load import load
-from onnxlens.model.protos import remove_named, stored_tensors
+from onnxlens.model.protos import dense_tensors, remove_named
 from onnxlens.model.save import save
-from onnxlens.model.storage import Array, dense_parts
-from onnxlens.reporting.figures import accuracy_text
-from onnxlens.runtime.accuracy import EXACT_DB
+from onnxlens.model.storage import Array
 from onnxlens.runtime.child import Child
-from onnxlens.runtime.hosted import Tool
-from onnxlens.runtime.session import Session
+from onnxlens.runtime.hosted import Setup, Tool
+from onnxlens.runtime.session import NEVER_ENDS, Session
+from onnxlens.shapes.samples import Sample
 from onnxlens.sized_model import SizedModel
-from onnxlens.support.errors import RunError
-from onnxlens.support.progress import Progress
+from onnxlens.support.errors import NotInstalled, RunError, UsageError
+from onnxlens.support.temporary import no_room, temporary_folder
+from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.harm import layer_harm
+from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.layers import exposed
+from onnxlens_commands.judge.powers import EXACT_DB
+from onnxlens_commands.judge.rounding import is_worth_packing
+from onnxlens_commands.judge.search import Candidate
 from onnxlens_commands.judge.trials import typical_feeds
-from onnxlens_commands.judge.verification import Tolerance, Verification
-from onnxlens_commands.judge.verify import compare_models
+from onnxlens_commands.judge.verification import Verification, original_fails
+from onnxlens_commands.transform.conversion import HARM_SAMPLES, Conversion
+
+_TOOL_TIMEOUTS = 10  # for the tool's own work, besides one for each sample that it may run
 
 
 class SampleRuns(Runs[Editor]):
-    """On the samples that came with a model's sizes."""
+    """For one transform."""
 
-    def __init__(self, model: SizedModel, progress: Progress) -> None:
-        self._model = model.at(replace(model.sizes, overriding=frozenset()))
-        self._progress = progress
+    def __init__(self, judge: Judge, goal: Goal | None, exclude: Sequence[str] = ()) -> None:
+        """Without a goal, nothing will be judged by one, so nothing is searched for."""
+        self._judge, self._goal, self._exclude = judge, goal, exclude
+        self._model, self._shares = judge.original, judge.shares
 
     @property
     def sample_count(self) -> int:
-        sizes = self._model.sizes
-        return len(sizes.samples) if all(value.name in sizes.values for value in self._model.view.graph.inputs) else 0
+        return len(self._shares.tuning)
+
+    @property
+    def can_tune(self) -> bool:
+        return self._shares.can_split
+
+    def require_samples(self) -> None:
+        if self._goal:
+            self._judge.require_samples("" if self._goal.asked else ", or add --no-verify")
 
     def samples(self) -> Iterator[Mapping[str, Array]]:
+        return self._feeds(self._tuning())
+
+    def _tuning(self) -> Sequence[Sample]:
+        if self._goal and self._shares.all:
+            self._judge.require_two_shares()
+        self._shares.have_tuned = bool(self._shares.all)
+        return self._shares.tuning
+
+    def _feeds(self, samples: Sequence[Sample]) -> Iterator[Mapping[str, Array]]:
+        if samples:
+            return map(self._model.feed, samples)
         return typical_feeds(self._model, most=len(self._model.sizes.samples) or 1)
 
-    def observe(self, names: Iterable[str], candidate: Editor | None = None) -> Iterator[Mapping[str, Any]]:
-        with Session(exposed(self._opened(candidate) if candidate else self._model, names)) as session:
-            for done, feed in enumerate(self.samples()):
-                self._progress("observing", done, self.sample_count or 1)
-                yield session.run(feed)
+    def observe(
+        self, names: Iterable[str], candidate: Editor | None = None, *, tunes: bool = True
+    ) -> Iterator[Mapping[str, Any]]:
+        samples = self._tuning() if tunes else self._shares.all
+        setup = Setup(deployed=is_worth_packing(self._model.view))
+        with Session(exposed(self._opened(candidate) if candidate else self._model, names), setup) as session:
+            for done, feed in enumerate(self._feeds(samples)):
+                self._judge.progress("observing", done, len(samples) or 1)
+                try:
+                    yield session.run(feed)
+                except RunError:
+                    self._require_original_runs(feed)
+                    raise
+
+    def _require_original_runs(self, feed: Mapping[str, Array]) -> None:
+        """So that a fault of the user's model is told from one of a probe."""
+        try:
+            with Session(self._model.view.model) as session:
+                session.run(feed)
+        except NotInstalled:
+            raise
+        except RunError as error:
+            raise UsageError(original_fails(error)) from error
 
     def accuracy(self, candidate: Editor) -> Accuracy:
-        compared = compare_models(self._model, self._opened(candidate), Tolerance(), progress=self._progress)
-        if not compared.outputs:
-            raise RunError(f"Accuracy cannot be measured. {compared.reason}")
-        return _accuracy(compared)
+        self._judge.require_samples()
+        measured = self._judge.measure(self._opened(candidate).view, self._tuning())
+        if not measured.outputs:
+            raise RunError(f"Accuracy cannot be measured. {measured.reason}")
+        return accuracy_of(measured)
 
     def harm(self, candidate: Editor) -> dict[str, float]:
-        return layer_harm(self._model, self._opened(candidate), self._progress)
+        samples = self._tuning()
+        spread = samples[:: len(samples) // HARM_SAMPLES or 1]
+        feeds = list(islice(self._feeds(spread), HARM_SAMPLES))
+        return layer_harm(self._judge, self._model, self._opened(candidate), feeds)
 
     def convert(self, candidate: Editor, tool: Callable[..., object], *arguments: object) -> None:
-        self._progress("converting", 0, 1)
-        with tempfile.TemporaryDirectory(prefix="onnxlens-") as folder:
-            source, target, child = Path(folder, "source.onnx"), Path(folder, "target.onnx"), Child.spare()
+        self._judge.progress("converting", 0, 1)
+        seconds = candidate._model.run_settings.timeout * (_TOOL_TIMEOUTS + self.sample_count)
+        with temporary_folder() as folder:
+            source = folder / "source.onnx"
+            target = folder / "target.onnx"
+            child = Child.spare()
             try:
-                save(candidate._model, source, candidate._model)
-                child.hold(Tool, tool, source, target, *arguments)
+                _save_for_tool(candidate, source)
+                with child.limited(seconds, NEVER_ENDS):
+                    child.hold(Tool, folder, tool, source, target, *arguments)
             finally:
                 child.release()
             result = load(target)
-            for tensor in (part for each in stored_tensors(result.proto) for part in dense_parts(each)):
+            for tensor in dense_tensors(result.proto):
                 if tensor.data_location == TensorProto.EXTERNAL:
                     candidate.store(tensor, result.array(tensor))
         _take_graph(candidate, result.proto)
 
+    def within_goal(
+        self, model: Editor, convert: Callable[[Editor, Mapping[str, str]], None], layers: Mapping[str, int]
+    ) -> Editor:
+        may_run = bool(self._goal and self._shares.all)
+        return self._searched(Conversion(self._judge, model, convert, layers, self._exclude, may_run)).editor
+
+    def _searched(self, conversion: Conversion) -> Candidate:
+        if self._goal is None or not self._shares.all:
+            return conversion.plain
+        best = conversion.search(self._goal, conversion.layers, {}).best()
+        return best if conversion.changes_anything(best) else conversion.plain  # converting nothing is no success
+
     def _opened(self, candidate: Editor) -> SizedModel:
-        return SizedModel.open(candidate._model, self._model.sizes, self._model.registry)
+        return self._model.beside(candidate._model)
+
+
+def _save_for_tool(candidate: Editor, path: Path) -> None:
+    try:
+        save(candidate._model, path, candidate._model)
+    except UsageError as error:
+        raise no_room() from error
 
 
 def _take_graph(candidate: Editor, result: Any) -> None:
@@ -96,31 +165,8 @@ def _take_graph(candidate: Editor, result: Any) -> None:
     candidate.refresh()
 
 
-def _accuracy(compared: Verification) -> Accuracy:
-    """An output that is gone or has another shape is as wrong as can be."""
-    if any(output.largest_value is None for output in compared.outputs):
+def accuracy_of(measured: Verification) -> Accuracy:
+    """An output that is gone, or is no longer finite, is as wrong as can be."""
+    if any(output.problem for output in measured.outputs):
         return Accuracy(0, -EXACT_DB, 0)
-    return Accuracy(*map(compared.worst, ("cosine", "sqnr_db", "mean_top1")))
-
-
-def judged(before: SizedModel, after: SizedModel, goals: Sequence[Goal], progress: Progress) -> Verification:
-    """Outputs that are lost or not finite fail whatever the goals."""
-    compared = compare_models(before, after, Tolerance(approximate=True), progress=progress)
-    if not compared.outputs:
-        is_unknown = compared.status == "not verified" and any(goal.required for goal in goals)
-        return replace(compared, status="failed") if is_unknown else compared
-    accuracy = _accuracy(compared)
-    missed = [goal for goal in goals if not goal.is_met(accuracy)]
-    reached = (
-        ""
-        if accuracy.cosine is None
-        else f" The best cosine that was reached is {accuracy_text('cosine', accuracy.cosine)}."
-    )
-    compared = replace(compared, goal="; ".join(goal.text for goal in goals))
-    if any(goal.required for goal in missed):
-        return replace(compared, status="failed", reason=f"The goal of {missed[0].text} was not met.{reached}")
-    if accuracy.sqnr_db == -EXACT_DB:
-        return replace(compared, status="failed", reason="An output changed shape, or is no longer finite.")
-    if missed:
-        return replace(compared, status="not verified", reason=f"It falls short of {missed[0].text}.")
-    return replace(compared, status="verified", reason="")
+    return Accuracy(*map(measured.worst, ("cosine", "sqnr_db", "mean_top1")))

@@ -137,7 +137,7 @@ def test_subgraphs_and_constant_nodes_are_reached_and_watched(gain, inner):
 def test_large_weights_are_saved_from_where_they_wait(external, tmp_path):
     proto = model("(float[4,16] x) => (float[4,9000] y) {y = MatMul(x, w)}", w=(16, 9000))
     path = saved(proto, tmp_path / "m.onnx", save_as_external_data=external, location="m.onnx.data")
-    onnxlens.transform(path, "to-fp16", path)
+    onnxlens.transform(path, "to-fp16", path, options={"weights_only": True})
     stored = onnx.numpy_helper.to_array(onnx.load(path).graph.initializer[0])
     np.testing.assert_array_equal(stored, onnx.numpy_helper.to_array(proto.graph.initializer[0]).astype(np.float16))
 
@@ -145,3 +145,50 @@ def test_large_weights_are_saved_from_where_they_wait(external, tmp_path):
 def test_a_sequence_stays_float32():
     proto = model("(float[4,16] x) => (seq(float[4,16]) y) {a = MatMul(x, w) y = SequenceConstruct(a)}", w=(16, 16))
     assert op_types(halved(proto)[0].graph) == ["Cast", "MatMul", "Cast", "SequenceConstruct"]
+
+
+def test_a_sum_that_would_stall_stays_in_float32():
+    proto = model(
+        """(float[1,8] x) => (float[1,8] y) {
+            a = MatMul(x, w)
+            y = Loop(n, go, a) <body = b (int64 i, bool c, float[1,8] s) => (bool more, float[1,8] t) {
+                more = Identity(c) u = Add(s, one) t = Relu(u)
+            }>
+        }""",
+        w=(8, 8),
+        n=4000,
+        go=True,
+        one=np.float32(1),
+    )
+    result, _ = halved(proto, [{"x": floats(1, 8) * gain} for gain in range(1, 9)])
+    np.testing.assert_allclose(evaluated(result, x=floats(1, 8)), run(proto, x=floats(1, 8))[0], rtol=1e-2)
+
+
+def test_positions_that_cast_like_makes_stay_exact():
+    proto = model(
+        """(float[4,16] x, int64[4,1] at) => (float[4,16] features) {
+            a = MatMul(x, w) p = CastLike(at, a) f = CastLike(rates, a) angle = Mul(p, f) s = Sin(angle) features = Mul(a, s)
+        }""",
+        w=(16, 16),
+        rates=np.geomspace(1, 0.01, 16, dtype=np.float32),
+    )
+    result, _ = halved(proto, {"x": X, "at": np.arange(4)[:, None]})
+    far = {"x": X, "at": np.arange(3001, 3005)[:, None]}
+    assert cosine(evaluated(proto, **far), evaluated(result, **far)) > 0.9999
+
+
+def test_a_model_without_ops_of_onnx_s_own():
+    graph = "g (float[4,16] x) => (float[4,16] y) {y = ai.onnx.ml.Scaler<scale=[2.0], offset=[1.0]>(x)}"
+    proto = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["ai.onnx.ml": 1]> {graph}')
+    assert "no float16 form" in str(halved(proto)[1])
+    assert run(halved(proto, keep_io=False)[0], x=X.astype(np.float16))[0].dtype == np.float16
+
+
+def test_weights_alone_need_no_samples_unless_a_line_of_them_would_vanish():
+    weight = floats(16, 16)
+    weight[3] *= 1e-7
+    proto = model(f"{PORTS} {{a = MatMul(x, u) y = MatMul(a, v)}}", u=weight, v=(16, 16))
+    report = onnxlens.transform(proto, "to-fp16", options={"weights_only": True})
+    assert weight_types(report.to_proto().graph) == {"u": "float32", "v": "float16"}
+    with pytest.raises(onnxlens.UsageError, match="--inputs"):
+        onnxlens.transform(proto, "to-fp16")

@@ -73,11 +73,12 @@ def test_errors_that_the_input_had_are_forgiven_and_hide_no_others():
         )
 
 
-def test_an_original_that_cannot_run_is_not_verified():
+def test_nothing_is_saved_if_the_original_cannot_run(tmp_path):
     proto = model("(float[2] x) => (float[2] y) {h = HardSigmoid(x) y = com.example.Odd(h)}")
-    verification = onnxlens.transform(proto, EXPAND).verification
-    assert verification.status == "not verified"
-    assert "Odd" in verification.reason
+    with pytest.raises(onnxlens.VerificationError, match=r"Odd.*--custom-ops.*--no-verify"):
+        onnxlens.transform(proto, EXPAND, tmp_path / "out.onnx")
+    assert not (tmp_path / "out.onnx").exists()
+    assert onnxlens.transform(proto, EXPAND, tmp_path / "out.onnx", verify=False).output
 
 
 def test_generated_inputs_suit_indices_assumptions_and_random_ops():
@@ -205,7 +206,8 @@ def test_a_model_is_not_saved_under_a_name_for_text(tmp_path, name):
 
 def test_outputs_that_are_all_nan_verify_nothing():
     proto = model("(float[4] x) => (float[4] y) {a = Abs(x) n = Neg(a) l = Log(n) y = HardSigmoid(l)}")
-    assert onnxlens.transform(proto, "expand-hard-sigmoid").verification.status == "not verified"
+    with pytest.raises(onnxlens.VerificationError, match="No output is finite"):
+        onnxlens.transform(proto, "expand-hard-sigmoid")
 
 
 def test_a_rank_that_differs_at_size_1_is_not_baked_in():

@@ -9,7 +9,7 @@ from onnx import GraphProto, NodeProto, TensorProto, helper
 
 from onnxlens.api import Editor, GraphEditor
 from onnxlens_builtin.transforms.fp16.planning import LARGE_ELEMENTS, Plan
-from onnxlens_builtin.transforms.fp16.ranges import stored_tensors
+from onnxlens_builtin.transforms.fp16.ranges import CAST_OPSET, named_tensors
 from onnxlens_builtin.transforms.fp16.slots import Slots
 
 _NONE = Slots(frozenset(), frozenset())
@@ -33,7 +33,8 @@ class Converter:
 
     def _graph(self, outer: _Forms) -> None:
         """The next graph, and those inside it. A subgraph's own inputs and outputs stay float32."""
-        (number, graph), forms = next(self._graphs), _Forms(self._editor, outer)
+        number, graph = next(self._graphs)
+        forms = _Forms(self._editor, outer)
         half_io = number == 0 and not self._keep_io
         self._weights(number, graph, forms)
         results = {
@@ -50,7 +51,7 @@ class Converter:
                 value.type.tensor_type.elem_type = TensorProto.FLOAT16
 
     def _weights(self, number: int, graph: GraphEditor, forms: _Forms) -> None:
-        for name, tensor in stored_tensors(graph).items():
+        for name, tensor in named_tensors(graph).items():
             if (number, name) in self._plan.weights:
                 self._editor.store(tensor, self._editor.array(tensor).astype(np.float16))
                 forms.define(name, name, is_half=True)
@@ -103,16 +104,15 @@ class _Forms:
             self._editor.store(half, self._editor.array(self.small[name]).astype(np.float16))
             self.nodes.append(helper.make_node("Constant", [], [target], value=half))
         else:
-            source, to = (
-                self._names.get((name, not is_half), name),
-                TensorProto.FLOAT16 if is_half else TensorProto.FLOAT,
-            )
+            source = self._names.get((name, not is_half), name)
+            to = TensorProto.FLOAT16 if is_half else TensorProto.FLOAT
+            self._editor.import_domain("", CAST_OPSET)
             self.nodes.append(helper.make_node("Cast", [source], [target], self._editor.fresh(f"{target}_Cast"), to=to))
         self._names[name, is_half] = target
 
 
 def _halve_ports(graph: GraphEditor, forms: _Forms) -> set[str]:
-    stored = stored_tensors(graph)
+    stored = named_tensors(graph)
     ports = [
         v
         for v in (*graph.proto.input, *graph.proto.output)

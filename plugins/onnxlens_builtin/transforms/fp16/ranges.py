@@ -11,13 +11,18 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from onnxlens.api import Editor, GraphEditor, RunError, UsageError
+from onnxlens.api import Editor, GraphEditor
 
 Place: TypeAlias = tuple[int, str]
 """The number of a graph in `Editor.graphs`, and a value's name in it."""
 
+CAST_OPSET = 13
+"""For a model that has none of ONNX's own ops yet."""
 
-def stored_tensors(graph: GraphEditor) -> dict[str, TensorProto]:
+_MAY_GIVE_SEQUENCES = "Identity", "If", "Loop", "Optional", "Scan", "Sequence", "SplitToSequence", "ZipMap"
+
+
+def named_tensors(graph: GraphEditor) -> dict[str, TensorProto]:
     """The graph's initializers and the values of its Constant nodes, by name."""
     constants = {n.output[0]: n.attribute[0].t for n in graph.nodes("Constant") if n.attribute[0].name == "value"}
     return {tensor.name: tensor for tensor in graph.proto.initializer} | constants
@@ -26,7 +31,14 @@ def stored_tensors(graph: GraphEditor) -> dict[str, TensorProto]:
 def is_float32(graph: GraphEditor, name: str) -> bool:
     """A sequence of such tensors is not."""
     tensor = graph.tensor(name)
-    return tensor.dtype == "float32" and tensor.items is None and tensor.repeated is None
+    if tensor.dtype != "float32" or tensor.items is not None or tensor.repeated is not None:
+        return False
+    if tensor.shape is not None:
+        return True
+    maker = graph.producer(name)
+    if maker is None:
+        return any(value.name == name and value.type.HasField("tensor_type") for value in graph.proto.input)
+    return maker.op_type == "SequenceAt" or not maker.op_type.startswith(_MAY_GIVE_SEQUENCES)
 
 
 def activation_peaks(editor: Editor) -> dict[Place, float]:
@@ -36,17 +48,13 @@ def activation_peaks(editor: Editor) -> dict[Place, float]:
         for graph in editor.graphs()
     ]
     probed = editor.copy()
+    probed.import_domain("", CAST_OPSET)
     probes = _Probes(probed, floats).added(probed.proto.graph)
     probed.refresh()
     peaks = dict.fromkeys(probes, 0.0)
-    try:
-        for values in editor.runs.observe(probes.values(), probed) if probes else ():
-            for place, name in probes.items():
-                peaks[place] = max(peaks[place], math.inf if np.isnan(values[name]) else float(values[name]))
-    except RunError as error:
-        raise UsageError(
-            f"The model must run for its ranges to be seen. {error}. Give --inputs, or use --weights-only."
-        ) from error
+    for values in editor.runs.observe(probes.values(), probed, tunes=False) if probes else ():
+        for place, name in probes.items():
+            peaks[place] = max(peaks[place], math.inf if np.isnan(values[name]) else float(values[name]))
     return peaks
 
 
@@ -66,8 +74,10 @@ class _Probes:
 
         Each is worked out as soon as the value is made, or all values would be in memory at once.
         """
-        number, self._graphs = self._graphs, self._graphs + 1
-        nodes, floats = list(GraphProto(node=graph.node).node), self._floats[number]
+        number = self._graphs
+        self._graphs = self._graphs + 1
+        nodes = list(GraphProto(node=graph.node).node)
+        floats = self._floats[number]
         del graph.node[:]
         peaks = {(number, value.name): self._peak(graph, value.name) for value in graph.input if value.name in floats}
         for node in nodes:

@@ -28,7 +28,8 @@ def half_slots(node: NodeProto, opset: int, floats: Container[str]) -> Slots | N
         return Slots(frozenset(), frozenset([0])) if node.output[0] in floats else None
     schema = defs.get_schema(node.op_type, opset)
     allowed = {each.type_param_str for each in schema.type_constraints if "tensor(float16)" in each.allowed_type_strs}
-    inputs, outputs = _variables(node.input, schema.inputs), _variables(node.output, schema.outputs)
+    inputs = _variables(node.input, schema.inputs)
+    outputs = _variables(node.output, schema.outputs)
     halved = {variable for index, variable in inputs.items() if node.input[index] in floats and variable in allowed}
     slots = Slots(*(frozenset(i for i, variable in side.items() if variable in halved) for side in (inputs, outputs)))
     names = [*(node.input[index] for index in slots.inputs), *(node.output[index] for index in slots.outputs)]

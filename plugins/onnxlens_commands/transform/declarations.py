@@ -1,0 +1,36 @@
+"""Changes to what a model says of itself, as opposed to what it computes."""
+
+from onnx import ModelProto
+
+from onnxlens.model.flatten import forget_shapes
+from onnxlens.model.protos import graphs_in, parts_of
+from onnxlens.model.save import copy_of
+from onnxlens.model.storage import Model
+
+
+def differ_only_in_notes(a: Model, b: Model) -> bool:
+    """Whether all but their doc strings and metadata is the same, so that no run could tell them apart."""
+    is_as_long = len(a.proto.graph.node) == len(b.proto.graph.node)  # spares most transforms the copies
+    return is_as_long and _without_notes(a) == _without_notes(b)
+
+
+def _without_notes(model: Model) -> ModelProto:
+    proto = copy_of(model).proto
+    for part in parts_of(proto):
+        part.ClearField("doc_string")
+        if hasattr(part, "metadata_props"):
+            part.ClearField("metadata_props")
+    return proto
+
+
+def redeclares(original: Model, result: Model) -> bool:
+    """Whether the two have the same nodes, and so differ at most in their weights and in what they declare."""
+    return undeclared(original).proto.graph.node == undeclared(result).proto.graph.node
+
+
+def undeclared(model: Model) -> Model:
+    """A copy that declares no shapes but those of its inputs."""
+    bare = copy_of(model)
+    for graph in graphs_in(bare.proto.graph):
+        forget_shapes(graph)
+    return bare
