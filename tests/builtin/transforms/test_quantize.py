@@ -1,11 +1,14 @@
 """quantize, its budget, and the kit that it is built with."""
 
 import numpy as np
+import onnx
 import pytest
+from onnx import numpy_helper
 
 import onnxlens
 from onnxlens.api import Transform
-from toys import cosine, floats, model, op_types, run, saved
+from onnxlens_builtin.transforms.quantize.codes import fitted_codes, in_int8
+from toys import cosine, floats, model, op_types, ort, run, saved
 
 RANDOM = np.random.default_rng(5)
 SAMPLES = [{"x": RANDOM.standard_normal((4, 32), np.float32)} for _ in range(8)]
@@ -21,7 +24,7 @@ def layers(fragile=None):
         weights[f"w{fragile - 1}"][:, 0] *= 300
         weights[f"w{fragile}"][0] /= 300
     text = " ".join(f"[layer{n}] v{n + 1} = MatMul({f'v{n}' if n else 'x'}, w{n})" for n in range(4))
-    return model(f"(float[4,32] x) => (float[4,32] v4) {{ {text} }}", **weights)
+    return model(f"(float[4,32] x) => (float[4,32] features) {{ {text} features = Identity(v4) }}", **weights)
 
 
 def worst_cosine(before, after, samples=SAMPLES):
@@ -41,9 +44,10 @@ def test_every_layer_is_quantized_where_none_suffers():
 
 @pytest.mark.parametrize("fragile", [1, 2, 3])
 def test_only_the_harmful_layer_is_left_alone(fragile):
-    report = quantized(proto := layers(fragile), min_cosine=0.999)
+    report = quantized(proto := layers(fragile), min_cosine=0.999, smoothing=0)
     assert list(report.applied[0].left_alone.values()) == [(f"layer{fragile}",)]
-    assert worst_cosine(proto, quantized(proto).to_proto()) < 0.999 <= worst_cosine(proto, report.to_proto())
+    plain = onnxlens.transform(proto, "quantize", verify=False)
+    assert worst_cosine(proto, plain.to_proto()) < 0.999 <= worst_cosine(proto, report.to_proto())
 
 
 @pytest.mark.parametrize("more", [[], ["--no-verify"]])
@@ -52,11 +56,11 @@ def test_a_budget_that_cannot_be_met_writes_nothing(more, tmp_path, cli):
     words = saved(layers(), tmp_path / "m.onnx"), "--inputs", tmp_path / "sample.npz", "-o", tmp_path / "out.onnx"
     result = cli("transform", "quantize", *words, "--min-cosine=1", *more)
     assert result.code == 1
-    assert "best cosine that was reached is 0.9999" in result.err
+    assert "'features' has a cosine of 0.999" in result.err
     assert not (tmp_path / "out.onnx").exists()
 
 
-@pytest.mark.parametrize("options", [{"static": True}, {"min_cosine": 0.9}])
+@pytest.mark.parametrize("options", [{"static": True}, {"min_cosine": 0.9}, {}])
 def test_real_samples_are_asked_for(options):
     with pytest.raises(onnxlens.UsageError, match=r"numpy\.savez"):
         quantized(layers(), inputs=None, **options)
@@ -79,14 +83,14 @@ def test_static_quantization_of_an_old_model_with_unnamed_nodes(capfd):
     report = quantized(proto, samples, static=True, min_cosine=0.99)
     assert op_types(report.to_proto().graph).count("QuantizeLinear") == 3
     assert worst_cosine(proto, report.to_proto(), samples) >= 0.99
-    assert "2 of them held out" in report.verification.goal
+    assert (report.verification.coverage.samples, report.verification.coverage.tuning_samples) == (4, 4)
     assert capfd.readouterr() == ("", "")
     assert "only with --static" in str(quantized(proto, samples))
 
 
 def test_a_gemm_is_quantized_and_can_be_excluded():
     proto = model(
-        "(float[4,32] x) => (float[4,32] y) {[p] a = Gemm<transB=1>(x, u, b) [q] y = Gemm(a, v, b)}",
+        "(float[4,32] x) => (float[4,32] features) {[p] a = Gemm<transB=1>(x, u, b) [q] features = Gemm(a, v, b)}",
         u=(32, 32),
         v=(32, 32),
         b=(32,),
@@ -97,9 +101,8 @@ def test_a_gemm_is_quantized_and_can_be_excluded():
 
 
 def test_four_bits():
-    pytest.importorskip("onnx_ir")
-    result = quantized(layers(), bits=4, exclude=["layer0"]).to_proto()
-    assert op_types(result.graph) == ["MatMul", *3 * ["MatMulNBits"]]
+    result = quantized(layers(), bits=4, exclude=["layer0"], min={"cosine": 0.95}).to_proto()
+    assert op_types(result.graph) == ["MatMul", *3 * ["MatMulNBits"], "Identity"]
     assert worst_cosine(layers(), result) > 0.95
 
 
@@ -113,7 +116,8 @@ def test_a_plugin_observes_values_tries_a_candidate_and_states_its_goal():
         editor.adopt(candidate)
         editor.judge_by("19 dB", lambda accuracy: accuracy.sqnr_db >= 19)
 
-    report = onnxlens.transform(proto, Transform(name="louder", summary="", apply=apply), inputs={"x": floats(3)})
+    samples = [{"x": floats(3) * gain} for gain in range(1, 9)]
+    report = onnxlens.transform(proto, Transform(name="louder", summary="", apply=apply), inputs=samples)
     np.testing.assert_array_equal(seen[0], -floats(3))
     assert seen[1] == pytest.approx(20, abs=1e-3)
     assert (report.verification.status, report.verification.goal) == ("verified", "19 dB")
@@ -122,3 +126,161 @@ def test_a_plugin_observes_values_tries_a_candidate_and_states_its_goal():
 def test_a_weight_with_another_use_is_left_alone():
     proto = model("(float[4,32] x) => (float[4,32] y, float[32,32] z) {y = MatMul(x, w) z = Neg(w)}", w=(32, 32))
     assert "its weight has another use" in str(quantized(proto))
+
+
+def test_a_table_that_older_runtimes_would_misread_stays_float():
+    proto = model("(int64[4] i) => (float[4,96] y) {y = Gather(u, i)}", u=(64, 96))
+    report = onnxlens.transform(proto, "quantize", options={"bits": 4}, verify=False)
+    assert op_types(report.to_proto().graph) == ["Gather"]
+    assert "no multiple of 64" in str(report)
+
+
+PRODUCTS = {
+    "a Gemm with every attribute": ("y = Gemm<alpha=0.5, beta=2.0, transA=1, transB=1>(t, u, b)", {"u": (32, 32)}),
+    "a transposed weight": ("v = Transpose(u) y = MatMul(x, v)", {"u": (48, 32)}),
+    "a depth that fills no block": ("h = MatMul(x, u) y = MatMul(h, v)", {"u": (32, 40), "v": (40, 32)}),
+    "a tied table": ("i = ArgMax<axis=1, keepdims=0>(x) e = Gather(u, i) v = Transpose(u) y = MatMul(e, v)", {"u": (96, 64)}),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("bits", "least"), [(8, 0.999), (4, 0.97)])
+@pytest.mark.parametrize("case", PRODUCTS)
+def test_products_of_every_kind(case, bits, least):
+    text, weights = PRODUCTS[case]
+    proto = model(f"(float[4,32] x) => (float[4,?] y) {{t = Transpose(x) {text}}}", b=(32,), **weights)
+    result = onnxlens.transform(proto, "quantize", options={"bits": bits}, verify=False).to_proto()
+    assert not {"MatMul", "Gemm"} & set(op_types(result.graph))
+    assert sum(tensor.name.endswith(("quantized", "codes")) for tensor in result.graph.initializer) == len(weights)
+    for sample in SAMPLES:
+        (wanted,), (got,) = run(proto, **sample), run(result, **sample)
+        assert np.linalg.norm(got - wanted) < np.sqrt(2 - 2 * least) * np.linalg.norm(wanted)
+
+
+def test_a_stack_of_weights_and_an_lstm():
+    proto = model(
+        """(float[4,5,32] x) => (float[4,2,5,16] features) {
+            h = MatMul(x, u) features = LSTM<hidden_size=16, direction="bidirectional">(h, w, r)
+        }""",
+        u=floats(4, 32, 32) / 6,
+        w=floats(2, 64, 32) / 6,
+        r=floats(2, 64, 16) / 6,
+    )
+    samples = [{"x": RANDOM.standard_normal((4, 5, 32), np.float32)} for _ in range(8)]
+    result = quantized(proto, samples).to_proto()
+    assert {"MatMulInteger", "DynamicQuantizeLSTM"} <= set(op_types(result.graph))
+    assert worst_cosine(proto, result, samples) > 0.999
+
+
+@pytest.mark.parametrize("options", [{}, {"bits": 4}, {"static": True}])
+def test_excluding_a_module_keeps_a_weight_that_others_share(options):
+    text = '["/one/inner/MatMul"] a = MatMul(x, u) ["/two/MatMul"] b = MatMul(a, u) features = MatMul(b, v)'
+    proto = model(f"(float[4,32] x) => (float[4,32] features) {{{text}}}", u=(32, 32), v=(32, 32))
+    report = quantized(proto, exclude=["one/inner"], min_cosine=0.8, **options)
+    assert [times for what, times in report.applied[0].changes.items() if what.startswith("layer")] == [1]
+    assert proto.graph.initializer[0] in report.to_proto().graph.initializer
+
+
+def test_a_layer_that_the_tool_fails_on_is_left_with_that_reason():
+    def apply(editor, _):
+        def convert(candidate, left):
+            for node in candidate.main.nodes("MatMul"):
+                if node.name in left:
+                    candidate.left(node, left[node.name])
+                else:
+                    node.op_type, node.domain = "Nonsense" if node.name == "layer2" else "FusedMatMul", "com.microsoft"
+
+        editor.adopt(editor.runs.within_goal(editor, convert, {f"layer{n}": 1 for n in range(4)}))
+
+    transform = Transform(name="fuse", summary="", apply=apply, default_goal={"cosine": 0.99})
+    report = onnxlens.transform(layers(), transform, inputs=SAMPLES)
+    assert report.applied[0].left_alone == {"ONNX Runtime fails on its converted form": ("layer2",)}
+
+
+def test_a_plugin_puts_a_candidate_through_a_tool_that_reads_and_writes_files():
+    def apply(editor, _):
+        editor.runs.convert(editor, onnx.utils.extract_model, ["x"], ["features"])
+        editor.changed("extracted")
+
+    proto = model("(float[4] x) => (float[4] features) {unused = Neg(x) features = Relu(x)}")
+    report = onnxlens.transform(proto, Transform(name="extract", summary="", apply=apply))
+    assert op_types(report.to_proto().graph) == ["Relu"]
+
+
+def product_error(inputs, weight, **options):
+    """The relative error of the worst row, on the inputs that did not tune it."""
+    proto = model("(float[n,64] x) => (float[n,64] y) {y = MatMul(x, w)}", w=weight)
+    feeds = [{"x": rows} for rows in inputs[:32]]
+    result = onnxlens.transform(proto, "quantize", inputs=feeds, options=options, verify=False).to_proto()
+    unseen = np.concatenate(inputs[32:])
+    wanted = unseen @ weight
+    return (np.linalg.norm(run(result, x=unseen)[0] - wanted, axis=1) / np.linalg.norm(wanted, axis=1)).max()
+
+
+def test_a_scale_for_each_token_spares_the_small_ones():
+    inputs = floats(40, 16, 64)
+    inputs[:, 0] *= 200
+    assert product_error(inputs, floats(64, 64)) < 0.05
+    assert product_error(inputs, floats(64, 64), scales="tensor") > 0.5
+
+
+def test_smoothing_spares_the_small_channels():
+    inputs, weight = floats(40, 16, 64), floats(64, 64)
+    inputs[..., 0] *= 200
+    weight[0] /= 200
+    assert product_error(inputs, weight) < 0.2 * product_error(inputs, weight, smoothing=0)
+
+
+def test_fitted_codes_beat_the_nearest_ones_on_inputs_that_go_together():
+    rows, weight = floats(600, 8) @ floats(8, 100), floats(100, 30)
+    nearest, scales = in_int8(weight, 0, 7)
+    fitted = fitted_codes(weight, scales, 7, rows[:500])
+    errors = [np.linalg.norm(rows[500:] @ (codes * scales - weight)) for codes in (fitted, nearest)]
+    assert errors[0] < 0.5 * errors[1]
+    assert np.abs(fitted).max() <= 63
+
+
+@pytest.mark.parametrize(("target", "largest"), [("any", 63), ("vnni", 127)])
+@pytest.mark.parametrize("static", [False, True])
+def test_weights_get_eight_bits_only_for_a_target_that_takes_them(static, target, largest):
+    result = onnxlens.transform(
+        layers(), "quantize", inputs=SAMPLES, options={"static": static, "target": target}, verify=False
+    )
+    codes = [numpy_helper.to_array(each) for each in result.to_proto().graph.initializer if each.name == "w0_quantized"]
+    assert np.abs(codes).max() == largest
+
+
+@pytest.mark.parametrize("clip", [False, True])
+def test_a_static_block_is_all_integers_in_the_runtime(clip, tmp_path):
+    proto = model(
+        """(float[1,8,9,9] x) => (float[1,8,3,3] features) {
+            c = Conv<pads=[1,1,1,1]>(x, w) n = BatchNormalization(c, scale, shift, shift, scale) r = Relu(n)
+            d = Conv<pads=[1,1,1,1]>(r, v) a = Add(d, r) k = Clip(a, zero, top)
+            features = MaxPool<kernel_shape=[3,3], strides=[3,3]>(k)
+        }""",
+        w=(8, 8, 3, 3),
+        v=floats(8, 8, 3, 3) / 8,
+        scale=np.float32([1, 2, 3, 1e-9] * 2),
+        shift=(8,),
+        zero=np.float32(0),
+        top=np.float32(30),
+    )
+    feeds = [{"x": each} for each in floats(16, 1, 8, 9, 9)]
+    result = quantized(proto, feeds, static=True, clip=clip).to_proto()
+    assert worst_cosine(proto, result, feeds) > 0.995
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    ort.InferenceSession(result.SerializeToString(), options)
+    kernels = "QuantizeLinear QLinearConv QLinearConv QLinearAdd MaxPool DequantizeLinear"
+    assert op_types(onnx.load(tmp_path / "fused.onnx").graph) == kernels.split()
+
+
+def test_the_bias_makes_up_for_what_rounding_takes_from_the_mean():
+    """Each small weight is 0.4 of a step, and so rounds to 0. Together they give 63 × 0.4 / 63 of the mean input."""
+    weight = np.full((64, 8), 0.4 / 63, np.float32)
+    weight[0] = 1
+    proto = model("(float[1,64] x) => (float[1,8] features) {features = Gemm(x, w)}", w=weight)
+    feeds = [{"x": 1 + each / 100} for each in floats(16, 1, 64)]
+    assert run(quantized(proto, feeds, static=True).to_proto(), x=np.ones((1, 64), "f"))[0] == pytest.approx(
+        1.4, abs=0.02
+    )

@@ -1,0 +1,170 @@
+"""int8 weights with a scale for each channel. Activations are quantized as the model runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from onnx import NodeProto, TensorProto
+
+from onnxlens.api import Array, Draft, Editor, GraphEditor, attributes, require
+from onnxlens_builtin.transforms.quantize.codes import fitted_codes, in_int8
+from onnxlens_builtin.transforms.quantize.layers import Layer, StoredWeight
+from onnxlens_builtin.transforms.quantize.products import Seen, seen_inputs
+from onnxlens_builtin.transforms.quantize.rewritten import Rewritten, contents, finish_product, product_input
+from onnxlens_builtin.transforms.rewriting import optional_input
+
+_LEAST_PEAK = 1e-30  # so that a row of zeros can be divided by its own
+_MOST_FITTED = 4096  # inputs of a product, as the work of fitting its codes goes with their cube
+_LSTM_INPUTS = 8
+
+
+class _Codes(NamedTuple):
+    """The names of stored tensors."""
+
+    values: str
+    scales: str
+    is_table: bool
+    """Whether they lie with a row for each channel, as Gather reads them. A product wants a column."""
+
+
+class _Input(NamedTuple):
+    """How a product's activations are prepared."""
+
+    factor: Array | None
+    by_token: bool
+    depth: float | None = None
+
+
+class _Rounded(NamedTuple):
+    """The names of an activation's parts."""
+
+    codes: str
+    step: str
+    zero_point: str
+    peaks: str | None
+    """What each token was divided by."""
+
+
+class Dynamic(Rewritten):
+    """In ONNX's own ops, which the runtime fuses. Only LSTM needs one of the runtime's."""
+
+    opset = 11
+    label = "int8"
+
+    def __init__(self, weight_bits: int, scales: str, smoothing: float) -> None:
+        super().__init__()
+        self._weight_bits = weight_bits
+        self._scales = scales
+        self._smoothing = smoothing
+        self._inputs: dict[int, _Input] = {}
+        self._codes: dict[tuple[int, bool], _Codes] = {}
+        self._activations: dict[tuple[str, int], _Rounded] = {}
+
+    def require_suitable(self, graph: GraphEditor, node: NodeProto, layer: Layer) -> None:
+        super().require_suitable(graph, node, layer)
+        require(not attributes(node).get("layout"), "the runtime has no int8 LSTM with the batch first")
+
+    def prepare(self, editor: Editor, layers: Mapping[str, Layer]) -> None:
+        graphs = editor.graphs()
+        seen = seen_inputs(editor, layers, self._smoothing) if editor.runs.can_tune else {}
+        uses = [(weight, layer.op_type) for layer in layers.values() for weight in layer.weights]
+        multiplied = {_key(weight, op_type) for weight, op_type in uses if op_type != "Gather"}
+        for weight, op_type in sorted(uses, key=lambda use: use[1] != "Gather"):  # a tied table is stored as a table
+            key = _key(weight, op_type)
+            if key not in self._codes:
+                bits = self._weight_bits if key in multiplied else 8
+                values, scales = _laid_out(contents(graphs, weight), op_type, key[1], bits, seen.get(weight.identity))
+                self._codes[key] = _Codes(
+                    self._store(editor, f"{weight.name}_quantized", values),
+                    self._store(editor, f"{weight.name}_scale", scales),
+                    is_table=op_type == "Gather",
+                )
+        for identity, each in seen.items():
+            by_token = self._scales == "token" or (self._scales == "auto" and not each.has_even_tokens)
+            self._inputs[identity] = _Input(each.factor, by_token, each.depth)
+
+    def _start(self, graph: GraphEditor) -> None:
+        self._activations = {}
+
+    def _rewrite(self, draft: Draft, layer: Layer) -> None:
+        codes = [self._codes[_key(weight, layer.op_type)] for weight in layer.weights]
+        if layer.op_type == "Gather":
+            _look_up(draft, codes[0])
+        elif layer.op_type == "LSTM":
+            _recur(draft, codes, layer)
+        else:
+            usual = _Input(None, by_token=self._scales != "tensor")
+            self._multiply(draft, codes[0], self._inputs.get(layer.weights[0].identity, usual))
+
+    def _multiply(self, draft: Draft, codes: _Codes, how: _Input) -> None:
+        x = product_input(draft)
+        key = x, id(how.factor)
+        if key not in self._activations:
+            self._activations[key] = _rounded(draft, x, how)
+        rounded = self._activations[key]
+        weights, scales = codes.values, codes.scales
+        if codes.is_table:
+            weights = draft.Transpose(weights)
+            scales = draft.Reshape(scales, np.array([-1], np.int64))
+        sums = draft.MatMulInteger(rounded.codes, weights, rounded.zero_point)
+        product = draft.Mul(draft.Cast(sums, to=TensorProto.FLOAT), draft.Mul(rounded.step, scales))
+        finish_product(draft, draft.Mul(product, rounded.peaks) if rounded.peaks else product)
+
+
+def _rounded(draft: Draft, x: str, how: _Input) -> _Rounded:
+    """With each token divided by its own largest magnitude, a few large ones no longer coarsen the rest."""
+    peaks = None
+    if how.factor is not None:
+        x = draft.Mul(x, 1 / how.factor)
+    if how.by_token:
+        sizes = draft.Abs(x) if not how.depth else x  # any positive scale is right, and this one saves a pass
+        peaks = draft.Max(draft.ReduceMax(sizes, axes=[-1]), np.array(how.depth or _LEAST_PEAK, np.float32))
+        x = draft.Div(x, peaks)
+    codes, step, zero_point = draft.add_several("DynamicQuantizeLinear", 3, x)
+    return _Rounded(codes, step, zero_point, peaks)
+
+
+def _key(weight: StoredWeight, op_type: str) -> tuple[int, bool]:
+    """The weight, and whether its channels are its rows."""
+    return weight.identity, weight.is_transposed or op_type in ("Gather", "LSTM")
+
+
+def _laid_out(weight: Array, op_type: str, by_rows: bool, bits: int, seen: Seen | None) -> tuple[Array, Array]:
+    if seen:
+        return _fitted(weight.T if by_rows else weight, bits, seen)
+    values, scales = in_int8(weight, -1 if by_rows else -2, bits)
+    if op_type == "Gather":
+        return values, scales
+    if by_rows:
+        values = values.swapaxes(-1, -2)
+        scales = scales.swapaxes(-1, -2)
+    return values, scales.squeeze(-2) if weight.ndim == 2 or op_type == "LSTM" else scales
+
+
+def _fitted(matrix: Array, bits: int, seen: Seen) -> tuple[Array, Array]:
+    if seen.factor is not None:
+        matrix = matrix * seen.factor[:, None]
+    values, scales = in_int8(matrix, 0, bits)
+    if len(matrix) <= _MOST_FITTED:
+        values = fitted_codes(matrix, scales, bits, seen.rows)
+    return values, scales.ravel()
+
+
+def _look_up(draft: Draft, codes: _Codes) -> None:
+    ids = draft.node.input[1]
+    rows = draft.add("Cast", draft.add("Gather", codes.values, ids), to=TensorProto.FLOAT)
+    draft.add("Mul", rows, draft.add("Gather", codes.scales, ids))
+    draft.commit()
+
+
+def _recur(draft: Draft, codes: list[_Codes], layer: Layer) -> None:
+    inputs: list[str | Array] = [optional_input(draft.node, index) for index in range(_LSTM_INPUTS)]
+    inputs[1:3] = (each.values for each in codes)
+    for each, weight in zip(codes, layer.weights, strict=True):
+        inputs += [each.scales, np.zeros(weight.shape[:2], np.int8)]
+    settings = {name: value for name, value in draft.attributes.items() if name != "layout"}
+    draft.graph.editor.import_domain("com.microsoft", 1)
+    draft.add("DynamicQuantizeLSTM", *inputs, domain="com.microsoft", **settings)
+    draft.commit(draft.node.output[1:])

@@ -1,0 +1,114 @@
+"""What the samples show of the rows that a product multiplies, and what follows for quantizing it.
+
+A few channels of a transformer's activations are far larger than the rest, and would take all of a uint8's steps.
+Smoothing divides a channel by s and multiplies its row of the weight by s, which leaves the product as it is.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxlens.api import Array, Editor, attributes
+from onnxlens_builtin.transforms.quantize.layers import Layer
+from onnxlens_builtin.transforms.quantize.rewritten import contents
+
+_LEAST_PEAK = 0.25  # of the median. A channel that was quiet on these samples may not be on others.
+_WORTH_A_SCALE = 6  # times less noise, for which a scale for each token earns its five nodes
+_WORTH_SMOOTHING = 2  # times less noise, for which smoothing earns its node
+_KEPT_ELEMENTS = 48 << 20  # of all the rows together
+_MOST_ROWS = 4096
+
+
+class Seen(NamedTuple):
+    """Of one product's input."""
+
+    factor: Array | None
+    """What each channel is divided by."""
+    rows: Array
+    """Some from every sample, after that."""
+    has_even_tokens: bool
+    """Whether they are so alike in size that a scale for each would gain little."""
+    depth: float | None
+    """If they lie mostly above 0, as after a GELU, how far they typically go below it."""
+
+
+def seen_inputs(editor: Editor, layers: Mapping[str, Layer], smoothing: float) -> dict[int, Seen]:
+    """By the identity of each matrix that one product has to itself. Products that read one value share theirs."""
+    uses = Counter(weight.identity for layer in layers.values() for weight in layer.weights)
+    readers: dict[str, list[Layer]] = defaultdict(list)
+    for node in editor.main.nodes("Gemm", "MatMul"):
+        layer = layers.get(editor.name_of(node))
+        if layer is None or attributes(node).get("transA"):
+            continue
+        (weight,) = layer.weights
+        if uses[weight.identity] == 1 and len(weight.shape) == 2:
+            readers[node.input[0]].append(layer)
+    found: dict[int, Seen] = {}
+    kept, peaks = _observe(editor, readers)
+    for value, sharers in readers.items():
+        if kept[value] and np.isfinite(peaks[value]).all() and peaks[value].any():
+            factor = _factor(editor, sharers, peaks[value], smoothing)
+            samples = kept.pop(value)
+            if factor is not None:
+                samples = [rows / factor for rows in samples]
+            rows = np.concatenate(samples)
+            seen = Seen(factor, rows, _has_even_tokens(samples), _depth(rows))
+            found |= {layer.weights[0].identity: seen for layer in sharers}
+    return found
+
+
+def _observe(editor: Editor, readers: Mapping[str, Sequence[Layer]]) -> tuple[dict[str, list[Array]], dict[str, Array]]:
+    """For each value, some rows of each sample, and each channel's largest magnitude."""
+    kept: dict[str, list[Array]] = defaultdict(list)
+    peaks: dict[str, Array] = {}
+    for values in editor.runs.observe(readers, editor) if readers else ():
+        width = sum(values[name].shape[-1] for name in readers)
+        quota = max(min(_KEPT_ELEMENTS // width, _MOST_ROWS) // editor.runs.sample_count, 2)
+        for name in (name for name in readers if values[name].size):
+            rows = values[name].reshape(-1, values[name].shape[-1])
+            sizes = np.abs(rows)
+            peaks[name] = np.maximum(peaks.get(name, 0), sizes.max(0))
+            spread = np.linspace(0, len(rows) - 1, quota, dtype=int)
+            kept[name].append(rows[np.union1d(spread, sizes.max(1).argmax())])
+    return kept, peaks
+
+
+def _factor(editor: Editor, layers: Sequence[Layer], peaks: Array, strength: float) -> Array | None:
+    """s = activations^strength / weights^(1 - strength). None if it gains too little."""
+    weights = np.max([_row_peaks(editor, layer) for layer in layers], 0) if strength else None
+    if weights is None or not weights.any():
+        return None
+    factor = _floored(peaks) ** strength / _floored(weights) ** (1 - strength)
+    gain = _noise(peaks, weights) / _noise(peaks / factor, weights * factor)
+    return np.asarray(factor / np.median(factor), np.float32) if gain > _WORTH_SMOOTHING else None
+
+
+def _noise(peaks: Array, weights: Array) -> float:
+    """In proportion, what rounding the activations adds to the product."""
+    return float(peaks.max()) ** 2 * float(np.square(weights, dtype=np.float64).sum())
+
+
+def _row_peaks(editor: Editor, layer: Layer) -> Array:
+    (weight,) = layer.weights
+    array = contents([editor.main], weight)
+    axis = 0 if weight.is_transposed else 1
+    return np.asarray(np.maximum(array.max(axis), -array.min(axis)))
+
+
+def _floored(peaks: Array) -> Array:
+    return np.asarray(np.maximum(peaks, _LEAST_PEAK * np.median(peaks[peaks > 0])))
+
+
+def _has_even_tokens(samples: Sequence[Array]) -> bool:
+    """The noise of rounding goes with the square of the largest value that shares a scale."""
+    squares = [np.abs(rows).max(1).astype(np.float64) ** 2 for rows in samples]
+    return bool(sum(len(each) * each.max() for each in squares) <= _WORTH_A_SCALE * sum(map(np.sum, squares)))
+
+
+def _depth(rows: Array) -> float | None:
+    depth = float(np.median(-rows.min(1)))
+    return max(depth, 0) if 2 * depth < np.median(rows.max(1)) else None

@@ -1,0 +1,73 @@
+"""What the forms share that are rewrites of our own. They hold one weight in memory at a time."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+from onnx import NodeProto
+
+from onnxlens.api import Array, Draft, Editor, GraphEditor, UsageError, attributes, require
+from onnxlens_builtin.transforms.quantize.layers import Form, Layer, StoredWeight
+from onnxlens_builtin.transforms.rewriting import optional_input
+
+
+class Rewritten(Form):
+    """Every layer's codes are stored in the prepared model, and a candidate drops those that it does not use."""
+
+    label: ClassVar[str]
+
+    def __init__(self) -> None:
+        self._stored: list[str] = []
+
+    def require_suitable(self, graph: GraphEditor, node: NodeProto, layer: Layer) -> None:
+        require(not node.op_type.startswith("Conv"), "a convolution gains only with --static")
+        is_table = attributes(node).get("axis", 0) == 0 and len(layer.weights[0].shape) == 2
+        require(node.op_type != "Gather" or is_table, "it does not look up the rows of a table")
+
+    def convert(self, candidate: Editor, layers: Mapping[str, Layer], left: Mapping[str, str]) -> None:
+        for graph in candidate.graphs():
+            self._start(graph)
+            for node in graph.nodes():
+                if layer := layers.get(candidate.name_of(node)):
+                    self._rewrite(Draft(graph, node), layer)
+        candidate.main.remove_dead(self._stored)
+        candidate.changed(f"layer given {self.label} weights", len(layers))
+
+    def _start(self, graph: GraphEditor) -> None:
+        """Called before the layers of each graph."""
+
+    @abstractmethod
+    def _rewrite(self, draft: Draft, layer: Layer) -> None: ...
+
+    def _store(self, editor: Editor, name: str, array: Array) -> str:
+        self._stored.append(editor.main.add_constant(name, array))
+        return self._stored[-1]
+
+
+def contents(graphs: list[GraphEditor], weight: StoredWeight) -> Array:
+    """One that is not finite has no codes."""
+    array = graphs[weight.graph].constant(weight.name)
+    if array is None or not np.isfinite([array.min(), array.max()]).all():
+        raise UsageError(f"The weight '{weight.name}' is not finite, so it cannot be quantized. Export it again.")
+    return array
+
+
+def product_input(draft: Draft) -> str:
+    """The activations of a MatMul or a Gemm, with the summed axis last."""
+    x = draft.node.input[0]
+    return draft.add("Transpose", x) if draft.attributes.get("transA") else x
+
+
+def finish_product(draft: Draft, product: str) -> None:
+    """Adds what Gemm does besides multiplying, and commits."""
+    alpha = draft.attributes.get("alpha", 1)
+    beta = draft.attributes.get("beta", 1)
+    bias = optional_input(draft.node, 2)
+    if alpha != 1:
+        product = draft.add("Mul", product, np.array(alpha, np.float32))
+    if bias:
+        draft.add("Add", product, bias if beta == 1 else draft.add("Mul", bias, np.array(beta, np.float32)))
+    draft.commit()
