@@ -1,9 +1,15 @@
 """Classes of kernels for ONNX Runtime's CPU provider, with the graphs that calibrate them."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-from onnxlens.api import LatencyModel, hookimpl
+from onnxlens.api import hookimpl
+
+if TYPE_CHECKING:
+    from onnxlens.api import LatencyModel
 
 
 @hookimpl

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
-from onnxlens.api import Array, Dim, NodeView, Work
+from onnxlens.api import Array, Dim, NodeView, Work, maximum
 
+_NEAR_BYTES = 2 << 20  # a second-level cache holds 0.5 to 2 MiB
 _NOISE = np.random.default_rng(0).standard_normal(4099, np.float32)
 
 
@@ -22,7 +23,13 @@ def labels(standard: str, runtime: str = "") -> list[str]:
 def dense_terms(node: NodeView, work: Work) -> Mapping[str, Dim]:
     """For products and convolutions."""
     activations = work.traffic_bytes - work.weight_bytes
-    return {"call": work.calls, "mac": work.macs, "weight_byte": work.weight_bytes, "activation_byte": activations}
+    terms = {"call": work.calls, "mac": work.macs, "weight_byte": work.weight_bytes, "activation_byte": activations}
+    return {**terms, "far_byte": far_bytes(work)}
+
+
+def far_bytes(work: Work) -> Dim:
+    """The activations that do not fit the caches nearest to a core."""
+    return maximum(work.traffic_bytes - work.weight_bytes - work.calls * _NEAR_BYTES, 0)
 
 
 class Builder:

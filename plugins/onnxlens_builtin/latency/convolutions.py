@@ -8,8 +8,14 @@ from functools import partial
 import numpy as np
 from onnx import ModelProto
 
-from onnxlens.api import Dim, LatencyModel, NodeView, Work, product
+from onnxlens.api import Dim, LatencyModel, NodeView, Work, floor_div, product
 from onnxlens_builtin.latency.building import Builder, chain, dense_terms, labels, side_by_side
+
+_BLOCKS = (
+    8,
+    16,
+)  # channels, with AVX2 and with AVX-512. Each has a term, and the calibration finds which one costs time.
+_ALIGNMENT = 4  # other counts of channels are not put into blocks
 
 
 def conv(b: Builder, x: str, channels: int, filters: int, side: int, group: int = 1, stride: int = 1) -> str:
@@ -20,26 +26,41 @@ def conv(b: Builder, x: str, channels: int, filters: int, side: int, group: int 
 
 def _kind(node: NodeView) -> str:
     """Most 2-D convolutions run on channels in blocks. The rest are unfolded into a product."""
-    (filters, channels, *kernel), group = node.shape(1), node.attr("group", 1)
+    (filters, channels, *kernel) = node.shape(1)
+    group = node.attr("group", 1)
     if len(kernel) != 2 or not node.input(1).weight:
         return "unfolded"
     if group > 1 and channels == 1 and filters == group:
-        return "depthwise" if group % 4 == 0 else "unfolded"
+        return "depthwise" if group % _ALIGNMENT == 0 else "unfolded"
     if group > 1:
-        return "spatial" if channels % 16 == 0 and filters // group % 16 == 0 else "unfolded"
-    if channels < 8:
+        return "spatial" if channels % max(_BLOCKS) == filters // group % max(_BLOCKS) == 0 else "unfolded"
+    if channels < min(_BLOCKS):
         return "first"
-    return "unfolded" if channels % 4 else "pointwise" if kernel == [1, 1] else "spatial"
+    return "unfolded" if channels % _ALIGNMENT else "pointwise" if kernel == [1, 1] else "spatial"
 
 
 def _terms(kind: str, node: NodeView, work: Work) -> Mapping[str, Dim] | None:
     if _kind(node) != kind:
         return None
     if kind != "unfolded":
-        return dense_terms(node, work)
-    (_, channels, *kernel), (batch, _, *sides), group = node.shape(1), node.output_shape(), node.attr("group", 1)
+        return {**dense_terms(node, work), **{f"padding_mac_{block}": _padding(node, work, block) for block in _BLOCKS}}
+    (_, channels, *kernel) = node.shape(1)
+    (batch, _, *sides) = node.output_shape()
+    group = node.attr("group", 1)
     patches = 0 if set(kernel) == {1} else product((work.calls, batch, group, channels, *kernel, *sides))
-    return {**dense_terms(node, work), "unfolded_element": patches, "group": product((work.calls, batch, group))}
+    is_thin = node.shape(1)[0] < _ALIGNMENT * group
+    return {
+        **dense_terms(node, work),
+        "unfolded_element": patches,
+        "thin_element": patches if is_thin and group == 1 else 0,
+        "group": product((work.calls, batch, group)),
+    }
+
+
+def _padding(node: NodeView, work: Work, block: int) -> Dim:
+    """The MACs on the filters that fill up the last block. With one or two filters, that is most of the work."""
+    filters = node.shape(1)[0]
+    return floor_div(work.macs * (-filters % block), filters)
 
 
 def _stacks(cases: Sequence[tuple[int, int, int, int, int]]) -> Iterator[ModelProto]:
@@ -59,8 +80,18 @@ def _first_layers() -> Iterator[ModelProto]:
         (224, 64, 7, 2),
         (320, 16, 3, 2),
         (224, 96, 4, 4),
+        (640, 24, 3, 2),
+        (96, 1, 15, 1),
+        (128, 8, 9, 1),
     ):
         yield side_by_side((1, 3, size, size), 1, partial(conv, channels=3, filters=filters, side=side, stride=stride))
+
+
+def _filters() -> Iterator[ModelProto]:
+    """Few channels and long kernels, as in audio."""
+    for channels, filters, length, taps in (1, 1, 16000, 255), (2, 2, 8000, 63), (1, 64, 4000, 255):
+        b = Builder()
+        yield b.model(b.add("Conv", b.input(1, channels, length), b.weight(filters, channels, taps, fan_in=taps)))
 
 
 def _transposed() -> Iterator[ModelProto]:
@@ -78,8 +109,16 @@ def _transposed() -> Iterator[ModelProto]:
 
 
 def _quantized() -> Iterator[ModelProto]:
-    scale, zero = np.array(0.05, np.float32), np.array(128, np.uint8)
-    for channels, size, side, group in (16, 4, 1, 1), (64, 56, 3, 1), (256, 28, 1, 1), (512, 7, 3, 1), (96, 56, 3, 96):
+    scale = np.array(0.05, np.float32)
+    zero = np.array(128, np.uint8)
+    for channels, size, side, group in (
+        (16, 4, 1, 1),
+        (64, 56, 3, 1),
+        (256, 28, 1, 1),
+        (512, 7, 3, 1),
+        (96, 56, 3, 96),
+        (32, 256, 1, 1),
+    ):
         b = Builder()
         x = b.add("QuantizeLinear", b.input(1, channels, size, size), scale, zero)
         for _ in range(4):
@@ -90,7 +129,10 @@ def _quantized() -> Iterator[ModelProto]:
 
 
 def _blocked(kind: str, *cases: tuple[int, int, int, int, int]) -> LatencyModel:
-    examples = partial(_stacks, cases) if cases else _first_layers
+    def examples() -> Iterator[ModelProto]:
+        yield from _stacks(cases) if cases else _first_layers()
+        yield from _filters() if kind == "unfolded" else ()
+
     return LatencyModel(
         name=f"conv-{kind}", ops=labels("Conv", "FusedConv"), terms=partial(_terms, kind), examples=examples
     )
@@ -107,6 +149,8 @@ CLASSES = [
         (1024, 7, 1, 1, 6),
         (512, 1, 1, 1, 24),
         (24, 56, 1, 1, 2),
+        (20, 80, 1, 1, 2),
+        (32, 256, 1, 1, 2),
     ),
     _blocked(
         "spatial",
@@ -117,6 +161,9 @@ CLASSES = [
         (512, 7, 3, 1, 3),
         (128, 4, 3, 1, 8),
         (32, 20, 3, 1, 4),
+        (24, 64, 3, 1, 2),
+        (12, 64, 3, 1, 2),
+        (16, 320, 3, 1, 1),
     ),
     _blocked(
         "depthwise",
@@ -127,6 +174,9 @@ CLASSES = [
         (96, 56, 7, 96, 2),
         (960, 7, 3, 960, 6),
         (192, 28, 5, 192, 2),
+        (24, 56, 5, 24, 2),
+        (20, 56, 3, 20, 2),
+        (128, 128, 3, 128, 2),
     ),
     _blocked(
         "unfolded",
@@ -138,6 +188,7 @@ CLASSES = [
         (58, 28, 3, 58, 3),
         (128, 28, 3, 32, 2),
         (510, 7, 1, 1, 6),
+        (30, 200, 1, 1, 2),
     ),
     LatencyModel(name="conv-transposed", ops=labels("ConvTranspose"), terms=dense_terms, examples=_transposed),
     LatencyModel(name="conv-int8", ops=labels("QLinearConv", "QLinearConv"), terms=dense_terms, examples=_quantized),

@@ -8,13 +8,13 @@ from functools import partial
 import numpy as np
 from onnx import ModelProto
 
-from onnxlens.api import Dim, LatencyModel, NodeView, Work, product
-from onnxlens_builtin.latency.building import Builder, chain, labels, side_by_side
+from onnxlens.api import Dim, LatencyModel, NodeView, Work, minimum, product
+from onnxlens_builtin.latency.building import Builder, chain, far_bytes, labels, side_by_side
 
 Step = Callable[[Builder, str], str]
 
 _WIDTH = 64
-_SHAPES = {(1, 2, 2, _WIDTH): 24, (1, 16, 32, _WIDTH): 8, (1, 64, 128, _WIDTH): 4}
+_SHAPES = {(1, 2, 2, _WIDTH): 24, (1, 16, 32, _WIDTH): 8, (1, 32, 64, _WIDTH): 4, (1, 128, 256, _WIDTH): 2}
 """With how many copies of the step."""
 
 
@@ -24,7 +24,7 @@ def _examples(step: Step, keeps_shape: bool) -> Iterator[ModelProto]:
 
 
 def _terms(belongs: Callable[[NodeView], object], node: NodeView, work: Work) -> Mapping[str, Dim] | None:
-    return {"call": work.calls, "byte": work.traffic_bytes} if belongs(node) else None
+    return {"call": work.calls, "byte": work.traffic_bytes, "far_byte": far_bytes(work)} if belongs(node) else None
 
 
 def _class(
@@ -62,7 +62,8 @@ def _views() -> Iterator[ModelProto]:
 
 
 def _window_terms(node: NodeView, work: Work) -> Mapping[str, Dim]:
-    visits = product((work.calls, *node.output_shape(), *node.attr("kernel_shape")))
+    window = map(minimum, node.attr("kernel_shape"), node.shape(0)[2:])  # what lies in the padding is not visited
+    visits = product((work.calls, *node.output_shape(), *window))
     return {"call": work.calls, "byte": work.traffic_bytes, "visit": visits}
 
 
@@ -92,7 +93,8 @@ _LAYER_NORMS = labels(
     "LayerNormalization RMSNormalization SimplifiedLayerNormalization",
     "EmbedLayerNormalization RotaryEmbedding",
 )
-_TRANSPOSE, _RESIZE = labels("DepthToSpace SpaceToDepth Transpose"), labels("Resize Upsample")
+_TRANSPOSE = labels("DepthToSpace SpaceToDepth Transpose")
+_RESIZE = labels("Resize Upsample")
 _ONES = np.ones(_WIDTH, np.float32)
 
 CLASSES = [

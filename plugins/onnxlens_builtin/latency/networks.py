@@ -1,4 +1,4 @@
-"""Small whole networks. In them kernels miss the caches and change layouts, as they do in real models."""
+"""Whole networks, which are not fitted. In them kernels miss the caches and change layouts, as in real models."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from onnxlens_builtin.latency.convolutions import conv
 
 
 def _encoder(length: int, width: int, layers: int) -> ModelProto:
-    b, heads = Builder(), width // 64
+    b = Builder()
+    heads = width // 64
     x = b.input(1, length, width)
 
     def dense(value: str, inner: int, outer: int) -> str:
@@ -35,7 +36,8 @@ def _encoder(length: int, width: int, layers: int) -> ModelProto:
 
 def _classifier(size: int, widths: list[int], is_mobile: bool, is_gated: bool) -> ModelProto:
     """Bottlenecks as in ResNet, or inverted ones as in MobileNet, with Relu or with a gate written out."""
-    b, channels = Builder(), 32
+    b = Builder()
+    channels = 32
 
     def activated(value: str) -> str:
         return b.add("Mul", value, b.add("Sigmoid", value)) if is_gated else b.add("Relu", value)
@@ -46,16 +48,18 @@ def _classifier(size: int, widths: list[int], is_mobile: bool, is_gated: bool) -
         y = activated(conv(b, x, channels, inner, 1))
         y = activated(conv(b, y, inner, inner, 3, inner if is_mobile else 1, stride=1 if width == channels else 2))
         y = conv(b, y, inner, width, 1)
-        x, channels = b.add("Add", x, y) if width == channels else y, width
+        x = b.add("Add", x, y) if width == channels else y
+        channels = width
     return b.model(b.add("MatMul", b.add("Flatten", b.add("GlobalAveragePool", x)), b.weight(channels, 1000)))
 
 
 def _networks() -> Iterator[ModelProto]:
-    for length, width, layers in (128, 256, 3), (16, 512, 4), (384, 128, 2):
+    for length, width, layers in (128, 256, 6), (16, 512, 8), (384, 128, 4), (64, 768, 4), (1024, 64, 3):
         yield _encoder(length, width, layers)
     yield _classifier(160, [128, 128, 256, 256, 512, 512, 1024, 1024], is_mobile=False, is_gated=False)
     yield _classifier(160, [24, 24, 40, 40, 96, 96, 160, 160], is_mobile=True, is_gated=False)
+    yield _classifier(384, [64, 64, 128, 128, 256, 256], is_mobile=False, is_gated=True)
     yield _classifier(128, [48, 48, 80, 80, 192, 192], is_mobile=True, is_gated=True)
 
 
-CLASSES = [LatencyModel(name="networks", ops=(), terms=lambda *_: None, examples=_networks)]
+CLASSES = [LatencyModel(name="networks", ops=(), terms=lambda *_: None, examples=_networks, whole_networks=True)]

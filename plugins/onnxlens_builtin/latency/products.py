@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto
 
 from onnxlens.api import Dim, LatencyModel, NodeView, Work, minimum, product
-from onnxlens_builtin.latency.building import Builder, chain, dense_terms, labels, side_by_side
+from onnxlens_builtin.latency.building import Builder, chain, dense_terms, far_bytes, labels, side_by_side
 
-# Rows, width and layers. With few rows the weights' bytes decide, so those have more than any cache holds.
+_NARROW_FLOATS = "float32", "float16"  # the CPU widens float16
+# Rows, width and layers. With few rows the weights' bytes decide, and with many the activations leave the caches.
 _LAYERS = (
     (1, 32, 40),
-    (1, 1024, 12),
-    (8, 768, 16),
-    (32, 768, 6),
+    (1, 1024, 4),
+    (8, 768, 4),
+    (32, 768, 4),
     (128, 384, 6),
     (128, 1024, 2),
+    (256, 2048, 1),
     (512, 256, 4),
     (4096, 32, 6),
     (3136, 96, 2),
+    (32768, 64, 2),
 )
+_FEW_LAYERS = (1, 32, 40), (1, 1024, 2), (16, 768, 2), (128, 512, 2), (4096, 32, 4), (2048, 96, 2), (32768, 32, 1)
 
 
-def _stacks(layer: Callable[..., str]) -> Iterator[ModelProto]:
-    for rows, width, times in _LAYERS:
+def _stacks(layer: Callable[..., str], sizes: Sequence[tuple[int, int, int]] = _LAYERS) -> Iterator[ModelProto]:
+    for rows, width, times in sizes:
         yield chain((1, rows, width), times, partial(layer, width=width))
 
 
@@ -34,9 +38,20 @@ def _float_layer(b: Builder, x: str, width: int) -> str:
     return b.add("MatMul", x, b.weight(width, width))
 
 
-def _integer_layer(b: Builder, x: str, width: int) -> str:
+def _double_stacks() -> Iterator[ModelProto]:
+    for rows, width, times in _FEW_LAYERS:
+        b = Builder()
+        x = b.input(1, rows, width, dtype=TensorProto.DOUBLE)
+        for _ in range(times):
+            x = b.add("MatMul", x, b.weight(width, width).astype(np.float64))
+        yield b.model(x)
+
+
+def _integer_layer(is_signed: bool, b: Builder, x: str, width: int) -> str:
     codes = (b.weight(width, width, fan_in=1) * 20).astype(np.int8)
-    return b.add("com.microsoft::DynamicQuantizeMatMul", x, codes, np.array(0.05 / width**0.5, np.float32))
+    scale = np.array(0.05 / width**0.5, np.float32)
+    operands = (codes, scale) if is_signed else (codes.view(np.uint8) ^ 128, scale, np.array(128, np.uint8))
+    return b.add("com.microsoft::DynamicQuantizeMatMul", x, *operands)
 
 
 def _packed_layer(level: int, b: Builder, x: str, width: int) -> str:
@@ -53,15 +68,28 @@ def _by_weight(node: NodeView, work: Work) -> Mapping[str, Dim] | None:
     return {**dense_terms(node, work), "blocked_weight_byte": several * work.weight_bytes}
 
 
+def _of_type(dtypes: tuple[str, ...], node: NodeView, work: Work) -> Mapping[str, Dim] | None:
+    return _by_weight(node, work) if node.dtype(1) in dtypes else None
+
+
+def _of_integers(dtype: str, node: NodeView, work: Work) -> Mapping[str, Dim] | None:
+    """Signed weights have faster instructions than unsigned ones. One row leaves most of a kernel's tile idle."""
+    if node.dtype(3 if node.op_type in ("QLinearMatMul", "QGemm") else 1) != dtype:
+        return None
+    several = minimum(product(node.output_shape()[:-1]) - 1, 1)
+    return {**dense_terms(node, work), "single_row_mac": (1 - several) * work.macs}
+
+
 def _packed(level_4: bool, node: NodeView, work: Work) -> Mapping[str, Dim] | None:
     return _by_weight(node, work) if (node.attr("accuracy_level", 0) == 4) == level_4 else None
 
 
 def _of_activations(node: NodeView, work: Work) -> Mapping[str, Dim] | None:
-    if node.input(1).weight:
+    if node.input(1).weight or node.dtype(1) not in _NARROW_FLOATS:
         return None
     matrices = product((work.calls, *node.output_shape()[:-2]))
-    return {"call": work.calls, "mac": work.macs, "byte": work.traffic_bytes, "matrix": matrices}
+    terms = {"call": work.calls, "mac": work.macs, "byte": work.traffic_bytes, "matrix": matrices}
+    return {**terms, "far_byte": far_bytes(work)}
 
 
 def _activation_products() -> Iterator[ModelProto]:
@@ -73,6 +101,7 @@ def _activation_products() -> Iterator[ModelProto]:
         (9, 1, 64, 512),
         (512, 4, 8, 4),
         (1, 1024, 64, 256),
+        (8, 512, 32, 512),
     ):
         builder = Builder()
         pairs = [(builder.input(heads, rows, inner), builder.input(heads, inner, columns)) for _ in range(3)]
@@ -93,8 +122,17 @@ def _attention() -> Iterator[ModelProto]:
 
 
 def _cached_attention() -> Iterator[ModelProto]:
-    for new, past, layers in (1, 1, 8), (1, 127, 16), (1, 1023, 8), (128, 0, 4), (256, 0, 2), (16, 512, 4):
-        b, outputs = Builder(), []
+    for new, past, layers in (
+        (1, 1, 8),
+        (1, 127, 16),
+        (1, 1023, 8),
+        (1, 4095, 4),
+        (128, 0, 4),
+        (256, 0, 2),
+        (16, 512, 4),
+    ):
+        b = Builder()
+        outputs = []
         lengths = np.array([past + new - 1], np.int32), np.array(past + new, np.int32)
         for _ in range(layers):
             operands = [b.input(1, new, width) for width in (512, 128, 128)] + [b.input(1, 2, past, 64) for _ in "kv"]
@@ -114,27 +152,37 @@ def _recurrent() -> Iterator[ModelProto]:
 
 
 _FLOAT = labels("Gemm MatMul", "FusedGemm FusedMatMul")
+_INTEGER = labels("MatMulInteger QLinearMatMul", "DynamicQuantizeMatMul MatMulIntegerToFloat QGemm")
 _PACKED = labels("", "MatMulNBits")
 CLASSES = [
-    LatencyModel(name="product", ops=_FLOAT, terms=_by_weight, examples=partial(_stacks, _float_layer)),
+    LatencyModel(
+        name="product", ops=_FLOAT, terms=partial(_of_type, _NARROW_FLOATS), examples=partial(_stacks, _float_layer)
+    ),
+    LatencyModel(name="product-float64", ops=_FLOAT, terms=partial(_of_type, ("float64",)), examples=_double_stacks),
     LatencyModel(name="product-of-activations", ops=_FLOAT, terms=_of_activations, examples=_activation_products),
     LatencyModel(
         name="product-int8",
-        ops=labels("MatMulInteger QLinearMatMul", "DynamicQuantizeMatMul MatMulIntegerToFloat QGemm"),
-        terms=dense_terms,
-        examples=partial(_stacks, _integer_layer),
+        ops=_INTEGER,
+        terms=partial(_of_integers, "int8"),
+        examples=partial(_stacks, partial(_integer_layer, True)),
+    ),
+    LatencyModel(
+        name="product-uint8",
+        ops=_INTEGER,
+        terms=partial(_of_integers, "uint8"),
+        examples=partial(_stacks, partial(_integer_layer, False), _FEW_LAYERS),
     ),
     LatencyModel(
         name="product-int4",
         ops=_PACKED,
         terms=partial(_packed, False),
-        examples=partial(_stacks, partial(_packed_layer, 0)),
+        examples=partial(_stacks, partial(_packed_layer, 0), _FEW_LAYERS),
     ),
     LatencyModel(
         name="product-int4-int8",
         ops=_PACKED,
         terms=partial(_packed, True),
-        examples=partial(_stacks, partial(_packed_layer, 4)),
+        examples=partial(_stacks, partial(_packed_layer, 4), _FEW_LAYERS),
     ),
     LatencyModel(
         name="attention",

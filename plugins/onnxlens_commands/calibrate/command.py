@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import date
 from pathlib import Path
 from statistics import median
 from time import perf_counter
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Unpack
 
-import numpy as np
 from onnx import ModelProto
 
+from onnxlens.costs.latency import LatencyModel
+from onnxlens.given import Given, RunArguments, takes
 from onnxlens.registry import Registry
 from onnxlens.reporting.figures import count_text, percent
 from onnxlens.reporting.report import Report
@@ -28,18 +28,17 @@ from onnxlens.shapes.binding import Sizes
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, PluginFault, RunError, UsageError
 from onnxlens.support.files import atomic, writing
-from onnxlens.support.progress import Progress, no_progress
+from onnxlens.support.progress import Progress
 from onnxlens.support.records import Guard
-from onnxlens_commands.calibrate.fitting import fit_non_negative
+from onnxlens_commands.calibrate.evidence import Example, fitted, largest_timed, noise_of
 from onnxlens_commands.estimate.device import Device
 from onnxlens_commands.estimate.estimator import fused, total_terms
-from onnxlens_commands.timing.clock import checked_setup
 
-_SECONDS_EACH = 0.04
-_TURNS = 4
+_SECONDS_EACH = 0.02
+_TURNS = 6
 _DEADLINE = 100
 _BUSY = 0.08
-_NETWORK_CLASSES = 4
+_CACHED_BYTES = 1 << 20  # a graph with more weights stands for a layer of a large model, whose weights come from memory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +55,8 @@ class CalibrationReport(Report):
     """The median, on the graphs that were fitted."""
     noise: float | None
     """The median difference between a graph's two best timings. None if there was time for only one."""
+    range: tuple[float, float]
+    """What an estimate is multiplied by, for the least and the most that a real run should take."""
     macs_per_second: float
     bytes_per_second: float
 
@@ -68,57 +69,49 @@ class CalibrationReport(Report):
             ", ".join(f"{key} {value}" for key, value in self.measured_on.items()),
             f"At best {count_text(self.macs_per_second)} MACs a second, in float32 or narrower types",
             f"The fit is within {percent(self.fit_error)} on half of the {self.graphs} graphs",
+            f"A real run should take {self.range[0]:.2f} to {self.range[1]:.2f} times its estimate",
         ]
         if self.noise is not None:
             lines.append(f"A graph's two best timings differed by {percent(self.noise)}, typically")
         return [Note("Measured", lines).keyed("measured")]
 
     def _fields(self) -> dict[str, Any]:
-        return asdict(self)
+        return {**asdict(self), "range": list(self.range)}
 
 
-@dataclass
-class _Example:
-    terms: Counter[tuple[str, str]]
-    macs: int
-    traffic: int
-    times: list[float]
-
-
+@takes(RunArguments)
 def calibrate(
     output: str | os.PathLike[str],
-    *,
-    threads: int | None = None,
-    progress: Progress = no_progress,
-    registry: Registry | None = None,
+    **arguments: Unpack[RunArguments],
 ) -> CalibrationReport:
-    """Write a device file for this machine, which is named after the file. It takes a minute or two.
-
-    Args:
-        threads: How many the runtime uses. By default, it chooses.
-    """
-    registry, path = registry or Registry(), Path(output)
+    """Write a device file for this machine, which is named after the file. It takes a minute or two."""
+    given = Given.of(arguments)
+    path = Path(output)
+    settings = given.run_settings
     if path.suffix.lower() != ".toml" or not path.parent.is_dir():
         raise UsageError(f"A device file's name ends in .toml, and its folder must exist. {path} will not do.")
-    setup = Setup("ENABLE_ALL", deployed=True, threads=checked_setup(threads, 0).threads)
-    examples, version = _measured(registry, setup, progress)
+    if path.exists() and not _is_device_file(path):
+        raise UsageError(f"{path} is not a device file, so it is not replaced. Choose another name.")
+    setup = Setup("ENABLE_ALL", deployed=True, threads=settings.threads, provider=settings.provider)
+    examples, version = _measured(given.registry, setup, given.progress)
     if not examples:
         raise UsageError("No plugin has a graph to calibrate on that runs here.")
-    classes, error = _fitted(examples)
-    spreads = [sorted(each.times)[1] / min(each.times) - 1 for each in examples if len(each.times) > 1]
-    if spreads and median(spreads) > _BUSY:
-        warnings.warn(
-            "The machine was too busy for this calibration to be trusted. Run it again when idle.", stacklevel=2
+    fit, noise = fitted(examples), noise_of(examples)
+    if noise is not None and noise > _BUSY:
+        raise RunError(
+            f"The machine was too busy: a graph's two best timings differed by {percent(noise)}, where "
+            f"{percent(_BUSY)} is allowed. Nothing was written. Run it again when the machine is idle."
         )
     measured_on = {
         "machine": machine_name(),
         "onnxruntime": version,
-        "threads": threads or cores(),
+        "threads": settings.threads or cores(),
+        **({"provider": settings.provider.name} if settings.provider else {}),
         "date": str(date.today()),
     }
     macs = max(each.macs / min(each.times) for each in examples) or 1.0
     traffic = median(each.traffic / min(each.times) for each in [e for e in examples if not e.macs] or examples)
-    device = Device(path.stem, macs, traffic, classes, measured_on)
+    device = Device(path.stem, macs, traffic, fit.classes, measured_on, fit.range, largest_timed(examples))
     with writing(path), atomic(path) as file:
         file.write(device.as_toml().encode(errors="replace"))
     return CalibrationReport(
@@ -126,14 +119,23 @@ def calibrate(
         output=str(path),
         measured_on=measured_on,
         graphs=len(examples),
-        fit_error=error,
-        noise=median(spreads) if spreads else None,
+        fit_error=fit.error,
+        noise=noise,
+        range=fit.range,
         macs_per_second=macs,
         bytes_per_second=traffic,
     )
 
 
-def _graphs(registry: Registry) -> Iterator[tuple[int, str, ModelProto]]:
+def _is_device_file(path: Path) -> bool:
+    try:
+        Device.read(path)
+    except UsageError:
+        return False
+    return True
+
+
+def _graphs(registry: Registry) -> Iterator[tuple[int, LatencyModel, ModelProto]]:
     """Each class's graphs in turn, made only when they are needed."""
     for done, model in enumerate(registry.latency_models.values()):
         try:
@@ -144,25 +146,30 @@ def _graphs(registry: Registry) -> Iterator[tuple[int, str, ModelProto]]:
                     graph = next(graphs, None)
                 if graph is None:
                     break
-                yield done, model.name, graph
+                yield done, model, graph
         except PluginFault:
             continue  # the guard has warned of it
 
 
-def _measured(registry: Registry, setup: Setup, progress: Progress) -> tuple[list[_Example], str]:
+def _measured(registry: Registry, setup: Setup, progress: Progress) -> tuple[list[Example], str]:
     """Every graph is timed several times, far apart, as often as time allows."""
-    examples, version, end = dict[int, _Example](), "", perf_counter() + _DEADLINE
-    classes, failed = len(registry.latency_models), set[str]()
+    examples = dict[int, Example]()
+    version = ""
+    end = perf_counter() + _DEADLINE
+    classes = len(registry.latency_models)
+    failed = set[str]()
     for turn in range(_TURNS):
-        for number, (done, name, graph) in enumerate(_graphs(registry)):
+        for number, (done, owner, graph) in enumerate(_graphs(registry)):
+            name = owner.name
             if perf_counter() > end:
                 if not turn:
                     warnings.warn(f"Time ran out at the class {name}. The rest get only a roofline.", stacklevel=3)
                 return list(examples.values()), version
             progress(f"timing {name}", turn * classes + done, _TURNS * classes)
             try:
-                example = examples.get(number) or _described(graph, registry)
-                seconds, version = _timed(graph, setup, registry)
+                model = SizedModel.open(graph, Sizes(), registry)
+                example = examples.get(number) or _described(model, owner.whole_networks)
+                seconds, version = _timed(model, setup, example.is_network)
             except (RunError, Crash) as error:
                 if name not in failed:
                     warnings.warn(f"A graph of the class {name} is left out. {error}", stacklevel=3)
@@ -172,31 +179,18 @@ def _measured(registry: Registry, setup: Setup, progress: Progress) -> tuple[lis
     return list(examples.values()), version
 
 
-def _described(graph: ModelProto, registry: Registry) -> _Example:
-    model = fused(SizedModel.open(graph, Sizes(), registry))
+def _described(written: SizedModel, is_network: bool) -> Example:
+    model = fused(written)
     if model.reference_sizes:
         raise RunError("Its shapes are not fixed.")
-    rows = model.costs.rows
-    return _Example(total_terms(model), sum(int(row.macs) for row in rows), sum(int(row.traffic) for row in rows), [])
+    macs = sum(int(row.macs) for row in model.costs.rows)
+    traffic = sum(int(row.traffic) for row in model.costs.rows)
+    return Example(*total_terms(model), macs, traffic, is_network)
 
 
-def _timed(graph: ModelProto, setup: Setup, registry: Registry) -> tuple[float, str]:
-    model = SizedModel.open(graph, Sizes(), registry)
+def _timed(model: SizedModel, setup: Setup, is_network: bool) -> tuple[float, str]:
+    is_cold = not is_network and model.view.model_bytes > _CACHED_BYTES
     with Session(model.view.model, setup) as session:
-        session.call("warm_up", next(feeds(model.inference.inputs, Sizes(), {})))
-        return min(session.call("timed", _SECONDS_EACH, 3)), session.call("footprint").version
-
-
-def _fitted(examples: Sequence[_Example]) -> tuple[dict[str, dict[str, float]], float]:
-    """All classes are fitted at once, to the relative error. Whole networks then set the scale, as they miss caches."""
-    keys = list(dict.fromkeys(key for example in examples for key in example.terms))
-    rows = np.array([[example.terms[key] / min(example.times) for key in keys] for example in examples], float)
-    seconds = fit_non_negative(rows, np.ones(len(rows)))
-    ratios = rows @ seconds
-    networks = [
-        r for r, each in zip(ratios, examples, strict=True) if len({name for name, _ in each.terms}) >= _NETWORK_CLASSES
-    ]
-    classes: dict[str, dict[str, float]] = {}
-    for (name, term), each in zip(keys, seconds / (median(networks) if networks else 1), strict=True):
-        classes.setdefault(name, {})[term] = float(each)
-    return classes, float(np.median(abs(ratios - 1)))
+        session.warm_up(next(feeds(model.inference.inputs, Sizes(), {})))
+        times = session.timed_cold(2) if is_cold else session.timed(_SECONDS_EACH, 2)
+        return min(times), session.call("footprint").version

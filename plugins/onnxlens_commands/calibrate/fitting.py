@@ -10,7 +10,9 @@ _NOTHING = 1e-10
 def fit_non_negative(rows: Array, targets: Array) -> Array:
     """Terms join one at a time, the most helpful first, and leave when they would turn negative."""
     scales = np.maximum(np.linalg.norm(rows, axis=0), np.finfo(float).tiny)
-    matrix, solution, active = rows / scales, np.zeros(rows.shape[1]), np.zeros(rows.shape[1], bool)
+    matrix = rows / scales
+    solution = np.zeros(rows.shape[1])
+    active = np.zeros(rows.shape[1], bool)
     for _ in range(3 * len(solution)):
         pull = np.where(active, 0, matrix.T @ (targets - matrix @ solution))
         if pull.max() <= _NOTHING:

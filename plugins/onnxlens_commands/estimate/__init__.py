@@ -1,1 +1,1 @@
-"""Latency from a device file, and making such a file."""
+"""Latency from a device file, for the commands that take --device."""

@@ -13,8 +13,11 @@ from typing import Any
 
 from onnxlens.support.toml_file import TomlFile
 
-FORMAT = 1
+FORMAT = 2
+UNKNOWN_RANGE = 0.7, 1.9
+"""For a file without evidence of its own, as those of format 1 are. The worst that they were seen to miss by."""
 
+_ENDS = "low", "high"
 _RATES = "macs_per_second", "bytes_per_second"
 
 
@@ -28,27 +31,40 @@ class Device:
     classes: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     """By class of kernels, the seconds for each unit of each term."""
     measured_on: Mapping[str, Any] = field(default_factory=dict)
+    range: tuple[float, float] = UNKNOWN_RANGE
+    """What an estimate is multiplied by, for the least and the most that a real run should take."""
+    largest_timed: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """By class and term, the most that one kernel had in the calibration."""
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Device:
         """An error names the line."""
         file = TomlFile(Path(path))
         content = {key.replace("-", "_"): value for key, value in file.content.items()}
-        if str(content.get("format", FORMAT)).strip() != str(FORMAT):
-            raise file.error(["format"], f"this onnxlens reads format {FORMAT}, not {content['format']!r}. Upgrade it.")
-        file.table([], content, ("format", "name", *_RATES, "classes", "measured_on"))
+        if str(content.get("format", FORMAT)).strip() not in ("1", str(FORMAT)):
+            raise file.error(
+                ["format"], f"this onnxlens reads formats 1 and {FORMAT}, not {content['format']!r}. Upgrade it."
+            )
+        file.table([], content, ("format", "name", *_RATES, "classes", "measured_on", "range", "largest_timed"))
         for key in (key for key in _RATES if key not in content):
             raise file.error([], f"it lacks '{key}'. A device needs {' and '.join(_RATES)}, such as 50e9.")
         macs, traffic = (_number(file, [key], content[key], may_be_zero=False) for key in _RATES)
-        classes = {
-            name: {
-                term: _number(file, ["classes", name, term], each)
-                for term, each in file.table(["classes", name], terms).items()
-            }
-            for name, terms in file.table(["classes"], content.get("classes", {})).items()
-        }
-        measured_on = file.table(["measured_on"], content.get("measured_on", {}))
-        return cls(str(content.get("name") or Path(path).stem), macs, traffic, classes, measured_on)
+        written = file.table(["range"], content.get("range", {}), _ENDS)
+        low, high = (
+            _number(file, ["range", end], written.get(end, usual))
+            for end, usual in zip(_ENDS, UNKNOWN_RANGE, strict=True)
+        )
+        if not low <= 1 <= high:
+            raise file.error(["range"], "'low' must be at most 1, and 'high' at least 1.")
+        return cls(
+            name=str(content.get("name") or Path(path).stem),
+            macs_per_second=macs,
+            bytes_per_second=traffic,
+            classes=_by_class(file, "classes", content),
+            measured_on=file.table(["measured_on"], content.get("measured_on", {})),
+            range=(low, high),
+            largest_timed=_by_class(file, "largest_timed", content),
+        )
 
     @property
     def digest(self) -> str:
@@ -57,23 +73,26 @@ class Device:
         return f"{zlib.crc32(rates.encode()):08x}"
 
     def as_toml(self) -> str:
-        """JSON's strings and numbers are TOML's too."""
-        lines = [f"format = {FORMAT}", f"name = {_written(self.name)}"]
-        lines += [f"{key} = {getattr(self, key):.3e}" for key in _RATES]
-        lines += ["", "[measured_on]", *(f"{key} = {_written(value)}" for key, value in self.measured_on.items())]
-        lines += ["", "[classes]  # the seconds for each unit of a term"]
-        for name, terms in self.classes.items():
-            written = ", ".join(f"{_key(term)} = {seconds:.3g}" for term, seconds in terms.items())
-            lines.append(f"{_key(name)} = {{ {written} }}")
-        return "\n".join(lines) + "\n"
+        """With three digits for each rate, which is more than a calibration knows."""
+        import tomli_w
+
+        rates = {key: _rounded(getattr(self, key)) for key in _RATES}
+        content = {"format": FORMAT, "name": self.name, **rates, "measured_on": dict(self.measured_on)}
+        content["range"] = dict(zip(_ENDS, map(_rounded, self.range), strict=True))
+        for key, table in ("classes", self.classes), ("largest_timed", self.largest_timed):
+            content[key] = {name: {term: _rounded(terms[term]) for term in terms} for name, terms in table.items()}
+        return tomli_w.dumps(content)
 
 
-def _written(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def _by_class(file: TomlFile, key: str, content: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+    return {
+        name: {term: _number(file, [key, name, term], each) for term, each in file.table([key, name], terms).items()}
+        for name, terms in file.table([key], content.get(key, {})).items()
+    }
 
 
-def _key(name: str) -> str:
-    return name if name.replace("-", "_").isidentifier() and name.isascii() else _written(name)
+def _rounded(number: float) -> float:
+    return float(f"{number:.3g}")
 
 
 def _number(file: TomlFile, keys: list[str], written: object, may_be_zero: bool = True) -> float:

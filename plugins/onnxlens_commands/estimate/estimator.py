@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -17,6 +16,7 @@ from onnxlens.costs.table import NodeCost, NodeCosts
 from onnxlens.shapes.binding import overridden
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import OnnxLensError, SizeError, UsageError
+from onnxlens.support.files import FilePath
 from onnxlens_commands.estimate.device import Device
 from onnxlens_commands.estimate.findings import Estimate
 from onnxlens_commands.providers.optimise import optimised
@@ -24,35 +24,43 @@ from onnxlens_commands.timing.kernels import CPU, KernelTime, kernel_times, name
 from onnxlens_commands.timing.origins import Kernel
 from onnxlens_commands.timing.trace import Profile, TracedKernel
 
-DeviceFile: TypeAlias = str | os.PathLike[str]
 Part: TypeAlias = list[tuple[float, Dim]]
 """Some of the time: the largest of these products of seconds and an amount."""
+
+_FAR_BEYOND = 16  # times the largest kernel of its class that was timed
+_UNLIKE = 1.5
+_NO_CLASS = 10  # a roofline is a lower bound, and kernels that nobody tuned are far from it
 
 
 def fused(model: SizedModel) -> SizedModel:
     """The file after the runtime's fusions, which are the same on every CPU, at the same sizes."""
     graph, _ = optimised(named(model.view), "ENABLE_EXTENDED")
-    return SizedModel.open(graph, replace(model.sizes, shared=True), model.registry)
+    return model.beside(graph, replace(model.sizes, shared=True))
 
 
-def total_terms(model: SizedModel) -> Counter[tuple[str, str]]:
-    """By class and term, the amounts in a model with fixed shapes."""
-    terms = Counter[tuple[str, str]]()
+def total_terms(model: SizedModel) -> tuple[dict[tuple[str, str], int], dict[tuple[str, str], int]]:
+    """By class and term, the amounts in a model with fixed shapes; and the most that one call of a kernel has."""
+    totals: dict[tuple[str, str], int] = Counter()
+    largest: dict[tuple[str, str], int] = Counter()
     for kernel in classified(model.inference, model.costs, model.registry.latency_models):
-        terms.update({(kernel.name, term): int(amount) for term, amount in kernel.terms.items() if kernel.name})
-    return terms
+        for term, amount in kernel.terms.items():
+            key = kernel.name or "", term
+            totals[key] += int(amount)
+            largest[key] = max(largest[key], int(amount) // max(int(kernel.work.calls), 1))
+    return totals, largest
 
 
 class Estimator:
     """For one model on one device, at any sizes."""
 
-    def __init__(self, model: SizedModel, device: Device) -> None:
-        self._model, self._device = model, device
+    def __init__(self, model: SizedModel, device: FilePath) -> None:
+        self._model = model
+        self._device = Device.read(device)
 
     @classmethod
-    def of(cls, model: SizedModel, device: DeviceFile | None) -> Estimator | None:
+    def of(cls, model: SizedModel, device: FilePath | None) -> Estimator | None:
         """None without a device."""
-        return None if device is None else cls(model, Device.read(device))
+        return None if device is None else cls(model, device)
 
     @cached_property
     def _fused(self) -> SizedModel | None:
@@ -87,36 +95,58 @@ class Estimator:
 
     def _parts(self, kernel: Classified) -> list[Part]:
         """A kernel that the device has no class for gets its roofline."""
-        rates = self._rates(kernel)
-        return (
-            [[(rates[term], amount)] for term, amount in kernel.terms.items()] if rates else [self._limits(kernel.row)]
-        )
-
-    def _rates(self, kernel: Classified) -> Mapping[str, float] | None:
         rates = self._device.classes.get(kernel.name or "")
-        return rates if rates and rates.keys() >= kernel.terms.keys() else None
+        if not rates:
+            return [self._limits(kernel.row)]
+        return [[(rates.get(term, 0), amount)] for term, amount in kernel.terms.items()]
+
+    def _doubt(self, kernel: Classified, sizes: Mapping[str, int]) -> float:
+        """How many times longer than its estimate a kernel may take, beyond the device's own range."""
+        rates = self._device.classes.get(kernel.name or "")
+        if not rates:
+            return _NO_CLASS
+        calls = max(dims.for_ranking(kernel.work.calls, sizes), 1)
+        timed = self._device.largest_timed.get(kernel.name or "", {})
+        amounts = {term: dims.for_ranking(amount, sizes) / calls for term, amount in kernel.terms.items()}
+        lacks_rate = any(amount and term not in rates for term, amount in amounts.items())
+        is_beyond = any(amounts.get(term, 0) > _FAR_BEYOND * most for term, most in timed.items())
+        return _UNLIKE if lacks_rate or is_beyond else 1
 
     def _by_class(self, model: SizedModel, graph: SizedModel, is_fused: bool) -> Estimate:
-        sizes, traced, unclassed = graph.figures.sizes if graph.figures else {}, [], defaultdict[str, float](float)
+        sizes = graph.figures.sizes if graph.figures else {}
+        traced = []
+        unclassed = defaultdict[str, float](float)
+        most = 0.0
         for kernel in classified(graph.inference, graph.costs, model.registry.latency_models):
-            parts = (
-                (seconds * dims.for_ranking(amount, sizes) for seconds, amount in part) for part in self._parts(kernel)
-            )
-            traced.append(_traced(kernel.row, float(sum(map(max, parts)))))
-            if not self._rates(kernel):
-                unclassed[kernel.row.op] += traced[-1].seconds
+            parts = ((rate * dims.for_ranking(amount, sizes) for rate, amount in part) for part in self._parts(kernel))
+            seconds = float(sum(map(max, parts)))
+            traced.append(_traced(kernel.row, seconds))
+            most += seconds * self._doubt(kernel, sizes)
+            if not self._device.classes.get(kernel.name or ""):
+                unclassed[kernel.row.op] += seconds
         edges = [Kernel(node.name, node.op[1], node.inputs, node.outputs) for node in graph.view.graph.all_nodes()]
         costs = model.figures.costs if model.figures else model.costs
         kernels = kernel_times(model.view, costs, Profile(traced, []), edges)
         total = sum(kernel.seconds for kernel in kernels) or 1
         shares = {op: seconds / total for op, seconds in sorted(unclassed.items(), key=lambda item: -item[1])}
-        return replace(self._found(model, kernels), unclassified=shares, fused=is_fused)
+        found = self._found(model, kernels)
+        low, high = self._device.range
+        return replace(
+            found,
+            low_seconds=found.latency_seconds * low,
+            high_seconds=most * high if found.complete else None,
+            unclassified=shares,
+            fused=is_fused,
+        )
 
     def _found(self, model: SizedModel, kernels: list[KernelTime], compute_share: float | None = None) -> Estimate:
         gaps = model.figures.costs.lower_bounds if model.figures else ()
+        seconds = sum(kernel.seconds for kernel in kernels)
         return Estimate(
             device=self._device.name,
-            latency_seconds=sum(kernel.seconds for kernel in kernels),
+            latency_seconds=seconds,
+            low_seconds=seconds,
+            high_seconds=None,
             sizes=model.reference_sizes,
             complete=not {"macs", "memory_traffic_bytes"}.intersection(gaps),
             compute_share=compute_share,

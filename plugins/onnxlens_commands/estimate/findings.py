@@ -12,8 +12,6 @@ from onnxlens.support.text import capped
 from onnxlens_commands.timing.kernels import KernelTime
 from onnxlens_commands.timing.rows import time_rows
 
-KNOWN_ERROR = "On real models and an x86 CPU, four in five such estimates were within 25% of the fastest run."
-
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
@@ -21,6 +19,9 @@ class Estimate:
 
     device: str
     latency_seconds: float
+    low_seconds: float
+    high_seconds: float | None
+    """What a budget is judged by. None for a roofline, and where some work is not known."""
     sizes: Mapping[str, int]
     """What the open sizes were taken to be."""
     complete: bool
@@ -40,10 +41,11 @@ class Estimate:
         return self.compute_share is not None
 
     def _cell(self) -> Cell:
-        is_bound = self.is_roofline or not self.complete
-        cell = Cell(f"{'≥' if is_bound else '≈'} {seconds_text(self.latency_seconds)}", self.latency_seconds)
-        cell.lower_bound = is_bound
-        return cell
+        text = seconds_text(self.latency_seconds)
+        if self.high_seconds is None:
+            return Cell(f"≥ {text}", self.latency_seconds, lower_bound=True)
+        ends = seconds_text(self.low_seconds), seconds_text(self.high_seconds)
+        return Cell(f"≈ {text} ({ends[0]} to {ends[1]})", self.latency_seconds)
 
     @property
     def caveats(self) -> tuple[str, ...]:
@@ -56,8 +58,8 @@ class Estimate:
                 ("Compute", self.compute_share) if self.compute_share >= 0.5 else ("Memory", 1 - self.compute_share)
             )
             yield f"A roofline from two rates, which real runs do not reach. {limit} limits {percent(share)} of it."
-        else:
-            yield KNOWN_ERROR
+        elif self.high_seconds:
+            yield "It is of the fastest run. Its range follows from the calibration, and budgets go by the upper end."
         if not (self.fused or self.is_roofline):
             yield "It is of the graph as written, so it is high wherever the runtime would fuse nodes."
         if self.unclassified:
@@ -78,6 +80,8 @@ class Estimate:
             "device": self.device,
             "device_digest": self._device_digest,
             "latency_seconds": self.latency_seconds,
+            "low_seconds": self.low_seconds,
+            "high_seconds": self.high_seconds,
             "sizes": dict(self.sizes),
             "complete": self.complete,
             "roofline": self.is_roofline,
