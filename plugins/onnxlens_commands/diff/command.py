@@ -7,30 +7,29 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, Unpack
 
 from onnx import ValueInfoProto
 
+from onnxlens.given import Given, JudgeArguments, takes
 from onnxlens.model.dtypes import dtype_name
 from onnxlens.model.graph import Weight
 from onnxlens.model.load import ModelSource
 from onnxlens.model.view import ModelView
-from onnxlens.registry import Registry
-from onnxlens.shapes.binding import Sizes, axes_text, declared_axes
-from onnxlens.shapes.samples import Samples
-from onnxlens.sized_model import SizedModel
+from onnxlens.shapes.binding import axes_text, declared_axes
 from onnxlens.support.errors import ModelError, UsageError
-from onnxlens.support.progress import Progress, no_progress
-from onnxlens_commands.check.baseline import saved_report
+from onnxlens.support.files import FilePath
+from onnxlens_commands.check.stored import saved_report
 from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.comparison import check_shared_names, model_names
 from onnxlens_commands.diff.matching import match
+from onnxlens_commands.diff.metadata import metadata_changes
 from onnxlens_commands.diff.report import DEFAULT_LIMIT, DiffReport, NodeChange, NodeRef, WeightChange
-from onnxlens_commands.diff.saved import diff_saved
+from onnxlens_commands.diff.saved import SavedDiffReport, diff_saved
 from onnxlens_commands.diff.speed import compare_speed
 from onnxlens_commands.diff.structure import Edge, Source, Structure, Vertex
 from onnxlens_commands.diff.weight_changes import describe, largest_difference, type_text
-from onnxlens_commands.estimate.estimator import DeviceFile
+from onnxlens_commands.judge.differences import Focus
 from onnxlens_commands.judge.layers import layer_errors
 from onnxlens_commands.judge.verification import Tolerance
 from onnxlens_commands.judge.verify import compare_models
@@ -38,67 +37,65 @@ from onnxlens_commands.judge.verify import compare_models
 Pairs = Mapping[Vertex, Vertex]
 
 
+@takes(JudgeArguments)
 def diff(
     before: ModelSource,
     after: ModelSource,
     *,
     run: bool = False,
     by: Literal["node"] | None = None,
-    mask: str | None = None,
     profile: bool = False,
-    threads: int | None = None,
     seconds: float = 4.0,
     rtol: float | None = None,
     atol: float | None = None,
     limit: int = DEFAULT_LIMIT,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int | str]] | None = None,
-    values: Mapping[str, Any] | None = None,
-    inputs: Samples | None = None,
-    progress: Progress = no_progress,
-    device: DeviceFile | None = None,
-    registry: Registry | None = None,
-) -> DiffReport | Any:  # Any is a SavedDiffReport, so that code which compares two models still type-checks
+    device: FilePath | None = None,
+    **arguments: Unpack[JudgeArguments],
+) -> DiffReport | SavedDiffReport:
     """Costs side by side, and the nodes, weights and interface that differ. Sizes are as for `cost`.
 
     Args:
         before: The old model; or the path of a saved JSON report, which gives a `SavedDiffReport` of costs alone.
         run: Also run both on the same inputs, and compare their outputs.
         by: With "node", also find each layer's own error.
-        mask: An input whose zeros mark padding, which is left out of the outputs.
-        profile: Also time both, in turns, with `threads` and `seconds` as for `profile`.
+        profile: Also time both, in turns, for `seconds`.
         rtol, atol: The error that counts as within tolerance, as for `transform`.
         limit: How many lines each list has in the report's tables. 0 is all. Its data is never cut.
     """
-    if not run and {rtol, atol, by, mask} != {None}:
-        raise UsageError("--by, --mask, --rtol and --atol are for comparing outputs. Add --run.")
-    if by not in (None, "node") or (threads and not profile):
-        raise UsageError(
-            "--threads is for timing. Add --profile." if by in (None, "node") else "--by takes only node here."
-        )
-    registry = registry or Registry()
-    given = replace(Sizes.of(dims, shapes, values, inputs), shared=True)
+    given = Given.of(arguments)
+    focus = Focus.of(arguments)
+    progress = given.progress
+    if not run and ({rtol, atol, by, focus.mask} != {None} or focus.outputs):
+        raise UsageError("--by, --judge, --mask, --rtol and --atol are for comparing outputs. Add --run.")
+    if by not in (None, "node"):
+        raise UsageError("--by takes only node here.")
+    if (given.run_settings.threads or given.run_settings.provider) and not (run or profile):
+        raise UsageError("--threads and --live are for running the models. Add --run or --profile.")
     if isinstance(before, str | os.PathLike) and (data := saved_report(Path(before))):
         if run or profile or device:
             raise UsageError(f"--run, --profile and --device need the old model, and {before} is a saved report.")
-        return diff_saved(Path(before).name, data, SizedModel.open(after, given, registry), limit)
+        return diff_saved(Path(before).name, data, given.open(after, shared=True), limit)
     if isinstance(after, str | os.PathLike) and Path(after).is_file() and saved_report(Path(after)):
         raise UsageError(f"{after} is a saved report, which can only be the old side. Name it first.")
-    views = [SizedModel.open(source, given, registry).view for source in (before, after)]
-    sizes = replace(given, shapes={**_fixed_on_one_side(*views), **given.shapes})
-    models, names = [SizedModel(view, sizes, registry) for view in views], model_names([before, after])
+    first = given.open(before, shared=True)
+    second = first.beside(after)
+    views = [first.view, second.view]
+    sizes = replace(first.sizes, shapes={**_fixed_on_one_side(*views), **first.sizes.shapes})
+    models = [first.at(sizes), second.at(sizes)]
+    names = model_names([before, after])
     costs = [replace(report_costs(model, device=device), model=name) for model, name in zip(models, names, strict=True)]
-    check_shared_names(given, costs)
+    check_shared_names(first.sizes, costs)
     ours, theirs = map(Structure, views)
     pairs = match(ours, theirs)
-    weights, paired = _weight_pairs(pairs, ours, theirs), set(pairs.values())
+    weights = _weight_pairs(pairs, ours, theirs)
+    paired = set(pairs.values())
     removed = [vertex for vertex in ours.vertices if vertex.node and vertex not in pairs]
     added = [vertex for vertex in theirs.vertices if vertex.node and vertex not in paired]
     changes = (_node_change(a, pairs[a], pairs, paired) for a in ours.vertices if a.node and a in pairs)
     weight_changes, unread = _weight_changes(weights, *views)
-    old, new = (model.at(replace(sizes, overriding=frozenset())) for model in models)  # the files must run at them
-    outputs = compare_models(old, new, Tolerance(rtol, atol), mask, progress) if run else None
-    layers = layer_errors(old, new, mask, progress) if by and outputs and outputs.outputs else ()
+    old, new = (model.runnable for model in models)
+    outputs = compare_models(old, new, Tolerance(rtol, atol), focus, progress) if run else None
+    layers = layer_errors(old, new, focus.mask, progress) if by and outputs and outputs.outputs else ()
     return DiffReport(
         before=costs[0],
         after=costs[1],
@@ -110,9 +107,10 @@ def diff(
         weights_changed=weight_changes,
         weights_unread=unread,
         interface=tuple(_interface(ours, theirs, pairs)),
+        metadata=tuple(metadata_changes(*views)),
         outputs=outputs,
         layers=tuple(layers),
-        profile=compare_speed(old, new, threads, seconds, progress) if profile else None,
+        profile=compare_speed(old, new, seconds, progress) if profile else None,
         limit=limit,
     )
 
@@ -199,7 +197,9 @@ def _weight_changes(
             difference = largest_difference(ours.model, a, theirs.model, b)
             changed = difference != 0
         except ModelError:
-            difference, changed, unread = None, False, unread + 1
+            difference = None
+            changed = False
+            unread = unread + 1
         if changed or describe(a) != describe(b):
             changes.append(
                 WeightChange(
@@ -221,7 +221,9 @@ def _values(vertices: Sequence[Vertex], view: ModelView, paired: set[Weight]) ->
 
 
 def _interface(ours: Structure, theirs: Structure, pairs: Pairs) -> Iterator[str]:
-    old, new, paired = _ports(ours), _ports(theirs), set(pairs.values())
+    old = _ports(ours)
+    new = _ports(theirs)
+    paired = set(pairs.values())
     for vertex, text in old.items():
         if vertex not in pairs:
             yield f"{vertex.op} removed: {text}"
@@ -234,6 +236,9 @@ def _interface(ours: Structure, theirs: Structure, pairs: Pairs) -> Iterator[str
         versions = [side.view.opsets.get(domain) for side in (ours, theirs)]
         if all(versions) and versions[0] != versions[1]:
             yield f"opset of {domain or 'ai.onnx'}: {versions[0]} → {versions[1]}"
+    before, after = (side.view.model.proto.ir_version for side in (ours, theirs))
+    if before != after:
+        yield f"IR version: {before} → {after}"
 
 
 def _ports(structure: Structure) -> dict[Vertex, str]:

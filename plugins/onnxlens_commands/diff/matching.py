@@ -124,7 +124,8 @@ class _Matcher:
                     self.pair_unique(*readers, key)
 
     def _guess_readers(self, a: Vertex, b: Vertex, likeness: Key) -> None:
-        waiting, self._frontier = self._frontier, deque()
+        waiting = self._frontier
+        self._frontier = deque()
         for ours, theirs in self._buckets(a.readers, b.readers, likeness):
             for key in (*_TIE_BREAKS[1:], lambda vertex: vertex.name, _TIE_BREAKS[0]):
                 for twins in self._buckets(ours, theirs, key):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
-from onnxlens.reporting.figures import accuracy_text, at_sizes, change_row, node_rows, percent
+from onnxlens.reporting.figures import at_sizes, change_row, node_rows, percent, size_change
 from onnxlens.reporting.quantities import COMPARED
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Note, Section, Table
@@ -18,7 +18,7 @@ from onnxlens_commands.diff.blame import layer_sections
 from onnxlens_commands.diff.speed import SpeedChange
 from onnxlens_commands.estimate.findings import estimates_sections
 from onnxlens_commands.judge.layers import LayerError
-from onnxlens_commands.judge.sections import accuracy_sections, verification_sections
+from onnxlens_commands.judge.sections import accuracy_sections, deciding_figures, verification_sections
 from onnxlens_commands.judge.verification import Verification
 
 DEFAULT_LIMIT = 50
@@ -79,13 +79,15 @@ class DiffReport(Report):
     interface: tuple[str, ...]
     outputs: Verification | None
     limit: int = DEFAULT_LIMIT
+    metadata: tuple[str, ...] = ()
     layers: tuple[LayerError, ...] = ()
     """The worst own error first."""
     profile: SpeedChange | None = None
 
     @property
     def title(self) -> str:
-        models, headline = f"{self.before.model} → {self.after.model}", ", ".join(self._headline())
+        models = f"{self.before.model} → {self.after.model}"
+        headline = ", ".join(self._headline())
         return f"{headline}: {models}"
 
     def _headline(self) -> Iterator[str]:
@@ -93,17 +95,10 @@ class DiffReport(Report):
             yield str(self.profile)
         else:
             yield macs_change(*(known_totals(side).get("macs") for side in (self.before, self.after)))
-        change = self.after.model_bytes / (self.before.model_bytes or 1) - 1
-        yield f"{abs(change):.0%} {'larger' if change > 0 else 'smaller'}" if abs(change) >= 0.005 else "same size"
-        if self.outputs is None:
-            return
-        made_up = " on made-up inputs" if self.outputs.coverage and self.outputs.coverage.made_up_inputs else ""
-        if (cosine := self.outputs.worst("cosine")) is not None:
-            yield f"cosine {accuracy_text('cosine', cosine)}{made_up}"
-        elif (top1 := self.outputs.worst("mean_top1")) is not None:
-            yield f"{accuracy_text('top1', top1)} of labels agree{made_up}"
-        else:
-            yield "outputs agree" if self.outputs.status == "verified" else "outputs not comparable"
+        yield size_change(self.before.model_bytes, self.after.model_bytes)
+        if self.outputs:
+            plain = "outputs agree" if self.outputs.status == "verified" else "outputs not comparable"
+            yield from list(deciding_figures(self.outputs)) or [plain]
 
     def sections(self) -> Sequence[Section]:
         lists = {
@@ -125,6 +120,8 @@ class DiffReport(Report):
                     "unchanged"
                 )
             ]
+        if self.metadata:
+            notes.append(Note("Metadata", capped(self.metadata, self.limit)).keyed("metadata"))
         estimates = estimates_sections([(side.model, side.estimate) for side in (self.before, self.after)], "Model")
         return [*self._gaps(), *self._measured(), *estimates, self._totals(), *notes]
 
@@ -193,6 +190,7 @@ class DiffReport(Report):
             "values": {"removed": list(self.values_removed), "added": list(self.values_added)},
             "weights": {"changed": list(map(asdict, self.weights_changed)), "unread": self.weights_unread},
             "interface": list(self.interface),
+            "metadata": list(self.metadata),
             "outputs": self.outputs and self.outputs._plain(),
             "estimate": {side: report.estimate and report.estimate._plain() for side, report in sides.items()},
             "layers": list(map(asdict, self.layers)),

@@ -83,7 +83,9 @@ def diff_saved(name: str, data: Mapping[str, Any], model: SizedModel, limit: int
     fixed = model.at(replace(given, dims={**still_open, **given.dims})).at_reference
     cost = report_costs(fixed)
     check_shared_names(given, [cost])
-    old, now, unknown = Baseline(name, data, cost), known_totals(cost), dict[str, None]()
+    old = Baseline(name, data, cost)
+    now = known_totals(cost)
+    unknown = dict[str, None]()
 
     def before(quantity: str) -> int | float | None:
         try:
@@ -107,7 +109,8 @@ def diff_saved(name: str, data: Mapping[str, Any], model: SizedModel, limit: int
 
 
 def _module_changes(old: Baseline, model: SizedModel) -> dict[str, Pair]:
-    breakdown, before = breakdown_of(model, Ranking(depth=old.module_depth)), old.modules("macs")
+    breakdown = breakdown_of(model, Ranking(depth=old.module_depth))
+    before = old.modules("macs")
     after = {row.name: dims.for_ranking(row.macs, {}) for row in breakdown.rows(breakdown.shown, "module")}
     pairs = {name: (before.get(name, 0), after.get(name, 0)) for name in {**before, **after}}
     ranked = sorted(pairs, key=lambda name: -abs(pairs[name][1] - pairs[name][0]))

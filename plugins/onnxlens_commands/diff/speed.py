@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from onnxlens.reporting.figures import change_row, seconds_cell, seconds_text
 from onnxlens.reporting.sections import Cell, Note, Section, Table, Tone
-from onnxlens.runtime.session import Deployed
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.progress import Progress
 from onnxlens.support.text import capped, plural
 from onnxlens_commands.cost.breakdown import Ranking
-from onnxlens_commands.profile.command import Subject
+from onnxlens_commands.profile.command import timed_in_turns
 from onnxlens_commands.profile.report import ProfileReport
-from onnxlens_commands.timing.clock import Speedup, checked_setup, in_turns
+from onnxlens_commands.timing.clock import Speedup
 from onnxlens_commands.timing.rows import module_depth, time_rows
 
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "same": "plain"}
@@ -38,8 +37,7 @@ class SpeedChange:
         return self.speedup.verdict
 
     def __str__(self) -> str:
-        factor = max(self.speedup.median, 1 / self.speedup.median)
-        return "same speed" if self.verdict == "same" else f"{factor:.{1 if factor >= 1.5 else 2}f}× {self.verdict}"
+        return str(self.speedup)
 
     def _sections(self) -> Iterator[Section]:
         old, new = self.before, self.after
@@ -70,11 +68,12 @@ class SpeedChange:
         return ("peak_memory_bytes",) if abs(new - old) > max(_NOISE_BYTES, old / 10) else ()
 
     def _modules(self) -> Iterator[list[str | Cell]]:
-        """The profiler's runs are not made in turns, so their differences count only beside a verdict."""
+        """The profiler's runs are not made in turns, so they give only each module's share of the measured time."""
+        if not (self.before._kernels_add_up and self.after._kernels_add_up and self.before.latency_seconds):
+            return
         depth = module_depth(self.before.kernels)
-        old, new = (
-            {r.name: r.seconds for r in time_rows(side.kernels, "module", depth)} for side in (self.before, self.after)
-        )
+        old = _by_module(self.before, depth, self.before.latency_seconds.median)
+        new = _by_module(self.after, depth, self.before.latency_seconds.median / self.speedup.median)
         changes = {name: new.get(name, 0) - old.get(name, 0) for name in old | new}
         if self.verdict != "same" and any(kernel.module for kernel in self.before.kernels):
             for name in sorted(changes, key=lambda name: -abs(changes[name]))[:_MAX_MODULES]:
@@ -92,20 +91,18 @@ class SpeedChange:
         return {**sides, "speedup": asdict(self.speedup), "verdict": self.verdict}
 
 
-def compare_speed(
-    before: SizedModel, after: SizedModel, threads: int | None, seconds: float, progress: Progress
-) -> SpeedChange:
-    """Each has its own process, and both get the first model's inputs."""
-    # Threads that spin while they wait for work would slow the other model's turn.
-    setup = replace(checked_setup(threads, seconds), entries={"session.force_spinning_stop": "1"})
-    subjects = Subject(before, setup), Subject(after, setup)
-    progress("loading", 0, 1)
-    with Deployed(before.view.model, setup) as old, Deployed(after.view.model, setup) as new:
-        feed = subjects[0].warmed_up(old)
-        shared = feed if feed.keys() >= after.inference.inputs.keys() else None
-        feeds = feed, subjects[1].warmed_up(new, shared)
-        times, speedup = in_turns([old, new], seconds, progress)
-        footprints = old.call("footprint"), new.call("footprint")
+def _by_module(report: ProfileReport, depth: int, total: float) -> dict[str, float]:
+    rows = time_rows(report.kernels, "module", depth)
+    scale = total / (sum(row.seconds for row in rows) or 1)
+    return {row.name: row.seconds * scale for row in rows}
+
+
+def compare_speed(before: SizedModel, after: SizedModel, seconds: float, progress: Progress) -> SpeedChange:
+    """In turns, and then each alone with the profiler on."""
+    turns = timed_in_turns(before, after, seconds, progress)
     progress("profiling", 1, 1)
-    first, second = (subjects[n].report(feeds[n], times[n], footprints[n], seconds / 8, Ranking()) for n in (0, 1))
-    return SpeedChange(first, second, speedup)
+    sides = zip(turns.subjects, turns.feeds, turns.times, turns.footprints, strict=True)
+    first, second = (
+        subject.report(feed, times, footprint, seconds / 8, Ranking()) for subject, feed, times, footprint in sides
+    )
+    return SpeedChange(first, second, turns.speedup)

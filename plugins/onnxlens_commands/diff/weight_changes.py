@@ -42,7 +42,8 @@ def largest_difference(ours: Model, a: Weight, theirs: Model, b: Weight) -> floa
 
 
 def _chunks(model: Model, weight: Weight) -> Iterator[Array]:
-    proto, bits = weight.proto, dtype_bits(weight.dtype) or 1
+    proto = weight.proto
+    bits = dtype_bits(weight.dtype) or 1
     extent = model.extent(proto) if isinstance(proto, TensorProto) and proto.data_location else None
     if extent is None or extent.field != RAW_DATA or bits % 8:
         flat = model.array(proto).reshape(-1)

@@ -6,71 +6,63 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, Unpack
 
 from onnxlens.algebra import dims as algebra
+from onnxlens.given import Given, MeasureArguments, takes
 from onnxlens.model.load import ModelSource
 from onnxlens.model.storage import Array
-from onnxlens.registry import Registry
 from onnxlens.runtime.feeds import feeds
-from onnxlens.runtime.hosted import Footprint, LiveProvider, Setup
+from onnxlens.runtime.hosted import Footprint, Setup
 from onnxlens.runtime.machine import cores, machine_name
 from onnxlens.runtime.session import Deployed
 from onnxlens.shapes.binding import Sizes
-from onnxlens.shapes.samples import Samples
+from onnxlens.shapes.samples import Sample, SampleSet
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import RunError, SizeError, UsageError
-from onnxlens.support.progress import Progress, no_progress
+from onnxlens.support.progress import Progress
 from onnxlens_commands.cost.breakdown import DEFAULT_TOP, By, Ranking
 from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.sections import known_totals
 from onnxlens_commands.judge.trials import typical_feeds
 from onnxlens_commands.profile.report import ProfileReport
-from onnxlens_commands.timing.clock import DEFAULT_SECONDS, Latency, checked_setup, steady_times
-from onnxlens_commands.timing.kernels import kernel_times, likely_graph, profiled
+from onnxlens_commands.timing.clock import DEFAULT_SECONDS, Latency, Speedup, in_turns, steady_times, timing_setup
+from onnxlens_commands.timing.kernels import kernel_times, profiled, with_likely_graph
 from onnxlens_commands.timing.origins import Kernel
 from onnxlens_commands.timing.trace import Profile, read_profile
 
 
+@takes(MeasureArguments)
 def profile(
     model: ModelSource,
     *,
-    threads: int | None = None,
     seconds: float = DEFAULT_SECONDS,
     by: By = "op",
     depth: int | None = None,
     top: int = DEFAULT_TOP,
-    live: str | None = None,
-    live_options: Mapping[str, str] | None = None,
-    live_library: str | os.PathLike[str] | None = None,
     trace: str | os.PathLike[str] | None = None,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int | str]] | None = None,
-    values: Mapping[str, Any] | None = None,
-    inputs: Samples | None = None,
-    progress: Progress = no_progress,
-    registry: Registry | None = None,
+    **arguments: Unpack[MeasureArguments],
 ) -> ProfileReport:
     """A model's latency and memory in ONNX Runtime, and its time by node. Sizes and ranking are as for `cost`.
 
     Args:
-        threads: How many the runtime uses. By default, it chooses.
         seconds: How long to time it for, at most. A slow model still gets five runs.
-        live: An installed provider to run on, with `live_options` and `live_library` as for `partition`.
         trace: A profile that ONNX Runtime wrote elsewhere, to read in place of a run.
     """
-    provider = LiveProvider.of(live, live_options, live_library)
-    if trace and (live or threads):
+    given = Given.of(arguments)
+    settings, progress = given.run_settings, given.progress
+    if trace and (settings.provider or settings.threads):
         raise UsageError("--trace reads a run that was made elsewhere. Leave out --live and --threads.")
-    ranking, given = Ranking(by, depth, top), replace(Sizes.of(dims, shapes, values, inputs), overriding=frozenset())
-    sized = SizedModel.open(model, given, registry)
+    ranking = Ranking(by, depth, top)
+    sized = given.open(model).runnable
     if trace:
         return _from_trace(sized, Path(trace), ranking)
-    subject = Subject(sized, checked_setup(threads, seconds, provider))
+    subject = Subject(sized, timing_setup(settings, seconds))
     progress("loading", 0, 1)
     with Deployed(sized.view.model, subject.setup) as deployed:
         feed = subject.warmed_up(deployed)
-        times, footprint = steady_times(deployed, seconds, progress), deployed.call("footprint")
+        times = steady_times(deployed, seconds, progress)
+        footprint = deployed.call("footprint")
     progress("profiling", 1, 1)
     return subject.report(feed, times, footprint, seconds / 4, ranking)
 
@@ -90,7 +82,7 @@ class Subject:
         errors = []
         for attempt in attempts:
             try:
-                deployed.call("warm_up", dict(attempt))
+                deployed.warm_up(attempt)
                 return attempt
             except RunError as error:
                 errors.append(error)
@@ -106,14 +98,16 @@ class Subject:
     ) -> ProfileReport:
         """Adds a run with the profiler on to what has been measured without it."""
         own = {name: feed[name] for name in self.model.inference.inputs}
-        counted = self.model.at(Sizes.of(inputs=own))
+        counted = self.model.at(Sizes().with_samples(SampleSet([Sample("the feed", lambda: own)])))
         if counted.reference_sizes or counted.inference.constraints.assumptions:  # data decides a size or a branch
             counted = counted.measured
-        kernels = kernel_times(counted.view, counted.costs, *profiled(counted.view, own, self.setup, seconds))
+        recorded = profiled(counted, own, self.setup, seconds)
+        kernels = kernel_times(counted.view, counted.costs, *recorded) if recorded else []
         return ProfileReport(
             model=counted.view.model.name,
             input_shapes={name: array.shape for name, array in own.items()},
             made_up_inputs=self._made_up,
+            sample_notes=self.model.sizes.sample_notes,
             threads=self.setup.threads or cores(),
             provider=footprint.provider,
             machine=f"{machine_name()}, ONNX Runtime {footprint.version}",
@@ -127,10 +121,33 @@ class Subject:
         )
 
 
+class Turns(NamedTuple):
+    """Two models, timed side by side."""
+
+    subjects: Sequence[Subject]
+    feeds: Sequence[Mapping[str, Array]]
+    times: Sequence[Sequence[float]]
+    footprints: Sequence[Footprint]
+    speedup: Speedup
+
+
+def timed_in_turns(before: SizedModel, after: SizedModel, seconds: float, progress: Progress) -> Turns:
+    """Each has its own process, and both get the first model's inputs."""
+    setup = timing_setup(before.view.model.run_settings, seconds)
+    setup = replace(setup, entries={"session.force_spinning_stop": "1"})  # or idle threads slow the other's turn
+    subjects = Subject(before, setup), Subject(after, setup)
+    progress("loading", 0, 1)
+    with Deployed(before.view.model, setup) as old, Deployed(after.view.model, setup) as new:
+        feed = subjects[0].warmed_up(old)
+        shared = feed if feed.keys() >= after.inference.inputs.keys() else None
+        feeds = feed, subjects[1].warmed_up(new, shared)
+        times, speedup = in_turns([old, new], seconds, progress)
+        return Turns(subjects, feeds, times, [old.call("footprint"), new.call("footprint")], speedup)
+
+
 def _from_trace(model: SizedModel, path: Path, ranking: Ranking) -> ProfileReport:
     """MACs are given only at sizes that the trace or the user states."""
-    recorded = read_profile(path)
-    graph = likely_graph(model.view, recorded)
+    recorded, graph = with_likely_graph(model.view, read_profile(path))
     kernels = kernel_times(model.view, model.costs, recorded, graph)
     try:
         model = model.at(replace(model.sizes, shapes={**_traced_shapes(model, recorded, graph), **model.sizes.shapes}))
@@ -152,7 +169,8 @@ def _from_trace(model: SizedModel, path: Path, ranking: Ranking) -> ProfileRepor
 
 
 def _traced_shapes(model: SizedModel, recorded: Profile, graph: Sequence[Kernel]) -> dict[str, Sequence[int]]:
-    written, shapes = {node.name: node.inputs for node in model.view.graph.nodes}, dict[str, Sequence[int]]()
+    written = {node.name: node.inputs for node in model.view.graph.nodes}
+    shapes = dict[str, Sequence[int]]()
     for traced, kernel in zip(recorded.kernels, graph, strict=True):
         names = [name for name in kernel.inputs or written.get(kernel.name, ()) if name]
         # Weights that the runtime has packed are missing from the record.

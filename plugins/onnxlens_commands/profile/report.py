@@ -19,6 +19,7 @@ from onnxlens_commands.timing.rows import TimeRow, time_rows, total_row
 _MAX_MODULES = 6
 _UNSTEADY = 1.3
 _LEAST_SEEN = 0.5  # of the fastest run, for a device's kernels to stand for its work
+_MOST_SEEN = 1.6  # of the median run
 _OVERHEAD_SECONDS = 1e-3  # what any run may spend outside its kernels
 
 
@@ -31,6 +32,7 @@ class ProfileReport(Report):
     model: str
     input_shapes: Mapping[str, Sequence[int | str | None]]
     made_up_inputs: tuple[str, ...] = ()
+    sample_notes: tuple[str, ...] = ()
     trace: str | None = None
     threads: int | None = None
     provider: str | None = None
@@ -77,8 +79,22 @@ class ProfileReport(Report):
             "after they return, so their times are those of queueing the work, and not of doing it."
         )
 
+    @property
+    def _kernels_add_up(self) -> bool:
+        """Whether they stand for the run. The profiler's own work swamps tiny kernels."""
+        if not self.latency_seconds or not self.kernels:
+            return bool(self.kernels)
+        seen = total_row("", self.kernels).seconds
+        return _LEAST_SEEN * self.latency_seconds.min <= seen <= _MOST_SEEN * self.latency_seconds.median
+
+    @property
+    def _findings(self) -> list[str]:
+        return findings(self.kernels) if self._kernels_add_up else []
+
     def sections(self) -> Sequence[Section]:
         sections: list[Section] = [Table("Measured", (), list(self._measured())).keyed("measured")]
+        if not self.kernels:
+            return [*sections, Note("How", list(self._method())).keyed("method")]
         if self._unseen_work:
             sections.append(Note("The device's time is not seen", [self._unseen_work], "bad").keyed("unseen_work"))
         if self._uses_device:
@@ -91,7 +107,7 @@ class ProfileReport(Report):
             modules = time_rows(self.kernels, "module", top=self._ranking.top and _MAX_MODULES)
             sections.append(self._table("module", modules).keyed("modules"))
         sections.append(Note("How", list(self._method())).keyed("method"))
-        if not self._unseen_work and (found := findings(self.kernels)):
+        if found := self._findings:
             sections.append(Note("Findings", found).keyed("findings"))
         return sections
 
@@ -114,10 +130,18 @@ class ProfileReport(Report):
     def _method(self) -> Iterator[str]:
         shapes = (f"{name} [{', '.join(map(str, shape))}]" for name, shape in self.input_shapes.items())
         yield f"Inputs: {', '.join(capped(shapes, 4)) or 'none'}{', made up' if self.made_up_inputs else ''}"
+        yield from self.sample_notes
         if self.machine:
             yield f"{self.provider}, {self.machine}"
-        total, latency = seconds_text(total_row("", self.kernels).seconds), self.latency_seconds
-        yield f"{'All times' if self.trace else 'The rows'} are with the profiler on. The kernels add up to {total}."
+        total = seconds_text(total_row("", self.kernels).seconds)
+        latency = self.latency_seconds
+        if self.kernels:
+            timed = "All times" if self.trace else "The rows"
+            yield f"{timed} are with the profiler on. The kernels add up to {total}."
+        else:
+            yield "A run has too many steps for the profiler, so there is no time by kernel."
+        if self.kernels and not (self._kernels_add_up or self._unseen_work):
+            yield "That is far from a run's time, so the rows are a rough guide, and no findings are drawn from them."
         if self._uses_device and not self._unseen_work:
             yield "A device may work on after its kernel returns, and that time may show in the copy that waits."
         if self.tensor_bytes is not None:
@@ -130,13 +154,14 @@ class ProfileReport(Report):
         return {
             **{name: getattr(self, name) for name in plain},
             "input_shapes": {name: list(shape) for name, shape in self.input_shapes.items()},
+            "sample_notes": list(self.sample_notes),
             "made_up_inputs": list(self.made_up_inputs),
             "latency_seconds": self.latency_seconds and asdict(self.latency_seconds),
             "exact": {"peak_memory_bytes": self.tensor_bytes},
             "kernels": [{**asdict(k), "nodes": list(k.nodes), "module": "/".join(k.module)} for k in self.kernels],
             "by": self._ranking.by,
             "breakdown": list(map(asdict, self.breakdown)),
-            "findings": [self._unseen_work] if self._unseen_work else findings(self.kernels),
+            "findings": [self._unseen_work] if self._unseen_work else self._findings,
         }
 
 

@@ -9,13 +9,15 @@ from statistics import median
 from time import perf_counter
 from typing import Literal
 
-from onnxlens.runtime.hosted import LiveProvider, Setup
-from onnxlens.runtime.session import Remote
+from onnxlens.runtime.hosted import Setup
+from onnxlens.runtime.session import Session
 from onnxlens.support.errors import UsageError
 from onnxlens.support.progress import Progress
+from onnxlens.support.run_settings import RunSettings
 
 DEFAULT_SECONDS = 4.0
 
+_MAX_SECONDS = 1e6
 _SLICES = 16
 _LEAST_RUNS = 5
 _STEADY = 0.02
@@ -49,10 +51,8 @@ class Speedup:
 
     @classmethod
     def of(cls, ratios: Sequence[float]) -> Speedup:
-        """The interval is that of the sign test, which assumes nothing of how noise is spread."""
-        ordered = sorted(ratios)
-        rank = max(math.floor(len(ordered) / 2 - 0.98 * math.sqrt(len(ordered))) - 1, 0)
-        return cls(median(ordered), ordered[rank], ordered[-1 - rank])
+        """From the ratios of single turns."""
+        return cls(*median_interval(ratios))
 
     @property
     def verdict(self) -> Literal["faster", "slower", "same"]:
@@ -61,13 +61,26 @@ class Speedup:
             return "faster"
         return "slower" if self.high < 1 and self.median < 1 / _NEGLIGIBLE else "same"
 
+    def __str__(self) -> str:
+        factor = max(self.median, 1 / self.median)
+        return "same speed" if self.verdict == "same" else f"{factor:.{1 if factor >= 1.5 else 2}f}× {self.verdict}"
 
-def steady_times(model: Remote, seconds: float, progress: Progress) -> list[float]:
+
+def median_interval(values: Sequence[float]) -> tuple[float, float, float]:
+    """With the ends of its 95% interval by the sign test, which assumes nothing of how noise is spread."""
+    ordered = sorted(values)
+    rank = max(math.floor(len(ordered) / 2 - 0.98 * math.sqrt(len(ordered))) - 1, 0)
+    return median(ordered), ordered[rank], ordered[-1 - rank]
+
+
+def steady_times(model: Session, seconds: float, progress: Progress) -> list[float]:
     """Runs for this long, or for half of it if the median has stopped moving by then."""
-    times, start = list[float](), perf_counter()
+    times = list[float]()
+    start = perf_counter()
     while True:
-        times += model.call("timed", seconds / _SLICES, 1)
-        spent, half = perf_counter() - start, len(times) // 2
+        times += model.timed(seconds / _SLICES, 1)
+        spent = perf_counter() - start
+        half = len(times) // 2
         progress("timing", min(int(_SLICES * spent / (seconds or 1)), _SLICES), _SLICES)
         if len(times) >= _LEAST_RUNS:
             is_steady = abs(median(times[:half]) / median(times[half:]) - 1) < _STEADY
@@ -75,20 +88,22 @@ def steady_times(model: Remote, seconds: float, progress: Progress) -> list[floa
                 return times
 
 
-def in_turns(models: Sequence[Remote], seconds: float, progress: Progress) -> tuple[list[list[float]], Speedup]:
+def in_turns(models: Sequence[Session], seconds: float, progress: Progress) -> tuple[list[list[float]], Speedup]:
     """Each model's times, and the speed-up. They swap places each turn, so that a busy machine hits both alike."""
-    times, ratios, end = [list[float](), list[float]()], list[float](), perf_counter() + seconds
+    times = [list[float](), list[float]()]
+    ratios = list[float]()
+    end = perf_counter() + seconds
     while len(ratios) < _LEAST_TURNS or perf_counter() < end:
         progress("timing", min(len(ratios), _TURNS), _TURNS)
-        turn = {side: models[side].call("timed", seconds / _TURNS / 2, 2) for side in ((0, 1), (1, 0))[len(ratios) % 2]}
+        turn = {side: models[side].timed(seconds / _TURNS / 2, 2) for side in ((0, 1), (1, 0))[len(ratios) % 2]}
         for side, runs in turn.items():
             times[side] += runs
         ratios.append(median(turn[0]) / median(turn[1]))
     return times, Speedup.of(ratios)
 
 
-def checked_setup(threads: int | None, seconds: float, provider: LiveProvider | None = None) -> Setup:
+def timing_setup(settings: RunSettings, seconds: float = 0) -> Setup:
     """From a caller's arguments."""
-    if (threads is not None and not 0 < threads <= 1024) or not 0 <= seconds < 1e6:
-        raise UsageError("The threads must be from 1 to 1,024, and the seconds zero or more.")
-    return Setup(threads=threads, provider=provider)
+    if not 0 <= seconds < _MAX_SECONDS:
+        raise UsageError("The seconds must be zero or more.")
+    return Setup(threads=settings.threads, provider=settings.provider)

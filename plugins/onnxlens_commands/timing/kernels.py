@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
 
 from onnx import GraphProto
 
+from onnxlens.algebra import dims
+from onnxlens.costs.latency import call_counts
 from onnxlens.costs.table import NodeCost, NodeCosts
 from onnxlens.model.flatten import flattened
 from onnxlens.model.graph import Graph
@@ -19,13 +21,16 @@ from onnxlens.model.storage import Array, Model
 from onnxlens.model.view import ModelView
 from onnxlens.runtime.hosted import Setup
 from onnxlens.runtime.session import Session
+from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import RunError, UsageError
+from onnxlens.support.temporary import temporary_folder
 from onnxlens_commands.timing.origins import Kernel, Origins, is_adapter
 from onnxlens_commands.timing.trace import Profile, TracedKernel, read_profile
 
 CPU = "CPUExecutionProvider"
 
 _MAX_EVENTS = 50_000
+_MAX_STEPS = 30_000  # of one run. Each is an event of over a kilobyte, and three runs are the least.
 _MAX_RUNS = 30
 
 
@@ -49,33 +54,54 @@ class KernelTime:
     module: tuple[str, ...]
 
 
-def profiled(view: ModelView, feed: Mapping[str, Array], setup: Setup, seconds: float) -> tuple[Profile, list[Kernel]]:
-    """Runs the model with the profiler on. Also gives the graph that ran, unless a provider compiled it."""
-    runs = min(max(_MAX_EVENTS // (len(view.graph.all_nodes()) + 1), 2), _MAX_RUNS)
-    with tempfile.TemporaryDirectory(prefix="onnxlens-") as name:
-        saved = None if setup.provider else Path(name) / "graph.onnx"
-        setup = replace(setup, level="ENABLE_ALL", deployed=True, profile_in=Path(name), save_as=saved)
-        with Session(named(view), setup) as session:
-            session.call("warm_up", dict(feed))
-            session.call("timed", seconds, 1, runs)
+def profiled(
+    model: SizedModel, feed: Mapping[str, Array], setup: Setup, seconds: float
+) -> tuple[Profile, list[Kernel]] | None:
+    """Runs the model with the profiler on, and gives the graph that ran too. None if it has too many steps."""
+    calls = call_counts(model.inference.body)
+    steps = sum(dims.for_ranking(times, {}) for times in calls.values())
+    if steps > max(_MAX_STEPS, len(calls)):
+        return None
+    runs = min(max(_MAX_EVENTS // (steps + 1), 1), _MAX_RUNS)
+    with temporary_folder() as folder:
+        saved = None if setup.provider else folder / "graph.onnx"  # a provider may compile its nodes
+        setup = replace(setup, level="ENABLE_ALL", deployed=True, profile_in=folder, save_as=saved)
+        with Session(named(model.view), setup) as session:
+            session.warm_up(feed)
+            session.timed(seconds, 1, runs)
             profile = read_profile(Path(session.call("end_profiling")))
-        return profile, _kernels_in(saved) if saved else likely_graph(view, profile)
+        return (profile, _kernels_in(saved)) if saved else with_likely_graph(model.view, profile)
 
 
-def likely_graph(view: ModelView, profile: Profile) -> list[Kernel]:
+def with_likely_graph(view: ModelView, profile: Profile) -> tuple[Profile, list[Kernel]]:
     """For a profile from elsewhere: its kernels, with their edges wherever this machine makes the same."""
     is_blocked = any(kernel.op.startswith("Reorder") for kernel in profile.kernels)
     try:
-        local = {kernel[:2]: kernel for kernel in optimised_kernels(view, laid_out=is_blocked)}
+        made_here = optimised_kernels(view, laid_out=is_blocked)
     except RunError:  # the names alone tell most
-        local = {}
-    return [local.get(kernel[:2]) or Kernel(kernel.name, kernel.op) for kernel in profile.kernels]
+        made_here = []
+    if not all(node.proto.name for node in view.graph.all_nodes()):
+        written = [Kernel(node.name, node.op[1]) for node in view.graph.all_nodes()]
+        profile = profile._replace(kernels=list(_renamed(profile.kernels, made_here or written)))
+    local = {(kernel.name, kernel.op): kernel for kernel in made_here}
+    return profile, [local.get((each.name, each.op)) or Kernel(each.name, each.op) for each in profile.kernels]
+
+
+def _renamed(traced: Sequence[TracedKernel], local: Sequence[Kernel]) -> Iterator[TracedKernel]:
+    """The runtime numbers nodes that have no name. Kernels of one op are matched in order, if they are as many."""
+    names = defaultdict(list)
+    for kernel in reversed(local):
+        names[kernel.op].append(kernel.name)
+    counts = Counter(kernel.op for kernel in traced)
+    matched = {op for op, count in counts.items() if count == len(names[op])}
+    for each in traced:
+        yield each._replace(name=names[each.op].pop()) if each.op in matched else each
 
 
 def optimised_kernels(view: ModelView, laid_out: bool) -> list[Kernel]:
     """The graph after the runtime's fusions and, if asked, its changes of layout."""
-    with tempfile.TemporaryDirectory(prefix="onnxlens-") as name:
-        saved = Path(name) / "graph.onnx"
+    with temporary_folder() as folder:
+        saved = folder / "graph.onnx"
         with Session(named(view), Setup("ENABLE_ALL" if laid_out else "ENABLE_EXTENDED", save_as=saved)) as session:
             session.call("footprint")
         return _kernels_in(saved)
@@ -99,7 +125,8 @@ def _kernels_in(path: Path) -> list[Kernel]:
 def kernel_times(view: ModelView, costs: NodeCosts, profile: Profile, graph: Sequence[Kernel]) -> list[KernelTime]:
     """Raises `UsageError` if the profile is of another model."""
     # Branches often use the same names, so only what ran is matched.
-    edges, rows = {kernel[:2]: kernel for kernel in graph}, {row.number: row for row in costs.rows}
+    edges = {kernel[:2]: kernel for kernel in graph}
+    rows = {row.number: row for row in costs.rows}
     graph = [edges.get(each[:2]) or Kernel(each.name, each.op) for each in profile.kernels]
     nodes = [node for node in view.graph.all_nodes() if node.index in rows]
     sizes = {name for node in nodes if _gives_sizes(rows[node.index]) for name in node.outputs}
@@ -122,15 +149,7 @@ def _gives_sizes(row: NodeCost) -> bool:
 def with_sources(kernel: TracedKernel, rows: Sequence[NodeCost]) -> KernelTime:
     """A kernel with the nodes that it stands for."""
     is_known = all(type(row.macs) is int and row.uncounted is None for row in rows)
-    main = max(reversed(rows), key=lambda row: row.macs if type(row.macs) is int else 1, default=None)
-    if main and main.macs == 0:
-        main = next((row for row in rows if row.op.rpartition("::")[2] == kernel.op), main)
-    is_pattern = (
-        main
-        and (main.macs == 0 or kernel.provider != CPU)
-        and len(rows) > 1
-        and main.op.rpartition("::")[2] not in kernel.op
-    )
+    main = _main_row(kernel, rows)
     return KernelTime(
         name=kernel.name,
         op=kernel.op,
@@ -139,6 +158,25 @@ def with_sources(kernel: TracedKernel, rows: Sequence[NodeCost]) -> KernelTime:
         nodes=tuple(row.name for row in rows),
         macs=sum(int(row.macs) for row in rows) if is_known else None,
         main_node=main.name if main else None,
-        main_op=(f"{kernel.op.partition('_')[0]} (fused)" if is_pattern else main.op) if main else None,
+        main_op=_op_name(kernel, main, len(rows)) if main else None,
         module=main.module if main else (),
     )
+
+
+def _main_row(kernel: TracedKernel, rows: Sequence[NodeCost]) -> NodeCost | None:
+    dearest = max(reversed(rows), key=lambda row: row.macs if type(row.macs) is int else 1, default=None)
+    if dearest is None or dearest.macs != 0:
+        return dearest
+    return next((row for row in rows if _op_type(row) == kernel.op), dearest)
+
+
+def _op_name(kernel: TracedKernel, main: NodeCost, nodes: int) -> str:
+    """A pattern goes by the kernel that it was fused into."""
+    is_unlike_main = nodes > 1 and _op_type(main) not in kernel.op
+    if is_unlike_main and (main.macs == 0 or kernel.provider != CPU):
+        return f"{kernel.op.partition('_')[0]} (fused)"
+    return main.op
+
+
+def _op_type(row: NodeCost) -> str:
+    return row.op.rpartition("::")[2]

@@ -102,7 +102,8 @@ class Origins:
 
     def _take_upstream(self, pending: list[Node], number: int, kernel: Kernel) -> None:
         """A kernel's own op is where it begins, unless its input says that it begins earlier."""
-        seen, knows_its_input = set(), any(name in self._readers for name in kernel.inputs[:1])
+        seen = set()
+        knows_its_input = any(name in self._readers for name in kernel.inputs[:1])
         while pending:
             node = pending.pop()
             if node in seen or not self._take(node, number) or (node.op[1] in kernel.op and not knows_its_input):

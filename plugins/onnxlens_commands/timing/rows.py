@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnxlens.model.modules import module_name, telling_depth
+from onnxlens.support.text import Cut
 from onnxlens_commands.timing.kernels import KernelTime
 
 ADDED = "(added by the runtime)"
@@ -30,14 +31,15 @@ def module_depth(kernels: Sequence[KernelTime]) -> int:
 
 def time_rows(kernels: Sequence[KernelTime], by: str, depth: int | None = None, top: int = 0) -> list[TimeRow]:
     """The slowest first. Those after `top` share a row, so that the rows add up."""
-    groups, depth = defaultdict(list), depth or module_depth(kernels)
+    groups = defaultdict(list)
+    depth = depth or module_depth(kernels)
     for kernel in kernels:
         groups[_group(kernel, by, depth)].append(kernel)
     ranked = sorted(groups.items(), key=lambda group: -sum(kernel.seconds for kernel in group[1]))
     if top and len(ranked) > top + 1:
-        ranked[top:] = [
-            (f"{len(ranked) - top:,} others", [kernel for _, members in ranked[top:] for kernel in members])
-        ]
+        rest = ranked[top:]
+        others = Cut.of([name for name, _ in rest], f"{len(rest):,} others")
+        ranked[top:] = [(others, [kernel for _, members in rest for kernel in members])]
     return [total_row(*group) for group in ranked]
 
 

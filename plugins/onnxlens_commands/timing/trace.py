@@ -51,11 +51,12 @@ _HOW = "Set enable_profiling, run the model, and take the file that end_profilin
 
 def _profile(events: Sequence[Mapping[str, Any]]) -> Profile:
     runs = sorted((event["ts"], event["dur"]) for event in events if event.get("name") == "model_run")
-    starts, first = [start for start, _ in runs[1:]], dict[tuple[str, str], Mapping[str, Any]]()
+    starts = [start for start, _ in runs[1:]]
+    latest = dict[tuple[str, str], Mapping[str, Any]]()
     spent: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
     for event, microseconds in _own_times([event for event in events if event.get("name", "").endswith(_KERNEL)]):
         key = event["name"].removesuffix(_KERNEL), event["args"]["op_name"]
-        first.setdefault(key, event["args"])
+        latest[key] = event["args"]  # the first run may have other sizes, and does not count
         spent[key][bisect_right(starts, event["ts"])] += microseconds
     counted = range(1, len(runs)) or range(1)
     kernels = [
@@ -65,7 +66,7 @@ def _profile(events: Sequence[Mapping[str, Any]]) -> Profile:
             seconds=median(spent[key][run] for run in counted) / 1e6,
             input_shapes=[shape for each in arguments.get("input_type_shape", ()) for shape in each.values()],
         )
-        for key, arguments in first.items()
+        for key, arguments in latest.items()
     ]
     return Profile(kernels, [runs[run][1] / 1e6 for run in counted if runs])
 
@@ -77,7 +78,8 @@ def _own_times(events: Sequence[Mapping[str, Any]]) -> Iterator[tuple[Mapping[st
     """
     finished: dict[object, list[Mapping[str, Any]]] = defaultdict(list)
     for event in events:
-        earlier, inner = finished[event.get("tid")], []
+        earlier = finished[event.get("tid")]
+        inner = []
         while earlier and earlier[-1]["ts"] >= event["ts"]:
             inner.append(earlier.pop())
         earlier.append(event)

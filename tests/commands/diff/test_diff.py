@@ -53,7 +53,7 @@ def scrambled(proto, seed):
         copy.attribute.extend(node.attribute)
     weights = [numpy_helper.from_array(numpy_helper.to_array(t), fresh[t.name]) for t in graph.initializer]
     shuffled = helper.make_graph(rng.sample(nodes, len(nodes)), "g", graph.input, graph.output, weights)
-    return helper.make_model(shuffled, opset_imports=proto.opset_import)
+    return helper.make_model(shuffled, opset_imports=proto.opset_import, ir_version=proto.ir_version)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -147,3 +147,18 @@ def test_qdq_wrapping_adds_nodes_and_changes_only_weights():
     report = onnxlens.diff(chain(), chain(body, w=ones, v=ones, s=np.float32(1)))
     assert (report.nodes_removed, report.nodes_changed, len(report.nodes_added)) == ((), (), 12)
     assert [change.after for change in report.weights_changed] == ["int8 [20, 20]"] * 2
+
+
+def test_the_ir_version_and_metadata():
+    old, new = (model("(float[2] x) => (float[2] y) { y = Relu(x) }", 17, ir_version) for ir_version in (10, 8))
+    onnx.helper.set_model_props(old, {"labels": f"{'cat,' * 40}dog", "owner": "us"})
+    onnx.helper.set_model_props(new, {"labels": f"{'cat,' * 40}fox"})
+    old.graph.node[0].metadata_props.add(key="trace", value="net.py")
+    report = onnxlens.diff(old, new)
+    assert report.interface == ("IR version: 10 → 8",)
+    labels, *others = report.metadata
+    assert "dog → " in labels
+    assert labels.endswith("fox")
+    assert others == ["'owner' removed: us", "'trace' removed from 1 node"]
+    assert onnxlens.diff(old, old).metadata == ()
+    assert onnxlens.cost(old).data()["ir_version"] == 10

@@ -1,6 +1,7 @@
 """Measured time and memory. No test holds a time against a limit: traces are written out, or only added up."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -132,7 +133,7 @@ def test_a_machine_that_slows_down_hits_both_models_alike():
     class Fake:
         calls = 0
 
-        def call(self, *_):
+        def timed(self, *_):
             Fake.calls += 1
             return [1.2**Fake.calls]
 
@@ -163,3 +164,29 @@ def test_a_provider_that_compiles_nodes_gets_them_as_one_kernel():
     fixed = onnxlens.transform(CNN, "fix-shapes", dims={"h": 4}).to_proto()
     (kernel,) = onnxlens.profile(fixed, seconds=0, live="qnn", live_options=options).kernels
     assert (kernel.provider, len(kernel.nodes), kernel.macs) == ("QNNExecutionProvider", 5, STEM + HEAD)
+
+
+def test_a_trace_of_unnamed_nodes_goes_by_the_runs_that_count(tmp_path):
+    options = ort.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "trace")
+    proto = model("(float[n,8] x) => (y) {a = MatMul(x, u) s = Sin(a) y = MatMul(s, v)}", u=(8, 4), v=(4, 2))
+    session = ort.InferenceSession(proto.SerializeToString(), options)
+    for rows in 1, 64, 64:
+        session.run(None, {"x": floats(rows, 8)})
+    kernels = onnxlens.profile(proto, trace=session.end_profiling()).kernels
+    assert [(kernel.nodes, kernel.macs) for kernel in kernels] == [(("a",), 64 * 32), (("s",), 0), (("y",), 64 * 8)]
+
+
+@pytest.mark.parametrize("trips", [2000, 200_000])
+def test_a_loop_of_tiny_trips_gives_no_findings(trips):
+    proto = model(
+        """(float[2] x) => (y) {
+            y = Loop(n, go, x) <body = b (int64 i, bool c, float[2] s) => (bool more, float[2] t) {more = Identity(c) t = Neg(s)}>
+        }""",
+        n=trips,
+        go=True,
+    )
+    report = onnxlens.profile(proto, seconds=0)
+    slow = replace(report, kernels=tuple(replace(kernel, seconds=1.0) for kernel in report.kernels))
+    assert bool(report.kernels) == (trips == 2000)
+    assert slow.data()["findings"] == []
