@@ -1,55 +1,108 @@
-"""Floors under a model's accuracy, measured against a baseline model on real samples."""
+"""Limits on a model's accuracy, measured against a baseline model on real samples."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from onnxlens.reporting.quantities import ACCURACY
-from onnxlens.shapes.samples import HOW_TO_SAVE
+from onnxlens.editing.runs import INTEGER_GOAL
 from onnxlens.sized_model import SizedModel
-from onnxlens.support.errors import UsageError, unknown_name
+from onnxlens.support.errors import UsageError
 from onnxlens.support.progress import Progress
-from onnxlens.support.text import capped
 from onnxlens_commands.check.findings import BudgetResult
-from onnxlens_commands.judge.verification import Tolerance
+from onnxlens_commands.judge.differences import Focus
+from onnxlens_commands.judge.goals import Demand, Goal
+from onnxlens_commands.judge.judge import Judge
+from onnxlens_commands.judge.verification import Verification
+
+_VARIANT_SLACK = 4  # times the loss on the samples, as long or padded inputs are harder on any quantized model
+_VARIANT_LABELS = 0.75  # of so few, one or two may change by chance
 
 
-def read_floor(figure: str, written: object) -> float:
-    """Such as 0.99 or 99% for a cosine or top1, and 30 or 30 dB for sqnr_db."""
-    if figure not in ACCURACY:
-        raise unknown_name("accuracy figure", figure, ACCURACY)
-    text, is_share = str(written).strip().lower(), figure != "sqnr_db"
-    try:
-        floor = float(text.removesuffix("%" if is_share else "db")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        floor = math.nan
-    if not (0 <= floor <= 1 if is_share else math.isfinite(floor)):
-        example = "from 0 to 1, such as 0.99" if is_share else "in decibels, such as 30"
-        raise UsageError(f"The least {figure} must be a number {example}, not '{written}'.")
-    return floor
+class AccuracyResults(NamedTuple):
+    """A result for each limit, and what they rest on."""
+
+    results: Sequence[BudgetResult] = ()
+    baseline: str | None = None
+    samples: int = 0
+    variants: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 def accuracy_results(
-    baseline: SizedModel, model: SizedModel, floors: Mapping[str, float], mask: str | None, progress: Progress
-) -> Iterator[BudgetResult]:
-    """Cosine and SQNR are those of the worst output on the worst sample. Top-1 is over all samples."""
-    from onnxlens_commands.judge.verify import compare_models
+    baseline: SizedModel, model: SizedModel, limits: Mapping[str, float], focus: Focus, progress: Progress
+) -> AccuracyResults:
+    """An output that no limit covers is held to the default goal."""
+    name = baseline.view.model.name
+    with Judge(baseline, focus, progress) as judge:
+        judge.require_samples()
+        measured = judge.measure(model.view, judge.shares.all)
+        if measured.status == "not verified":
+            raise UsageError(f"Accuracy cannot be judged. {measured.reason}")
+        if measured.coverage is None:
+            return AccuracyResults([_unknown(*limit, measured.reason.rstrip(".")) for limit in limits.items()], name)
+        results = list(_results(Goal(limits, INTEGER_GOAL, is_gate=True).demands(measured.outputs), limits))
+        tried = dict(judge.on_variants(model.view)) if all(result.passed for result in results) else {}
+    floors = _variant_floors(measured, limits)
+    results += [fault for variant, found in tried.items() for fault in _faults(variant, found, floors)]
+    return AccuracyResults(results, name, measured.coverage.samples, tuple(tried), measured.coverage.notes)
 
-    missing = [name for name in baseline.inference.inputs if name not in baseline.sizes.values]
-    if missing or not baseline.sizes.samples:
-        names = ", ".join(capped(missing, 4)) or "samples"
-        raise UsageError(f"Accuracy cannot be judged on made-up inputs. Give {names} with --inputs. {HOW_TO_SAVE}")
-    compared = compare_models(baseline, model, Tolerance(), mask, progress)
-    if compared.status == "not verified":
-        raise UsageError(f"Accuracy cannot be judged. {compared.reason}")
-    for figure, floor in floors.items():
-        value, problem = compared.worst("mean_top1" if figure == "top1" else figure), None
-        if value is None:
-            lost = any(output.largest_value is None for output in compared.outputs)
-            problem = "an output is gone, or changed shape" if lost else "it has no meaning for any output"
-            problem = problem if compared.outputs else compared.reason.rstrip(".")
-        passed = value is not None and value >= floor
-        yield BudgetResult(
-            quantity=figure, provider=None, value=value or 0, limit=floor, passed=passed, problem=problem, modules={}
-        )
+
+def _variant_floors(measured: Verification, limits: Mapping[str, float]) -> dict[str, float]:
+    """Where the user's own measure stands for the defaults, the model need only run."""
+    usual = {} if "agree" in limits else {"cosine": INTEGER_GOAL["cosine"], "top1": _VARIANT_LABELS}
+    if "cosine" in limits:
+        usual["cosine"] = limits["cosine"]
+    floors = {}
+    for figure, floor in usual.items():
+        reached = measured.worst("mean_top1" if figure == "top1" else "cosine")
+        loss = 0 if reached is None else 1 - reached
+        floors[figure] = min(floor, 1 - _VARIANT_SLACK * loss)
+    return floors
+
+
+def _faults(variant: str, found: Verification, floors: Mapping[str, float]) -> Iterator[BudgetResult]:
+    """A few made inputs say little of labels. So those count only where there are no scores, and not for one input."""
+    demands: list[Demand] = []
+    if "cosine" in floors:
+        demands += Goal(usual={"cosine": floors["cosine"]}, has_real_labels=False).demands(found.outputs)
+    if "top1" in floors and variant != "long":
+        labels = (each for each in found.outputs if each.purpose == "labels" and (each.decisions or 0) > 1)
+        demands += [Demand(each, "top1", floors["top1"]) for each in labels]
+    where = f"on {variant} inputs that the baseline runs"
+    if not found.outputs:
+        reason = found.reason.rstrip(".").replace("The result", "the model")
+        yield _unknown("cosine", floors.get("cosine", INTEGER_GOAL["cosine"]), f"{where}, {reason}")
+    elif missed := next((demand for demand in demands if not demand.is_met), None):
+        yield _unknown(missed.figure, max(missed.limit, 0), f"{where}, {missed.finding}")
+
+
+def _results(demands: list[Demand], limits: Mapping[str, float]) -> Iterator[BudgetResult]:
+    """`demands` has the worst first. One that the user did not make is shown only if it fails."""
+    for figure, limit in limits.items():
+        asked = (each for each in demands if (each.figure, each.limit) == (figure, limit))
+        if worst := next(asked, None):
+            yield _result(worst)
+        else:
+            yield _unknown(figure, limit, "it has no meaning for any output")
+    others = (each for each in demands if not each.is_met and limits.get(each.figure) != each.limit)
+    yield from map(_result, {each.figure: each for each in reversed(list(others))}.values())
+
+
+def _result(demand: Demand) -> BudgetResult:
+    needs_words = demand.output.problem or demand.value is None or demand.fails_on_rare_labels
+    return BudgetResult(
+        quantity=demand.figure,
+        provider=None,
+        value=demand.value or 0,
+        limit=demand.limit,
+        passed=demand.is_met,
+        problem=demand.finding if needs_words else None,
+        modules={},
+        output=demand.output.name,
+        decisions=demand.output.decisions if demand.figure == "top1" else None,
+    )
+
+
+def _unknown(figure: str, limit: float, problem: str) -> BudgetResult:
+    return BudgetResult(quantity=figure, provider=None, value=0, limit=limit, passed=False, problem=problem, modules={})

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import fields
 from typing import Any, NoReturn
 
 from onnxlens.algebra.dims import formula
 from onnxlens.algebra.parsing import evaluate_condition, evaluate_formula
 from onnxlens.reporting.figures import at_sizes
-from onnxlens.reporting.report import SCHEMA_VERSION
 from onnxlens.shapes.binding import axes_text
 from onnxlens.shapes.branches import DEARER_BRANCH
 from onnxlens.support.errors import UsageError
-from onnxlens.support.files import read_text
+from onnxlens_commands.check.stored import reading
 from onnxlens_commands.cost.basis import Basis
 from onnxlens_commands.cost.findings import Port
 from onnxlens_commands.cost.report import CostReport
@@ -25,34 +23,18 @@ from onnxlens_commands.cost.report import CostReport
 _OF_THE_FILE = ("parameters", "weight_bytes", "model_bytes")
 
 
-def saved_report(path: Path) -> dict[str, Any] | None:
-    """A saved report's data. None if the file is a model, as one in ONNX's JSON format can be."""
-    if path.suffix.lower() != ".json":
-        return None
-    try:
-        data = json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"The baseline {path} is not valid JSON ({error}). Save it again with `cost -o`.") from error
-    if isinstance(data, dict) and "graph" in data and "kind" not in data:
-        return None
-    if not isinstance(data, dict) or data.get("kind") not in ("cost", "report"):
-        raise UsageError(f"The baseline {path} is not the report of one model. Save one with `cost -o`.")
-    if not isinstance(data.get("schema"), int) or data["schema"] > SCHEMA_VERSION:
-        raise UsageError(f"The baseline {path} is in schema {data.get('schema')}. Upgrade onnxlens to read it.")
-    return data
-
-
 class Baseline:
-    """Figures from a report's data, at the sizes of the model that is checked."""
+    """Figures from a report's upgraded data, at the sizes of the model that is checked."""
 
     def __init__(self, name: str, data: Mapping[str, Any], current: CostReport) -> None:
         self.name = name
-        self._partition = data.get("partition") or {}
-        with _reading(self.name):
-            self._cost = data.get("cost", data)
-            self.module_depth = int(self._cost.get("module_depth") or 0) or None
-            self.complete = bool(self._cost.get("complete", True)) and not self._cost.get("lower_bounds")
-            self._basis, self._current = Basis.read(self._cost), current
+        self._partition = data["partition"]
+        with reading(self.name):
+            self._cost = data["cost"]
+            self.module_depth = int(self._cost["module_depth"] or 0) or None
+            self.complete = bool(self._cost["complete"]) and not self._cost["lower_bounds"]
+            self._basis = Basis(*(self._cost["basis"][each.name] for each in fields(Basis)))
+            self._current = current
             self._sizes = self._sizes_like(current)
 
     @property
@@ -63,18 +45,18 @@ class Baseline:
     @property
     def op_counts(self) -> dict[str, int]:
         """How many nodes it had of each op."""
-        with _reading(self.name):
+        with reading(self.name):
             return {op: int(count) for op, count in self._cost["op_counts"].items()}
 
     def is_lower_bound(self, quantity: str) -> bool:
         """Whether one of its totals leaves something out."""
-        with _reading(self.name):
-            partial = self._cost.get("lower_bounds", ())
+        with reading(self.name):
+            partial = self._cost["lower_bounds"]
             return quantity in partial or (quantity == "intensity" and bool(partial))
 
     def total(self, quantity: str) -> int | float:
         """One of its totals, or its number of nodes."""
-        with _reading(self.name):
+        with reading(self.name):
             if quantity == "nodes":
                 return sum(self.op_counts.values())
             if quantity not in _OF_THE_FILE:
@@ -84,10 +66,10 @@ class Baseline:
 
     def _latency(self) -> float:
         """An estimate is a number, which holds only on its device and at its sizes."""
-        saved, current = self._cost.get("estimate"), self._current.estimate
+        saved, current = self._cost["estimate"], self._current.estimate
         if not (saved and current and saved["device"] == current.device):
             raise UsageError(f"The baseline {self.name} has no estimate for this device. Save it with --device.")
-        if saved.get("device_digest", current._device_digest) != current._device_digest:
+        if saved["device_digest"] not in (None, current._device_digest):
             raise UsageError(
                 f"The baseline {self.name} is for other rates than {current.device} has now. Save it again."
             )
@@ -97,8 +79,8 @@ class Baseline:
 
     def require_settings(self, provider: str, settings: Mapping[str, str]) -> None:
         """Raise if it records other options for the provider. An option that one side lacks is from another release."""
-        with _reading(self.name):
-            for key, saved in self._partition.get("settings", {}).get(provider, {}).items():
+        with reading(self.name):
+            for key, saved in self._partition["settings"].get(provider, {}).items():
                 if settings.get(key, saved) != saved:
                     raise UsageError(
                         f"The baseline {self.name} was saved with {key}={saved} for {provider}, not {settings[key]}. "
@@ -107,23 +89,23 @@ class Baseline:
 
     def on_provider(self, quantity: str, provider: str, fixed_copy: bool) -> int:
         """How many partitions or copies it had on a provider. A fixed copy is held against a fixed copy."""
-        with _reading(self.name):
+        with reading(self.name):
             self._require_same_inputs()
-            entries = {entry["name"]: entry for entry in self._partition.get("providers", ())}
+            entries = {entry["name"]: entry for entry in self._partition["providers"]}
             if quantity not in entries.get(provider, ()):
                 raise UsageError(
                     f"The baseline {self.name} has no {quantity} for {provider}. Save it with `report -o`."
                 )
             fixed = entries[provider].get("if_fixed") if fixed_copy else None
-            if fixed_copy and not fixed and any(map(_is_open, self._cost.get("inputs", ()))):
+            if fixed_copy and not fixed and any(map(_is_open, self._cost["inputs"])):
                 self._refuse(f"has {quantity} only for the file, and a copy with fixed sizes is judged")
             saved = (fixed or entries[provider])[quantity]
             return len(saved) if quantity == "partitions" else int(saved)
 
     def modules(self, quantity: str) -> dict[str, int | float]:
         """A quantity for each of its modules."""
-        with _reading(self.name):
-            return {str(row["name"]): self._number(row[quantity]) for row in self._cost.get("modules", ())}
+        with reading(self.name):
+            return {str(row["name"]): self._number(row[quantity]) for row in self._cost["modules"]}
 
     def _sizes_like(self, current: CostReport) -> dict[str, int]:
         """Its symbols are bound by name, or by where they stand in the inputs, as exporters rename them."""
@@ -131,8 +113,8 @@ class Baseline:
         for old, new in self._paired_inputs():
             axes = zip(old["shape"] or (), new.shape or (), strict=False)
             sizes |= {symbol: size for symbol, size in axes if isinstance(symbol, str) and isinstance(size, int)}
-        measured = {symbol for symbol in current.sizes if current.measured and self._cost.get("measured")}
-        for name, size in self._cost.get("sizes", {}).items():
+        measured = {symbol for symbol in current.sizes if current.measured and self._cost["measured"]}
+        for name, size in self._cost["sizes"].items():
             if current.sizes.get(name, size) != size and name not in measured:
                 raise UsageError(
                     f"The baseline {self.name} was saved at {name}={size}, not {current.sizes[name]}. "
@@ -142,10 +124,8 @@ class Baseline:
 
     def _paired_inputs(self) -> list[tuple[Mapping[str, Any], Port]]:
         """By name; and those that were renamed, in order."""
-        old, new = (
-            {port["name"]: port for port in self._cost.get("inputs", ())},
-            {p.name: p for p in self._current.inputs},
-        )
+        old = {port["name"]: port for port in self._cost["inputs"]}
+        new = {p.name: p for p in self._current.inputs}
         renamed = zip((n for n in old if n not in new), (n for n in new if n not in old), strict=False)
         return [(old[a], new[b]) for a, b in (*((name, name) for name in old if name in new), *renamed)]
 
@@ -154,8 +134,9 @@ class Baseline:
             if old["shape"] is not None and new.shape is not None and not self._is_comparable(old, new):
                 shapes = axes_text(old["shape"]), axes_text(list(map(formula, new.shape)))
                 self._refuse(f"has '{old['name']}' as {shapes[0]}, and the model is checked at {shapes[1]}")
-        values, measured = self._current._basis.values or {}, self._current.measured and self._cost.get("measured")
-        for name, value in () if measured else (self._basis.values or {}).items():
+        values = self._current._basis.values
+        measured = self._current.measured and self._cost["measured"]
+        for name, value in () if measured else self._basis.values.items():
             if values.get(name, value) != value:
                 self._refuse(f"was saved with other contents for '{name}'")
         texts = self._basis.untestable, self._current.assumptions
@@ -165,14 +146,16 @@ class Baseline:
 
     def _is_comparable(self, old: Mapping[str, Any], new: Port) -> bool:
         """Shapes may differ only where both files fix them, which is a change of the model and not of the question."""
-        before, after = self._basis.declared_shapes.get(old["name"]), self._current._basis.declared_shapes[new.name]
-        shape, old_shape = new.shape or (), old["shape"]
+        before = self._basis.declared_shapes.get(old["name"])
+        after = self._current._basis.declared_shapes[new.name]
+        shape = new.shape or ()
+        old_shape = old["shape"]
         if len(old_shape) != len(shape):
             known = [self._number(size) for size in old_shape if isinstance(size, int) or size in self._sizes]
             return math.prod(known) <= math.prod(size for size in shape if type(size) is int)
         for axis, (written, size) in enumerate(zip(old_shape, shape, strict=True)):
             if type(size) is int and (was := self._number(written)) != size:
-                # The first release did not record what was fixed. A smaller baseline can only overstate growth.
+                # Where it is not known what was fixed, a smaller baseline can only overstate growth.
                 was_fixed = before[axis] == was if before else was < size
                 if not (was_fixed and after and after[axis] == size):
                     return False
@@ -201,16 +184,7 @@ def _is_open(port: Mapping[str, Any]) -> bool:
 
 def saved_sizes(name: str, data: Mapping[str, Any], inputs: Sequence[Port]) -> dict[str, int]:
     """For the open sizes in these inputs, the numbers that a report was saved at."""
-    with _reading(name):
-        shapes = {port["name"]: port["shape"] or () for port in data.get("cost", data).get("inputs", ())}
+    with reading(name):
+        shapes = {port["name"]: port["shape"] or () for port in data["cost"]["inputs"]}
         axes = (pair for port in inputs for pair in zip(port.shape or (), shapes.get(port.name, ()), strict=False))
         return {formula(size): saved for size, saved in axes if type(saved) is int and formula(size).isidentifier()}
-
-
-@contextmanager
-def _reading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise UsageError(f"The baseline {name} is damaged: {cause}. Save it again.") from error

@@ -15,18 +15,20 @@ from onnxlens.reporting.quantities import ON_PROVIDER
 from onnxlens.shapes.reference import open_symbols
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import UsageError
+from onnxlens.support.files import FilePath
 from onnxlens.support.text import capped
-from onnxlens_commands.check.baseline import Baseline, saved_report
+from onnxlens_commands.check.baseline import Baseline
 from onnxlens_commands.check.budgets import Budget
 from onnxlens_commands.check.findings import BudgetResult
+from onnxlens_commands.check.stored import saved_report, upgrade
 from onnxlens_commands.cost.breakdown import Ranking
 from onnxlens_commands.cost.command import breakdown_of, report_costs
 from onnxlens_commands.cost.report import CostReport
-from onnxlens_commands.estimate.estimator import DeviceFile
 from onnxlens_commands.partition.judging import judge
 from onnxlens_commands.partition.result import ProviderResult
 from onnxlens_commands.providers.grouping import Provider
-from onnxlens_commands.providers.provider_input import is_narrowed
+from onnxlens_commands.providers.optimise import LOST_CASTS
+from onnxlens_commands.providers.provider_input import is_narrowed, provider_input_of
 
 _BY_MODULE = {
     "model_bytes": "weight_bytes",
@@ -49,7 +51,7 @@ class Checked:
     optimize: bool
     run: bool
     as_is: bool
-    device: DeviceFile | None
+    device: FilePath | None
 
     @cached_property
     def cost(self) -> CostReport:
@@ -86,19 +88,21 @@ class Checked:
     def _partitions_of(self, model: SizedModel) -> dict[str, ProviderResult]:
         if not self.providers:
             return {}
-        provider_input = model.provider_input(self.optimize)
+        provider_input = provider_input_of(model, self.optimize)
         is_predicted = not all(provider.checker.live for provider in self.providers)
         if self.optimize and is_predicted and not provider_input.optimized:
             raise UsageError(
                 f"Partitions cannot be checked. {provider_input.notes[0]} Add --skip-optimize to accept that."
             )
+        if is_predicted and provider_input.may_lack_casts:
+            raise UsageError(f"Partitions cannot be checked. {LOST_CASTS}")
         return {provider.checker.name: judge(provider_input, provider) for provider in self.providers}
 
     def baseline(self, source: ModelSource) -> Baseline:
         if isinstance(source, str | os.PathLike) and (data := saved_report(Path(source))):
             return Baseline(Path(source).name, data, self.cost)
-        old = replace(self, model=SizedModel.open(source, replace(self.model.sizes, shared=True), self.model.registry))
-        return Baseline(old.cost.model, old.as_baseline(), self.cost)
+        old = replace(self, model=self.model.beside(source, replace(self.model.sizes, shared=True)))
+        return Baseline(old.cost.model, upgrade(old.as_baseline()), self.cost)
 
     def as_baseline(self) -> dict[str, Any]:
         """Its cost report's data, with what each provider takes of the file and, as `report` saves it, of a copy."""
@@ -124,10 +128,12 @@ class Checked:
     def against(self, budget: Budget, old: Baseline | None) -> Iterator[BudgetResult]:
         quantity = budget.quantity
         for provider, value in self._values(quantity):
+            if quantity == "latency" and not old and self.cost.estimate:
+                value = self.cost.estimate.high_seconds or value
             before = self._before(quantity, provider, old) if old else None
-            limit, problem = (
-                budget.limit(before or 0),
-                self._provider_problem(quantity, provider) if provider else self._problem(quantity),
+            limit = budget.limit(before or 0)
+            problem = (
+                self._provider_problem(quantity, provider) if provider else self._problem(quantity, budget.relative)
             )
             yield BudgetResult(
                 quantity=quantity,
@@ -158,9 +164,11 @@ class Checked:
             return "some copies are made on every trip of a loop"
         return "the provider takes none of the MACs" if result.mac_share == 0 else None
 
-    def _problem(self, quantity: str) -> str | None:
+    def _problem(self, quantity: str, is_relative: bool) -> str | None:
         gaps, estimate = self.cost.lower_bounds, self.cost.estimate
         is_estimated = estimate and estimate.complete and sum(estimate.unclassified.values()) < _MAX_UNCLASSIFIED
+        if quantity == "latency" and estimate and estimate.is_roofline and not is_relative:
+            return "a roofline is only a lower bound. Make a device file with `calibrate`, or measure with --profile"
         if quantity == "latency" and not is_estimated:
             return "too much of the model has no class in the device file, or is not known"
         if quantity in gaps or (quantity == "intensity" and gaps):
@@ -189,7 +197,8 @@ class Checked:
         field = _BY_MODULE.get(quantity, quantity)
         if field is None:
             return {}
-        ranking, before = Ranking(depth=old.module_depth if old else None), old.modules(field) if old else {}
+        ranking = Ranking(depth=old.module_depth if old else None)
+        before = old.modules(field) if old else {}
         breakdown = breakdown_of(self._counted, ranking)
         held = {
             row.name: algebra.for_ranking(getattr(row, field), {}) for row in breakdown.rows(breakdown.shown, "module")

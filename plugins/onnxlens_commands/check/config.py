@@ -4,30 +4,35 @@ from __future__ import annotations
 
 import glob
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from pathlib import Path
 from typing import Any
 
+from onnxlens.given import RunArguments
 from onnxlens.model.load import ModelSource
+from onnxlens.reporting.quantities import ACCURACY
 from onnxlens.shapes.samples import Samples
 from onnxlens.support.errors import UsageError, unknown_name
+from onnxlens.support.files import FilePath
 from onnxlens.support.toml_file import TomlFile
-from onnxlens_commands.check.accuracy import read_floor
 from onnxlens_commands.check.budgets import Budget
-from onnxlens_commands.estimate.estimator import DeviceFile
+from onnxlens_commands.judge.goals import read_limit
 from onnxlens_commands.providers.choice import Ep
 
 _SECTION = ("tool", "onnxlens")
-_SETTINGS = ("baseline", "device", "ep", "inputs", "mask", "ort_version", "partitions_as_is")
+_SETTINGS = """
+    accuracy_baseline baseline device ep inputs judge lint lint_ignore mask ort_version partitions_as_is preprocess
+    profile
+""".split()
 
 
 @dataclass(frozen=True)
 class Config:
     """What is asked of a model. Each field is a key of the section, and None or an empty table if it is not given."""
 
-    max: Mapping[str, Budget] = field(default_factory=dict)
+    max: Mapping[str, Budget | float] = field(default_factory=dict)
     max_increase: Mapping[str, Budget] = field(default_factory=dict)
     min: Mapping[str, float] = field(default_factory=dict)
     dims: Mapping[str, int] = field(default_factory=dict)
@@ -35,27 +40,41 @@ class Config:
     values: Mapping[str, Any] = field(default_factory=dict)
     ep_options: Mapping[str, Any] = field(default_factory=dict)
     baseline: ModelSource | None = None
+    accuracy_baseline: ModelSource | None = None
+    profile: bool | None = None
     ep: Ep | Sequence[Ep] | None = None
     ort_version: str | None = None
     partitions_as_is: bool | None = None
     inputs: Samples | None = None
+    preprocess: FilePath | None = None
     mask: str | None = None
-    device: DeviceFile | None = None
+    judge: Sequence[str] | None = None
+    device: FilePath | None = None
+    lint: str | None = None
+    lint_ignore: Sequence[str] | None = None
 
     @classmethod
     def given(cls, **arguments: Any) -> Config:
-        """From a caller's arguments."""
+        """From a caller's arguments, less those that say how to run a model."""
+        arguments = {name: value for name, value in arguments.items() if name not in RunArguments.__annotations__}
         for name in arguments.keys() - {*_TABLES, *_SETTINGS}:
             raise unknown_name("argument", name, [*_TABLES, *_SETTINGS])
         given: dict[str, Any] = {name: value for name, value in arguments.items() if value or value is False}
         for name in given.keys() & {"max", "max_increase", "min"}:
             given[name] = {quantity: _TABLES[name](quantity, amount) for quantity, amount in given[name].items()}
+        if "lint" in given:
+            given["lint"] = _severity(given["lint"])
         return cls(**given)
 
     @property
     def budgets(self) -> list[Budget]:
         """The limits, and then the increases."""
-        return [*self.max.values(), *self.max_increase.values()]
+        return [each for each in (*self.max.values(), *self.max_increase.values()) if isinstance(each, Budget)]
+
+    @property
+    def accuracy(self) -> dict[str, float]:
+        """The floors and the ceilings that are measured on samples."""
+        return {**self.min, **{name: limit for name, limit in self.max.items() if isinstance(limit, float)}}
 
     def under(self, top: Config) -> Config:
         """These settings, with those of `top` winning key by key."""
@@ -96,8 +115,22 @@ class Project:
         config = self.shared.under(self.own_config(model)).under(flags)
         if model is None:
             return config
-        paths = {name: _with_stem(getattr(config, name), model.stem) for name in ("baseline", "inputs")}
+        paths = {
+            name: _with_stem(getattr(config, name), model.stem)
+            for name in ("accuracy_baseline", "baseline", "inputs", "preprocess")
+        }
         return replace(config, **paths)
+
+    def files(self, models: Sequence[Path]) -> Iterator[Path]:
+        """What a check of these models, or else of all, may read by this file's settings."""
+        for model in models or self.models:
+            config = self.config_for(model, Config())
+            named = config.baseline, config.accuracy_baseline, config.device, config.preprocess, config.inputs
+            yield model
+            for each in named:
+                yield from (
+                    path for path in (each if isinstance(each, list | tuple) else [each]) if isinstance(path, Path)
+                )
 
     def _patterns(self, model: Path | None) -> list[str]:
         return [key for key, paths in self.matches.items() if model and _place(model) in map(_place, paths)]
@@ -146,7 +179,8 @@ def _entry(file: TomlFile, pattern: str, content: Any) -> Config:
 def _config(file: TomlFile, section: Sequence[str], written: Mapping[str, Any]) -> Config:
     config: dict[str, Any] = {}
     for key, content in written.items():
-        name, keys = key.replace("-", "_"), [*section, key]
+        name = key.replace("-", "_")
+        keys = [*section, key]
         if name in _TABLES:
             entries = file.table(keys, content).items()
             config[name] = {k: _checked(file, [*keys, k], _TABLES[name], k, value) for k, value in entries}
@@ -165,18 +199,32 @@ def _checked(file: TomlFile, keys: list[str], read: Callable[..., Any], *argumen
 
 
 def _setting(name: str, content: Any, folder: Path) -> Any:
-    if name == "partitions_as_is":
+    if name in ("partitions_as_is", "profile"):
         if str(content).lower() not in ("true", "false"):
             raise UsageError(f"'{name}' must be true or false.")
         return str(content).lower() == "true"
-    words = content if name in ("ep", "inputs") and isinstance(content, list) else [content]
+    if name == "lint":
+        return _severity(content)
+    words = content if name in ("ep", "inputs", "judge", "lint_ignore") and isinstance(content, list) else [content]
     if not all(isinstance(word, str) for word in words):
         raise UsageError(f"'{name}' must be text in quotes.")
     if name == "inputs":
         return [folder / word for word in words]
+    if name in ("judge", "lint_ignore"):
+        return words
     if name == "ep":
         return [folder / word if Path(word).suffix else word for word in words]
-    return folder / content if name in ("baseline", "device") else content
+    return folder / content if name in ("accuracy_baseline", "baseline", "device", "preprocess") else content
+
+
+def _severity(written: object) -> str:
+    if written not in ("errors", "warnings"):
+        raise UsageError(f"lint takes errors or warnings, not '{written}'.")
+    return str(written)
+
+
+def _ceiling(quantity: str, written: object) -> Budget | float:
+    return read_limit(quantity, written, is_ceiling=True) if quantity in ACCURACY else Budget.read(quantity, written)
 
 
 def _size(name: str, written: object) -> int:
@@ -191,9 +239,9 @@ def _shape(name: str, written: object) -> list[int]:
 
 
 _TABLES: dict[str, Callable[[str, Any], Any]] = {
-    "max": Budget.read,
+    "max": _ceiling,
     "max_increase": partial(Budget.read, relative=True),
-    "min": read_floor,
+    "min": read_limit,
     "dims": _size,
     "shapes": _shape,
     "values": lambda _, written: written,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxlens_commands.cost.report import CostReport
+from onnxlens_commands.lint.report import LintReport
 from onnxlens_commands.partition.result import ProviderResult
 
 
@@ -28,6 +29,21 @@ class BudgetResult:
     """For partitions, where the given sizes fix axes that the file leaves open: which of the two `value` is for."""
     other_value: int | None = None
     """The partitions of the other one."""
+    output: str | None = None
+    """For accuracy: the output that comes off worst."""
+    decisions: int | None = None
+    """For top1: how many labels it is a share of."""
+    interval: tuple[float, float] | None = None
+    """For a latency that was measured: where its median lies, with 95% confidence."""
+
+    @property
+    def is_too_noisy(self) -> bool:
+        """Whether a measurement cannot tell on which side of the limit it is."""
+        return self.interval is not None and self.interval[0] <= self.limit < self.interval[1]
+
+    def _count_text(self) -> str:
+        """Such as "58 of 60"."""
+        return f"{round(self.value * (self.decisions or 0)):,} of {self.decisions:,}"
 
     @property
     def label(self) -> str:
@@ -48,4 +64,17 @@ class CheckFindings:
     """What the baseline alone assumes, in words that cannot be tested."""
     samples: int = 0
     """How many samples accuracy was measured on."""
+    accuracy_baseline: str | None = None
+    sample_notes: tuple[str, ...] = ()
+    variants: tuple[str, ...] = ()
+    """The inputs that were made from the samples, and tried too."""
+    load_failures: tuple[str, ...] = ()
+    """Why the release that was named would not load the model."""
+    lint: LintReport | None = None
+    """If it was asked for."""
     _providers: tuple[ProviderResult, ...] = field(default=(), compare=False)
+
+    @property
+    def _is_in_doubt(self) -> bool:
+        """Whether uncounted nodes fail it. They do not where only `lint` was asked for."""
+        return not self.cost.complete and bool(self.results or not self.lint)

@@ -8,22 +8,29 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from onnxlens.given import Given
 from onnxlens.model.load import ModelSource
 from onnxlens.registry import Registry
 from onnxlens.reporting.quantities import ON_PROVIDER
 from onnxlens.shapes.binding import Sizes
+from onnxlens.shapes.samples import Samples
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import OnnxLensError, UsageError
-from onnxlens.support.progress import Progress
-from onnxlens_commands.check.accuracy import accuracy_results
-from onnxlens_commands.check.baseline import saved_report
+from onnxlens_commands.check.accuracy import AccuracyResults, accuracy_results
+from onnxlens_commands.check.budgets import Budget
 from onnxlens_commands.check.checked import Checked
 from onnxlens_commands.check.config import Config, Project
+from onnxlens_commands.check.findings import BudgetResult
 from onnxlens_commands.check.report import CheckReport
+from onnxlens_commands.check.stored import saved_report
 from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.comparison import check_shared_names
 from onnxlens_commands.cost.report import CostReport
+from onnxlens_commands.judge.differences import Focus
+from onnxlens_commands.lint.command import Linter
+from onnxlens_commands.lint.report import LintReport
 from onnxlens_commands.providers.choice import choose_providers
+from onnxlens_commands.releases.refusals import load_failures
 
 
 @dataclass(frozen=True)
@@ -34,54 +41,91 @@ class Gate:
     config: Config
     optimize: bool
     run: bool
-    registry: Registry
+    given: Given
     own: Config | None
     """If some sizes may be meant for other models: the settings whose every name this one must have."""
 
-    def judge(self, progress: Progress) -> CheckReport:
+    def judge(self) -> CheckReport:
         """Hold the model against every budget."""
         config = self.config
         _check_usage(config)
-        checked, baseline = self.checked(), config.baseline
-        old = checked.baseline(baseline) if baseline and config.max_increase else None
-        results = [r for budget in config.budgets for r in checked.against(budget, old if budget.relative else None)]
-        sampled = replace(
-            Sizes.of(values=config.values, inputs=config.inputs if config.min else None), shared=bool(self.own)
-        )
-        name = old.name if old else None
-        if config.min and baseline:
-            reference = _reference(baseline, sampled, self.registry)
-            results += accuracy_results(reference, checked.model.at(sampled), config.min, config.mask, progress)
-            name = reference.view.model.name
+        checked = self.checked()
+        timed = [budget for budget in config.budgets if budget.quantity == "latency" and config.profile]
+        counted = [budget for budget in config.budgets if budget not in timed]
+        old = checked.baseline(config.baseline) if config.baseline and config.max_increase else None
+        results = [result for each in counted for result in checked.against(each, old if each.relative else None)]
+        if timed:
+            results += self._timed(checked.model, timed)
+        accuracy = self._accuracy(checked.model)
+        taken = {name for result in checked.partitions.values() for part in result.partitions for name in part.nodes}
         return CheckReport(
             cost=checked.cost,
-            results=tuple(results),
-            baseline=name,
+            results=(*results, *accuracy.results),
+            baseline=old.name if old else accuracy.baseline,
             baseline_complete=not old or old.complete,
             baseline_assumptions=old.untested if old else (),
-            samples=len(sampled.samples),
+            samples=accuracy.samples,
+            accuracy_baseline=accuracy.baseline,
+            sample_notes=accuracy.notes,
+            variants=accuracy.variants,
+            load_failures=load_failures(checked.model, config.ort_version, taken),
+            lint=self._lint(checked.model),
             _providers=tuple(checked.partitions.values()),
         )
+
+    def _lint(self, model: SizedModel) -> LintReport | None:
+        """The release that is named is held to the model apart from this, as providers may take some nodes."""
+        config = self.config
+        if config.lint is None:
+            return None
+        linter = Linter.of(self.given.registry, None, config.lint_ignore or (), strict=config.lint == "warnings")
+        return linter.report(model, self.given.progress)
+
+    def _timed(self, model: SizedModel, budgets: Sequence[Budget]) -> list[BudgetResult]:
+        from onnxlens_commands.check.timed import timed_results
+
+        if names := sorted(model.input_sizes):
+            flags = " ".join(f"--dim {name}=N" for name in names)
+            raise UsageError(f"The budget depends on unbound sizes. Add {flags}, or give --inputs.")
+        baseline = None
+        if self.config.baseline and any(budget.relative for budget in budgets):
+            _require_model(self.config.baseline, "Latency")
+            baseline = model.beside(self.config.baseline, replace(model.sizes, shared=True)).runnable
+        return list(timed_results(model.runnable, baseline, budgets, self.given.progress))
+
+    def _accuracy(self, model: SizedModel) -> AccuracyResults:
+        config = self.config
+        baseline = config.accuracy_baseline or config.baseline
+        if not (config.accuracy and baseline):
+            return AccuracyResults()
+        _require_model(baseline, "Accuracy")
+        sampled = self._with_samples(config.inputs).but(dims=None, shapes=None)
+        reference = sampled.open(baseline, shared=bool(self.own))
+        return accuracy_results(reference, model, config.accuracy, Focus.of(vars(config)), self.given.progress)
+
+    def _with_samples(self, inputs: Samples | None) -> Given:
+        given = replace(self.given, may_run_code=bool(self.given.arguments.get("inputs")))
+        return given.but(values=self.config.values, inputs=inputs, preprocess=inputs and self.config.preprocess)
 
     def checked(self) -> Checked:
         """The model, open at its sizes, with the providers and the device that its budgets need."""
         config, providers = self.config, []
-        quantities = {budget.quantity for budget in config.budgets}
+        quantities = {budget.quantity for budget in config.budgets} - ({"latency"} if config.profile else set())
         if "latency" in quantities and not config.device:
-            raise UsageError("A budget for latency needs a device file. Make one with `calibrate`, and add --device.")
+            raise UsageError("A budget for latency needs --profile to measure it, or a --device file from `calibrate`.")
         if not quantities.isdisjoint(ON_PROVIDER):
             if not config.ep:
                 raise UsageError(
                     "A budget for partitions or copies needs a provider. Name one with --ep, or `ep` in the file."
                 )
-            providers = choose_providers(config.ep, config.ep_options, config.ort_version, self.registry.ep_checkers)
+            providers = choose_providers(
+                config.ep, config.ep_options, config.ort_version, self.given.registry.ep_checkers
+            )
         # Samples that are there for accuracy give way to sizes that are there for the budgets.
-        inputs = None if config.min and (config.dims or config.shapes) and not self.run else config.inputs
-        sizes = replace(Sizes.of(config.dims, config.shapes, config.values, inputs), shared=bool(self.own))
-        model, device = (
-            SizedModel.open(self.model, sizes, self.registry),
-            config.device if "latency" in quantities else None,
-        )
+        inputs = None if config.accuracy and (config.dims or config.shapes) and not self.run else config.inputs
+        given = self._with_samples(inputs).but(dims=config.dims, shapes=config.shapes)
+        model = given.open(self.model, shared=bool(self.own))
+        device = config.device if "latency" in quantities else None
         checked = Checked(model, providers, self.optimize, self.run, bool(config.partitions_as_is), device)
         if self.own:
             require_names(self.own, [checked.cost])
@@ -95,7 +139,8 @@ def require_names(config: Config, reports: Sequence[CostReport]) -> None:
 
 def require_shared_names(project: Project, checked: Sequence[CostReport], registry: Registry) -> None:
     """A shared size that no checked model has is a mistake, unless another of the project's models has it."""
-    reports, others = list(checked), list(project.models)
+    reports = list(checked)
+    others = list(project.models)
     while True:
         try:
             return require_names(project.shared, reports)
@@ -106,22 +151,23 @@ def require_shared_names(project: Project, checked: Sequence[CostReport], regist
             reports.append(report_costs(SizedModel.open(others.pop(), Sizes(), registry)))
 
 
-def _reference(baseline: ModelSource, sizes: Sizes, registry: Registry) -> SizedModel:
+def _require_model(baseline: ModelSource, measured: str) -> None:
     if isinstance(baseline, str | os.PathLike) and saved_report(Path(baseline)):
         raise UsageError(
-            f"Accuracy is measured by running the baseline, so it must be a model. {baseline} is a report."
+            f"{measured} is measured by running the baseline, so it must be a model. {baseline} is a report."
         )
-    return SizedModel.open(baseline, sizes, registry)
 
 
 def _check_usage(config: Config) -> None:
-    if not config.budgets and not config.min:
+    if not (config.budgets or config.accuracy or config.lint):
         raise UsageError(
-            "There is no budget to check. Give --max, --max-increase or --min, or [tool.onnxlens] in pyproject.toml."
+            "There is no budget to check. Give --max, --max-increase, --min or --lint, "
+            "or [tool.onnxlens] in pyproject.toml."
         )
-    if config.min and config.baseline is None:
+    if config.accuracy and not (config.baseline or config.accuracy_baseline):
         raise UsageError("--min needs the model to compare with. Name it with --baseline.")
-    if not config.min and bool(config.max_increase) != (config.baseline is not None):
+    is_for_accuracy = config.accuracy and not config.accuracy_baseline and not config.max_increase
+    if not is_for_accuracy and bool(config.max_increase) != (config.baseline is not None):
         raise UsageError("--baseline and --max-increase go together, as flags or as keys. Give both or neither.")
     if isinstance(config.baseline, Path) and config.baseline.suffix.lower() == ".json" and not config.baseline.exists():
         raise UsageError(f"The baseline {config.baseline} does not exist. Write it with `check --update-baselines`.")

@@ -12,10 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from onnxlens.given import Given
 from onnxlens.registry import Registry
 from onnxlens.support.errors import OnnxLensError, UsageError
 from onnxlens.support.files import atomic, read_text, writing
-from onnxlens.support.progress import Progress, no_progress
 from onnxlens_commands.check.config import Config, Project, nearest_config, read_project
 from onnxlens_commands.check.gate import Gate, require_names, require_shared_names
 from onnxlens_commands.check.project_report import ModelOutcome, ProjectReport
@@ -28,7 +28,6 @@ def check_project(
     update_baselines: bool = False,
     optimize: bool = True,
     run: bool = False,
-    progress: Progress = no_progress,
     registry: Registry | None = None,
     **settings: Any,
 ) -> ProjectReport:
@@ -42,19 +41,20 @@ def check_project(
     """
     file = Path(config) if config else nearest_config(Path.cwd())
     project = read_project(_shortened(file)) if file else Project()
-    flags, registry = Config.given(**settings), registry or Registry()
+    flags = Config.given(**settings)
+    given = Given.of({**settings, "registry": registry})
     paths = _paths(project, [models] if isinstance(models, str | os.PathLike) else models)
     if update_baselines:
         _require_own_baselines(project, flags, paths)
     outcomes = []
     for done, path in enumerate(paths):
-        progress(path.name, done, len(paths))
-        gate = Gate(path, project.config_for(path, flags), optimize, run, registry, project.own_config(path))
+        given.progress(path.name, done, len(paths))
+        gate = Gate(path, project.config_for(path, flags), optimize, run, given, project.own_config(path))
         outcomes.append(_outcome(path, gate, update_baselines))
     costs = [outcome.check.cost for outcome in outcomes if outcome.check]
     if len(costs) == len(outcomes):  # else the model that has a name may be the one that failed
         require_names(flags, costs)
-        require_shared_names(project, costs, registry)
+        require_shared_names(project, costs, given.registry)
     if not models:
         _warn_of_orphans(project)
     return ProjectReport(models=tuple(outcomes), _updating=update_baselines)
@@ -109,7 +109,7 @@ def _outcome(path: Path, gate: Gate, updating: bool) -> ModelOutcome:
             raise UsageError("No file has this name, or matches it.")
         if updating:
             return ModelOutcome(name, written=_update_baseline(gate))
-        return ModelOutcome(name, check=gate.judge(no_progress))
+        return ModelOutcome(name, check=gate.judge())
     except OnnxLensError as error:
         return ModelOutcome(name, error=str(error))
 

@@ -15,6 +15,7 @@ from onnxlens_commands.check.report import CheckReport
 from onnxlens_commands.check.sections import (
     COPY_WAS_JUDGED,
     FAILS,
+    OK,
     baseline_caveats,
     budget_row,
     judged_lines,
@@ -65,7 +66,8 @@ class ProjectReport(Report):
 
     @property
     def title(self) -> str:
-        models, failing = plural(len(self.models), "model"), sum(bool(each.failures) for each in self.models)
+        models = plural(len(self.models), "model")
+        failing = sum(bool(each.failures) for each in self.models)
         if self._updating:
             written = plural(sum(bool(each.written) for each in self.models), "baseline")
             return f"{written} written for {models}{f', and {failing} failed' if failing else ''}"
@@ -78,6 +80,8 @@ class ProjectReport(Report):
             return [*sections, Table("Baselines", ("Model", "Written"), rows).keyed("written")]
         checks = {outcome.model: outcome.check for outcome in self.models if outcome.check}
         sections.append(self._budgets())
+        for name, check in checks.items():
+            sections += check.lint._sections_of(name) if check.lint and not check.lint.passed else ()
         sections += [table for name, check in checks.items() for table in module_tables(check, f"{name}: ")]
         lines = [
             f"{name}: {line}" for name, check in checks.items() for line in _basis(check) if line != COPY_WAS_JUDGED
@@ -115,10 +119,12 @@ def _rows(check: CheckReport | None, figures: int) -> Iterator[list[str | Cell]]
     for result in check.results:
         label, *cells, verdict = budget_row(result, check)
         if result.quantity in ACCURACY:
-            label = f"least {label} (measured)"
+            label = f"{label} (measured)"
         elif result.quantity == "latency":
-            label = f"{label} (estimated)"
+            label = f"{label} ({'measured' if result.interval else 'estimated'})"
         yield [label, *(*cells, *blanks)[:figures], verdict]
+    if check.lint:
+        yield ["lint", *blanks, OK if check.lint.passed else FAILS]
     yield from uncounted_rows(check, figures)
 
 

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 from onnxlens.reporting.figures import percent, seconds_text
-from onnxlens.reporting.quantities import ACCURACY
+from onnxlens.reporting.quantities import ACCURACY, CEILINGS
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Section
 from onnxlens_commands.check.findings import BudgetResult, CheckFindings
@@ -28,8 +28,10 @@ class CheckReport(CheckFindings, Report):
     @property
     def failures(self) -> tuple[str, ...]:
         """A sentence for each reason that the check fails."""
-        uncounted = [] if self.cost.complete else ["Some nodes are uncounted, so no budget is known to hold."]
-        return (*(_failure(result) for result in self.results if not result.passed), *uncounted)
+        faults = self.lint.failures if self.lint else ()
+        over = [_failure(result) for result in self.results if not result.passed]
+        uncounted = ["Some nodes are uncounted, so no budget is known to hold."] if self._is_in_doubt else []
+        return (*self.load_failures, *faults, *over, *uncounted)
 
     @property
     def title(self) -> str:
@@ -45,16 +47,28 @@ class CheckReport(CheckFindings, Report):
             "failures": list(self.failures),
             "baseline": self.baseline,
             "sizes": dict(self.cost.sizes),
-            "budgets": [asdict(result) for result in self.results if result.quantity not in ACCURACY],
+            "budgets": [
+                asdict(result) for result in self.results if result.quantity not in ACCURACY and not result.interval
+            ],
+            "measured": [_timed(result) for result in self.results if result.interval],
+            "accuracy_baseline": self.accuracy_baseline,
+            "variants": list(self.variants),
             "accuracy": [asdict(result) for result in self.results if result.quantity in ACCURACY],
+            "lint": self.lint.data() if self.lint else None,
             "samples": self.samples,
             "uncounted": list(map(asdict, self.cost.uncounted)),
         }
 
 
+def _timed(result: BudgetResult) -> dict[str, Any]:
+    return {**asdict(result), "interval": list(result.interval or ()), "too_noisy": result.is_too_noisy}
+
+
 def _failure(result: BudgetResult) -> str:
     if result.quantity in ACCURACY and not result.problem:
-        return f"{result.label} is too low: {result.value:.6g}, where {result.limit:g} is the least allowed."
+        value = f"{result.value:.6g}" + (f" ({result._count_text()})" if result.decisions else "")
+        side, bound = ("high", "most") if result.quantity in CEILINGS else ("low", "least")
+        return f"{result.label} of '{result.output}' is too {side}: {value}, where the {bound} is {result.limit:g}."
     if result.problem and (result.value <= result.limit or result.quantity in ACCURACY):
         return f"{result.label} fails: {result.problem}."
     rise = f", {percent(result.value / result.baseline - 1)} above the baseline" if result.baseline else ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnxlens.reporting.figures import accuracy_text, at_sizes, figure, percent
+from onnxlens.reporting.figures import accuracy_text, at_sizes, figure, percent, seconds_text
 from onnxlens.reporting.quantities import ACCURACY, QUANTITIES
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.support.text import capped, plural
@@ -13,17 +13,23 @@ from onnxlens_commands.cost.sections import conditions, gaps
 
 FAILS = Cell("fails", "fails", tone="bad")
 COPY_WAS_JUDGED = "The copy was judged, as `transform fix-shapes` would save it. --partitions-as-is judges the file."
-_OK = Cell("ok", "ok", tone="good")
+OK = Cell("ok", "ok", tone="good")
 
 
 def check_sections(check: CheckFindings) -> list[Section]:
     """The budgets, and then what lies behind them."""
     notes = [
         Note("Partitions", [*provider_lines(check), *judged_lines(check)]).keyed("judged"),
+        Note("Samples", [line for line in check.sample_notes if line not in check.cost.sample_notes]).keyed("samples"),
+        Note("Too noisy to tell", list(noise_lines(check)), "bad").keyed("noise"),
         Note("Baseline", list(baseline_caveats(check))).keyed("baseline"),
     ]
     filled = [note for note in notes if note.lines]
-    return [*_tables(check), *gaps(check.cost), *module_tables(check), *filled, *conditions(check.cost)]
+    loading = [Note("Does not load", check.load_failures, "bad").keyed("load_failures")] if check.load_failures else []
+    faults = [*loading, *(check.lint.sections() if check.lint else ())]
+    if check.lint and not check.results:  # no figure was asked for, so what figures rest on is beside the point
+        return faults
+    return [*faults, *_tables(check), *gaps(check.cost), *module_tables(check), *filled, *conditions(check.cost)]
 
 
 def _tables(check: CheckFindings) -> Iterator[Table]:
@@ -33,13 +39,18 @@ def _tables(check: CheckFindings) -> Iterator[Table]:
     rows = [budget_row(result, check) for result in counted]
     if rows := rows + uncounted_rows(check, figures=len(columns) - 2):
         yield Table(f"Budgets{at_sizes(check.cost.sizes)}", columns, rows).keyed("budgets")
-    rows = [budget_row(result, check) for result in check.results if result.quantity == "latency"]
-    if rows and (estimate := check.cost.estimate):
-        title = f"{'Roofline, a lower bound,' if estimate.is_roofline else 'Estimated'} on {estimate.device}"
-        yield Table(title, columns, rows).keyed("estimated_budgets")
+    timed = [result for result in check.results if result.quantity == "latency"]
+    if rows := [budget_row(result, check) for result in timed if result.interval]:
+        yield Table("Measured", columns, rows).keyed("measured_budgets")
+    elif timed and (estimate := check.cost.estimate):
+        kind = "Roofline, a lower bound," if estimate.is_roofline else "Estimated"
+        end = ": the upper end" if estimate.high_seconds and all(each.baseline is None for each in timed) else ""
+        rows = [budget_row(result, check) for result in timed]
+        yield Table(f"{kind} on {estimate.device}{end}", columns, rows).keyed("estimated_budgets")
     if rows := [budget_row(result, check) for result in check.results if result.quantity in ACCURACY]:
-        title = f"Accuracy against {check.baseline}, on {plural(check.samples, 'sample')}"
-        yield Table(title, ["Figure", "Value", "At least", "Result"], rows).keyed("accuracy")
+        title = f"Accuracy against {check.accuracy_baseline}, on {plural(check.samples, 'sample')}"
+        title += f", and {' and '.join(check.variants)} inputs made from them" if check.variants else ""
+        yield Table(title, ["Figure", "Value", "Limit", "Result"], rows).keyed("accuracy")
 
 
 def budget_row(result: BudgetResult, check: CheckFindings) -> list[str | Cell]:
@@ -51,15 +62,16 @@ def budget_row(result: BudgetResult, check: CheckFindings) -> list[str | Cell]:
     if cells[0].text == cells[1].text and result.value != result.limit:
         cells[:2] = (_in_full(result.quantity, number) for number in (result.value, result.limit))
     if result.quantity in check.cost.lower_bounds:
-        cells[0] = cells[0]._replace(text=f"≥ {cells[0].text}")
-        cells[0].lower_bound = True
+        cells[0] = cells[0]._replace(text=f"≥ {cells[0].text}", lower_bound=True)
+    if result.is_too_noisy:
+        return [result.label, *cells, Cell("unclear", "unclear")]
     failure = Cell("over", "over", tone="bad") if result.value > result.limit else FAILS
-    return [result.label, *cells, _OK if result.passed else failure]
+    return [result.label, *cells, OK if result.passed else failure]
 
 
 def uncounted_rows(check: CheckFindings, figures: int) -> list[list[str | Cell]]:
     """Uncounted nodes fail a check, so its table must not read as if all were well."""
-    if check.cost.complete:
+    if not check._is_in_doubt:
         return []
     return [[f"{plural(len(check.cost.uncounted), 'node')} uncounted", *[Cell("")] * figures, FAILS]]
 
@@ -94,6 +106,13 @@ def judged_lines(check: CheckFindings) -> Iterator[str]:
         yield COPY_WAS_JUDGED
 
 
+def noise_lines(check: CheckFindings) -> Iterator[str]:
+    """Such a budget passes, as no loss was shown."""
+    for result in (result for result in check.results if result.is_too_noisy):
+        low, high = map(seconds_text, result.interval or ())
+        yield f"The latency is {low} to {high}, around its limit of {seconds_text(result.limit)}. No loss was shown."
+
+
 def baseline_caveats(check: CheckFindings) -> Iterator[str]:
     """Why growth may not be what it seems."""
     yield from capped((f"The baseline assumes, untested, that {text}." for text in check.baseline_assumptions), 4)
@@ -110,6 +129,15 @@ def _in_full(quantity: str, number: float) -> Cell:
 
 
 def _accuracy_row(result: BudgetResult) -> list[str | Cell]:
-    value = Cell("unknown") if result.problem else Cell(accuracy_text(result.quantity, result.value), result.value)
+    value = Cell(accuracy_text(result.quantity, result.value), result.value)
+    if result.problem and not result.value:
+        value = Cell("unknown")
+    elif result.decisions:
+        value = value._replace(text=f"{value.text} ({result._count_text()})")
     limit = Cell(accuracy_text(result.quantity, result.limit), result.limit)
-    return [result.label, value, limit, _OK if result.passed else FAILS]
+    return [
+        f"{result.label} of {result.output}" if result.output else result.label,
+        value,
+        limit,
+        OK if result.passed else FAILS,
+    ]

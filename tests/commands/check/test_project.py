@@ -121,7 +121,7 @@ def test_a_model_may_have_its_own_samples_and_device(project):
     report = onnxlens.check_project()
     assert [result.value for result in report.models[0].check.results] == pytest.approx([1, 1])
     assert "latency (estimated)" in str(report)
-    assert "cosine (measured)" in str(report)
+    assert "cosine of y (measured)" in str(report)
 
 
 def test_close_figures_get_more_digits_and_lower_bounds_their_sign(tmp_path):
@@ -198,3 +198,10 @@ def test_a_latency_baseline_knows_the_devices_rates(project, cli):
 def test_a_provider_that_takes_none_of_the_work_fails(project):
     proto = model("(uint8[1,4] x) => (y) {a = MatMulInteger(x, q) y = Cast<to=1>(a)}", q=np.ones((4, 4), np.uint8))
     assert "none of the MACs" in onnxlens.check(proto, ep="webgpu", max={"partitions": 1}).failures[0]
+
+
+@pytest.mark.parametrize("name", ["pyproject.toml", "baselines/deep/a.json"])
+def test_a_report_replaces_no_file_that_the_settings_name(project, cli, name):
+    before = Path(name).read_bytes()
+    assert "which this command reads" in cli("check", "-o", name, "--format=json").err
+    assert Path(name).read_bytes() == before

@@ -1,0 +1,97 @@
+"""Faults that the given samples, sizes or files do not show by themselves."""
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxlens
+from onnxlens_commands.timing.clock import Speedup
+from toys import model, saved
+
+POOLED = """(int64[n,length] ids, int64[n,length] mask) => (float[n,8] features) {{
+    words = Gather(table, ids) size = Shape<start=1>(ids) places = Slice(positions, zero, size) sum = Add(words, places)
+    weights = Cast<to=1>({}) column = Unsqueeze(weights, last) kept = Mul(sum, column) features = ReduceSum<keepdims=0>(kept, one)
+}}"""
+SAMPLES = [{"ids": np.arange(1, length)[None], "mask": np.ones((1, length - 1), int)} for length in (4, 7)]
+
+
+def pooled(positions=100, mask="mask"):
+    text = POOLED.format(mask).replace("weights =", "all = Equal(mask, mask) weights =")
+    table = np.random.default_rng(0).standard_normal((120, 8), np.float32)
+    return model(text, table=table[:20], positions=table[20 : 20 + positions], zero=[0], one=[1], last=[-1])
+
+
+def gate(proto):
+    return onnxlens.check(proto, baseline=pooled(), min={"cosine": 0.99}, inputs=SAMPLES)
+
+
+def test_a_sound_model_passes_on_inputs_made_from_the_samples():
+    assert gate(pooled()).passed
+    assert gate(pooled()).variants == ("padded", "long")
+
+
+def test_a_model_that_ignores_its_mask():
+    assert "on padded inputs" in gate(pooled(mask="all")).failures[0]
+
+
+def with_ports(proto, length="length", mask="mask"):
+    text = onnx.printer.to_text(proto).replace("n,length", f"n,{length}")
+    return onnx.parser.parse_model(text.replace("mask", mask))
+
+
+@pytest.mark.parametrize(("length", "mask"), [(6, "mask"), ("length", "valid")])
+def test_a_mask_of_fixed_length_or_by_another_name(length, mask):
+    good, bad = (with_ports(pooled(mask=read), length, mask) for read in ("mask", "all"))
+    inputs = [{"ids": np.arange(1, 7)[None], mask: np.ones((1, 6), int)}]
+    assert onnxlens.check(good, baseline=good, min={"cosine": 0.99}, inputs=inputs).passed
+    assert "on padded inputs" in onnxlens.check(bad, baseline=good, min={"cosine": 0.99}, inputs=inputs).failures[0]
+
+
+def test_labels_that_change_with_padding():
+    def counting(counted):
+        text = f"all = Max(mask, one) label = ReduceSum<keepdims=0>({counted}, one)"
+        return model(f"(int64[n,length] ids, int64[n,length] mask) => (int64[n] label) {{{text}}}", one=[1])
+
+    report = onnxlens.check(counting("all"), baseline=counting("mask"), min={"top1": 0.99}, inputs=SAMPLES)
+    assert "on padded inputs that the baseline runs, 'label' keeps 0 of" in report.failures[0]
+
+
+def test_a_signal_whose_length_is_its_last_axis():
+    def placed(rows):
+        text = "size = Shape<start=2>(x) places = Slice(table, zero, size) y = Add(x, places)"
+        return model(f"(float[n,2,frames] x) => (y) {{{text}}}", table=np.ones(rows, np.float32), zero=[0])
+
+    inputs = {"x": np.ones((1, 2, 10), np.float32)}
+    report = onnxlens.check(placed(20), baseline=placed(60), min={"cosine": 0.99}, inputs=inputs)
+    assert "on long inputs" in report.failures[0]
+
+
+def test_a_model_that_fails_one_token_before_its_baseline():
+    assert "on long inputs that the baseline runs, the model does not run" in gate(pooled(positions=99)).failures[0]
+
+
+def test_accuracy_has_a_baseline_of_its_own():
+    limits = {"min": {"cosine": 0.99}, "max_increase": {"parameters": 0}, "inputs": SAMPLES}
+    report = onnxlens.check(pooled(), baseline=pooled(positions=99, mask="all"), accuracy_baseline=pooled(), **limits)
+    assert [(result.quantity, result.passed) for result in report.results] == [("parameters", False), ("cosine", True)]
+
+
+def test_a_pointer_in_place_of_the_weights(tmp_path):
+    proto = model("(float[1,256] x) => (y) {y = MatMul(x, w)}", w=(256, 256))
+    path = saved(proto, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    (tmp_path / "m.data").write_text("version 1\n")
+    report = onnxlens.check(path, max={"model_bytes": "100KB"})
+    assert report.results[0].value == path.stat().st_size + 4 * 256 * 256
+    assert "m.data has only 10 bytes" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("speedup", "passes", "is_unclear"),
+    [((1, 0.95, 1.05), True, False), ((0.8, 0.7, 0.85), False, False), ((0.85, 0.7, 1), True, True)],
+)
+def test_a_measured_budget_fails_only_where_the_interval_shows_the_loss(speedup, passes, is_unclear, monkeypatch):
+    monkeypatch.setattr("onnxlens_commands.profile.command.in_turns", lambda *_: ([[1.0], [1.0]], Speedup(*speedup)))
+    proto = model("(float[4] x) => (y) {y = Neg(x)}")
+    report = onnxlens.check(proto, baseline=proto, max_increase={"latency": "10%"}, profile=True)
+    assert report.passed == passes
+    assert ("Too noisy to tell" in str(report)) == is_unclear
