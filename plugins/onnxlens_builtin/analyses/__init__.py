@@ -1,8 +1,14 @@
 """Analyses, each of which is a command."""
 
-from collections.abc import Iterator
+from __future__ import annotations
 
-from onnxlens.api import Analysis, hookimpl
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from onnxlens.api import hookimpl
+
+if TYPE_CHECKING:
+    from onnxlens.api import Analysis
 
 
 @hookimpl

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnxlens.api import Analysis, AnalysisReport, Cell, CostModel, Note, SizeError, Table, UsageError, amount_cell
+from onnxlens.api import (
+    Analysis,
+    AnalysisReport,
+    Cell,
+    CostModel,
+    Note,
+    SizeError,
+    Table,
+    UsageError,
+    amount_cell,
+    read_amount,
+)
 from onnxlens_builtin.analyses.decoder import Decoder
 
 _USUAL_CONTEXTS = 128, 1024, 4096
 _ENDLESS = 2**24
-_MEMORY = re.compile(r"(\d*\.?\d+)\s*(?:([kmgt])(i)?)?b?", re.IGNORECASE)
+_RUNTIME_BYTES = 32 << 20
+_WEIGHT_COPIES = 2.1  # the runtime packs a weight while it still holds the one that it read
+_ARENA = 2  # its arena grows by doubling, and does not give back what it has freed
+_WIDENED = 3  # the CPU provider holds a float16 value in float32 too
 _COUNTED = (
-    "Memory is the weights and the most tensors that are live in prefill or in a decode step. It has prefill's logits, "
-    "and past and present as two copies; a runtime that shares them, or prefills in chunks, needs less."
+    "Tensors are the weights and the most that are live in prefill or in a decode step, with prefill's logits, and "
+    "past and present as two copies. A run in ONNX Runtime also holds packed weights, its arena and room for kernels."
 )
 
 
@@ -32,42 +45,61 @@ class LlmOptions:
     def __post_init__(self) -> None:
         if not all(0 < length <= _ENDLESS for length in self.context):
             raise ValueError(f"a context is from 1 to {_ENDLESS:,} tokens.")
-        if self.memory is not None and not _MEMORY.fullmatch(str(self.memory).strip()):
+        if self.memory is not None and self.memory_bytes is None:
             raise ValueError(f"--memory is a size such as 8GiB or 500MB, not '{self.memory}'.")
 
     @property
     def memory_bytes(self) -> int | None:
-        found = None if self.memory is None else _MEMORY.fullmatch(str(self.memory).strip())
-        if found is None:
-            return None
-        return int(float(found[1]) * (1024 if found[3] else 1000) ** (" kmgt".index((found[2] or " ").lower())))
+        amount = read_amount(self.memory)
+        return int(amount.value) if amount and amount.kind in ("bare", "count", "bytes") else None
 
 
 class _Llm:
     def __init__(self, model: CostModel) -> None:
-        self._model, self.decoder = model, Decoder(model)
+        self._model = model
+        self.decoder = Decoder(model)
 
     def runs(self, context: int) -> bool:
         try:
-            self._model.totals(*self.decoder.step(1, context - 1))
+            self._totals(context)
         except SizeError:
             return False
         return True
 
+    def _totals(self, context: int, new: int = 1) -> Any:
+        if self.decoder.limit and context > self.decoder.limit:
+            raise SizeError(f"Its cache or its table of positions ends at {self.decoder.limit:,}.")
+        return self._model.totals(*self.decoder.step(new, context - new))
+
     def row(self, context: int) -> dict[str, Any]:
         try:
-            prefill, decode = (self._model.totals(*self.decoder.step(new, context - new)) for new in (context, 1))
+            prefill, decode = self._totals(context, new=context), self._totals(context)
         except SizeError as error:
             raise SizeError(f"The model cannot take a context of {context:,}. {error}") from error
+        steps = self.prefill_steps(context)
         return {
             "context": context,
-            "kv_bytes": context * self.decoder.bytes_per_token,
+            "kv_bytes": (self.decoder.capacity or context) * self.decoder.bytes_per_token,
             "memory_bytes": int(max(prefill.peak_memory_bytes, decode.peak_memory_bytes)),
-            "prefill_macs": int(prefill.macs),
-            "prefill_bytes": int(prefill.memory_traffic_bytes),
+            "prefill_macs": steps * int(prefill.macs),
+            "prefill_bytes": steps * int(prefill.memory_traffic_bytes),
             "decode_macs": int(decode.macs),
             "decode_bytes": int(decode.memory_traffic_bytes),
         }
+
+    def prefill_steps(self, context: int) -> int:
+        return 1 if self.decoder.can_prefill else context
+
+    def run_bytes(self, context: int) -> int:
+        """An estimate from above of what a process needs to load the model, and to prefill."""
+        prefill, decode = self._totals(context, new=context), self._totals(context)
+        weights = prefill.weight_bytes + prefill.derived_weight_bytes + self.decoder.half_weight_bytes
+        new = context // self.prefill_steps(context)
+        scores = 4 * self.decoder.sequences * self.decoder.fused_heads * new * (self.decoder.capacity or context)
+        activations = max(prefill.peak_activation_bytes, decode.peak_activation_bytes)
+        if self.decoder.computes_in_half:
+            activations *= _WIDENED
+        return int(_RUNTIME_BYTES + _WEIGHT_COPIES * weights + _ARENA * (activations + scores))
 
     def estimates(self, context: int) -> list[Any]:
         """Of prefill and of a decode step. Empty without a device."""
@@ -109,9 +141,10 @@ def _run(model: CostModel, options: LlmOptions) -> AnalysisReport:
         raise UsageError(f"Part of {opened.model} cannot be counted, so neither can this. `onnxlens cost` says why.")
     llm.row(2)  # where it cannot run at all, this says why
     limit = None if llm.runs(_ENDLESS) else _longest(llm.runs, _ENDLESS)
-    fitting = None if memory is None else _longest(lambda n: llm.row(n)["memory_bytes"] <= memory, limit or _ENDLESS)
+    fitting = None if memory is None else _longest(lambda n: llm.run_bytes(n) <= memory, limit or _ENDLESS)
     contexts = options.context or dict.fromkeys(min(each, limit or each) for each in _USUAL_CONTEXTS)
-    rows, estimates = [llm.row(context) for context in contexts], {n: llm.estimates(n) for n in contexts}
+    rows = [llm.row(context) for context in contexts]
+    estimates = {n: llm.estimates(n) for n in contexts}
     facts = {
         "model": opened.model,
         "kv_bytes_per_token": llm.decoder.bytes_per_token,
@@ -124,7 +157,8 @@ def _run(model: CostModel, options: LlmOptions) -> AnalysisReport:
         "other_sizes": llm.decoder.other_sizes,
         "depends_on_data": any(symbol.origin == "data" for symbol in one_step.symbols),
         "rows": rows,
-        "estimate": _estimate_data(estimates),
+        "estimated_memory": [{"context": context, "run_bytes": llm.run_bytes(context)} for context in contexts],
+        "estimate": _estimate_data(llm, estimates),
     }
     title = f"{opened.model}: {amount_cell(llm.decoder.bytes_per_token, 'bytes').text} of cache for each token"
     if llm.decoder.sequences > 1:
@@ -132,11 +166,15 @@ def _run(model: CostModel, options: LlmOptions) -> AnalysisReport:
     return AnalysisReport("llm", title, list(_sections(facts, options, estimates)), facts)
 
 
-def _estimate_data(estimates: dict[int, list[Any]]) -> dict[str, Any] | None:
+def _estimate_data(llm: _Llm, estimates: dict[int, list[Any]]) -> dict[str, Any] | None:
     if not all(estimates.values()):
         return None
     rows = [
-        {"context": n, "first_token_seconds": prefill.latency_seconds, "tokens_per_second": 1 / decode.latency_seconds}
+        {
+            "context": n,
+            "first_token_seconds": llm.prefill_steps(n) * prefill.latency_seconds,
+            "tokens_per_second": 1 / decode.latency_seconds,
+        }
         for n, (prefill, decode) in estimates.items()
     ]
     first = next(iter(estimates.values()))[0]
@@ -147,9 +185,11 @@ def _sections(facts: dict[str, Any], options: LlmOptions, estimates: dict[int, l
     yield Note("The model", list(_summary(facts, options))).keyed("summary")
     units: dict[str, Any] = {key: "count" if "macs" in key else "bytes" for key in list(facts["rows"][0])[1:]}
     cells = [[_whole(row["context"]), *(amount_cell(row[key], units[key]) for key in units)] for row in facts["rows"]]
-    columns = "Context", "Cache", "Memory", "Prefill MACs", "Bytes", "Decode MACs", "Bytes"
+    columns = "Context", "Cache", "Tensors", "Prefill MACs", "Prefill traffic", "Step MACs", "Step traffic"
     title = "For one sequence" if facts["sequences"] == 1 else f"For a batch of {facts['sequences']}"
     yield Table(title, columns, cells).keyed("contexts")
+    cells = [[_whole(row["context"]), amount_cell(row["run_bytes"], "bytes")] for row in facts["estimated_memory"]]
+    yield Table("Estimated memory of a run", ("Context", "At most"), cells).keyed("run_memory")
     notes = [_COUNTED]
     if estimate := facts["estimate"]:
         cells = [

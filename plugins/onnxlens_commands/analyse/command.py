@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
+from onnxlens.given import Given, SizeArguments, takes
 from onnxlens.model.load import ModelSource
-from onnxlens.registry import Registry
+from onnxlens.readonly import ReadOnlyModel
 from onnxlens.reporting.report import Report
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.conditions import decided_sizes
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import OnnxLensError, PluginError, PluginFault, SizeError, unknown_name
+from onnxlens.support.files import FilePath
 from onnxlens.support.options import build_options
 from onnxlens.support.records import Guard
 from onnxlens_commands.cost.breakdown import Breakdown, By, Costs, Ranking
 from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.report import CostReport
-from onnxlens_commands.estimate.estimator import DeviceFile, Estimator
+from onnxlens_commands.estimate.estimator import Estimator
 from onnxlens_commands.estimate.findings import Estimate
 
 
@@ -27,6 +29,8 @@ class CostModel:
 
     def __init__(self, model: SizedModel, estimator: Estimator | None) -> None:
         self._model, self._estimator = model, estimator
+        self.graph = ReadOnlyModel(model)
+        """Its nodes, shapes and weights."""
         self._decided: dict[str, SizedModel] = {}
 
     def cost(
@@ -41,7 +45,9 @@ class CostModel:
         following = decided_sizes(model.inference.constraints)
         held = {name: size for name, size in model.input_sizes.items() if name not in following}
         if model.figures is None or model.input_sizes != model.reference_sizes:  # sizes from data follow the others
-            model, held, dims = self._at(dims, values), {}, {}
+            model = self._at(dims, values)
+            held = {}
+            dims = {}
         figures = model.figures_at({**held, **dims}) if dims else model.figures
         if figures is None:
             raise SizeError("No sizes were found at which the model runs.")
@@ -54,30 +60,29 @@ class CostModel:
     def _at(self, dims: Mapping[str, int] | None, values: Mapping[str, Any] | None) -> SizedModel:
         if not dims and not values:
             return self._model
-        given, more = self._model.sizes, Sizes.of(dims, values=values)
+        given = self._model.sizes
+        more = Sizes.of(dims, values=values)
         return self._model.at(replace(given.with_dims(more.dims), values={**given.values, **more.values}))
 
 
+@takes(SizeArguments)
 def analyse(
     model: ModelSource,
     name: str,
     *,
     options: Mapping[str, Any] | None = None,
-    device: DeviceFile | None = None,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int | str]] | None = None,
-    values: Mapping[str, Any] | None = None,
-    registry: Registry | None = None,
+    device: FilePath | None = None,
+    **arguments: Unpack[SizeArguments],
 ) -> Report:
     """Run an analysis that a plugin provides, such as "llm", with its options. The rest is as for `cost`."""
-    registry = registry or Registry()
+    given = Given.of(arguments)
+    registry = given.registry
     if name not in registry.analyses:
         raise unknown_name("analysis", name, registry.analyses)
-    analysis, sized = registry.analyses[name], SizedModel.open(model, Sizes.of(dims, shapes, values), registry)
-    subject, settings = (
-        CostModel(sized, Estimator.of(sized, device)),
-        build_options(analysis.options, options or {}, name),
-    )
+    analysis = registry.analyses[name]
+    sized = given.open(model)
+    subject = CostModel(sized, Estimator.of(sized, device))
+    settings = build_options(analysis.options, options or {}, name)
     try:
         with Guard(analysis, answers=(OnnxLensError,)):
             report = analysis.run(subject, settings)

@@ -1,5 +1,6 @@
 """The llm analysis, on one layer of attention whose figures are arithmetic."""
 
+import numpy as np
 import pytest
 
 import onnxlens
@@ -32,13 +33,80 @@ def test_the_cache_the_work_and_the_limit():
     assert row["prefill_macs"] == 10 * row["decode_macs"]
 
 
-def test_the_longest_context_that_fits():
-    fitting = onnxlens.analyse(DECODER, "llm", options={"memory": "100kB"}).data()["longest_context"]
-    peaks = [
-        onnxlens.cost(DECODER, dims={"batch": 1, "seq": n, "total": n, "past": 0}).peak_memory_bytes
-        for n in (fitting, fitting + 1)
-    ]
-    assert peaks[0] <= 100_000 < peaks[1]
+def test_the_longest_context_that_fits_is_judged_by_what_a_run_needs():
+    def analysed(**options):
+        return onnxlens.analyse(DECODER, "llm", options=options).data()
+
+    fitting = analysed(memory="34MB")["longest_context"]
+    last, beyond = analysed(context=[fitting, fitting + 1])["estimated_memory"]
+    assert last["run_bytes"] <= 34_000_000 < beyond["run_bytes"]
+    sizes = {"batch": 1, "seq": fitting, "total": fitting, "past": 0}
+    assert onnxlens.profile(DECODER, dims=sizes, seconds=0).peak_resident_bytes < 34_000_000
+
+
+def test_positions_that_are_an_input_and_a_picture_that_is_no_cache():
+    proto = model(
+        """(int64[batch,seq] position_ids, float[batch,3,height,width] pixel_values, float[batch,2,past,4] memory)
+        => (later, seen) {
+            shifted = Add(position_ids, two) hidden = Gather(positions, shifted) split = Reshape(hidden, heads)
+            new = Transpose<perm=[0,2,1,3]>(split) later = Concat<axis=2>(memory, new) seen = GlobalAveragePool(pixel_values)
+        }""",
+        positions=(POSITIONS, 8),
+        heads=[0, 0, 2, 4],
+        two=2,
+    )
+    found = onnxlens.analyse(proto, "llm").data()
+    assert found["longest_context"] == POSITIONS - 2
+    assert found["kv_bytes_per_token"] == 2 * 4 * 4
+
+
+@pytest.mark.parametrize(
+    ("lookup", "limit"),
+    [
+        ("table = Cast<to=1>(positions) hidden = Gather(table, position_ids)", POSITIONS),
+        ("count = CumSum(mask, one) at = Mul(count, mask) hidden = Gather(positions, at)", POSITIONS - 1),
+        ("count = CumSum(mask, one) at = Sub(count, one) hidden = Gather(positions, at)", POSITIONS),
+    ],
+)
+def test_other_ways_to_a_table_of_positions(lookup, limit):
+    ports = "int64[batch,seq] position_ids, int64[batch,seq] mask, float[batch,2,past,4] memory"
+    rest = "split = Reshape(hidden, heads) new = Transpose<perm=[0,2,1,3]>(split) later = Concat<axis=2>(memory, new)"
+    proto = model(f"({ports}) => (later) {{{lookup} {rest}}}", positions=(POSITIONS, 8), heads=[0, 0, 2, 4], one=1)
+    assert onnxlens.analyse(proto, "llm").data()["longest_context"] == limit
+
+
+@pytest.mark.parametrize("dtype", ["float", "float16"])
+def test_the_scores_inside_an_attention_count_as_float32(dtype):
+    proto = model(
+        f"""({dtype}[batch,8,seq,4] embeds, {dtype}[batch,8,past,4] memory) => (mixed, later) {{
+            new = Neg(embeds) later = Concat<axis=2>(memory, new) mixed = Attention(embeds, later, later)
+        }}""",
+        23,
+    )
+    (row,) = onnxlens.analyse(proto, "llm", options={"context": [4096]}).data()["estimated_memory"]
+    assert row["run_bytes"] > 4 * 8 * 4096**2
+
+
+def test_float16_needs_no_less_than_float32_on_the_cpu():
+    def needed(word, dtype):
+        ports = f"{word}[batch,8,seq,256] embeds, {word}[batch,8,past,256] memory"
+        text = f"({ports}) => (later) {{new = MatMul(embeds, w) later = Concat<axis=2>(memory, new)}}"
+        proto = model(text, w=np.ones((256, 256), dtype))
+        return onnxlens.analyse(proto, "llm", options={"context": [8]}).data()["estimated_memory"][0]["run_bytes"]
+
+    assert needed("float16", np.float16) >= needed("float", np.float32)
+
+
+def test_a_cache_of_fixed_length_that_takes_one_token_at_a_time():
+    proto = model(
+        """(float[1,2,1,4] embeds, int64[1,2,1,4] at, float[1,2,64,4] keys) => (scores, later) {
+            later = ScatterElements<axis=2>(keys, at, embeds) t = Transpose<perm=[0,1,3,2]>(later) scores = MatMul(embeds, t)
+        }"""
+    )
+    found = onnxlens.analyse(proto, "llm", options={"context": [10]}).data()
+    (row,) = found["rows"]
+    assert (found["longest_context"], found["kv_bytes_per_token"]) == (64, 32)
+    assert (row["kv_bytes"], row["decode_macs"], row["prefill_macs"]) == (64 * 32, 2 * 4 * 64, 10 * 2 * 4 * 64)
 
 
 def test_as_a_command_with_a_device(cli, tmp_path):
@@ -60,7 +128,8 @@ def test_a_model_without_a_cache(cli):
 
 def test_a_mixture_of_experts_has_fewer_active_parameters():
     proto = model(
-        """(float[seq,16] inputs_embeds, float[1,2,past,4] past_key) => (y) {
+        """(float[seq,16] inputs_embeds, float[1,2,past,4] past_key) => (y, present) {
+            present = Concat<axis=2>(past_key, past_key)
             r = MatMul(inputs_embeds, router) y = com.microsoft.MoE<k=1>(inputs_embeds, r, up, "", down)
         }""",
         router=(16, 4),
