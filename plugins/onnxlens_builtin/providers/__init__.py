@@ -1,8 +1,14 @@
 """Checkers for NNAPI, CoreML, WebGPU and QNN. Their tables are in onnxlens_supported_ops."""
 
-from collections.abc import Iterator
+from __future__ import annotations
 
-from onnxlens.api import EpChecker, hookimpl
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from onnxlens.api import hookimpl
+
+if TYPE_CHECKING:
+    from onnxlens.api import EpChecker
 
 
 @hookimpl

@@ -5,12 +5,11 @@ from __future__ import annotations
 import importlib.util
 import json
 import re
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnxlens.api import EpChecker, Placement, UsageError
+from onnxlens.api import EpChecker, Placement, UsageError, temporary_folder
 
 _SOCS = {"SM8550": 43, "SM8650": 57, "SM8750": 69, "SM8850": 87, "SC8380XP": 60}
 _ESTIMATES = {"spill": "spill", "fill": "fill", "read_total": "memory reads", "write_total": "memory writes"}
@@ -40,17 +39,17 @@ def _ask(load: Callable[..., Placement], options: QnnOptions) -> Placement:
         raise UsageError(
             "qnn asks Qualcomm's compiler, which is not installed. In onnxlens's folder: pip install \".[qnn]\""
         )
-    with tempfile.TemporaryDirectory(prefix="onnxlens-") as folder:
+    with temporary_folder() as folder:
         settings = {
             "backend_type": "htp",
             "soc_model": _SOCS.get(str(options.soc_model).upper(), options.soc_model),
             "enable_framework_op_trace": "1",
-            "framework_op_trace_dir": folder,
+            "framework_op_trace_dir": str(folder),
         }
         placed = load("qnn", settings, verbose=True, timeout=options.timeout)
         if "SetupBackend failed" in placed.log:  # it would otherwise seem to refuse every node
             raise UsageError(f"QNN does not start for the soc_model {options.soc_model}. Try {', '.join(_SOCS)}.")
-        return replace(placed, reasons=dict(_reasons(Path(folder))), estimated_bytes=dict(_estimates(placed.log)))
+        return replace(placed, reasons=dict(_reasons(folder)), estimated_bytes=dict(_estimates(placed.log)))
 
 
 def _reasons(folder: Path) -> Iterator[tuple[str, str]]:

@@ -21,7 +21,9 @@ _MAX_OPS = 24  # each costs a pass over the graph
 def blockers(state: State, provider: Provider) -> list[Blocker]:
     """The most rewarding first."""
     now = state.result(provider)
-    graphs, refusal, ranked = state.provider_input.offer.graphs(), _remembered(provider, now), []
+    graphs = state.provider_input.offer.graphs()
+    refusal = _remembered(provider, now)
+    ranked = []
     for op, reasons in _dearest_ops(now):
 
         def lenient(node: OfferedNode, options: object, op: str = op) -> str | None:
@@ -38,7 +40,8 @@ def blockers(state: State, provider: Provider) -> list[Blocker]:
 
 def _dearest_ops(result: ProviderResult) -> list[tuple[str, Counter[str]]]:
     """The refused ops with the most MACs and then nodes, and how often each reason is given for them."""
-    reasons, macs = defaultdict[str, Counter[str]](Counter), Counter[str]()
+    reasons = defaultdict[str, Counter[str]](Counter)
+    macs = Counter[str]()
     for rejection in result._problems:
         reasons[rejection.op][rejection.reason] += 1
         macs[rejection.op] += rejection.macs or 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from onnxlens.editing.transform import Transform
@@ -14,12 +14,16 @@ from onnxlens.shapes.reference import dynamic_inputs
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import OnnxLensError, PluginError
 from onnxlens.support.progress import Progress
+from onnxlens_commands.judge.differences import Focus
+from onnxlens_commands.judge.judge import Judge
+from onnxlens_commands.judge.shares import Shares
+from onnxlens_commands.judge.verification import Tolerance, Verification
 from onnxlens_commands.partition.judging import judge
 from onnxlens_commands.partition.result import ProviderResult
 from onnxlens_commands.providers.grouping import Provider
-from onnxlens_commands.providers.provider_input import ProviderInput
-from onnxlens_commands.transform.command import Application
-from onnxlens_commands.transform.runs import SampleRuns, judged
+from onnxlens_commands.providers.provider_input import ProviderInput, provider_input_of
+from onnxlens_commands.transform.application import Application
+from onnxlens_commands.transform.verdict import Standard
 
 _WORTHWHILE = 1.002
 _IF_IT_FAILS = 1e-6  # any copy that loads is better, but those that do not can still be ranked
@@ -51,6 +55,8 @@ class State:
     provider_input: ProviderInput
     earlier: State | None = None
     applied: tuple[Transform, ...] = ()
+    error: Verification | None = None
+    """If the last transform is approximate, the verdict on it."""
 
     @property
     def shapes_fixed(self) -> bool:
@@ -73,16 +79,26 @@ class State:
 class Planner:
     """Remembers every copy that it makes, so that plans for several providers share the work."""
 
-    def __init__(self, model: SizedModel, optimize: bool, progress: Progress) -> None:
+    def __init__(
+        self,
+        model: SizedModel,
+        optimize: bool,
+        progress: Progress,
+        focus: Focus | None = None,
+        without: Container[str] = (),
+    ) -> None:
+        """`without` names transforms that are not tried."""
+        self._without = without
         self.model = model = model.unbound if overridden(model.view.graph, model.inference.inputs) else model
         self.registry = model.registry
         self.sizes = model.at_reference.sizes
-        self.has_samples = bool(SampleRuns(model, progress).sample_count)
+        self.has_samples = bool(Shares(model).all)
+        self.focus = focus or Focus()
         self._optimize = optimize
         self._progress = progress
         dynamic = dynamic_inputs(model.unbound.inference)
         self.open_shapes = {name: self.sizes.shapes[name] for name in dynamic if name in self.sizes.shapes}
-        self.start = State(model.unbound, model.unbound.provider_input(optimize, counted_at=model))
+        self.start = State(model.unbound, provider_input_of(model.unbound, optimize, counted_at=model))
         self._tried: dict[frozenset[str], State | None] = {}
 
     def plan(self, provider: Provider, approximate: bool) -> list[State]:
@@ -116,17 +132,19 @@ class Planner:
         return state
 
     def candidates(self, state: State, provider: Provider, approximate: bool) -> list[Transform]:
-        """The transforms that bear on what the provider still refuses."""
+        """The transforms that bear on what the provider still refuses, or fails on."""
         result = state.result(provider)
         refused = {rejection.op.rpartition("::")[2] for rejection in result._problems}
         can_gain = bool(refused or result.failure)
 
         def bears(transform: Transform) -> bool:
+            if transform.name in self._without:
+                return False
             if transform.fixes_shapes and self.open_shapes and not state.shapes_fixed:
                 return can_gain
             if is_conversion(transform):
                 return can_gain and self.has_samples and not any(map(is_conversion, state.applied))
-            return not refused.isdisjoint(transform.rewrites)
+            return not (refused | result._failing_ops).isdisjoint(transform.rewrites)
 
         allowed = (t for t in self.registry.transforms.values() if approximate or not t.approximate)
         return sorted((t for t in allowed if t not in state.applied and bears(t)), key=lambda t: t.name)
@@ -140,7 +158,8 @@ class Planner:
 
     def _rewritten(self, state: State, provider: Provider, approximate: bool) -> State | None:
         """The best result of one transform; failing that of two together, and so on."""
-        level, seen = [state], {state}
+        level = [state]
+        seen = {state}
         while level and len(seen) < _MAX_TRIALS:
             steps = ((before, t) for before in level for t in self.candidates(before, provider, approximate))
             reached = [self._reached([*before.applied, t]) for before, t in steps if not is_conversion(t)]
@@ -164,20 +183,27 @@ class Planner:
     def _try(self, state: State, transform: Transform) -> State | None:
         try:
             before = state.model.at(self.sizes)
-            result, outcome, goal = application(transform, self.registry).apply(before)
-            if not outcome.changes:
+            step = application(transform, self.registry)
+            error = None
+            with Judge(before, self.focus, self._progress) as judge:
+                outcome = step.apply(before, judge)
+                if not outcome.applied.changes:
+                    return None
+                model = before.beside(outcome.model, Sizes())
+                if transform.approximate or step.goal or outcome.own_goal:
+                    own_goals = [outcome.own_goal] if outcome.own_goal else []
+                    error = Standard([step], Tolerance()).verdict(judge, model.at(self.sizes), own_goals)
+            awaits_samples = error and error.outputs and not self.has_samples
+            if error and error.status != "verified" and not awaits_samples:
                 return None
-            model = SizedModel.open(result, Sizes(), self.registry)
-            if goal and judged(before, model.at(self.sizes), [goal], self._progress).status != "verified":
-                return None
-            provider_input = model.provider_input(self._optimize, counted_at=self.model)
-        except OnnxLensError as error:
-            if not isinstance(error, PluginError):  # a plugin's own fault has had its warning
-                warnings.warn(f"The transform {transform.name} could not be tried. {error}", stacklevel=2)
+            provider_input = provider_input_of(model, self._optimize, counted_at=self.model)
+        except OnnxLensError as fault:
+            if not isinstance(fault, PluginError):  # a plugin's own fault has had its warning
+                warnings.warn(f"The transform {transform.name} could not be tried. {fault}", stacklevel=2)
             return None
         if provider_input.optimized < state.provider_input.optimized:
             return None
-        return State(model, provider_input, state, (*state.applied, transform))
+        return State(model, provider_input, state, (*state.applied, transform), error)
 
 
 def _best(states: Iterable[State], now: State, provider: Provider) -> State | None:

@@ -10,7 +10,7 @@ from onnxlens.reporting.figures import percent, sizes_text, whole_cell
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.support.text import plural
-from onnxlens_commands.judge.sections import verification_sections
+from onnxlens_commands.judge.sections import deciding_figures, verification_sections
 from onnxlens_commands.judge.verification import Verification
 from onnxlens_commands.partition.report import share_cell, verdict_cell
 from onnxlens_commands.partition.result import ProviderResult, Verdict
@@ -93,6 +93,8 @@ class AdviceReport(Report):
     applied: TransformReport | None = None
     fixed_shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
     """The shapes that the plan ties inputs to."""
+    failures: tuple[str, ...] = ()
+    """Why the release that was named would not load the model."""
     _wants_samples: bool = False
     """Whether conversions were allowed and might help, but there were no samples to judge them on."""
 
@@ -104,6 +106,8 @@ class AdviceReport(Report):
     @property
     def conclusion(self) -> str:
         """The verdict that the plan reaches."""
+        if self.failures:
+            return "The release does not load the model, so no plan helps until that is mended."
         verdict = f"{self.after.verdict}: {self.after.why}"
         if self.steps:
             return f"After {plural(len(self.steps), 'step')}, the verdict on {self.provider} is {verdict}."
@@ -117,7 +121,7 @@ class AdviceReport(Report):
     def sections(self) -> Sequence[Section]:
         applied = verification_sections(self.applied.verification) if self.applied else []
         written = [Note("Applied", [f"Written to {self.applied.output}"]).keyed("applied")] if self.applied else []
-        conclusion = Note("Conclusion", [self.conclusion]).keyed("conclusion")
+        conclusion = Note("Conclusion", [self.conclusion, *self.failures]).keyed("conclusion")
         return [conclusion, *self._plan(), Note("Notes", [*self._remarks(), CAVEAT]).keyed("notes"), *applied, *written]
 
     def _plan(self) -> Iterator[Section]:
@@ -129,7 +133,8 @@ class AdviceReport(Report):
             yield Note("Commands", [step.command for step in self.steps], commands=True).keyed("commands")
         for step in self.steps:
             if step.error:
-                yield next(verification_sections(step.error, f"Error of {step.transform}"))
+                figures = ", ".join(deciding_figures(step.error))
+                yield Note(f"Accuracy of {step.transform}", [figures]).keyed("verification")
         if self.blockers:
             columns = ("Nodes", self.before._pieces[0], "MACs", "Refused")
             rows = list(map(_blocker_row, self.blockers[:_MAX_BLOCKERS]))
@@ -143,6 +148,9 @@ class AdviceReport(Report):
             yield f"The plan guesses {sizes_text(self.guessed_sizes)}. Give your own sizes with --dim or --shape."
         if self.approximate_left:
             yield f"--allow-approximate would also try {', '.join(self.approximate_left)}."
+        for step in self.steps:
+            if step.error and step.error.status != "verified":
+                yield f"{step.transform} is approximate, so it is saved only with real samples from --inputs."
         if self._wants_samples:
             yield "With samples from --inputs, conversions to float16 and int8 would be tried too."
         if self.plugins:
@@ -153,6 +161,7 @@ class AdviceReport(Report):
             "model": self.model,
             "provider": self.provider,
             "conclusion": self.conclusion,
+            "failures": list(self.failures),
             "fixed_shapes": {name: list(shape) for name, shape in self.fixed_shapes.items()},
             "before": asdict(self.before),
             "after": asdict(self.after),

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
+from onnxlens.given import Given, LiveArguments, SampleArguments, takes
 from onnxlens.model.load import ModelSource
-from onnxlens.registry import Registry
-from onnxlens.runtime.hosted import LiveProvider
 from onnxlens.runtime.placement import TIMEOUT_SECONDS
-from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.reference import dynamic_inputs
-from onnxlens.shapes.samples import Samples
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import SizeError
 from onnxlens.support.records import outside_plugins
 from onnxlens_commands.partition.judging import judge
 from onnxlens_commands.partition.report import PartitionReport
+from onnxlens_commands.partition.result import ProviderResult
 from onnxlens_commands.providers.choice import Ep, choose_providers
 from onnxlens_commands.providers.grouping import Provider
 from onnxlens_commands.providers.live import installed_provider
-from onnxlens_commands.providers.provider_input import ProviderInput, is_narrowed
+from onnxlens_commands.providers.provider_input import ProviderInput, is_narrowed, provider_input_of
+from onnxlens_commands.releases.refusals import load_failures
 
 _FILE_IS_OPEN = (
     "The file leaves the given sizes open. To get this result, save a copy with `transform fix-shapes`; "
@@ -30,6 +28,11 @@ _FILE_IS_OPEN = (
 )
 
 
+class _Arguments(SampleArguments, LiveArguments):
+    pass
+
+
+@takes(_Arguments)
 def partition(
     model: ModelSource,
     ep: Ep | Sequence[Ep] = (),
@@ -37,16 +40,9 @@ def partition(
     ep_options: Mapping[str, Any] | None = None,
     ort_version: str | None = None,
     optimize: bool = True,
-    live: str | None = None,
-    live_options: Mapping[str, str] | None = None,
-    live_library: str | os.PathLike[str] | None = None,
     live_timeout: float = TIMEOUT_SECONDS,
     explain: bool = False,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int | str]] | None = None,
-    values: Mapping[str, Any] | None = None,
-    inputs: Samples | None = None,
-    registry: Registry | None = None,
+    **arguments: Unpack[_Arguments],
 ) -> PartitionReport:
     """The partitions that each provider would form. The size arguments are those of `cost`.
 
@@ -54,33 +50,36 @@ def partition(
         ep: Checkers by name, or paths of tables. By default, every checker that is not live.
         ep_options: Options for the checkers, such as `{"api_level": 29}`.
         ort_version: The ONNX Runtime release whose rules apply, such as "1.23". By default, the newest known.
+            If it would not load the model, the report's `failures` say why.
         optimize: Judge the graph after ONNX Runtime's basic optimisations, as a provider would.
         live: An installed provider to ask for its true assignment. Then no checker runs unless `ep` names it.
-        live_options: That provider's options.
-        live_library: That provider's shared library, if it is a plugin.
         live_timeout: How many seconds that provider may take to load the model.
         explain: List every refused node in the report's tables.
     """
-    registry, given = registry or Registry(), Sizes.of(dims, shapes, values, inputs)
-    asked = LiveProvider.of(live, live_options, live_library)
-    providers = [] if live and not ep else choose_providers(ep, ep_options or {}, ort_version, registry.ep_checkers)
+    given = Given.of(arguments)
+    asked, checkers = given.run_settings.provider, given.registry.ep_checkers
+    providers = [] if asked and not ep else choose_providers(ep, ep_options or {}, ort_version, checkers)
     if asked:
         providers.append(installed_provider(asked, live_timeout))
-    sized = SizedModel.open(model, given, registry)
-    return replace(report_partitions(sized, sized.provider_input(optimize), providers), explain=explain)
+    sized = given.open(model)
+    report = report_partitions(sized, provider_input_of(sized, optimize), providers, ort_version)
+    return replace(report, explain=explain)
 
 
 def report_partitions(
-    model: SizedModel, provider_input: ProviderInput, providers: Sequence[Provider]
+    model: SizedModel, provider_input: ProviderInput, providers: Sequence[Provider], ort_version: str | None
 ) -> PartitionReport:
     """What each provider takes, as the model is and with its shapes fixed."""
-    results, notes = [judge(provider_input, provider) for provider in providers], list(provider_input.notes)
+    results = [judge(provider_input, provider) for provider in providers]
+    notes = list(provider_input.notes)
     if model.input_sizes and providers:
         try:
-            fixed = model.at_reference.provider_input(provider_input.optimize)
+            fixed = provider_input_of(model.at_reference, provider_input.optimize)
             results = [replace(r, if_fixed=judge(fixed, p)) for r, p in zip(results, providers, strict=True)]
         except SizeError:
             notes.append("The model does not run at the sizes tried for fixed shapes. Give some with --dim.")
+    refusals = [release_failures(model, ort_version, result) for result in results]
+    results = [_refused(result, reasons) for result, reasons in zip(results, refusals, strict=True)]
     if narrowed := is_narrowed(model.inference):
         notes.append(_FILE_IS_OPEN)
     graphs = provider_input.offer.graphs()
@@ -97,5 +96,18 @@ def report_partitions(
         reference_sizes=model.input_sizes,
         notes=tuple(notes),
         plugins=outside_plugins(provider.checker for provider in providers),
+        failures=min(refusals, key=len, default=()),
         _narrowed=narrowed,
     )
+
+
+def release_failures(model: SizedModel, ort_version: str | None, result: ProviderResult) -> tuple[str, ...]:
+    """Why a release would not load the model with this provider."""
+    return load_failures(model, ort_version, {name for partition in result.partitions for name in partition.nodes})
+
+
+def _refused(result: ProviderResult, reasons: Sequence[str]) -> ProviderResult:
+    if not reasons or result.live:  # a live provider's answer is that of the installed release
+        return result
+    if_fixed = result.if_fixed and _refused(result.if_fixed, reasons)
+    return replace(result, failure=reasons[0], _failing_ops=frozenset(), if_fixed=if_fixed)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -11,7 +11,7 @@ from onnxlens.model.graph import op_label
 from onnxlens.providers.offer import OfferedNode, Operand
 from onnxlens.runtime.placement import Placement
 from onnxlens.support.errors import Crash, Hang, NotInstalled, OutOfMemory, RunError
-from onnxlens.support.text import plural
+from onnxlens.support.text import capped, plural
 from onnxlens_commands.partition.result import Copy, Partition, ProviderResult, Rejection
 from onnxlens_commands.providers import live
 from onnxlens_commands.providers.assignment import Assignment
@@ -19,6 +19,7 @@ from onnxlens_commands.providers.grouping import Provider
 from onnxlens_commands.providers.provider_input import ProviderInput
 
 _SHAPE_BYTES = 1024
+_NAMED_NODES = 2
 _NO_CPU_KERNEL = "Could not find an implementation"
 _results = WeakKeyDictionary[ProviderInput, dict[Provider, ProviderResult]]()
 
@@ -37,10 +38,13 @@ def predict(
 ) -> ProviderResult:
     """What a checker makes of these graphs."""
     assignment = provider.assign(graphs)
-    result, error = _Tally(provider_input, assignment).result(provider), provider_input.load_error
+    result = _Tally(provider_input, assignment).result(provider)
+    refused = {entry.op for entry in result.rejected}
+    result = replace(result, notes=(*result.notes, *provider_input.notes_on_refusing(refused)))
+    error = provider_input.load_error
     if error and _NO_CPU_KERNEL in error and not assignment.refused:
         return replace(result, warnings=(*result.warnings, "the model loads only if no node falls back to the CPU"))
-    return replace(result, failure=error or result.failure)
+    return replace(result, failure=error, _failing_ops=frozenset()) if error else result
 
 
 def _ask(provider_input: ProviderInput, provider: Provider, graphs: Sequence[Sequence[OfferedNode]]) -> ProviderResult:
@@ -83,6 +87,15 @@ def _as_placed(
     )
 
 
+def _run_failures(assignment: Assignment) -> Iterator[str]:
+    """One sentence for each op and reason, which names the first nodes."""
+    names = defaultdict[tuple[str, str], list[str]](list)
+    for node, reason in assignment.run_failures.items():
+        names[node.op_type, reason].append(f"'{node.name}'")
+    for (op_type, reason), nodes in names.items():
+        yield f"the model will fail to run, at {op_type} {', '.join(capped(nodes, _NAMED_NODES))}: {reason}"
+
+
 class _Tally:
     """Puts our MACs and bytes on an assignment."""
 
@@ -99,6 +112,8 @@ class _Tally:
             for g in assignment.groups
         ]
         failures = [f"the model will fail to load: {reason}" for reason in assignment.load_failures]
+        failures += _run_failures(assignment)
+        failing = () if assignment.load_failures else assignment.run_failures
         warnings = Counter([*failures, *assignment.warnings])
         sides = (assignment.uploads, False), (assignment.downloads, True)
         return ProviderResult(
@@ -113,10 +128,12 @@ class _Tally:
             node_by_node=assignment.node_by_node,
             copied=tuple(self._copy(operand, to_cpu) for side, to_cpu in sides for operand in side),
             failure=next(iter(failures), None),
+            _failing_ops=frozenset(node.op_type for node in failing),
         )
 
     def rejection(self, node: OfferedNode) -> Rejection:
-        op, reason = op_label((node.domain, node.op_type)), self._assignment.refused[node]
+        op = op_label((node.domain, node.op_type))
+        reason = self._assignment.refused[node]
         return Rejection(node.name, op, reason, self._sum([node]), self._is_free(node))
 
     def _copy(self, operand: Operand, to_cpu: bool) -> Copy:

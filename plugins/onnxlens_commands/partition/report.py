@@ -35,6 +35,8 @@ class PartitionReport(Report):
     reference_sizes: Mapping[str, int]
     notes: tuple[str, ...]
     plugins: tuple[str, ...]
+    failures: tuple[str, ...] = ()
+    """Why the release that was named would not load the model, with any of the providers."""
     explain: bool = False
     _narrowed: bool = False
     """Whether the given sizes fix axes that the file leaves open."""
@@ -57,12 +59,14 @@ class PartitionReport(Report):
         if parts := [f"{', '.join(names)} {way}" for way, names in ways.items() if names]:
             is_loaded = self.optimized or all(result.live for result in self.providers)
             return f"Worth trying: {'; '.join(parts)}.{'' if is_loaded else ' Whether the model loads was not tested.'}"
-        if self.providers and all(result.failure and result._answered for result in self.providers):
+        if self.providers and all(result._failing_ops for result in self.providers):
+            return "No provider is worth trying: some nodes are taken and then fail to run."
+        if self.providers and all(r.failure and r._answered and not r._failing_ops for r in self.providers):
             return "No provider is worth trying: the model does not load."
         return "No provider is worth trying yet. The advise command looks for changes."
 
     def sections(self) -> Sequence[Section]:
-        sections: list[Section] = [Note("Conclusion", [self.conclusion]).keyed("conclusion")]
+        sections: list[Section] = [Note("Conclusion", [self.conclusion, *self.failures]).keyed("conclusion")]
         sections.append(_summary(self._as_judged.capitalize(), self.providers))
         if fixed := [result.if_fixed for result in self.providers if result.if_fixed]:
             sections.append(_summary(f"If shapes were fixed at {sizes_text(self.reference_sizes)}", fixed))
@@ -114,6 +118,7 @@ class PartitionReport(Report):
             "notes": list(self.notes),
             "plugins": list(self.plugins),
             "conclusion": self.conclusion,
+            "failures": list(self.failures),
         }
 
 

@@ -70,10 +70,12 @@ class ProviderResult:
     """Whether it places nodes one by one. Its partitions are then the stretches between waits for the CPU."""
     copied: tuple[Copy, ...] = field(default=(), repr=False)
     failure: str | None = None
-    """Why the model does not load."""
+    """Why the model does not load, or fails when it is run."""
     estimated_bytes: Mapping[str, int] = field(default_factory=dict)
     """A live provider's own estimates for one run, such as "spill"."""
     _answered: bool = True
+    _failing_ops: frozenset[str] = frozenset()
+    """If the failure comes from nodes that it takes and cannot run, their op types."""
 
     @property
     def nodes(self) -> int:
@@ -135,6 +137,8 @@ class ProviderResult:
 
     @property
     def _judgement(self) -> tuple[Verdict, str]:
+        if self._failing_ops:
+            return "no", "fails to run"
         if self.failure:
             return "no", "does not load" if self._answered else "no answer"
         if not self.partitions:
@@ -143,7 +147,8 @@ class ProviderResult:
 
     def _by_partitions(self) -> tuple[Verdict, str]:
         """The rule of ONNX Runtime's usability checker, which counts nodes."""
-        count, share = len(self.partitions), self.node_share
+        count = len(self.partitions)
+        share = self.node_share
         if count > 2:
             return "no", plural(count, "partition")
         if share > 0.75:

@@ -17,6 +17,8 @@ class Assignment:
     refused: dict[OfferedNode, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     load_failures: list[str] = field(default_factory=list)
+    run_failures: dict[OfferedNode, str] = field(default_factory=dict)
+    """The nodes that are taken and then fail."""
     order: list[OfferedNode] = field(default_factory=list)
     """An order in which all nodes could run, with each group's nodes together."""
     node_by_node: bool = False

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from onnxlens.support.options import build_options, field_for
 from onnxlens_commands.providers.conditions import version_tuple
 from onnxlens_commands.providers.grouping import Provider
 from onnxlens_commands.providers.table import ProviderTable
+from onnxlens_commands.releases.table import release_number
 
 Ep: TypeAlias = str | os.PathLike[str] | EpChecker
 """A checker's name, the path of a table, or a checker."""
@@ -33,8 +33,7 @@ def choose_providers(
             fields = (field.name for checker in checkers for field in dataclasses.fields(checker.options))
             raise unknown_name("provider option", key, (name for name in fields if name != "ort_version"))
     if ort_version is not None:
-        if not re.fullmatch(r"\d+\.\d+(\.\d+)?", ort_version):
-            raise UsageError(f"An ONNX Runtime version looks like 1.23, not '{ort_version}'.")
+        release_number(ort_version)  # refuses what is not a version
         settings = {**settings, "ort_version": version_tuple(ort_version)}
 
     def options(checker: EpChecker) -> Any:

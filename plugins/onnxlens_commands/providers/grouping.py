@@ -36,7 +36,13 @@ class Provider:
         for group in assignment.groups:
             assignment.load_failures += self._list(self.checker.load_failures, group)
             assignment.warnings += self._list(self.checker.warnings, group)
+            assignment.run_failures.update(self._run_failures(group))
         return assignment
+
+    def _run_failures(self, group: Group) -> Iterator[tuple[OfferedNode, str]]:
+        for node in group.nodes if self.checker.run_failure else ():
+            if reason := self._reason(self.checker.run_failure, node):
+                yield node, reason
 
     def _compiled(self, graphs: Sequence[Sequence[OfferedNode]]) -> Assignment:
         assignment = Assignment(graphs)
@@ -73,7 +79,8 @@ class Provider:
         return self._list(self.checker.notes)
 
     def _groups(self, nodes: Sequence[OfferedNode], assignment: Assignment) -> list[Group]:
-        refused, stopped = assignment.refused, _stopped(nodes, self._list(self.checker.stop_ops))
+        refused = assignment.refused
+        stopped = _stopped(nodes, self._list(self.checker.stop_ops))
         waves: dict[OfferedNode, int] = {}
         members: dict[int, list[OfferedNode]] = defaultdict(list)
         for unit in self._units(nodes):

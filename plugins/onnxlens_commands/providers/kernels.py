@@ -44,7 +44,8 @@ def _find_copies(nodes: Sequence[OfferedNode], assignment: Assignment, cpu_opera
 
 def form_stretches(assignment: Assignment) -> None:
     """Its groups are the stretches of work between waits for the CPU."""
-    refused, downloads = assignment.refused, set(assignment.downloads)
+    refused = assignment.refused
+    downloads = set(assignment.downloads)
     for nodes in assignment.graphs:
         waves: dict[OfferedNode, int] = {}
         members: dict[int, list[OfferedNode]] = defaultdict(list)

@@ -42,11 +42,15 @@ def _passes_on(node: OfferedNode, moved: Collection[Operand | None]) -> bool:
 
 
 def _gather_after(shape: OfferedNode) -> OfferedNode:
-    gather, result = copy(shape), shape.result
-    gather.name, gather.op_type, gather.unit = f"{shape.name} (reordered)", "Gather", (gather,)
+    gather = copy(shape)
+    result = shape.result
+    gather.name = f"{shape.name} (reordered)"
+    gather.op_type = "Gather"
+    gather.unit = (gather,)
     gather.version, _ = schema_facts("", "Gather", shape.opsets[""])
     unordered = replace(result, graph_output=False, consumers=[gather])
     order = Operand(f"{result.name} order", "int64", result.shape, stored=True, constant=True, depth=shape.depth)
     gather.inputs, gather.reads = [unordered, order], [unordered, order]
-    result.producer, shape.outputs = gather, [unordered]
+    result.producer = gather
+    shape.outputs = [unordered]
     return gather

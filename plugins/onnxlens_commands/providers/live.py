@@ -8,10 +8,10 @@ from functools import partial
 
 from onnxlens.providers.checker import EpChecker
 from onnxlens.providers.offer import Group, OfferedNode, Operand
-from onnxlens.runtime.hosted import LiveProvider
 from onnxlens.runtime.placement import Placement, placement
 from onnxlens.support.errors import OnnxLensError, PluginError, PluginFault, UsageError
 from onnxlens.support.records import Guard, NoOptions
+from onnxlens.support.run_settings import LiveProvider
 from onnxlens_commands.providers.assignment import Assignment
 from onnxlens_commands.providers.grouping import Provider
 from onnxlens_commands.providers.kernels import form_stretches
@@ -80,7 +80,8 @@ class Overlay:
         """The runtime's nodes, sorted into our groups. One that it added goes with the node before it."""
         groups = self.assignment.groups
         stretch_of = {node: index for index, group in enumerate(groups) for node in group.nodes}
-        stretches, index = [list[str]() for _ in groups], 0
+        stretches = [list[str]() for _ in groups]
+        index = 0
         for name in names if groups else ():
             if node := self.find(name):
                 index = stretch_of.get(node, index)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
@@ -11,10 +10,13 @@ from onnxlens.model.protos import graphs_in, remove_named, replace_nodes, stored
 from onnxlens.model.storage import Model, dense_parts
 from onnxlens.runtime.hosted import Level, Optimiser
 from onnxlens.runtime.session import Remote
+from onnxlens_commands.providers.depth_marks import remove_depth_marks, with_depth_marks
+from onnxlens_commands.providers.notes import IfRefused
 
 _WIDENED = "InsertedPrecisionFreeCast_"
 _EXPANDED = "_inlfunc_"
-_LOST_CASTS = (
+_TYPE_ATTRIBUTES = "to", "dtype", "output_dtype"
+LOST_CASTS = (
     "ONNX Runtime 1.23 can drop Casts to and from float16, so a float16 node may be judged as float32. "
     "Use 1.24 or later, or add --skip-optimize."
 )
@@ -22,27 +24,35 @@ _LOST_CASTS = (
 
 def optimised(model: Model, level: Level = "ENABLE_BASIC") -> tuple[Model, list[str]]:
     """The graph without its large weights, and notes on where providers may see it otherwise."""
-    with Remote(Optimiser, model, level) as optimiser:
+    marked = with_depth_marks(model) if level == "ENABLE_BASIC" else model  # marks can change a higher level's result
+    with Remote(Optimiser, marked, level) as optimiser:
         proto = ModelProto.FromString(optimiser.call("optimised"))
-        may_lack_casts = not optimiser.call("has_compiler") and _casts_float16(model.proto)
+    remove_depth_marks(proto.graph)
     for graph in graphs_in(proto.graph)[::-1]:
         _drop_inserted_casts(graph)
     written = {name: node for graph in graphs_in(model.proto.graph) for node in graph.node for name in node.output}
     restored = [op for graph in graphs_in(proto.graph)[::-1] for op in _collapse_functions(graph, written)]
-    notes = [
-        f"A refused {op} (there are {count}) is later offered again in pieces, which can add partitions."
-        for op, count in Counter(restored).items()
-    ]
-    return Model(proto), [*notes, _LOST_CASTS] if may_lack_casts else notes
+    notes: list[str] = [IfRefused.of(op) for op in dict.fromkeys(restored)]
+    return Model(proto), notes
+
+
+def may_lose_casts(model: Model) -> bool:
+    """Whether the installed runtime may leave some of the model's float16 out of the optimised graph."""
+    if not _casts_float16(model.proto):
+        return False
+    with Remote(Optimiser, model) as optimiser:
+        return not optimiser.call("has_compiler")
 
 
 def _casts_float16(model: ModelProto) -> bool:
     """Whether the model has Casts, and float16 values that they may make or read."""
-    casts = [node for graph in graphs_in(model.graph) for node in graph.node if node.op_type in ("Cast", "CastLike")]
-    types = {attribute.i for node in casts for attribute in node.attribute if attribute.name == "to"}
+    nodes = [node for graph in graphs_in(model.graph) for node in graph.node]
+    if not any(node.op_type in ("Cast", "CastLike") for node in nodes):
+        return False
+    types = {attribute.i for node in nodes for attribute in node.attribute if attribute.name in _TYPE_ATTRIBUTES}
     types |= {value.type.tensor_type.elem_type for value in model.graph.input}
     types |= {part.data_type for tensor in stored_tensors(model) for part in dense_parts(tensor)}
-    return bool(casts) and TensorProto.FLOAT16 in types
+    return TensorProto.FLOAT16 in types
 
 
 def _drop_inserted_casts(graph: GraphProto) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import onnx
@@ -20,7 +21,19 @@ from onnxlens.shapes.binding import declare_shape, declared_axes, fixed_axes
 from onnxlens.shapes.schemas import find_schema
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.shapes.walk import Inference
-from onnxlens.support.errors import Crash, ModelError, NotInstalled, OnnxLensError, OutOfMemory, RunError, first_line
+from onnxlens.sized_model import SizedModel
+from onnxlens.support.errors import (
+    Crash,
+    ModelError,
+    NotInstalled,
+    OnnxLensError,
+    OutOfMemory,
+    RunError,
+    SizeError,
+    first_line,
+)
+from onnxlens_commands.providers.notes import IfRefused
+from onnxlens_commands.providers.optimise import LOST_CASTS, may_lose_casts, optimised
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +50,8 @@ class ProviderInput:
     load_notes: tuple[str, ...]
     load_error: str | None = None
     """Why ONNX Runtime refused to load it."""
+    may_lack_casts: bool = False
+    """Whether the optimiser may have made float16 nodes look like float32 ones."""
     macs: Mapping[int, int] | None = None
     """By node index, from our own shapes. None if some are not known."""
     value_bytes: Mapping[str, int] = field(default_factory=dict)
@@ -44,10 +59,10 @@ class ProviderInput:
     @classmethod
     def of(cls, inference: Inference, optimize: bool) -> ProviderInput:
         """Without costs. If the runtime cannot optimise the model, a note says so."""
-        from onnxlens_commands.providers.optimise import optimised  # here, as `cost` starts faster without it
-
         loaded = _bound(inference)
-        model, notes, load_error = loaded, list[str](), None
+        model = loaded
+        notes = list[str]()
+        load_error = None
         try:
             model, notes = optimised(loaded) if optimize else (loaded, [])
         except OnnxLensError as error:
@@ -55,11 +70,14 @@ class ProviderInput:
             load_error = str(error) if blames_model(error) else None
             if "not a registered function/op" in str(error):
                 notes.append("If your runtime has this op, add --custom-ops with its library, or --skip-optimize.")
+        may_lack_casts = model is not loaded and may_lose_casts(loaded)
+        if may_lack_casts:
+            notes.append(LOST_CASTS)
         ours = dict(_tensors(inference))
         view = ModelView(_with_runtime_shapes(ModelView(model, inference.view.opaque), ours), inference.view.opaque)
         external = {w.name for w in inference.view.weights if any(map(is_external, dense_parts(w.proto)))}
         offer = Offer(view, external, {name: tensor.dtype for name, tensor in ours.items()})
-        return cls(loaded, view, offer, optimize, model is not loaded, tuple(notes), load_error)
+        return cls(loaded, view, offer, optimize, model is not loaded, tuple(notes), load_error, may_lack_casts)
 
     def with_costs(self, costs: NodeCosts, inference: Inference, sizes: Mapping[str, int]) -> ProviderInput:
         """From an analysis of `view`: its costs as numbers, and its shapes with the sizes for their symbols."""
@@ -72,7 +90,12 @@ class ProviderInput:
     def notes(self) -> tuple[str, ...]:
         """What a reader should know of any result for this graph."""
         unknown = "The MACs of some nodes are unknown, so there are no MAC shares. `onnxlens cost` says why."
-        return (*self.load_notes, unknown) if self.macs is None else self.load_notes
+        general = tuple(note for note in self.load_notes if not isinstance(note, IfRefused))
+        return (*general, unknown) if self.macs is None else general
+
+    def notes_on_refusing(self, ops: Container[str]) -> list[str]:
+        """What a reader should know of a provider that refuses these ops."""
+        return [str(note) for note in self.load_notes if isinstance(note, IfRefused) and note.op in ops]
 
 
 def blames_model(error: OnnxLensError) -> bool:
@@ -118,7 +141,8 @@ def _with_runtime_shapes(view: ModelView, ours: Mapping[str, Tensor]) -> Model:
         declared = {value.name for value in proto.value_info}
         foreign = (node for node in graph.nodes if not find_schema(*node.op, view.opsets.get(node.op[0], 1)))
         for name in (name for node in foreign for name in node.outputs if name in ours and name not in declared):
-            dtype, axes = dtype_code(ours[name].dtype), fixed_axes(ours[name].shape)
+            dtype = dtype_code(ours[name].dtype)
+            axes = fixed_axes(ours[name].shape)
             proto.value_info.append(helper.make_tensor_value_info(name, dtype, axes))
 
     model = flattened(view, finish)
@@ -133,3 +157,17 @@ def _blank_negative_sizes(graph: GraphProto) -> None:
         for axis in value.type.tensor_type.shape.dim:
             if axis.dim_value < 0:
                 axis.Clear()
+
+
+def provider_input_of(model: SizedModel, optimize: bool, counted_at: SizedModel | None = None) -> ProviderInput:
+    """Providers see the sizes that are bound. MACs and bytes are at the reference sizes, by default its own."""
+    return model.once(_counted_input, optimize, None if counted_at is model else counted_at)
+
+
+def _counted_input(model: SizedModel, optimize: bool, counted_at: SizedModel | None) -> ProviderInput:
+    graph = ProviderInput.of(model.inference, optimize)
+    counted = SizedModel(graph.view, (counted_at or model).at_reference.sizes, model.registry)
+    with suppress(SizeError):  # the reference sizes are only a guess
+        if counted.figures:
+            return graph.with_costs(counted.figures.costs, counted.inference, counted.figures.sizes)
+    return graph

@@ -92,10 +92,12 @@ def _quantizers(node: OfferedNode) -> list[OfferedNode] | None:
 
 
 def _is_redundant(activation: OfferedNode, quantizer: OfferedNode) -> bool:
-    parameters, dtype = Quantized.written_by(quantizer).parameters, quantizer.result.dtype
+    parameters = Quantized.written_by(quantizer).parameters
+    dtype = quantizer.result.dtype
     if not parameters or dtype not in ("int8", "uint8", "int16", "uint16") or parameters[0] <= 0:
         return False
-    (scale, zero_point), limits = parameters, np.iinfo(dtype)
+    scale, zero_point = parameters
+    limits = np.iinfo(dtype)
     if activation.op_type == "Relu":
         return bool(zero_point == limits.min)
     low = _scalar(activation.input(1), activation.attr("min", -np.inf)) / scale + zero_point
@@ -112,7 +114,8 @@ def _suits_its_class(node: OfferedNode, before: Sequence[OfferedNode], after: Se
     if node.op_type in _OTHERS:
         return True
     inputs = [Quantized.read_by(dq) for dq in before]
-    types, output = [q.tensor.dtype for q in inputs], Quantized.written_by(after[-1]) if after else None
+    types = [q.tensor.dtype for q in inputs]
+    output = Quantized.written_by(after[-1]) if after else None
     if output and output.tensor.dtype != types[0]:
         return False
     if node.op_type in _MOVING:

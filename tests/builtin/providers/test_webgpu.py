@@ -1,12 +1,8 @@
 """Providers that place nodes one by one, and the WebGPU table held against the real provider."""
 
-import importlib.util
-import os
 import subprocess
 import sys
 from collections import Counter
-from ctypes.util import find_library
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +10,6 @@ import pytest
 import onnxlens
 from toys import ROOT, SAMPLE, model
 
-ADAPTER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
 BRANCHES = "then_branch=t () => (float[4] p) {p = Relu(a)}, else_branch=e () => (float[4] q) {q = Sign(a)}"
 # Each with the ops that stay on the CPU, and the copies, as worked out from the rules in docs/partition.md.
 CASES = {
@@ -58,16 +53,6 @@ CASES = {
 
 def left(result):
     return sorted(rejection.op.rpartition("::")[2] for rejection in result.rejected)
-
-
-@pytest.fixture
-def software_adapter(monkeypatch):
-    if not importlib.util.find_spec("onnxruntime_ep_webgpu"):
-        pytest.skip("the WebGPU provider is not installed")
-    if not (ADAPTER.exists() and find_library("vulkan")) and not os.environ.get("ONNXLENS_NEED_BROWSER"):
-        pytest.skip("Chromium's software adapter is not installed")
-    monkeypatch.setenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
-    monkeypatch.setenv("VK_ICD_FILENAMES", str(ADAPTER))
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -110,10 +110,14 @@ def test_a_rewrite_is_judged_after_the_optimiser():
     ],
 )
 def test_conversions_need_permission_and_samples(cli, tmp_path, table, conversion):
-    npu, samples = tmp_path / "npu.toml", tmp_path / "samples.npz"
+    npu, samples = tmp_path / "npu.toml", tmp_path / "samples"
     npu.write_text(table)
-    np.savez(samples, x=floats(4, 32))
-    source = saved(model("(float[4,32] x) => (float[4,32] y) {y = MatMul(x, w)}", w=(32, 32)), tmp_path / "m.onnx")
+    samples.mkdir()
+    for number, batch in enumerate(np.sign(floats(2, 16, 32))):
+        np.savez(samples / f"{number}.npz", x=batch)
+    source = saved(
+        model("(float[n,32] x) => (float[n,32] features) {features = MatMul(x, w)}", w=(32, 32)), tmp_path / "m.onnx"
+    )
     assert conversion in onnxlens.advise(source, npu, inputs=samples).approximate_left
     assert "With samples from --inputs" in str(onnxlens.advise(source, npu, allow_approximate=True))
     advice = onnxlens.advise(source, npu, tmp_path / "out.onnx", allow_approximate=True, inputs=samples)

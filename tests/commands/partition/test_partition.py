@@ -9,6 +9,7 @@ import pytest
 
 import onnxlens
 from onnxlens.api import EpChecker
+from onnxlens.runtime.session import Remote
 from toys import SAMPLE, model, saved
 
 
@@ -92,7 +93,8 @@ def test_hard_swish_is_offered_whole_and_no_casts_appear(dtype):
     report = onnxlens.partition(proto, taking("Erf", "HardSigmoid", "Mul"))
     (npu,) = report.providers
     assert (npu.nodes, groups(npu), [entry.op for entry in npu.rejected]) == (3, [["a"], ["y"]], ["HardSwish"])
-    assert "offered again in pieces" in report.notes[0]
+    assert "A refused HardSwish is later offered again in pieces" in npu.notes[-1]
+    assert "refused HardSwish" not in onnxlens.partition(proto, taking("HardSwish")).render("text")
 
 
 @pytest.mark.parametrize(
@@ -110,6 +112,29 @@ def test_a_float16_node_between_casts_is_judged_as_float16_or_a_note_says_otherw
     else:
         assert not report.notes
         assert groups(report.providers[0]) == [["h", "m", "y"]]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "h = Cast<to=10>(x) m = MatMul(h, h) c = Cast<to=1>(m)",
+        pytest.param(
+            "h = RandomUniformLike<dtype=10>(x) m = MatMul(h, h) c = Cast<to=1>(m)",
+            marks=pytest.mark.skipif(ort.__version__.startswith("1.23."), reason="it has no such kernel"),
+        ),
+    ],
+)
+def test_check_stops_where_float16_may_be_judged_as_float32(nodes, monkeypatch):
+    """The runtime is made to answer as 1.23 does, so that this is tested on every release."""
+    call = Remote.call
+    monkeypatch.setattr(Remote, "call", lambda self, name, *rest: name != "has_compiler" and call(self, name, *rest))
+    proto = model(f"(float[4,4] x) => (float[4,4] y) {{{nodes} y = Relu(c)}}")
+    gate = {"ep": taking("Cast", "MatMul", "Relu"), "max": {"partitions": 1}}
+    with pytest.raises(onnxlens.OnnxLensError, match=r"cannot be checked.*judged as float32"):
+        onnxlens.check(proto, **gate)
+    assert onnxlens.check(proto, optimize=False, **gate).passed
+    assert onnxlens.check(proto, max={"nodes": 9}).passed
+    assert onnxlens.check(model("(int32[4] x) => (y) {y = Cast<to=1>(x)}"), **gate).passed
 
 
 def test_shapes_are_no_stronger_than_the_runtimes_but_macs_use_ours():

@@ -24,7 +24,6 @@ def judged(path, content):
     [
         MARKDOWN,
         "\ufeff" + MARKDOWN.replace("\n", "\r\n"),
-        MARKDOWN.encode("utf-16"),
         MARKDOWN.replace("|", "  |  "),
         "# Our NPU\n\nOps | that | work.\n\n<!--\n|ai.onnx:Erf||\n-->\n" + MARKDOWN,
         MARKDOWN.replace("ai.onnx:", "").replace("com.microsoft:", ""),
@@ -47,13 +46,18 @@ def test_onnx_runtimes_own_tables():
     assert ("", "ArgMax") in ProviderTable.read(folder / "coreml_supported_mlprogram_ops.md").rules
 
 
-@pytest.mark.parametrize("content", [TOML, "\ufeff" + TOML.replace("\n", "\r\n"), TOML.encode("utf-16")])
+@pytest.mark.parametrize("content", [TOML, "\ufeff" + TOML.replace("\n", "\r\n")])
 def test_toml_tables(tmp_path, content):
     npu = judged(tmp_path / "table.toml", content)
     assert (npu.name, [entry.reason for entry in npu.rejected]) == (
         "npu",
         ["axis must be -1, not 0", "the op is not supported"],
     )
+
+
+def test_a_table_in_another_encoding_is_named(tmp_path):
+    with pytest.raises(onnxlens.UsageError, match=r"npu\.md is not in UTF-8\. Save it as UTF-8"):
+        judged(tmp_path / "npu.md", MARKDOWN.encode("utf-16"))
 
 
 def test_a_table_extends_another(tmp_path):

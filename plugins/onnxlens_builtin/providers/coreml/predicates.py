@@ -101,7 +101,8 @@ def conv_transpose_padding(node: OfferedNode, options: Options) -> str | None:
 
 
 def fused_activation(node: OfferedNode, options: Options) -> str | None:
-    activation, parameters = node.attr("activation"), len(node.attr("activation_params", ()))
+    activation = node.attr("activation")
+    parameters = len(node.attr("activation_params", ()))
     supported = _ACTIVATION_PARAMETERS.get(activation) == parameters
     return unless(supported, f"the activation {activation} with {parameters} parameters is not supported")
 
@@ -113,7 +114,8 @@ def depth_to_space_mode(node: OfferedNode, options: Options) -> str | None:
 
 
 def gather_ranks(node: OfferedNode, options: Options) -> str | None:
-    data, indices = len(shape_of(node.data)), len(shape_of(node.input(1)))
+    data = len(shape_of(node.data))
+    indices = len(shape_of(node.input(1)))
     if indices:
         return unless(data + indices - 1 <= 5, "the result must have rank 5 or less")
     if options.ort_version < (1, 27):
@@ -122,7 +124,8 @@ def gather_ranks(node: OfferedNode, options: Options) -> str | None:
 
 
 def gather_nd_depth(node: OfferedNode, options: Options) -> str | None:
-    data, depth = shape_of(node.data), shape_of(node.input(1))[-1]
+    data = shape_of(node.data)
+    depth = shape_of(node.input(1))[-1]
     return unless(depth <= len(data) and None not in data[:depth], "the axes that are indexed must be fixed")
 
 
@@ -137,7 +140,8 @@ def no_lone_vector(node: OfferedNode, options: Options) -> str | None:
 
 
 def prelu_slope(node: OfferedNode, options: Options) -> str | None:
-    channels, slope = shape_of(node.data)[-3], shape_of(node.input(1))
+    channels = shape_of(node.data)[-3]
+    slope = shape_of(node.input(1))
     if channels is None:
         return "the number of channels must be fixed"
     if set(slope) <= {1}:
@@ -161,7 +165,9 @@ def shape_without_end(node: OfferedNode, options: Options) -> str | None:
 
 
 def shape_range(node: OfferedNode, options: Options) -> str | None:
-    axes, start, end = range(len(shape_of(node.data))), node.attr("start", 0), node.attr("end")
+    axes = range(len(shape_of(node.data)))
+    start = node.attr("start", 0)
+    end = node.attr("end")
     inside = all(-len(axes) <= bound < len(axes) for bound in (start, end) if bound)
     return unless(inside and axes[start:end], "start and end must be axes of the input, and select some")
 
@@ -179,7 +185,9 @@ def softmax_static(node: OfferedNode, options: Options) -> str | None:
 
 
 def split_sizes(node: OfferedNode, options: Options) -> str | None:
-    length, given, count = shape_of(node.data)[node.attr("axis", 0)], node.input(1), len(node.outputs)
+    length = shape_of(node.data)[node.attr("axis", 0)]
+    given = node.input(1)
+    count = len(node.outputs)
     if node.version < 13 and options.ort_version < (1, 27):
         return "before ONNX Runtime 1.27, it needs opset 13"
     if length is None:

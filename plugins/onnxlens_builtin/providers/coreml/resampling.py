@@ -19,7 +19,8 @@ def pad_operands(node: OfferedNode, options: Options) -> str | None:
 
 def _padding(node: OfferedNode) -> dict[int, int]:
     """The larger pad on each axis that is listed, which is counted from the end: -1 is the last."""
-    rank, pads = len(shape_of(node.data)), values_of(node.input(1))
+    rank = len(shape_of(node.data))
+    pads = values_of(node.input(1))
     axes = values_of(node.input(3)) or range(rank)
     return {axis % rank - rank: max(pads[index], pads[index + len(axes)]) for index, axis in enumerate(axes)}
 
@@ -52,7 +53,8 @@ def _by_axis(node: OfferedNode, index: int) -> dict[int, Any]:
 def resize_target(node: OfferedNode, options: Options) -> str | None:
     if node.attr("mode") == "nearest" and node.attr("nearest_mode") != "floor":
         return f"nearest_mode must be floor, not {node.attr('nearest_mode')}"
-    shape, used = shape_of(node.data), node.input(3) or node.input(2)
+    shape = shape_of(node.data)
+    used = node.input(3) or node.input(2)
     if not (used and used.constant):
         return "the scales or sizes must be constant"
     if node.input(3):
@@ -85,7 +87,8 @@ def resize_by_multiples(node: OfferedNode, options: Options) -> str | None:
 
 def resize_coordinates(node: OfferedNode, options: Options) -> str | None:
     mode, coordinates = node.attr("mode"), node.attr("coordinate_transformation_mode")
-    shape, given = shape_of(node.data), _by_axis(node, 3 if node.input(3) else 2)
+    shape = shape_of(node.data)
+    given = _by_axis(node, 3 if node.input(3) else 2)
     if node.input(3):
         output = [given.get(axis, shape[axis] or 0) for axis in (-2, -1)]
     else:

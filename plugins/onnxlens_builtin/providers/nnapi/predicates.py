@@ -58,7 +58,8 @@ def conv_dilations(node: OfferedNode, options: Options) -> str | None:
 
 
 def flatten_not_empty(node: OfferedNode, options: Options) -> str | None:
-    shape, axis = shape_of(node.data), node.attr("axis")
+    shape = shape_of(node.data)
+    axis = node.attr("axis")
     return unless(math.prod(shape[:axis]) or math.prod(shape[axis:]), "the result must not be empty on both axes")
 
 
@@ -68,7 +69,8 @@ def gather_indices(node: OfferedNode, options: Options) -> str | None:
 
 
 def gemm_operands(node: OfferedNode, options: Options) -> str | None:
-    weight, bias = node.input(1), shape_of(node.input(2))
+    weight = node.input(1)
+    bias = shape_of(node.input(2))
     if not (weight and (weight.constant or node.attr("transB"))):
         return "input B must be constant, or transB set"
     if len(node.inputs) < 3:
@@ -80,7 +82,8 @@ def gemm_operands(node: OfferedNode, options: Options) -> str | None:
 
 
 def matmul_operands(node: OfferedNode, options: Options) -> str | None:
-    (a, b), weight = map(shape_of, node.inputs), node.input(1)
+    a, b = map(shape_of, node.inputs)
+    weight = node.input(1)
     if len(a) == len(b) == 2:
         return unless(weight and weight.constant, "with 2-D operands, the second must be constant")
     if len(a) != len(b) or len(a) < 2:
@@ -105,7 +108,8 @@ def softmax_axis(node: OfferedNode, options: Options) -> str | None:
 
 
 def split_evenly(node: OfferedNode, options: Options) -> str | None:
-    length, count = shape_of(node.data)[node.attr("axis")], len(node.outputs)
+    length = shape_of(node.data)[node.attr("axis")]
+    count = len(node.outputs)
     if node.input(1):
         sizes = values_of(node.input(1))
         even = len(set(sizes)) == 1 and sum(sizes) == length
@@ -127,7 +131,8 @@ def resize_mode(node: OfferedNode, options: Options) -> str | None:
 
 
 def resize_target(node: OfferedNode, options: Options) -> str | None:
-    shape, by_scales = shape_of(node.data), shape_of(node.input(2)) not in ((), (0,))
+    shape = shape_of(node.data)
+    by_scales = shape_of(node.input(2)) not in ((), (0,))
     used = node.input(2 if by_scales else 3)
     if not (used and used.constant and len(values_of(used)) == 4 and all(shape)):
         return "the scales or sizes must be constant"
