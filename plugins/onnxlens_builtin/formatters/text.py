@@ -41,7 +41,8 @@ class _Page:
                 for piece in ([printable(line)] if section.commands else self._wrapped(line))
             ]
         else:
-            heading, body = self.heading(section.title), self._table(section)
+            heading = self.heading(section.title)
+            body = self._table(section)
         return [*heading, *(_INDENT + line.rstrip() for line in body)]
 
     def _wrapped(self, line: str) -> list[str]:
@@ -76,7 +77,8 @@ class _Page:
 
     def _grouped(self, table: Table) -> list[str]:
         """Each name in the first column stands once, over its rows."""
-        page, lines = _Page(self.width - len(_INDENT), self.colour), []
+        page = _Page(self.width - len(_INDENT), self.colour)
+        lines = []
         for name, rows in groupby(table.rows, key=lambda row: _text(row[0])):
             inner = page._table(Table("", table.columns[1:], [row[1:] for row in rows]))
             lines += [name, *(_INDENT + line for line in inner)]
@@ -107,14 +109,16 @@ class _Page:
         align_figures: bool,
     ) -> Iterator[str]:
         """A name that is too long goes whole on a line of its own, and a last column of words wraps."""
-        texts, overflow = list(texts), []
+        texts = list(texts)
+        overflow = []
         if not numeric[-1] and _width(texts[-1]) > widths[-1]:
             texts[-1], *overflow = textwrap.wrap(texts[-1], widths[-1], break_on_hyphens=False)
         cells: list[str] = []
         for cell, text, width, is_numeric in zip(row, texts, widths, numeric, strict=True):
             if _width(text) > width:
                 yield (" " * _GAP).join([*cells, text])
-                cells, text = [" " * w for w in widths[: len(cells)]], ""
+                cells = [" " * w for w in widths[: len(cells)]]
+                text = ""
             padding = " " * (width - _width(text))
             styled = self._styled(text, cell.tone) if isinstance(cell, Cell) else text
             cells.append(padding + styled if is_numeric and align_figures else styled + padding)

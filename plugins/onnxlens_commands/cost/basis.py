@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from onnxlens.algebra.parsing import evaluate_condition
 from onnxlens.shapes.binding import declared_axes, fixed_axes
 from onnxlens.shapes.conditions import conditions_of
 from onnxlens.shapes.walk import Inference
@@ -23,8 +21,8 @@ class Basis:
     """The assumptions that are in words only."""
     declared_shapes: Mapping[str, Sequence[int | None] | None]
     """By input, the axes that the file fixes."""
-    values: Mapping[str, Any] | None
-    """The contents of small inputs that were given. None if that was not recorded."""
+    values: Mapping[str, Any]
+    """The contents of small inputs that were given."""
 
     @classmethod
     def of(cls, inference: Inference) -> Basis:
@@ -37,23 +35,3 @@ class Basis:
             {name: None if axes is None else list(axes) for name, axes in declared.items()},
             {name: [e if math.isfinite(e) else str(e) for e in value.flat] for name, value in given.items()},
         )
-
-    @classmethod
-    def read(cls, cost: Mapping[str, Any]) -> Basis:
-        """From a report's data. The first release saved its assumptions as words alone."""
-        if "basis" in cost:
-            return cls(*(cost["basis"][key] for key in ("conditions", "untestable", "declared_shapes", "values")))
-        read = {text: _as_condition(text) for text in cost.get("assumptions", ())}
-        return cls(list(filter(None, read.values())), [text for text, each in read.items() if not each], {}, None)
-
-
-def _as_condition(text: str) -> str | None:
-    """One that was needed only inside a subgraph is asked of the whole, as the subgraph was counted."""
-    text = re.sub(r" in the \w+ of '.*", "", text)
-    text = re.sub(r"^(.*) is a multiple of (\d+)$", r"(\1) % \2 == 0", text)
-    text = re.sub(r"^(.*) is 1 or (.*)$", r"\1 == 1 or \1 == \2", text)
-    try:
-        evaluate_condition(text, dict.fromkeys(re.findall(r"\w+", text), 1))
-    except ValueError:
-        return None
-    return text

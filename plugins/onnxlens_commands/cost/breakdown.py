@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
@@ -126,8 +126,7 @@ class Breakdown:
     def rows(self, costs: NodeCosts, by: By, top: int = 0) -> list[CostRow]:
         """The dearest `top` parts of `costs` or `numeric`, and one for the rest, so that rows add up."""
         members = self._members(costs, by)
-        work = {name: _work(rows) for name, rows in self._members(self._ranked_by, by).items()}
-        names = sorted(members, key=lambda name: work.get(name, (0, 0)), reverse=True)
+        names = self._ranked(members, by)
         parts = [Part(name, [name]) for name in names]
         if costs.unused_weight_bytes:
             parts.append(Part(UNUSED, (), with_unused=True))
@@ -137,6 +136,19 @@ class Breakdown:
             self._summed(costs, part.name, [row for name in part.members for row in members[name]], part.with_unused)
             for part in parts
         ]
+
+    def left_out(self, by: By) -> dict[str, list[NodeCost]]:
+        """The parts that share the last row that people see, each with its nodes."""
+        members = self._members(self.shown, by)
+        names = self._ranked(members, by)
+        if self.shown.unused_weight_bytes:
+            names.append(UNUSED)
+        rest = names[self.ranking.top :] if self.ranking.top else []
+        return {name: members.get(name, []) for name in rest}
+
+    def _ranked(self, names: Iterable[str], by: By) -> list[str]:
+        work = {name: _work(rows) for name, rows in self._members(self._ranked_by, by).items()}
+        return sorted(names, key=lambda name: work.get(name, (0, 0)), reverse=True)
 
     @cached_property
     def _ranked_by(self) -> NodeCosts:

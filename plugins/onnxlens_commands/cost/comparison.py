@@ -1,27 +1,25 @@
 """The costs of several models in one table."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Unpack
 
+from onnxlens.given import Given, MeasureArguments, takes
 from onnxlens.model.load import ModelSource
-from onnxlens.registry import Registry
 from onnxlens.reporting.report import SCHEMA_VERSION, Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.shapes.binding import Sizes
-from onnxlens.shapes.samples import Samples
 from onnxlens.shapes.symbols import identifier
-from onnxlens.sized_model import SizedModel
-from onnxlens.support.errors import OnnxLensError, unknown_name
-from onnxlens.support.progress import Progress, no_progress
+from onnxlens.support.errors import OnnxLensError, UsageError, unknown_name
+from onnxlens.support.files import FilePath
 from onnxlens.support.text import plural
 from onnxlens_commands.cost.breakdown import Ranking
 from onnxlens_commands.cost.command import report_costs
+from onnxlens_commands.cost.pipeline import Pipeline
 from onnxlens_commands.cost.report import CostReport
 from onnxlens_commands.cost.sections import reference_text, total_cells
 from onnxlens_commands.estimate.device import Device
-from onnxlens_commands.estimate.estimator import DeviceFile
 from onnxlens_commands.estimate.findings import estimates_sections
 
 _MODEL_COLUMNS = {
@@ -50,6 +48,7 @@ class Comparison(Report):
     kind: ClassVar[str] = "comparison"
 
     results: tuple[CostReport | Failure, ...]
+    pipeline: Pipeline | None = None
 
     @property
     def reports(self) -> tuple[CostReport, ...]:
@@ -83,6 +82,7 @@ class Comparison(Report):
         return [
             Table("Totals", ("Model", *_MODEL_COLUMNS.values()), rows).keyed("totals"),
             *estimates_sections([(report.model, report.estimate) for report in self.reports], "Model"),
+            *(self.pipeline._sections([report.model for report in self.reports]) if self.pipeline else ()),
             *(n for n in notes if n.lines),
         ]
 
@@ -90,41 +90,47 @@ class Comparison(Report):
         return {}
 
     def data(self) -> list[Any]:
-        """A list, with the data of each model's report or of its error."""
+        """A list, with the data of each model's report or of its error, and last that of a pipeline."""
         error = {"schema": SCHEMA_VERSION, "kind": "error"}
-        return [error | r._asdict() if isinstance(r, Failure) else r.data() for r in self.results]
+        each = [error | r._asdict() if isinstance(r, Failure) else r.data() for r in self.results]
+        return [*each, self.pipeline._plain()] if self.pipeline else each
 
 
+@takes(MeasureArguments)
 def compare(
     models: Iterable[ModelSource],
     *,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int | str]] | None = None,
-    values: Mapping[str, Any] | None = None,
-    inputs: Samples | None = None,
+    times: Sequence[int] | None = None,
     run: bool = False,
-    progress: Progress = no_progress,
-    device: DeviceFile | None = None,
-    registry: Registry | None = None,
+    device: FilePath | None = None,
+    **arguments: Unpack[MeasureArguments],
 ) -> Comparison:
-    """The costs of several models. A size applies to the models that have it, and one must."""
-    registry, sources = registry or Registry(), list(models)
-    given = replace(Sizes.of(dims, shapes, values, inputs), shared=True)
+    """The costs of several models. A size applies to the models that have it, and one must.
+
+    Args:
+        times: How often each runs in a pipeline, which is then totalled.
+    """
+    given = Given.of(arguments)
+    sources = list(models)
+    sizes = Sizes.of(*map(given.arguments.get, ("dims", "shapes", "values")))
+    if times is not None and (len(times) != len(sources) or min(times, default=0) < 0):
+        raise UsageError(f"--times needs a count for each of the {len(sources)} models, such as --times 1,96.")
     results: list[CostReport | Failure] = []
     if device:
         Device.read(device)  # a fault in it is no model's
     for done, (source, name) in enumerate(zip(sources, model_names(sources), strict=True)):
-        progress(name, done, len(sources))
+        given.progress(name, done, len(sources))
         try:
-            model = SizedModel.open(source, given, registry)
+            model = given.open(source, shared=True)
             report = report_costs(model.measured if run else model, Ranking(top=0), device)
             results.append(replace(report, model=name))
         except OnnxLensError as error:
             results.append(Failure(name, str(error)))
     comparison = Comparison(tuple(results))
-    if not comparison.failures:
-        check_shared_names(given, comparison.reports)
-    return comparison
+    if comparison.failures:
+        return comparison
+    check_shared_names(sizes, comparison.reports)
+    return replace(comparison, pipeline=Pipeline.of(comparison.reports, times) if times else None)
 
 
 def model_names(sources: Sequence[ModelSource]) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onnxlens.algebra import dims
 from onnxlens.algebra.types import Dim, Shape
@@ -15,7 +15,9 @@ from onnxlens.shapes.constraints import Assumption
 from onnxlens.shapes.symbols import Symbol
 from onnxlens_commands.cost.basis import Basis
 from onnxlens_commands.cost.breakdown import Breakdown, By, CostRow, Costs
-from onnxlens_commands.estimate.findings import Estimate
+
+if TYPE_CHECKING:
+    from onnxlens_commands.estimate.findings import Estimate
 
 _LARGEST_TENSORS = 5
 
@@ -27,6 +29,8 @@ class Port:
     name: str
     dtype: str | None
     shape: Shape | None
+    is_tensor: bool = True
+    """If not, `dtype` is the whole type, such as "seq(map(int64, float32))"."""
 
     def _plain(self) -> dict[str, Any]:
         shape = None if self.shape is None else list(map(dims.plain, self.shape))
@@ -84,6 +88,7 @@ class CostFindings(Costs):
 
     model: str
     model_bytes: int
+    ir_version: int
     opsets: Mapping[str, int]
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -98,6 +103,9 @@ class CostFindings(Costs):
     uncounted: tuple[Uncounted, ...]
     lower_bounds: tuple[str, ...]
     """The quantities that leave out something unknown."""
+    short_data: tuple[str, ...] = ()
+    """A sentence for each data file that holds less than the model needs."""
+    sample_notes: tuple[str, ...] = ()
     measured: bool
     plugins: tuple[str, ...]
     """The plugins, other than built-ins, that shaped this report."""

@@ -22,7 +22,8 @@ class CostReport(CostFindings, Report):
     @property
     def title(self) -> str:
         nodes = plural(sum(self.op_counts.values()), "node")
-        return f"{self.model}: {nodes}, opset {self.opsets['']}{', measured' if self.measured else ''}"
+        versions = f"opset {self.opsets['']}, IR {self.ir_version}"
+        return f"{self.model}: {nodes}, {versions}{', measured' if self.measured else ''}"
 
     def __repr__(self) -> str:
         return f"<CostReport of {self.model}: macs={dims.formula(self.macs):.200}>"
@@ -33,6 +34,7 @@ class CostReport(CostFindings, Report):
     def _fields(self) -> dict[str, Any]:
         return {
             "model": self.model,
+            "ir_version": self.ir_version,
             "opsets": dict(self.opsets),
             "symbols": [
                 {**asdict(s), "decided_by": None if s.decided_by is None else list(s.decided_by)} for s in self.symbols
@@ -46,6 +48,8 @@ class CostReport(CostFindings, Report):
             "reference_totals": self._shown[0] if self._breakdown.numeric else None,
             "complete": self.complete,
             "lower_bounds": list(self.lower_bounds),
+            "short_data": list(self.short_data),
+            "sample_notes": list(self.sample_notes),
             "measured": self.measured,
             "assumptions": list(self.assumptions),
             "basis": asdict(self._basis),

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 from onnxlens.algebra import dims
 from onnxlens.algebra.types import Dim
+from onnxlens.costs.table import NodeCost
 from onnxlens.reporting.figures import brief_formula, bytes_text, figure, percent, sizes_text
 from onnxlens.reporting.quantities import TOTALS
 from onnxlens.reporting.sections import Cell, Note, Section, Table
@@ -60,8 +61,12 @@ def reference_text(report: CostFindings) -> str:
     if len(minor) < 3:
         minor = set()
     named = {name: size for name, size in report.reference_sizes.items() if name not in minor}
-    others = [f"and {len(minor)} more from data"] if minor else []
-    return f" at {', '.join(filter(None, [sizes_text(named), *others]))}" if report.reference_sizes else ""
+    if not report.reference_sizes:
+        return ""
+    if not named:
+        return f" at {len(minor)} guessed sizes from data"
+    others = f", and {len(minor)} more from data" if minor else ""
+    return f" at {sizes_text(named)}{others}"
 
 
 def known_totals(report: CostFindings) -> dict[str, int | float]:
@@ -90,7 +95,6 @@ def totals_table(report: CostFindings) -> Table:
     macs = cells["macs"]
     if isinstance(macs.value, int) and 1000 <= macs.value < 10**18:
         cells["macs"] = macs._replace(text=f"{macs.text} ({macs.value:,})")
-        cells["macs"].lower_bound = macs.lower_bound
     return Table(f"Totals{reference_text(report)}", (), [(TOTALS[name].label, cells[name]) for name in cells]).keyed(
         "totals"
     )
@@ -98,6 +102,8 @@ def totals_table(report: CostFindings) -> Table:
 
 def gaps(report: CostFindings) -> Iterator[Note]:
     """What is not known, first and in plain sight."""
+    if report.short_data:
+        yield Note("Missing weights", report.short_data, "bad").keyed("short_data")
     shown, numeric = report._breakdown.shown, report._breakdown.numeric
     if numeric is None:
         line = "The totals are formulas. Give sizes with --dim or --shape, or a sample with --inputs."
@@ -139,6 +145,8 @@ def conditions(report: CostFindings) -> Iterator[Note]:
         line = "Sizes, branches and trips are those of one run in ONNX Runtime"
         sizes = capped((f"{name}={size}" for name, size in report.sizes.items()), 2 * limit)
         yield Note("Measured", [f"{line}: {', '.join(sizes)}" if sizes else line]).keyed("measured")
+    if report.sample_notes:
+        yield Note("Samples", report.sample_notes).keyed("samples")
     if report.assumptions:
         yield Note("Assumptions", capped(_assumptions(report), limit)).keyed("assumptions")
     if report.plugins:
@@ -172,6 +180,7 @@ def _assumptions(report: CostFindings) -> Sequence[str]:
 
 def _ports(side: str, ports: Sequence[Port]) -> Iterator[tuple[str, ...]]:
     """Ports that differ only in a number, such as a cache's layers, share a row."""
+    tensors = {port.name for port in ports if port.is_tensor}
     alike = defaultdict(list)
     for port in ports:
         alike[re.sub(r"\d+", "*", port.name), port.dtype, port.shape].append(port.name)
@@ -180,7 +189,7 @@ def _ports(side: str, ports: Sequence[Port]) -> Iterator[tuple[str, ...]]:
         text = shape_text(shape)
         if shape and len(text) > 60:
             text = f"[{', '.join(_axis(size) for size in shape)}]"
-        yield side, name, dtype or "unknown", text
+        yield side, name, dtype or "unknown", text if names[0] in tensors else ""
     rest = list(alike.items())[_MAX_PORTS:]
     if lines := [f"{name} {dtype} {shape_text(shape)}" for (_, dtype, shape), names in rest for name in names]:
         yield side, Cut.of(lines), "", ""
@@ -206,9 +215,22 @@ def _breakdown_table(report: CostFindings) -> Table:
     rows = report._breakdown.rows(report._breakdown.shown, report.by, report._breakdown.ranking.top)
     title = f"By {report.by}{', at those sizes' if report.reference_sizes else ''}"
     columns = (report.by.capitalize(), "MACs", "Share", *_ROW_COLUMNS.values())
+    if left_out := report._breakdown.left_out(report.by):
+        rows[-1] = replace(rows[-1], name=Cut.of(list(_rest_lines(report, left_out)), rows[-1].name))
     if report._breakdown.numeric is None:
         return Table(title, columns[:2], [[row.name, figure("macs", row.macs)] for row in rows]).keyed("breakdown")
     return Table(title, columns, [_breakdown_row(row, report._shown[0]["macs"]) for row in rows]).keyed("breakdown")
+
+
+def _rest_lines(report: CostFindings, left_out: Mapping[str, Sequence[NodeCost]]) -> Iterator[str]:
+    """What a page shows when the last row is opened."""
+    for name, nodes in left_out.items():
+        if report._breakdown.numeric is None or not nodes:
+            yield name
+            continue
+        is_partial = any(node.uncounted is not None for node in nodes)
+        macs = figure("macs", sum(node.macs for node in nodes), lower_bound=is_partial)
+        yield f"{name}: {macs.text} MACs"
 
 
 def _breakdown_row(row: CostRow, all_macs: Dim) -> list[str | Cell]:

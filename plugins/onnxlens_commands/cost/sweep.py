@@ -4,24 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Unpack
 
 from onnxlens.algebra import dims as algebra
+from onnxlens.given import Given, MeasureArguments, takes
 from onnxlens.model.load import ModelSource
-from onnxlens.registry import Registry
 from onnxlens.reporting.figures import at_sizes
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Section, Table
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.conditions import decided_sizes
-from onnxlens.shapes.samples import Samples
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import SizeError, UsageError, unknown_name
+from onnxlens.support.files import FilePath
 from onnxlens_commands.cost.breakdown import DEFAULT_TOP, CostRow, Costs, Ranking
 from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.report import CostReport
 from onnxlens_commands.cost.sections import conditions, gaps, quantity_cells
-from onnxlens_commands.estimate.estimator import DeviceFile, Estimator
+from onnxlens_commands.estimate.estimator import Estimator
 from onnxlens_commands.estimate.findings import Estimate, estimates_sections
 
 _MAX_MOVING = 2
@@ -101,22 +101,19 @@ def _cells(row: SweepRow, moving: Sequence[str]) -> list[Cell]:
     return [*(Cell(str(size or 0), size) for size in sizes), *figures.values()]
 
 
+@takes(MeasureArguments)
 def sweep(
     model: ModelSource,
     dim: str,
     sizes: Iterable[int],
     *,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int | str]] | None = None,
-    values: Mapping[str, Any] | None = None,
-    inputs: Samples | None = None,
     top: int = DEFAULT_TOP,
-    device: DeviceFile | None = None,
-    registry: Registry | None = None,
+    device: FilePath | None = None,
+    **arguments: Unpack[MeasureArguments],
 ) -> SweepReport:
     """The costs with `dim` at each of `sizes`. Other arguments are those of `cost`."""
-    given = Sizes.of(dims, shapes, values, inputs)
-    sized = SizedModel.open(model, given, registry)
+    sized = Given.of(arguments).open(model)
+    given = sized.sizes
     base = report_costs(sized, Ranking(top=top))
     names = {label: symbol.name for symbol in base.symbols for label in (symbol.label, symbol.name)}
     if dim not in names:
@@ -124,7 +121,8 @@ def sweep(
             raise UsageError(f"'{dim}' is already bound to one size, so it cannot be swept.")
         raise unknown_name("dynamic size", dim, names)
 
-    rows, estimator = [], Estimator.of(sized, device)
+    rows = []
+    estimator = Estimator.of(sized, device)
     for size in sizes:
         try:
             rows.append(_row(sized, base, Sizes.of({names[dim]: size}).dims))
@@ -145,7 +143,8 @@ def _row(model: SizedModel, base: CostReport, point: Mapping[str, int]) -> Sweep
     held = {name: usual for name, usual in model.reference_sizes.items() if name not in decided}
     if swept in decided or not model.formulas_hold({**held, **point}):
         model = model.at(model.sizes.with_dims(point))
-        base, figures = report_costs(model), model.figures
+        base = report_costs(model)
+        figures = model.figures
     else:
         figures = model.figures_at({**held, **point})
     if figures is None:

@@ -16,15 +16,18 @@ from onnxlens_commands.advise.report import CAVEAT, AdviceReport
 from onnxlens_commands.cost.findings import NodeRow
 from onnxlens_commands.cost.report import CostReport
 from onnxlens_commands.estimate.estimator import Part
+from onnxlens_commands.lint.report import LintReport
 from onnxlens_commands.partition.report import PartitionReport
+from onnxlens_commands.report.following import following_sizes, size_flags
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class FullReport(Report):
-    """A model's cost, partitions and advice."""
+    """A model's faults, cost, partitions and advice."""
 
     kind: ClassVar[str] = "report"
 
+    lint: LintReport
     cost: CostReport
     partition: PartitionReport
     advice: tuple[AdviceReport, ...]
@@ -46,10 +49,11 @@ class FullReport(Report):
         said = {*self.partition.notes, *(note for result in self.partition.providers for note in result.notes)}
         remarks = dict.fromkeys(line for a in self.advice for line in a._remarks() if line not in said)
         notes = [Note("About the plans", [*remarks, CAVEAT]).keyed("plan_notes")] if plans else []
-        return [*self.cost.sections(), *self.partition.sections(), *plans, *notes]
+        return [*self.lint.sections(), *self.cost.sections(), *self.partition.sections(), *plans, *notes]
 
     def _fields(self) -> dict[str, Any]:
         return {
+            "lint": self.lint.data(),
             "cost": self.cost.data(),
             "partition": self.partition.data(),
             "advice": [advice.data() for advice in self.advice],
@@ -58,7 +62,8 @@ class FullReport(Report):
 
     def _graph(self) -> dict[str, Any]:
         """Each node's costs and each activation's life. A quantity here is an index into `formulas`."""
-        constraints, formulas = self._constraints, dict[Dim, int]()
+        constraints = self._constraints
+        formulas = dict[Dim, int]()
 
         def index(quantity: Dim) -> int:
             return formulas.setdefault(quantity, len(formulas))
@@ -91,6 +96,12 @@ class FullReport(Report):
                 [life.name, index(life.size), life.first, life.last] for life in self._costs.timeline.lifetimes
             ],
             "decided_sizes": {name: index(constraints.resolve(algebra.symbol(name))) for name in decided},
+            "following_sizes": [[name, index(size)] for name, size in following_sizes(self.cost, constraints).items()],
+            "size_flags": [
+                [flag.word, flag.before, list(map(index, flag.sizes)), flag.after]
+                for flag in size_flags(self.cost)
+                if any(flag.word in step.command for advice in self.advice for step in advice.steps)
+            ],
             "conditions": [
                 [text, index(assumption.zero)]
                 for text, assumption in constraints.assumptions.items()

@@ -1,81 +1,12 @@
-"""The interactive page in headless Chromium. Skipped without one, unless ONNXLENS_NEED_BROWSER is set."""
-
-import os
-import shutil
+"""The interactive page in headless Chromium."""
 
 import pytest
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 
 import onnxlens
+from pages import edges, enter, figure, find, press, resize, settle, texts
 from toys import SAMPLE, model
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        (pytest.fail if os.environ.get("ONNXLENS_NEED_BROWSER") else pytest.skip)("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    flags = "headless disable-gpu disable-dev-shm-usage disable-background-networking disable-component-update window-size=1280,900"
-    for flag in [
-        *flags.split(),
-        f"user-data-dir={tmp_path_factory.mktemp('profile')}",
-        *["no-sandbox"] * (os.geteuid() == 0),
-    ]:
-        options.add_argument(f"--{flag}")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
-        yield opened
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    def open_page(report, width=1280):
-        resize(browser, width)
-        (tmp_path / "report.html").write_text(report.render("html"), encoding="utf-8")
-        browser.get((tmp_path / "report.html").as_uri())
-        return browser
-
-    yield open_page
-    assert browser.get_log("browser") == []
-    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
-
-
-def resize(page, width):
-    metrics = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-    page.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
-
-
-def settle(page):
-    page.execute_async_script("requestAnimationFrame(() => requestAnimationFrame(arguments[0]))")
-
-
-def find(page, selector, start=""):
-    return next(each for each in page.find_elements(By.CSS_SELECTOR, selector) if each.text.startswith(start))
-
-
-def press(page, selector, start=""):
-    find(page, selector, start).send_keys(Keys.ENTER)
-    settle(page)
-
-
-def edges(page, element):
-    return page.execute_script("return arguments[0].getBoundingClientRect().toJSON()", element)
-
-
-def texts(page, selector):
-    return [element.text for element in page.find_elements(By.CSS_SELECTOR, selector)]
-
-
-def enter(page, selector, text):
-    page.find_element(By.CSS_SELECTOR, selector).send_keys(Keys.CONTROL, "a", Keys.NULL, str(text))
-
-
-def figure(page, quantity):
-    return int(texts(page, f"[data-quantity={quantity}] small")[0].replace(",", "").removeprefix("≥"))
 
 
 def test_a_changed_size_gives_the_librarys_figures(show):
@@ -277,3 +208,42 @@ def test_cut_lists_open_and_commands_are_copied(show):
     page.execute_script("navigator.clipboard.writeText = async (text) => { window.copied = text; }")
     press(page, "button.copy")
     assert page.execute_script("return copied").startswith("onnxlens transform fix-shapes")
+
+
+def test_search_reaches_beyond_the_open_module(show):
+    page = show(encoder())
+    press(page, "button.box", "query")
+    enter(page, "#search", "head")
+    assert texts(page, "#nodes td:first-child") == ["/head/last"]
+    assert texts(page, "#nodes-title") == ["Nodes in the whole model"]
+
+
+@pytest.mark.parametrize(("box", "way_out"), [("layers", "↑"), ("query", "←")])
+def test_one_click_in_is_one_click_out(show, box, way_out):
+    page = show(encoder())
+    press(page, "button.box", box)
+    press(page, "#trail button", way_out)
+    assert texts(page, "#nodes-title") == ["Nodes"]
+
+
+def test_the_last_row_of_a_breakdown_opens(show):
+    proto = model("(float[1,2] x) => (y) {a = MatMul(x, v) b = MatMul(a, w) y = Relu(b)}", v=(2, 3), w=(3, 5))
+    page = show(onnxlens.cost(proto, by="node", top=1))
+    press(page, "td summary", "(2 more)")
+    assert texts(page, "td li") == [f"a: {2 * 3} MACs", "y: 0 MACs"]
+
+
+@pytest.mark.parametrize("command", [onnxlens.cost, onnxlens.partition, onnxlens.report])
+def test_a_phone_hides_no_column_and_breaks_no_number(show, command):
+    page = show(command(SAMPLE, dims={"batch": 64, "height": 2048, "width": 2048}), width=390)
+    page.execute_script("document.querySelectorAll('main > details').forEach((each) => { each.open = true; })")
+    page.find_element(By.ID, "exact").send_keys(Keys.SPACE)
+    settle(page)
+    hiding = "return [...document.querySelectorAll('html, .scroll')].filter((e) => e.scrollWidth > e.clientWidth)"
+    assert page.execute_script(hiding) == []
+    broken = """return [...document.querySelectorAll('.exact, .figures small')].filter((each) => {
+        const range = new Range();
+        range.selectNodeContents(each);
+        return range.getClientRects().length > 1;
+    })"""
+    assert page.execute_script(broken) == []

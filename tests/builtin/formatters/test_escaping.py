@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 
 import onnxlens
-from onnxlens.testing import _sample_reports
+from onnxlens_commands.assertions import _sample_reports
 from toys import ROOT, SAMPLE, model
 
 
@@ -55,7 +55,12 @@ def test_colour_is_for_terminals_that_want_it():
 
 
 def every_kind_of_report():
-    decoder = model("(float[seq,4] inputs_embeds, float[1,2,past,4] past_key) => (y) {y = Relu(inputs_embeds)}")
+    decoder = model(
+        """(float[1,seq,4] inputs_embeds, float[1,1,past,4] past_key) => (y, present_key) {
+            y = Unsqueeze(inputs_embeds, heads) present_key = Concat<axis=2>(past_key, y)
+        }""",
+        heads=[1],
+    )
     calibration = onnxlens.CalibrationReport(
         name="board",
         output="board.toml",
@@ -63,6 +68,7 @@ def every_kind_of_report():
         graphs=1,
         fit_error=0.1,
         noise=None,
+        range=(0.8, 1.25),
         macs_per_second=1,
         bytes_per_second=1,
     )
@@ -75,7 +81,10 @@ def test_every_kind_of_report_meets_the_published_schema():
     reports = [*every_kind_of_report(), onnxlens.report(SAMPLE)]
     for report in reports:
         validator.validate(json.loads(report.render("json")))
-    assert {report.kind for report in reports} - {"comparison"} == set(schema["$defs"]["kind"]["enum"]) - {"error"}
+    assert {report.kind for report in reports} - {"comparison"} == set(schema["$defs"]["kind"]["enum"]) - {
+        "error",
+        "pipeline",
+    }
     broken = onnxlens.cost(SAMPLE).data()
     del broken["totals"]["macs"]
     assert not validator.is_valid(broken)

@@ -7,7 +7,7 @@ import pytest
 
 import onnxlens
 from onnxlens.api import Transform
-from onnxlens.testing import _sample_reports
+from onnxlens_commands.assertions import _sample_reports
 from toys import SAMPLE, model
 
 
@@ -32,11 +32,11 @@ def test_the_library_lists_its_functions():
     assert {"cost", "CostReport", "Registry"} <= set(dir(onnxlens))
 
 
-def test_sections_have_keys_and_still_unpack_as_tuples():
+def test_sections_have_keys():
     sections = [section for report in _sample_reports(onnxlens.Registry()) for section in report.sections()]
     assert [section.title for section in sections if not section.key] == []
-    title, columns, rows = next(section for section in onnxlens.cost(SAMPLE).sections() if section.key == "totals")
-    assert (title[:6], columns, rows[0][0]) == ("Totals", (), "MACs")
+    totals = next(section for section in onnxlens.cost(SAMPLE).sections() if section.key == "totals")
+    assert (totals.title[:6], totals.columns, totals.rows[0][0]) == ("Totals", (), "MACs")
 
 
 def test_a_cell_says_whether_it_is_a_lower_bound():

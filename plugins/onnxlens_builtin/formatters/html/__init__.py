@@ -10,10 +10,13 @@ import jinja2
 from markupsafe import Markup
 
 from onnxlens.api import Cell, Note, Report, printable
+from onnxlens_builtin.formatters.html.tradeoff import tradeoff
 
 _FOLDER = Path(__file__).parent
-_EVERY_PAGE = ("copy",)
-_INTERACTIVE = (*_EVERY_PAGE, "formulas", "dom", "model", "sizes", "modules", "charts", "providers", "nodes", "main")
+_OWN_PAGES = ("optimize", "report")
+_EVERY_PAGE = ("copy", "tables")
+_FIGURES = ("formulas", "dom", "model", "mending")
+_INTERACTIVE = (*_EVERY_PAGE, *_FIGURES, "sizes", "modules", "charts", "providers", "nodes", "main")
 
 
 def render(report: Report) -> str:
@@ -31,8 +34,9 @@ def render(report: Report) -> str:
     interactive = report.kind == "report"
     scripts = _INTERACTIVE if interactive else _EVERY_PAGE
     script = "\n".join((_FOLDER / f"{name}.js").read_text("utf-8") for name in scripts)
-    return pages.get_template("report.html" if interactive else "page.html").render(
+    return pages.get_template(f"{report.kind}.html" if report.kind in _OWN_PAGES else "page.html").render(
         report=report,
+        tradeoff=tradeoff,
         style=Markup((_FOLDER / "style.css").read_text("utf-8")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

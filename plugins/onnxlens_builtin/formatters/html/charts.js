@@ -37,12 +37,12 @@ function drawMemory(values) {
 }
 
 // Up to four times the chosen size, where the model's assumptions hold.
-function drawCurve(sizes, symbol, quantity, text) {
+function drawCurve(sizes, typed, symbol, quantity, text) {
   const current = sizes.get(symbol);
   const steps = Array.from({ length: 28 }, (_, step) => ((current < 7n ? 7n : current) * BigInt(step + 1)) / 7n);
   const tried = [...new Set([...steps, current])].sort((a, b) => (a < b ? -1 : 1));
   const points = tried
-    .map((size) => new Map(sizes).set(symbol, size))
+    .map((size) => (size === current ? sizes : followed(new Map(typed).set(symbol, size))))
     .filter((each) => !brokenAt(each))
     .map(completed)
     .map((each) => [Number(each.get(symbol)), Number(totals[quantity](each))]);

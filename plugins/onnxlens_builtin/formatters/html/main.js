@@ -12,20 +12,24 @@ const CURVES = [HEADLINES[0], HEADLINES[4]];
 const telling = freeSymbols.findIndex((name) => cost.reference_sizes[name] > 1);
 const unfolded = toggle("module-folding", canFold ? ["Fold repeated layers", "Each layer"] : [], () => {
   openPath = [];
+  cameFrom = [];
   update();
 });
 const byWeights = toggle("module-measure", ["MACs", "Weights"], update);
 const curveMeasure = toggle("curve-measure", CURVES.map(([, label]) => label), update);
 const curveSymbol = toggle("curve-symbol", freeSymbols, update, Math.max(telling, 0));
 const fixable = data.partition.providers.some((provider) => provider.if_fixed);
-const withFixed = toggle("provider-shapes", fixable ? ["As it is", "With fixed shapes"] : [], () => drawProviders(withFixed()));
+const withFixed = toggle("provider-shapes", fixable ? ["As it is", "With fixed shapes"] : [], () => {
+  drawProviders(withFixed());
+  update();
+});
 
 function headline([name, label, text], sizes) {
   const value = totals[name](sizes);
   return html("div", { class: "card", "data-quantity": name },
     html("span", {}, label),
     html("strong", {}, atLeast(isLowerBound(name), text(value))),
-    html("small", {}, atLeast(isLowerBound(name), exactText(value))),
+    html("small", { class: "whole" }, atLeast(isLowerBound(name), exactText(value))),
     isGuessed(graph.totals[name]) ? html("em", {}, "rests on a guessed size") : "");
 }
 
@@ -51,13 +55,14 @@ function clearFigures() {
 function update() {
   const sizes = chosenSizes();
   noteSizes();
+  writeCommands(sizes);
   if (!sizes) return clearFigures();
   const values = formulas.map((formula) => Number(formula(sizes)));
   const estimate = graph.latency && cost.estimate ? estimateCard(values) : "";
   redraw("figures", ...HEADLINES.map((each) => headline(each, sizes)), estimate);
   drawMemory(values);
   const [quantity, , text] = CURVES[curveMeasure()];
-  if (freeSymbols.length) drawCurve(sizes, freeSymbols[curveSymbol()], quantity, text);
+  if (freeSymbols.length) drawCurve(sizes, typedSizes(), freeSymbols[curveSymbol()], quantity, text);
   const measure = byWeights()
     ? { weigh: (node) => node.weight_bytes, isPartial: mayHideWeights, text: bytesText }
     : { weigh: (node) => values[node.macs], isPartial: (node) => !node.counted, text: countText };

@@ -16,16 +16,30 @@ const namesIn = (index) => new Set(graph.formulas[index].match(/[A-Za-z_]\w*/g))
 const isLowerBound = (quantity) => cost.lower_bounds.includes(quantity);
 const mayHideWeights = (node) => !node.counted && isLowerBound("weight_bytes");
 
-// The first condition that these sizes break, with the names in it. Null if there is none.
+// Each is a formula that must be zero, with its text, or one that must not be negative.
+const conditions = [
+  ...graph.conditions.map(([text, index]) => ({ index, reason: inWords(text), holds: (value) => value === 0n })),
+  ...graph.axes.map((index) => ({ index, reason: "these sizes do not fit together", holds: (value) => value >= 0n })),
+].map((condition) => ({ ...condition, names: namesIn(condition.index) }));
+const DIVIDES_BY_ZERO = { reason: "a size would be divided by zero", names: new Set() };
+
+// The conditions that these sizes break.
+function allBrokenAt(chosen) {
+  try {
+    const sizes = completed(chosen);
+    return conditions.filter((each) => !each.holds(formulas[each.index](sizes)));
+  } catch {
+    return [DIVIDES_BY_ZERO];
+  }
+}
+
+// The first of them, which is quicker to find.
 function brokenAt(chosen) {
   try {
     const sizes = completed(chosen);
-    const [text, zero] = graph.conditions.find(([, index]) => formulas[index](sizes) !== 0n) ?? [];
-    if (text) return { reason: inWords(text), names: namesIn(zero) };
-    const axis = graph.axes.find((index) => formulas[index](sizes) < 0n);
-    return axis === undefined ? null : { reason: "these sizes do not fit together", names: namesIn(axis) };
+    return conditions.find((each) => !each.holds(formulas[each.index](sizes)));
   } catch {
-    return { reason: "a size would be divided by zero", names: new Set() };
+    return DIVIDES_BY_ZERO;
   }
 }
 

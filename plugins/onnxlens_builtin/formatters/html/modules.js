@@ -5,6 +5,7 @@ const LABEL_PIXELS = 44;
 const FOLD_FROM = 3;
 const UNKNOWN_SHARE = 0.15;
 let openPath = [];
+let cameFrom = [];
 
 // Without modules, ops are the only grouping that there is.
 const hasModules = graph.nodes.some((node) => node.module.length);
@@ -44,18 +45,19 @@ function foldedPaths() {
 
 const pathsByFolding = [foldedPaths(), graph.nodes.map(writtenPath)];
 const canFold = String(pathsByFolding[0]) !== String(pathsByFolding[1]);
-const isOpen = (path) => openPath.every((name, depth) => path[depth] === name);
+const isInside = (path, module) => module.every((name, depth) => path[depth] === name);
+const isOpen = (path) => isInside(path, openPath);
 
-// The open module. Its own nodes are boxes too, by op. What is unknown gets some room, or it would vanish.
-function moduleTree(paths, { weigh, isPartial }) {
+// A module. Its own nodes are boxes too, by op. What is unknown gets some room, or it would vanish.
+function moduleTree(paths, { weigh, isPartial }, top) {
   const box = (name, path) => ({ name, path, value: 0, room: 0, nodes: 0, partial: false, children: new Map() });
-  const root = box(openPath.at(-1) ?? cost.model, openPath);
-  const inside = graph.nodes.map((node, index) => [node, paths[index]]).filter(([, path]) => isOpen(path));
+  const root = box(top.at(-1) ?? cost.model, top);
+  const inside = graph.nodes.map((node, index) => [node, paths[index]]).filter(([, path]) => isInside(path, top));
   const known = inside.reduce((sum, [node]) => sum + weigh(node), 0);
   const roomForUnknown = (UNKNOWN_SHARE * known || 1) / inside.filter(([node]) => isPartial(node)).length;
   for (const [node, path] of inside.filter(([each]) => weigh(each) || isPartial(each))) {
     const chain = [root];
-    for (let depth = openPath.length; depth <= path.length; depth++) {
+    for (let depth = top.length; depth <= path.length; depth++) {
       const isOwn = depth === path.length;
       const [key, { children }] = [isOwn ? `op ${node.op}` : `module ${path[depth]}`, chain.at(-1)];
       if (!children.has(key)) children.set(key, isOwn ? box(node.op, null) : box(path[depth], path.slice(0, depth + 1)));
@@ -119,20 +121,39 @@ function moduleList(tree, text, open) {
   return opening("As a list, with exact values", () => [...tree.children.values()].sort((a, b) => b.room - a.room).map(line));
 }
 
+// The depths on the way to the open module that have a box of their own.
+function stops(paths, measure) {
+  const depths = [0];
+  let module = moduleTree(paths, measure, []);
+  for (let depth = 1; depth <= openPath.length; depth++) {
+    module = module?.children.get(`module ${openPath[depth - 1]}`);
+    if (depth === openPath.length || !module || innermost(module) === module) depths.push(depth);
+  }
+  return depths;
+}
+
 function drawModules(paths, measure, onOpen) {
   const open = (path) => {
+    cameFrom = openPath;
     openPath = path;
+    byId("search").value = "";
     onOpen();
     byId("trail").lastChild.focus();
   };
-  const tree = moduleTree(paths, measure);
+  const tree = moduleTree(paths, measure, openPath);
   const total = ` · ${atLeast(tree.partial, measure.text(tree.value))}`;
-  const steps = [cost.model, ...openPath].map((name, depth) => {
+  const depths = stops(paths, measure);
+  const goTo = (depth) => () => open(openPath.slice(0, depth));
+  const steps = depths.map((depth, index) => {
     const isHere = depth === openPath.length;
-    return button(`level-${depth}`, { "aria-current": isHere, click: () => open(openPath.slice(0, depth)) }, name, isHere ? total : "");
+    const name = index ? openPath.slice(depths[index - 1], depth).join("/") : cost.model;
+    return button(`level-${depth}`, { "aria-current": isHere, click: goTo(depth) }, name, isHere ? total : "");
   });
-  const up = button("up", { click: () => open(openPath.slice(0, -1)) }, "↑ Up");
-  redraw("trail", ...(openPath.length ? [up] : []), ...steps);
+  // A box in a lower row is several levels down, and one click undoes that too.
+  const hasJumped = isInside(openPath, cameFrom) && cameFrom.length < depths.at(-2);
+  const back = hasJumped ? [button("back", { click: goTo(cameFrom.length) }, "← Back")] : [];
+  const up = openPath.length ? [button("up", { click: goTo(depths.at(-2)) }, "↑ Up")] : [];
+  redraw("trail", ...back, ...up, ...steps);
   if (!tree.room) return redraw("modules", "There are none.");
   const hatched = tree.partial ? " Hatched boxes hold uncounted nodes, so their widths are not to scale." : "";
   const hint = html("p", { class: "hint" }, `Choose a module to see what is inside it, and its nodes below.${hatched}`);

@@ -32,8 +32,9 @@ function drawNodes(paths, values, onChange) {
   const [columns, words] = [nodeColumns(values), byId("search").value.toLowerCase().split(/\s+/)];
   const { value } = columns[table.column];
   const sign = table.descending ? -1 : 1;
+  const isSearching = words.some(Boolean);
   const found = graph.nodes
-    .filter((_, index) => isOpen(paths[index]))
+    .filter((_, index) => isSearching || isOpen(paths[index]))
     .filter((node) => words.every((word) => `${node.name} ${node.op} ${node.module.join("/")}`.toLowerCase().includes(word)))
     .sort((a, b) => sign * ((value(a) > value(b)) - (value(a) < value(b))));
   const shown = found.slice(0, table.rows);
@@ -43,7 +44,7 @@ function drawNodes(paths, values, onChange) {
     onChange();
   };
   const more = found.length > PAGE_ROWS ? button("more", { id: "more", click }, isWhole ? "Show fewer" : "Show more") : "";
-  byId("nodes-title").textContent = openPath.length ? `Nodes in ${openPath.join("/")}` : "Nodes";
+  byId("nodes-title").textContent = openPath.length ? `Nodes in ${isSearching ? "the whole model" : openPath.join("/")}` : "Nodes";
   redraw("nodes",
     html("div", { class: "scroll" }, html("table", {},
       html("thead", {}, html("tr", {}, ...columns.map((column, index) => columnHeading(column, index, onChange)))),

@@ -53,8 +53,24 @@ function plan(name) {
   const summary = `Plan: ${advice.steps.map((step) => step.transform).join(", then ")} → ${advice.after.verdict}: ${advice.after.why}`;
   const commands = advice.steps.map((step) => step.command).join("\n");
   const copyable = html("div", { class: "commands" }, html("pre", { tabindex: 0 }, commands), button("", { class: "copy" }, "Copy"));
-  const tied = Object.keys(advice.fixed_shapes).length ? html("p", { class: "hint" }, "fix-shapes ties the model to one size.") : "";
+  const tied = Object.keys(advice.fixed_shapes).length ? html("p", { class: "hint" }, "fix-shapes ties the model to the sizes typed above.") : "";
   return [html("details", {}, html("summary", { class: "plan" }, summary), copyable, tied)];
+}
+
+// Commands give the sizes that were typed. One that would give sizes at which the model fails cannot be copied.
+function writeCommands(sizes) {
+  for (const block of document.querySelectorAll(".commands")) {
+    const text = block.querySelector("pre");
+    text.dataset.planned ??= text.textContent;
+    const flags = graph.size_flags.filter(([word]) => text.dataset.planned.includes(` ${word} `));
+    Object.assign(block.querySelector("button"), { disabled: !sizes && flags.length > 0, textContent: "Copy" });
+    let commands = text.dataset.planned;
+    for (const [word, before, axes, after] of flags) {
+      const numbers = axes.map((index) => (sizes ? formulas[index](sizes) : "?"));
+      commands = commands.split(` ${word} `).join(` ${before}${numbers.join(",")}${after} `);
+    }
+    text.textContent = commands;
+  }
 }
 
 function drawProviders(fixed) {

@@ -1,6 +1,4 @@
 // The fields for sizes, what is wrong with them, and their place in the URL.
-const NEARBY = 256n;
-const guesses = new Set(cost.symbols.filter(({ origin }) => origin === "data").map(({ name }) => name));
 const isGuessed = (index) => [...namesIn(index)].some((name) => guesses.has(name));
 
 // Inputs come first, and then the sizes from data that MACs depend on.
@@ -16,67 +14,97 @@ const fields = new Map([...cost.symbols].sort((a, b) => rank(a) - rank(b)).map((
 }));
 const freeSymbols = [...fields.keys()].filter((name) => !fields.get(name).readOnly);
 
-// The sizes in the fields. Null if there are no figures for them, and then the field to blame says why.
+// The fields that the reader has filled in. The others are the page's to choose.
+const edited = new Set();
+const isLoose = (name) => following.has(name) && (!edited.has(name) || isEmpty(fields.get(name)));
+const isEmpty = (field) => field.value === "" && !field.validity.badInput;
+const givenSymbols = () => freeSymbols.filter((name) => !isLoose(name));
+const typedSizes = () => new Map(givenSymbols().map((name) => [name, BigInt(fields.get(name).valueAsNumber)]));
+
+// The sizes in the fields. Null if there are no figures for them, and then the fields to blame say why.
 function chosenSizes() {
-  const unreadable = freeSymbols.find((name) => !fields.get(name).validity.valid);
-  if (unreadable) return blame(unreadable, "No figures yet: give a whole number.");
-  const chosen = new Map(freeSymbols.map((name) => [name, BigInt(fields.get(name).valueAsNumber)]));
+  const unreadable = givenSymbols().find((name) => !fields.get(name).validity.valid);
+  if (unreadable) return blame([unreadable], "No figures yet: give a whole number.");
+  const typed = typedSizes();
+  const chosen = withGuessesMended(typed);
+  for (const name of freeSymbols.filter(isLoose)) showFollower(name, chosen.get(name));
   const broken = brokenAt(chosen);
-  if (broken) {
-    const suspects = freeSymbols.filter((name) => broken.names.has(name) || !broken.names.size);
-    const name = suspects.find((each) => fields.get(each) === document.activeElement) ?? suspects[0] ?? freeSymbols[0];
-    const nearest = name && nearestThatHolds(chosen, name);
-    return blame(name, `No figures: ${broken.reason}.${nearest ? ` Try ${nearest}.` : ""}`);
-  }
-  blame(null, "");
+  if (broken) return refuse(typed, broken);
+  blame([]);
   const sizes = completed(chosen);
   for (const [name, field] of fields) if (field.readOnly) field.value = sizes.get(name);
   return sizes;
 }
 
-function blame(name, message) {
-  for (const [each, field] of fields) field.setAttribute("aria-invalid", each === name);
-  fields.get(name)?.parentElement.after(byId("broken"));
-  Object.assign(byId("broken"), { hidden: !message, textContent: message });
-  if (message) byId("size-bar").open = true;
-  return null;
+// A field that is being emptied must not fill up under the cursor.
+function showFollower(name, size) {
+  const field = fields.get(name);
+  field.placeholder = size;
+  if (!edited.has(name)) field.value = size;
 }
 
-// Close by, as for a multiple; or else the last that holds on the way from the reference size, as for a limit.
-function nearestThatHolds(chosen, name) {
-  const holds = (size) => size > 0n && !brokenAt(new Map(chosen).set(name, size));
-  let [good, bad] = [BigInt(cost.reference_sizes[name] ?? 0), chosen.get(name)];
-  for (let step = 1n; step <= NEARBY; step++) {
-    const found = [bad + step, bad - step].find(holds);
-    if (found) return found;
+function refuse(typed, broken) {
+  const blameRank = (name) => edited.has(name) + (fields.get(name) === document.activeElement);
+  const order = [...typed.keys()].sort((a, b) => blameRank(a) - blameRank(b));
+  const changes = suggestedChanges(typed, order);
+  const reason = `No figures: ${broken.reason}.`;
+  if (!changes.length) return blame([order.findLast((name) => broken.names.has(name)) ?? order.at(-1)], reason);
+  function click() {
+    for (const [name, size] of changes) {
+      fields.get(name).value = size;
+      edited.add(name);
+    }
+    fields.get(changes[0][0]).focus();
+    byId("sizes").dispatchEvent(new Event("input"));
   }
-  if (!holds(good)) return null;
-  for (let middle = (good + bad) / 2n; middle !== good && middle !== bad; middle = (good + bad) / 2n) {
-    if (holds(middle)) good = middle;
-    else bad = middle;
-  }
-  return good;
+  const text = changes.length > 1 ? changes.map(([name, size]) => `${name}=${size}`).join(", ") : changes[0][1];
+  return blame(changes.map(([name]) => name), `${reason} `, button("", { click }, `Try ${text}.`));
+}
+
+function blame(names, ...message) {
+  for (const [each, field] of fields) field.setAttribute("aria-invalid", names.includes(each));
+  fields.get(names.at(-1))?.parentElement.after(byId("broken"));
+  byId("broken").replaceChildren(...message);
+  byId("broken").hidden = !message.length;
+  if (message.length) byId("size-bar").open = true;
+  return null;
 }
 
 function readSizesFromUrl() {
   const saved = new URLSearchParams(location.hash.slice(1));
-  for (const name of freeSymbols) fields.get(name).value = saved.get(name) ?? fields.get(name).defaultValue;
+  edited.clear();
+  for (const name of freeSymbols) {
+    fields.get(name).value = saved.get(name) ?? fields.get(name).defaultValue;
+    if (saved.has(name)) edited.add(name);
+  }
 }
 
 function noteSizes() {
-  const pairs = freeSymbols.map((name) => [name, fields.get(name).value]);
+  const shown = (name) => fields.get(name).value || fields.get(name).placeholder;
+  const pairs = freeSymbols.map((name) => [name, shown(name)]);
   byId("size-summary").textContent = `Sizes: ${pairs.map(([name, size]) => `${name}${guesses.has(name) ? "≈" : "="}${size}`).join(", ")}`;
-  const changed = String(new URLSearchParams(pairs.filter(([name, size]) => size !== fields.get(name).defaultValue)));
+  const isKept = ([name, size]) => (following.has(name) ? !isLoose(name) : size !== fields.get(name).defaultValue);
+  const changed = String(new URLSearchParams(pairs.filter(isKept)));
   // A notebook's frame has no address of its own.
   if (location.protocol !== "about:" && changed !== location.hash.slice(1)) history.replaceState(null, "", `#${changed}`);
 }
 
+function sizeLabel([name, field]) {
+  const remark = guesses.has(name) ? "a guess: data decides it" : following.has(name) && "follows the others unless typed";
+  const text = html("span", {}, name, remark ? html("small", {}, remark) : "");
+  return html("label", guesses.has(name) ? { class: "guess" } : {}, text, field);
+}
+
 function showSizeFields(onChange) {
-  const label = ([name, field]) => (guesses.has(name)
-    ? html("label", { class: "guess" }, html("span", {}, name, html("small", {}, "a guess: data decides it")), field)
-    : html("label", {}, html("span", {}, name), field));
   const bar = byId("size-bar");
-  byId("sizes").append(...[...fields].map(label));
+  byId("sizes").append(...[...fields].map(sizeLabel));
+  for (const [name, field] of fields) {
+    field.addEventListener("input", () => edited.add(name));
+    field.addEventListener("blur", () => {
+      if (!isLoose(name) || !edited.delete(name)) return;
+      field.value = field.placeholder;
+    });
+  }
   byId("sizes").addEventListener("input", onChange);
   byId("sizes").addEventListener("submit", (event) => event.preventDefault());
   addEventListener("hashchange", () => { readSizesFromUrl(); onChange(); });
