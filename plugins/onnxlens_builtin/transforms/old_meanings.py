@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import NodeProto, helper, numpy_helper
 
-from onnxlens.api import Editor, Tensor, dtype_code
-from onnxlens_builtin.transforms.rewriting import attributes, require
+from onnxlens.api import Editor, Tensor, attributes, dtype_code, require
 
 
 class Site(NamedTuple):
@@ -48,7 +47,8 @@ def _resize(nodes: _Nodes, new: NodeProto, site: Site) -> None:
             one = nodes.add("Constant", value=numpy_helper.from_array(np.array(1, np.float32)))
             down, up = (nodes.add(op_type, new.input[2], one) for op_type in ("Min", "Max"))
             settings = {**attributes(new), "nearest_mode": "ceil"}
-            new.input[0], new.input[2] = nodes.add("Resize", *new.input[:2], down, **settings), up
+            new.input[0] = nodes.add("Resize", *new.input[:2], down, **settings)
+            new.input[2] = up
     nodes.append(new)
 
 
@@ -59,7 +59,7 @@ def _hardmax(nodes: _Nodes, new: NodeProto, site: Site) -> None:
         return
     (x,), (y,) = new.input, new.output
     rows = nodes.add("Flatten", x, axis=attributes(site.node).get("axis", 1))
-    nodes.add("Reshape", nodes.add("Hardmax", rows, axis=-1), nodes.add("Shape", x), allowzero=1)
+    nodes.add("Reshape", nodes.add("Hardmax", rows, axis=-1), nodes.add("Shape", x))
     nodes[-1].output[0] = y
 
 

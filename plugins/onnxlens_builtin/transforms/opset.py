@@ -12,19 +12,21 @@ from collections.abc import Iterator, Sequence
 import onnx
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, defs, helper, version_converter
 
-from onnxlens.api import Editor, dtype_code
+from onnxlens.api import Editor, Unsuitable, attributes, dtype_code, require
 from onnxlens_builtin.transforms.old_meanings import Site, changes_meaning, same_meaning
-from onnxlens_builtin.transforms.rewriting import Unsuitable, attributes, require
 
 _ONLY_GAINED_TYPES = ("Constant", "If", "Loop", "Scan")
+_FLATTENED = ("Hardmax", "LogSoftmax", "Softmax")
+_HAS_ALLOWZERO = 14
 _DEFAULT_DOMAIN = ("", "ai.onnx")
 
 
 def raise_opset(editor: Editor, target: int) -> None:
-    """Raises `Unsuitable`, with nothing changed, if some node cannot be converted."""
+    """Raises `Unsuitable`, with the opset unchanged, if some node cannot be converted."""
     source = editor.opset
     if source >= target:
         return
+    _drop_unused_masks(editor)
     placed = [(graph, node) for graph in editor.graphs() for node in graph.nodes()]
     replacements = _convert(editor, [Site(node, graph.tensor) for graph, node in placed], source, target)
     functions = [_converted_function(editor, function, target) for function in editor.proto.functions]
@@ -37,6 +39,17 @@ def raise_opset(editor: Editor, target: int) -> None:
     for entry in editor.proto.opset_import:
         entry.version = target if entry.domain in _DEFAULT_DOMAIN else entry.version
     editor.changed(f"model converted from opset {source} to {target}")
+
+
+def _drop_unused_masks(editor: Editor) -> None:
+    """Caffe2's exports list them, and the converter refuses them, as their type changed in opset 10."""
+    for graph in editor.graphs():
+        for node in graph.nodes("Dropout"):
+            if len(node.output) > 1 and not graph.is_used(node.output[1]):
+                without_mask = NodeProto()
+                without_mask.CopyFrom(node)
+                del without_mask.output[1:]
+                graph.replace(node, [without_mask])
 
 
 def _converted_function(editor: Editor, function: FunctionProto, target: int) -> FunctionProto:
@@ -87,7 +100,16 @@ def _convert(editor: Editor, sites: Sequence[Site], source: int, target: int) ->
         )
         if not same or changes_meaning(site.node, source):
             replacements[id(site.node)] = list(_fitted(editor, nodes, site, f"{number}:", source))
+            if site.node.op_type in _FLATTENED and target >= _HAS_ALLOWZERO:
+                _allow_empty_axes(replacements[id(site.node)])
     return replacements
+
+
+def _allow_empty_axes(nodes: Sequence[NodeProto]) -> None:
+    """The Reshape back to the input's shape would take a 0 in it for a size to copy."""
+    for node in nodes:
+        if node.op_type == "Reshape" and "allowzero" not in attributes(node):
+            node.attribute.append(helper.make_attribute("allowzero", 1))
 
 
 def _has_changed(node: NodeProto, source: int, target: int) -> bool:

@@ -36,6 +36,7 @@ CASES = [
     (9, "y = Slice<starts=[-3], ends=[99], axes=[2]>(x)", {}),
     (9, "y = Scatter(x, i, u)", {"i": np.ones((1, 1, 1, 1), np.int64), "u": (1, 1, 1, 1)}),
     (9, "y = Dropout<ratio=0.5>(x)", {}),
+    (9, "y, mask = Dropout(x)", {}),
     (9, 'y = ConvTranspose<auto_pad="SAME_UPPER", strides=[2,2]>(x, k)', {"k": (3, 2, 3, 3)}),
     (7, "y = AveragePool<kernel_shape=[2,2], pads=[1,1,1,1]>(x)", {}),
     (7, "y = BatchNormalization(x, c, c, c, c)", CHANNELS),
@@ -53,3 +54,11 @@ def test_the_meaning_is_kept(opset, nodes, weights):
     proto.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, expected.shape))
     result = onnxlens.transform(proto, RAISE, verify=False).to_proto()
     np.testing.assert_allclose(run(result, x=floats(2, 3, 5, 7))[0], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("op", ["Softmax", "Hardmax"])
+@pytest.mark.parametrize(("opset", "height"), [(13, 3), (17, 0)])
+def test_what_was_flattened_gets_its_shape_back(op, opset, height):
+    proto = model(f"(float[n,2,h,4] x) => (y) {{y = {op}<axis=1>(x)}}", 11)
+    result = onnxlens.transform(proto, "simplify", options={"opset": opset}).to_proto()
+    assert run(result, x=floats(1, 2, height, 4))[0].shape == (1, 2, height, 4)

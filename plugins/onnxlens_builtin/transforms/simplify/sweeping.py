@@ -1,0 +1,75 @@
+"""What the passes share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from onnx import NodeProto, helper
+
+from onnxlens.api import Draft, Editor, GraphEditor, Unsuitable
+
+Rule: TypeAlias = Callable[[Draft], str | None]
+"""Changes the graph at a node and says what it did, or passes by returning None or raising `Unsuitable`."""
+
+SMALL_BYTES = 512
+"""About what two nodes take in a file, so a tensor of this size may stand in for any."""
+
+
+def sweep(editor: Editor, rules: Mapping[str, Rule]) -> None:
+    """Each key names ops, with spaces between them. At each node, the first rule that changes anything wins."""
+    by_op: dict[str, list[Rule]] = {}
+    for ops, rule in rules.items():
+        for op in ops.split():
+            by_op.setdefault(op, []).append(rule)
+    for graph in editor.graphs():
+        for node in live_nodes(graph, *by_op):
+            for rule in by_op[node.op_type]:
+                try:
+                    what = rule(Draft(graph, node))
+                except Unsuitable:
+                    continue
+                if what:
+                    editor.changed(what)
+                    break
+
+
+def live_nodes(graph: GraphEditor, *ops: str) -> Iterator[NodeProto]:
+    """In order, but for those that are removed meanwhile."""
+    return (node for node in graph.nodes(*ops) if graph.owns(node))
+
+
+def is_op(node: NodeProto, *op_types: str) -> bool:
+    """Whether it is one of these ops of ONNX's own."""
+    return node.op_type in op_types and node.domain in ("", "ai.onnx")
+
+
+def made_by(graph: GraphEditor, name: str, *op_types: str, only_for_one: bool = False) -> Draft:
+    """The node of this graph that makes a value. Raises `Unsuitable` unless it is one of these ops."""
+    node = graph.producer(name)
+    if node is None or not is_op(node, *op_types) or not graph.owns(node) or node.output[0] != name:
+        raise Unsuitable("another op makes its input")
+    if only_for_one and not has_one_reader(graph, name):
+        raise Unsuitable("its input is used elsewhere")
+    return Draft(graph, node)
+
+
+def has_one_reader(graph: GraphEditor, name: str) -> bool:
+    """And is no output."""
+    return len(graph.consumers(name)) == 1 and not graph.is_output(name)
+
+
+def set_attributes(node: NodeProto, **settings: Any) -> None:
+    """None removes one."""
+    kept = [attribute for attribute in node.attribute if attribute.name not in settings]
+    added = [helper.make_attribute(name, value) for name, value in settings.items() if value is not None]
+    attributes = NodeProto(attribute=[*kept, *added]).attribute
+    del node.attribute[:]
+    node.attribute.extend(attributes)
+
+
+def element_count(graph: GraphEditor, name: str) -> float:
+    """Infinite if it is not fixed."""
+    shape = graph.tensor(name).shape
+    return math.prod(shape) if shape is not None and all(type(size) is int for size in shape) else math.inf
