@@ -1,12 +1,19 @@
 """Transforms, one to a module. Each matches, checks, and only then changes anything."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-from onnxlens.api import Transform, hookimpl
+from onnxlens.api import hookimpl
+
+if TYPE_CHECKING:
+    from onnxlens.api import Transform
 
 _MODULES = """
-    conv_transpose fix_shapes fp16 gelu hard_sigmoid layernorm matmul one_dimensional pad quantize sparse wrap_fp16
+    conv_transpose fix_shapes fp16 free_batch gelu hard_sigmoid layernorm matmul nan_guards one_dimensional pad
+    quantize retarget simplify sparse strip wrap_fp16
 """
 
 

@@ -1,0 +1,109 @@
+"""Ops whose form or meaning changed after opset 19. Any other op only gained types, or attributes with defaults."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnx import NodeProto, defs, helper
+
+from onnxlens.api import is_float, require
+from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule
+
+_DFT_AXIS_AS_INPUT = 20
+_GRID_MODES_RENAMED = 20
+_POOLS_SKIP_PADDING = 22
+_OLD_GRID_MODES = {"linear": "bilinear", "cubic": "bicubic", "nearest": "nearest"}
+_OLD_REDUCTIONS = "none", "add", "mul", "max", "min"
+_ONLY_FOR_NEW_TYPES = "round_mode"
+
+
+def has_old_form(node: NodeProto, source: int, target: int) -> bool:
+    """Whether the older opset has the op, and every attribute that the node sets to something."""
+    if not defs.has(node.op_type, target):
+        return False
+    known = {*defs.get_schema(node.op_type, target).attributes, *_idle(node, source)}
+    return all(attribute.name in known for attribute in node.attribute)
+
+
+def drop_new_defaults(node: NodeProto, source: int, target: int) -> None:
+    """A new attribute's default is what the op did before."""
+    if defs.has(node.op_type, target):
+        dropped = set(_idle(node, source)) - defs.get_schema(node.op_type, target).attributes.keys()
+        for attribute in [attribute for attribute in node.attribute if attribute.name in dropped]:
+            node.attribute.remove(attribute)
+
+
+def _idle(node: NodeProto, opset: int) -> Iterator[str]:
+    """The attributes that are set, but make no difference."""
+    declared = defs.get_schema(node.op_type, opset).attributes
+    for attribute in (attribute for attribute in node.attribute if attribute.name in declared):
+        default = declared[attribute.name].default_value
+        is_default = default.name and helper.get_attribute_value(default) == helper.get_attribute_value(attribute)
+        if is_default or attribute.name == _ONLY_FOR_NEW_TYPES:
+            yield attribute.name
+
+
+def _crosses(draft: Lowering, opset: int) -> bool:
+    return draft.target < opset <= draft.source
+
+
+def _dft(draft: Lowering) -> str | None:
+    if not _crosses(draft, _DFT_AXIS_AS_INPUT):
+        return None
+    axis = int(draft.constant(2, "axis").item()) if draft.input(2) else -2
+    draft.restate(*filter(None, draft.node.input[:2]), **draft.attributes, axis=axis % len(draft.shape()))
+    return "axis of DFT made an attribute"
+
+
+def _grid_sample(draft: Lowering) -> str | None:
+    if not _crosses(draft, _GRID_MODES_RENAMED):
+        return None
+    require(len(draft.shape()) == 4, "it samples a volume, and the release only pictures")
+    mode = draft.setting("mode")
+    draft.restate(*draft.node.input, **draft.attributes | {"mode": _OLD_GRID_MODES.get(mode, mode)})
+    return "mode of GridSample given its old name"
+
+
+def _pool(draft: Lowering) -> None:
+    """With ceil_mode, older releases add a window that starts in the padding."""
+    settings = draft.attributes
+    if not _crosses(draft, _POOLS_SKIP_PADDING) or not settings.get("ceil_mode"):
+        return
+    rank = len(settings["kernel_shape"])
+    pads = settings.get("pads", [0] * 2 * rank)
+    for axis, kernel in enumerate(settings["kernel_shape"]):
+        stride = settings.get("strides", [1] * rank)[axis]
+        reach = (kernel - 1) * settings.get("dilations", [1] * rank)[axis] + 1
+        size = draft.fixed_size(0, 2 + axis)
+        # Rounding up lets the last window hang over the padded input by this much, or at an open size by up to this.
+        overhang = stride - 1 if size is None else -(size + pads[axis] + pads[rank + axis] - reach) % stride
+        require(pads[rank + axis] + overhang < reach, "with ceil_mode its last window may start in the padding")
+
+
+def _mod(draft: Lowering) -> str | None:
+    """For floats, older opsets have only C's remainder. Python's adds the divisor where their signs differ."""
+    if draft.attributes.get("fmod") or not is_float(draft.typed.inputs[0]):
+        return None
+    dividend, divisor = draft.node.input
+    remainder = draft.Mod(dividend, divisor, fmod=1)
+    signs = draft.Mul(draft.Sign(remainder), draft.Sign(divisor))
+    draft.Where(draft.Less(signs, draft.number(0)), draft.Add(remainder, divisor), remainder)
+    draft.finish()
+    return "Mod of floats written with fmod"
+
+
+def _scatter(draft: Lowering) -> None:
+    reduction = draft.setting("reduction")
+    require(reduction in _OLD_REDUCTIONS, f"the reduction '{reduction}' is new")
+
+
+RULES: dict[str, Rule] = {
+    "AveragePool": _pool,
+    "DFT": _dft,
+    "GridSample": _grid_sample,
+    "LpPool": _pool,
+    "MaxPool": _pool,
+    "Mod": _mod,
+    "ScatterElements": _scatter,
+    "ScatterND": _scatter,
+}

@@ -1,0 +1,158 @@
+"""The stages of retargeting: open functions, write new ops in old ones, lower the versions, and mend kernels."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from onnx import OperatorSetIdProto, defs
+
+from onnxlens.api import Editor, GraphEditor, ModelError, Obstacle, Release, TypedNode, Unsuitable, typed_nodes
+from onnxlens_builtin.transforms.retarget import attention, changed_ops, functions, kernels, new_ops, quantization
+from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule
+
+_RULES: dict[str, Rule] = attention.RULES | changed_ops.RULES | new_ops.RULES | quantization.RULES
+_IR_WITH_OVERLOADS = 10
+_MAX_NODES_NAMED = 3
+_MAX_REASONS = 8
+
+
+class Retargeting:
+    """Raises `ModelError`, naming every node that cannot be lowered."""
+
+    def __init__(self, editor: Editor, release: Release) -> None:
+        self._editor = editor
+        self._release = release
+        self._source = editor.opset
+        self._target = min(editor.opset, release.opsets[""])
+        self._refused: dict[str, str] = {}
+        """Why a rule gave up, by the node's name."""
+
+    def run(self) -> None:
+        if self._source > defs.onnx_opset_version():
+            raise ModelError(f"The installed onnx does not know opset {self._source}. Upgrade it.")
+        self._open_functions()
+        self._drop_blank_inputs()
+        self._lower_ops()
+        self._lower_versions()
+        self._mend_kernels()
+        self._require_loading()
+
+    def _open_functions(self) -> None:
+        """A body is rewritten where it is called, as only there are its types known. Other calls stay."""
+        inlined = False
+        while calls := self._calls_to_open():
+            functions.inline(self._editor, calls)
+            inlined = True
+        if inlined or self._source > self._target or self._loses_overloads:
+            functions.remove_uncalled(self._editor)
+
+    def _calls_to_open(self) -> list[tuple[GraphEditor, TypedNode]]:
+        homes = self._homes()
+        calls = {id(node.written): node for node in typed_nodes(self._editor.proto) if self._must_open(node)}
+        return [(homes[call], node) for call, node in calls.items()]
+
+    def _must_open(self, node: TypedNode) -> bool:
+        if node.written is not node.proto:
+            return self._loses_overloads or self._has_rule(node) or self._obstacle(node) is not None
+        is_unknown = self._has_changed(node) and not changed_ops.has_old_form(node.proto, self._source, self._target)
+        return is_unknown and node.op not in _RULES and bool(node.body(""))
+
+    @property
+    def _loses_overloads(self) -> bool:
+        has_overloads = any(function.overload for function in self._editor.proto.functions)
+        return has_overloads and self._release.ir_version < _IR_WITH_OVERLOADS
+
+    def _has_changed(self, node: TypedNode) -> bool:
+        is_standard = not node.domain and defs.has(node.op, self._source)
+        return is_standard and defs.get_schema(node.op, self._source).since_version > self._target
+
+    def _has_rule(self, node: TypedNode) -> bool:
+        return node.op in _RULES and self._has_changed(node)
+
+    def _drop_blank_inputs(self) -> None:
+        """Exporters list all of an op's newest inputs, even where they leave the last ones out."""
+        for _, node in self._own_nodes():
+            inputs = node.proto.input
+            if inputs[-1:] == [""] and self._obstacle(node):
+                while inputs[-1:] == [""]:
+                    inputs.pop()
+                self._editor.changed(f"blank inputs of {node.op} dropped")
+
+    def _lower_ops(self) -> None:
+        for graph, node in self._own_nodes():
+            if self._has_changed(node):
+                changed_ops.drop_new_defaults(node.proto, self._source, self._target)
+            if self._has_rule(node):
+                self._apply(_RULES[node.op], graph, node)
+
+    def _lower_versions(self) -> None:
+        proto = self._editor.proto
+        for entry in proto.opset_import:
+            if (opset := self._allowed(entry)) < entry.version:
+                self._editor.changed(f"{entry.domain} opset lowered from {entry.version} to {opset}".lstrip())
+                entry.version = opset
+        for entry in (entry for function in proto.functions for entry in function.opset_import):
+            entry.version = self._allowed(entry)
+        if proto.ir_version > self._release.ir_version:
+            self._editor.changed(f"IR version lowered from {proto.ir_version} to {self._release.ir_version}")
+            proto.ir_version = self._release.ir_version
+        self._editor.refresh()
+
+    def _allowed(self, entry: OperatorSetIdProto) -> int:
+        domain = "" if entry.domain == "ai.onnx" else entry.domain
+        return min(entry.version, self._release.opsets.get(domain, entry.version))
+
+    def _mend_kernels(self) -> None:
+        """First by writing an op in others, and then by Casts, which those others may need too."""
+        for graph, node in self._lacking_kernels():
+            if rule := (_RULES | kernels.RULES).get(node.op):
+                self._apply(rule, graph, node)
+        for graph, node in self._lacking_kernels():
+            kernels.cast_around(graph, node, self._release)
+
+    def _lacking_kernels(self) -> Iterator[tuple[GraphEditor, TypedNode]]:
+        for graph, node in self._own_nodes():
+            obstacle = self._release.obstacle(node)
+            if obstacle and obstacle.kind == "no-kernel" and node.name not in self._refused:
+                yield graph, node
+
+    def _apply(self, rule: Rule, graph: GraphEditor, node: TypedNode) -> None:
+        try:
+            if what := rule(Lowering(graph, node, self._release)):
+                self._editor.changed(what)
+        except Unsuitable as reason:
+            self._refused[node.name] = f"{node.op} cannot be lowered, as {reason}"
+
+    def _require_loading(self) -> None:
+        nodes = defaultdict(list)
+        for name, reason in self._refused.items():
+            nodes[reason].append(name)
+        for node in typed_nodes(self._editor.proto):
+            if self._is_custom(node):
+                self._editor.left(node.name, f"the app must bring the op {node.op}, which the runtime lacks")
+            elif node.name not in self._refused and (obstacle := self._release.obstacle(node)):
+                nodes[obstacle.reason].append(node.name)
+        if nodes:
+            reasons = [f"{reason} (at {_listed(list(map(repr, names)), ', ')})" for reason, names in nodes.items()]
+            told = _listed(reasons, "; ", _MAX_REASONS)
+            raise ModelError(f"Nothing was written, as no exact rewrite makes {self._release} load the model: {told}.")
+
+    def _is_custom(self, node: TypedNode) -> bool:
+        return node.domain not in self._release.opsets and not defs.has(node.proto.op_type, node.domain)
+
+    def _obstacle(self, node: TypedNode) -> Obstacle | None:
+        return None if self._is_custom(node) else self._release.obstacle(node)
+
+    def _homes(self) -> dict[int, GraphEditor]:
+        return {id(node): graph for graph in self._editor.graphs() for node in graph.nodes()}
+
+    def _own_nodes(self) -> list[tuple[GraphEditor, TypedNode]]:
+        """Those that are not inside functions."""
+        homes = self._homes()
+        return [(homes[id(node.proto)], node) for node in typed_nodes(self._editor.proto) if node.written is node.proto]
+
+
+def _listed(items: list[str], separator: str, limit: int = _MAX_NODES_NAMED) -> str:
+    rest = [f"and {len(items) - limit:,} more"] if items[limit:] else []
+    return separator.join([*items[:limit], *rest])

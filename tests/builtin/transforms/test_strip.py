@@ -1,0 +1,70 @@
+import pytest
+
+import onnxlens
+from onnxlens.testing import assert_transform
+from toys import model
+
+TRACE = 'File "/home/someone/secret/net.py", line 12, in forward\n    return self.head(x)'
+SCOPES = "['', 'head', 'linear']"
+
+
+def exported():
+    proto = model(
+        """(float[n,2] x) => (float[n,2] y) { m = MatMul(x, w) y = local.F(m) }
+        <domain: "local", opset_import: ["" : 18]> F (a) => (b) { b = Relu(a) }""",
+        w=(2, 2),
+    )
+    notes = {"pkg.torch.onnx.stack_trace": TRACE, "pkg.torch.onnx.name_scopes": SCOPES, "namespace": "n", "mine": "1"}
+    for key, value in notes.items():
+        proto.graph.node[0].metadata_props.add(key=key, value=value)
+    proto.functions[0].node[0].doc_string = "C:\\Users\\someone\\secret\\net.py(12): forward"
+    proto.graph.input[0].doc_string = "Two features"
+    proto.metadata_props.add(key="labels", value="cat,dog")
+    return proto
+
+
+def test_traces_go_and_the_users_notes_and_module_names_stay():
+    result = assert_transform(exported(), "strip")
+    assert b"secret" not in result.SerializeToString()
+    assert [entry.key for entry in result.graph.node[0].metadata_props] == ["pkg.torch.onnx.name_scopes", "mine"]
+    assert result.metadata_props == exported().metadata_props
+    assert result.graph.input[0].doc_string == "Two features"
+
+
+def test_all_leaves_no_note():
+    data = assert_transform(exported(), "strip", options={"all": True}).SerializeToString()
+    assert [word for word in (b"secret", b"cat,dog", b"scopes", b"Two features") if word in data] == []
+
+
+@pytest.mark.parametrize(
+    ("note", "stripped"),
+    [
+        ("trained on /usr/src/app/coco.yaml for a day", "trained on coco.yaml for a day"),
+        ("C:\\Users\\First Last\\runs\\best.pt", "best.pt"),
+        ('{"from": "D:\\\\runs\\\\best.pt"}', '{"from": "best.pt"}'),
+        ("\\\\server\\share\\best.pt", "best.pt"),
+        ("/home/first.last", "..."),
+        ("/cluster/team/train.py", "train.py"),
+        ("/home/a/x.py and/or more", "x.py and/or more"),
+        ("https://example.org/home/models/best.pt", None),
+        ("/encoder/layer.0/attention/MatMul", None),
+        ("src/train.py", None),
+        ('["/usr/bin", "/tmp/x", "a"]', None),
+        ("POST /data/v1.2/predict", None),
+        ("/Users/First van der Last/runs/m.py", "m.py"),
+        ("/data/someone/projects/secret", "..."),
+        ("~/someone/m.py", "m.py"),
+        ("{0: 'a', 1: 'b/c'} 12:30 x:/", None),
+    ],
+)
+def test_a_path_in_the_users_note_loses_its_folders(note, stripped):
+    proto = model("(float[2] x) => (float[2] y) { y = Relu(x) }")
+    proto.metadata_props.add(key="about", value=note)
+    assert bool(onnxlens.lint(proto).findings) == bool(stripped)
+    assert onnxlens.transform(proto, "strip").to_proto().metadata_props[0].value == (stripped or note)
+
+
+def test_a_model_that_cannot_run_is_stripped():
+    proto = model("(float[2] x) => (float[2] y) { y = com.example.Mine(x) }")
+    proto.graph.node[0].doc_string = TRACE
+    assert onnxlens.transform(proto, "strip").to_proto().graph.node[0].doc_string == ""
