@@ -1,0 +1,1 @@
+"""`onnxlens optimize`."""

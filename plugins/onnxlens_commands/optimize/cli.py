@@ -1,0 +1,47 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import onnxlens
+from onnxlens.cli.command import Call, command
+from onnxlens.cli.flags import FORMAT_FLAGS, JUDGE_FLAGS, ExternalData, ModelPath, pairs
+from onnxlens.cli.output import tell
+
+
+@command("improve", JUDGE_FLAGS, FORMAT_FLAGS)
+def optimize(
+    call: Call,
+    model: ModelPath,
+    output: Annotated[Path | None, Option("-o", "--output", metavar="OUT", help="Without it, a dry run.")] = None,
+    min: Annotated[list[str] | None, Option(metavar="K=V", help="A floor, such as top1=99% or cosine=0.995.")] = None,
+    max: Annotated[list[str] | None, Option(metavar="K=V", help="A ceiling, such as kl=0.01.")] = None,
+    goal: Annotated[str, Option(metavar="speed|size", help="What to make the most of.")] = "speed",
+    test_inputs: Annotated[
+        list[Path] | None, Option(metavar="PATH", help="Samples for the verdict alone, read as --inputs are.")
+    ] = None,
+    seconds: Annotated[float, Option(metavar="N", help="After this long, give the best so far.")] = 300,
+    target: Annotated[
+        str, Option(metavar="any|vnni|arm", help="A CPU with VNNI, or an ARM one, can take 8-bit weights.")
+    ] = "any",
+    report: Annotated[Path | None, Option(metavar="FILE", help="Write the report here, such as to a page.")] = None,
+    external_data: ExternalData = False,
+) -> None:
+    """Find the fastest model that is still right on your samples, and save it.
+
+    Example: onnxlens optimize model.onnx --inputs reviews.txt --min top1=99% -o fast.onnx
+    """
+    call.report_to(report)
+    call.arguments.update(
+        min=dict(pairs("--min", min, "top1=99%")),
+        max=dict(pairs("--max", max, "kl=0.01")),
+        goal=goal,
+        test_inputs=test_inputs,
+        seconds=seconds,
+        target=target,
+        external_data=external_data,
+    )
+    result = onnxlens.optimize(model, output, **call.arguments)
+    if report:
+        tell(result.title)
+    call.emit(result)

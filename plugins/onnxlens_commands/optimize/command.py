@@ -1,0 +1,270 @@
+"""From a model and real samples to the fastest, or the smallest, model that is still right."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, Unpack, get_args
+
+from onnxlens.editing.runs import INTEGER_GOAL
+from onnxlens.editing.transform import Objective
+from onnxlens.given import Given, JudgeArguments, takes
+from onnxlens.model.load import ModelSource
+from onnxlens.model.save import check_target, save, without_scratch
+from onnxlens.model.storage import Array, Model
+from onnxlens.model.validate import new_checker_error
+from onnxlens.shapes.samples import Sample, Samples
+from onnxlens.sized_model import SizedModel
+from onnxlens.support.errors import Crash, RunError, UsageError, unknown_name
+from onnxlens.support.records import outside_plugins
+from onnxlens_commands.judge.differences import Focus
+from onnxlens_commands.judge.goals import Demand, Goal, read_limits
+from onnxlens_commands.judge.judge import Judge, held_to
+from onnxlens_commands.judge.search import MAX_LOOKS, overshoot_of
+from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Shares
+from onnxlens_commands.judge.verification import Tolerance, Verification
+from onnxlens_commands.judge.verify import verify_rewrite
+from onnxlens_commands.optimize.contest import WORTHWHILE, Contest, Entry
+from onnxlens_commands.optimize.explaining import replay, rows, why_exact
+from onnxlens_commands.optimize.report import OptimizeReport, Step
+from onnxlens_commands.optimize.stopwatch import Deadline, Stopwatch
+from onnxlens_commands.timing.clock import Speedup
+from onnxlens_commands.transform.application import Application
+
+Target = Literal["any", "vnni", "arm"]
+
+_SEARCHING = 0.7  # of the seconds. The rest is for the verdict.
+_CORRECTING = 0.85
+_ONE_PASS = 0.04  # of the seconds, for the original to run on one share of the samples
+_TIMING = 0.015
+_EXACT_SAMPLES = 2
+_NO_CHANGE = Speedup(1, 1, 1)
+
+
+@takes(JudgeArguments)
+def optimize(
+    model: ModelSource,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    min: Mapping[str, object] | None = None,
+    max: Mapping[str, object] | None = None,
+    goal: Objective = "speed",
+    test_inputs: Samples | None = None,
+    seconds: float = 300,
+    target: Target = "any",
+    external_data: bool = False,
+    **arguments: Unpack[JudgeArguments],
+) -> OptimizeReport:
+    """Simplify a model, measure the conversions that suit it, and save the best that meets the floors.
+
+    Args:
+        output: Where to save. Without it nothing is written; the report's `to_proto()` has the result.
+        min, max: Floors such as `{"top1": "99%"}`, and a ceiling on `kl`. The defaults are those of `quantize`.
+        test_inputs: Samples for the verdict alone.
+        seconds: After about this long, the best so far is taken.
+        target: "vnni" or "arm" if every CPU that will run the model is one. Weights then get all 8 bits.
+    """
+    _check_choices(goal, target, seconds)
+    floors = Goal(read_limits(min or {}, max or {}), INTEGER_GOAL)
+    given = Given.of(arguments)
+    deadline = Deadline(seconds, given.progress)
+    original = given.open(model).runnable
+    tested = given.but(inputs=test_inputs).open(model).runnable if test_inputs else None
+    source = original.view.model
+    if output:
+        check_target(Path(output), source)
+    with source.workspace.emptied_after():
+        with ExitStack() as sessions:
+            search = _Optimization(original, tested, floors, Focus.of(arguments), deadline, sessions)
+            report = search.run(goal, target)
+        commands = replay(report.steps, source.path, output, arguments, None if search.has_all_samples else floors)
+        report = replace(report, commands=commands)
+        if not output:
+            return replace(report, _result=without_scratch(report._result))
+        save(report._result, Path(output), source, external_data=external_data)
+    written = original.beside(Path(output)).view
+    return replace(report, output=str(output), bytes_after=written.model_bytes, _result=written.model)
+
+
+def _check_choices(goal: str, target: str, seconds: float) -> None:
+    for what, choice, kind in ("goal", goal, Objective), ("target", target, Target):
+        if choice not in get_args(kind):
+            raise unknown_name(what, choice, get_args(kind))
+    if not 0 < seconds < math.inf:
+        raise UsageError("The seconds must be a number above zero.")
+
+
+class _Optimization:
+    def __init__(
+        self,
+        original: SizedModel,
+        tested: SizedModel | None,
+        floors: Goal,
+        focus: Focus,
+        deadline: Deadline,
+        sessions: ExitStack,
+    ) -> None:
+        self._floors = floors
+        self._focus = focus
+        self._deadline = deadline
+        self._sessions = sessions
+        self._notes: list[str] = []
+        _require_enough(Judge(original, focus, deadline))
+        self._stopwatch = sessions.enter_context(Stopwatch(original, deadline))
+        affordable = max(int(_ONE_PASS * deadline.seconds / self._stopwatch.latency()), LEAST_TO_SPLIT)
+        self._original = self._with_at_most(original, 2 * affordable)
+        self.has_all_samples = self._original is original
+        self._shares = Shares(self._original)
+        self._shares.have_tuned = True
+        self._judge = self._judge_of(self._original, self._shares)
+        self._test_judge = tested and self._judge_of(self._with_at_most(self._unseen(tested), 2 * affordable), None)
+
+    def run(self, objective: Objective, target: str) -> OptimizeReport:
+        exact, steps = self._exact()
+        base = self._judge_of(self._original.beside(exact.model), self._shares) if steps else self._judge
+        contest = Contest(base, self._floors, objective, self._stopwatch, self._deadline, exact)
+        with self._deadline.until(_SEARCHING):
+            contest.run(target)
+        winner, verdict, speedup = self._winner(contest, objective)
+        if winner.attempt:
+            steps.append(Step(winner.attempt.transform.name, _options_of(winner)))
+        if self._deadline.has_passed:
+            self._notes.append("The time ran out before all was tried. Raise --seconds to go on.")
+        return OptimizeReport(
+            model=self._original.view.model.name,
+            goal=objective,
+            speedup=speedup,
+            bytes_before=self._original.view.model_bytes,
+            bytes_after=winner.model_bytes,
+            verification=verdict,
+            floors={demand.figure: demand.limit for demand in self._demands(verdict)},
+            steps=tuple(steps),
+            candidates=tuple(rows(contest, winner, objective)),
+            notes=(*([] if winner.attempt else [why_exact(contest, objective)]), *self._notes),
+            input_shapes={name: array.shape for name, array in self._stopwatch.feed.items()},
+            machine=self._stopwatch.conditions(),
+            seconds=self._deadline.spent,
+            plugins=outside_plugins([winner.attempt.transform] if winner.attempt else []),
+            _result=winner.model,
+        )
+
+    def _demands(self, verdict: Verification) -> Iterator[Demand]:
+        demands = self._floors.demands(verdict.outputs)
+        return (each for each in demands if each.output.purpose != "cache" and each.limit != -1)
+
+    def _judge_of(self, model: SizedModel, shares: Shares | None) -> Judge:
+        return self._sessions.enter_context(Judge(model, self._focus, self._deadline, shares))
+
+    def _with_at_most(self, model: SizedModel, count: int) -> SizedModel:
+        samples = model.sizes.samples
+        if len(samples) <= count:
+            return model
+        self._notes.append(f"There was time for {count:,} of {len(samples):,} samples, taken evenly.")
+        spread = [samples[number * len(samples) // count] for number in range(count)]
+        return model.at(replace(model.sizes, samples=spread))
+
+    def _unseen(self, tested: SizedModel) -> SizedModel:
+        """A test sample that is among the inputs too is no test."""
+        seen = self._shares.digests(self._shares.all)
+        if repeated := len(seen & Shares(tested).digests(tested.sizes.samples)):
+            self._notes.append(f"{repeated:,} of the test samples are among --inputs too, and were left out.")
+
+        def new_rows(sample: Sample) -> dict[str, Array]:
+            return dict(self._shares.without(tested.feed(sample), seen) or {})
+
+        samples = [Sample(each.name, partial(new_rows, each)) for each in tested.sizes.samples if new_rows(each)]
+        if not samples:
+            raise UsageError("Every sample of --test-inputs is among --inputs too. Give others.")
+        return tested.at(replace(tested.sizes, samples=samples))
+
+    def _exact(self) -> tuple[Entry, list[Step]]:
+        """The simplified model, unless it fails or is slower."""
+        original = self._original
+        unchanged = self._exact_entry("the original", original.view.model, _NO_CHANGE)
+        if "simplify" not in original.registry.transforms:
+            return unchanged, []
+        self._deadline("simplifying", 0, 1)
+        outcome = Application.of("simplify", original.registry).apply(original, self._judge)
+        if not outcome.applied.changes:
+            return unchanged, []
+        few = original.at(replace(original.sizes, samples=original.sizes.samples[:_EXACT_SAMPLES]))
+        checked = verify_rewrite(few, few.beside(outcome.model), Tolerance(), self._focus)
+        if checked.status != "verified":
+            self._notes.append(f"The model was not simplified. {checked.reason}")
+            return unchanged, []
+        simple = self._exact_entry("simplified", outcome.model, self._timed(outcome.model))
+        if simple.speedup.verdict == "slower" or simple.overshoot > 1:
+            self._notes.append(f"The model was not simplified, as {simple.accuracy.reason or 'that made it slower.'}")
+            return unchanged, []
+        return simple, [Step("simplify", {})]
+
+    def _exact_entry(self, name: str, model: Model, speedup: Speedup) -> Entry:
+        measured = self._judge.measure(self._original.beside(model).view, self._shares.tuning)
+        if not measured.outputs:
+            raise UsageError(measured.reason)
+        judged = held_to(self._floors, measured)
+        return Entry(name, model, speedup, judged, overshoot_of(self._floors, judged))
+
+    def _timed(self, model: Model) -> Speedup:
+        return self._stopwatch.speedup(model, _TIMING * self._deadline.seconds)
+
+    def _winner(self, contest: Contest, objective: Objective) -> tuple[Entry, Verification, Speedup]:
+        """It is timed afresh, as the fastest of several timings is flattered by luck."""
+        while self._shares.looks < MAX_LOOKS:
+            entry = contest.best() if self._shares.looks else contest.boldest()
+            if not entry.attempt:
+                break
+            if entry.left:  # so that it is just what its steps give
+                entry.model = contest.applied(entry.attempt, _options_of(entry))[0] or entry.model
+            self._shares.looks += 1
+            verdict = self._verdict(entry.model)
+            if verdict.status != "verified":
+                entry.failure = verdict.reason
+                with self._deadline.until(_CORRECTING):
+                    if self._shares.looks < MAX_LOOKS and verdict.outputs:
+                        contest.refine(entry, overshoot_of(self._floors, verdict))
+                if self._deadline.spent > _CORRECTING * self._deadline.seconds:
+                    self._deadline.has_passed = True
+                    break
+            elif (speedup := self._timed(entry.model)).verdict == "slower":
+                entry.failure = "It was slower when timed again."
+            elif objective == "speed" and speedup.median < WORTHWHILE:
+                entry.failure = "It was hardly faster when timed again."
+            else:
+                return entry, verdict, speedup
+        exact = contest.exact
+        verdict = self._verdict(exact.model)
+        if verdict.status != "verified":
+            raise UsageError(f"Not even the exact model passes, so nothing was written. {verdict.reason}")
+        return exact, verdict, exact.speedup
+
+    def _verdict(self, model: Model) -> Verification:
+        if error := new_checker_error(self._original.view.model, model):
+            return Verification(status="failed", reason=f"It is not a valid model. {error}")
+        view = self._original.beside(model).view
+        try:
+            verdict = self._judge.verdict(view, self._floors)
+            if self._test_judge and verdict.status == "verified":
+                return self._test_judge.verdict(view, self._floors)
+        except (RunError, Crash) as error:
+            return Verification(status="failed", reason=str(error))
+        return verdict
+
+
+def _require_enough(judge: Judge) -> None:
+    judge.require_samples()
+    if not judge.shares.can_split:
+        raise UsageError(
+            f"Some samples steer the search and others judge it, so it takes at least {LEAST_TO_SPLIT} that differ, "
+            f"in two batches or more. --inputs has {judge.shares.distinct}. A few hundred are better."
+        )
+
+
+def _options_of(entry: Entry) -> dict[str, Any]:
+    options = dict(entry.attempt.options) if entry.attempt else {}
+    return {**options, "exclude": list(entry.left)} if entry.left else options

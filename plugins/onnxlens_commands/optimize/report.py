@@ -1,0 +1,192 @@
+"""What `optimize` chose, what it rests on, and what else it tried."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from onnx import ModelProto
+
+from onnxlens.model.save import in_memory
+from onnxlens.model.storage import Model
+from onnxlens.reporting.figures import accuracy_text, amount_cell, bytes_text, size_change
+from onnxlens.reporting.quantities import ACCURACY
+from onnxlens.reporting.report import Report
+from onnxlens.reporting.sections import Cell, Note, Section, Table
+from onnxlens.support.text import capped
+from onnxlens_commands.judge.sections import accuracy_sections, deciding_figures
+from onnxlens_commands.judge.verification import Verification
+from onnxlens_commands.timing.clock import Speedup
+
+_DOUBT = 0.05
+_HALVINGS = 30
+_MAX_SHAPES = 3
+
+
+class Step(NamedTuple):
+    """A transform and its options, as `onnxlens.transform` takes them in a list."""
+
+    transform: str
+    options: Mapping[str, Any]
+
+
+class Candidate(NamedTuple):
+    """One model that was tried. Its accuracy is on the samples that steered the search."""
+
+    name: str
+    speedup: Speedup | None
+    model_bytes: int | None
+    accuracy: Mapping[str, float | None]
+    outcome: str
+    detail: str
+
+
+def figures_of(verification: Verification) -> dict[str, float | None]:
+    """Each for the output that does worst in it."""
+    divergences = [output.kl for output in verification.outputs if output.kl is not None]
+    has_labels = any(output.has_labels for output in verification.outputs)
+    return {
+        "cosine": verification.worst("cosine"),
+        "sqnr_db": verification.worst("sqnr_db"),
+        "top1": verification.worst("mean_top1") if has_labels else None,
+        "kl": max(divergences, default=None),
+        "agree": min((each.agree for each in verification.outputs if each.agree is not None), default=None),
+    }
+
+
+def least_share(kept: int, count: int) -> float:
+    """The share that so many of so few show to be exceeded, with 95% confidence: Clopper and Pearson's bound."""
+
+    def chance_of_as_many(share: float) -> float:
+        logs = (
+            math.lgamma(count + 1) - math.lgamma(k + 1) - math.lgamma(count - k + 1)
+            + k * math.log(share) + (count - k) * math.log1p(-share)
+            for k in range(kept, count + 1)
+        )  # fmt: skip
+        return sum(map(math.exp, logs))
+
+    low, high = 0.0, 1.0
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if chance_of_as_many(middle) < _DOUBT else (low, middle)
+    return low
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizeReport(Report):
+    """The best model that `optimize` found."""
+
+    kind: ClassVar[str] = "optimize"
+
+    model: str
+    output: str | None = None
+    goal: str
+    speedup: Speedup
+    bytes_before: int
+    bytes_after: int
+    verification: Verification
+    """On samples that played no part in the search."""
+    floors: Mapping[str, float]
+    steps: tuple[Step, ...]
+    commands: tuple[str, ...] = ()
+    candidates: tuple[Candidate, ...]
+    notes: tuple[str, ...]
+    input_shapes: Mapping[str, tuple[int, ...]]
+    machine: str
+    seconds: float
+    plugins: tuple[str, ...]
+    _result: Model = field(repr=False, compare=False)
+
+    def to_proto(self) -> ModelProto:
+        """The result, with all its weights in memory."""
+        return in_memory(self._result)
+
+    @property
+    def title(self) -> str:
+        figures = [str(self.speedup), size_change(self.bytes_before, self.bytes_after)]
+        outcome = f"written to {self.output}" if self.output else "dry run"
+        return f"{self.model}: {', '.join([*figures, *deciding_figures(self.verification), outcome])}"
+
+    def sections(self) -> Sequence[Section]:
+        sections: list[Section] = [Note("Result", [*self._result_lines(), *self.notes], "good").keyed("result")]
+        sections.append(self._candidates())
+        if details := [f"{each.name}: {each.detail}" for each in self.candidates if each.detail]:
+            sections.append(Note("Refused", details).keyed("refused"))
+        sections += accuracy_sections(self.verification)
+        if self.plugins:
+            sections.append(Note("Outside plugins", [", ".join(self.plugins)]).keyed("plugins"))
+        if self.commands:
+            sections.append(
+                Note("To make it again, without the search", self.commands, commands=True).keyed("commands")
+            )
+        return sections
+
+    def _result_lines(self) -> Iterator[str]:
+        chosen = next(each.name for each in self.candidates if each.outcome == "chosen")
+        yield f"{chosen[0].upper()}{chosen[1:]}: {bytes_text(self.bytes_after)}, from {bytes_text(self.bytes_before)}"
+        shapes = ", ".join(capped((f"{name} {list(shape)}" for name, shape in self.input_shapes.items()), _MAX_SHAPES))
+        yield f"A speed-up of {self.speedup.low:.2f} to {self.speedup.high:.2f} (95% interval) at {shapes}"
+        yield f"Measured on {self.machine}"
+        yield f"It meets the goal of {self.verification.goal} on {self._samples:,} samples that the search never saw"
+        yield from self._what_they_show()
+
+    def _what_they_show(self) -> Iterator[str]:
+        labelled = [each for each in self.verification.outputs if each.has_labels and each.decisions]
+        if "top1" in self.floors and labelled:
+            worst = min(labelled, key=lambda output: output.mean_top1 or 0)
+            kept, count = worst.decisions_kept or 0, worst.decisions or 0
+            independent = min(count, self._samples)  # the labels of one sentence stand and fall together
+            share = _rounded_down(least_share(kept * independent // count, independent))
+            yield f"{kept:,} of {count:,} labels kept, so above {share} (95% confidence)"
+        if self.floors.keys() & {"cosine", "sqnr_db"}:
+            share = _rounded_down(least_share(self._samples, self._samples))
+            yield f"The worst of them passes, so over {share} of samples like these should (95% confidence)"
+
+    @property
+    def _samples(self) -> int:
+        return self.verification.coverage.samples if self.verification.coverage else 0
+
+    def _candidates(self) -> Table:
+        figures = [name for name in ACCURACY if name in self.floors]
+        rows: list[list[str | Cell]] = []
+        for each in self.candidates:
+            speed = Cell(f"{each.speedup.median:.2f}×", each.speedup.median) if each.speedup else Cell("")
+            size = Cell("") if each.model_bytes is None else amount_cell(each.model_bytes, "bytes")
+            accuracy = (_accuracy_cell(name, each.accuracy.get(name)) for name in figures)
+            rows.append([each.name, speed, size, *accuracy, each.outcome])
+        columns = ("", "Speed-up", "Size", *(ACCURACY[name].label for name in figures), "")
+        return Table("Tried, on the samples that steered the search", columns, rows).keyed("candidates")
+
+    def _fields(self) -> dict[str, Any]:
+        return {
+            "model": self.model,
+            "output": self.output,
+            "goal": self.goal,
+            "speedup": asdict(self.speedup),
+            "bytes_before": self.bytes_before,
+            "bytes_after": self.bytes_after,
+            "floors": dict(self.floors),
+            "held_out": {"samples": self._samples, **figures_of(self.verification)},
+            "verification": self.verification._plain(),
+            "steps": [{"transform": step.transform, "options": dict(step.options)} for step in self.steps],
+            "commands": list(self.commands),
+            "candidates": [
+                {**each._asdict(), "speedup": each.speedup and asdict(each.speedup), "accuracy": dict(each.accuracy)}
+                for each in self.candidates
+            ],
+            "notes": list(self.notes),
+            "input_shapes": {name: list(shape) for name, shape in self.input_shapes.items()},
+            "machine": self.machine,
+            "seconds": self.seconds,
+            "plugins": list(self.plugins),
+        }
+
+
+def _accuracy_cell(figure: str, value: float | None) -> Cell:
+    return Cell("" if value is None else accuracy_text(figure, value), value)
+
+
+def _rounded_down(share: float) -> str:
+    return f"{math.floor(1000 * share) / 10:g}%" if share > 0.99 else f"{math.floor(100 * share)}%"
