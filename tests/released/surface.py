@@ -1,6 +1,6 @@
-"""What this version offers, one line for each thing that a program could rely on.
+"""What this version offers and its user docs show, one line for each thing that a program could rely on.
 
-At a release, `python tests/released/surface.py > tests/released/COMMIT/surface.txt` pins it.
+At a release, `python tests/released/surface.py > tests/released/COMMIT/surface.txt` pins it, and the last one's goes.
 """
 
 import contextlib
@@ -12,14 +12,13 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-import typer
-
 import onnxlens
 import onnxlens.api
 import onnxlens.testing
-from onnxlens.cli.app import app, run
+from onnxlens.cli.app import run
 
-SAMPLE = Path(__file__).parents[2] / "docs/examples/sample.onnx"
+ROOT = Path(__file__).parents[2]
+SAMPLE = ROOT / "docs/examples/sample.onnx"
 # Their keys are names from the model, not part of the format.
 BY_NAME = {"changes", "decided_sizes", "guessed_sizes", "left_alone", "op_counts", "opsets", "reference_sizes"}
 BY_NAME |= {"sizes", "tensors"}
@@ -28,7 +27,7 @@ BY_NAME |= {"sizes", "tensors"}
 def surface():
     lines = {*flags(), *(line for module in (onnxlens, onnxlens.api, onnxlens.testing) for line in names(module))}
     for handed in handed_to_plugins():
-        lines |= {f"field {type(handed).__name__}.{name}" for name in vars(handed) if not name.startswith("_")}
+        lines |= {f"field {type(handed).__name__}.{name}" for name in dir(handed) if not name.startswith("_")}
     for report in reports():
         lines |= {*json_keys(report.data(), f"json {report.kind}"), *attributes(report, f"field {report.kind}")}
     return lines
@@ -46,8 +45,6 @@ def names(module):
 
 def members(cls, path):
     yield from (f"{path} is {base.__name__}" for base in cls.__mro__ if base.__name__ in onnxlens.__all__)
-    if issubclass(cls, tuple):
-        yield f"{path} unpacks as {', '.join(cls._fields)}"
     if is_built_by_callers(cls):
         yield from arguments(cls, path)
     for name in public_names(cls):
@@ -81,15 +78,25 @@ def arguments(function, path):
 
 
 def flags():
-    root = typer.main.get_command(app)
-    for name, command in {"": root, **root.commands}.items():
-        for parameter in command.params:
-            yield from (f"flag {name} {flag}" for flag in parameter.opts if flag.startswith("-"))
-    for name in onnxlens.Registry().transforms:  # their commands are built on demand
-        with contextlib.redirect_stdout(io.StringIO()) as text:
-            run(["transform", name, "--help"])
-        options = text.getvalue().partition("Options:")[2]
-        yield from (f"flag transform {name} {flag}" for flag in re.findall(r"(?m)(?:^  |, )(--?[\w-]+)", options))
+    commands = re.findall(r"(?m)^  ([a-z][\w-]*) ", help_of().partition("\n\nOptions:")[2])
+    transforms = [f"transform {name}" for name in onnxlens.Registry().transforms]
+    for name in "", *commands, *transforms:
+        options = help_of(*name.split()).partition("Options:")[2]
+        yield from (f"flag {name} {flag}" for flag in re.findall(r"(?m)(?:^  |, |/ )(--?[\w-]+)", options))
+
+
+def help_of(*words):
+    with contextlib.redirect_stdout(io.StringIO()) as text:
+        run([*words, "--help"])
+    return text.getvalue()
+
+
+def documented(lines, root=ROOT):
+    """Those in which every name is on some user's page."""
+    pages = [root / "README.md", root / "docs/schema.json", *root.glob("docs/*.md")]
+    words = set(re.findall(r"[\w-]+", "".join(page.read_text() for page in pages if page.stem != "architecture")))
+    words |= {"self", "needs", "is"}
+    return [line for line in lines if words.issuperset(re.findall(r"(?<=[.( ])-*[a-zA-Z_][\w-]*", line.split("=")[0]))]
 
 
 def handed_to_plugins():
@@ -145,4 +152,4 @@ def attributes(record, path):
 
 
 if __name__ == "__main__":
-    print(*sorted(surface()), sep="\n")
+    print(*sorted(documented(surface())), sep="\n")

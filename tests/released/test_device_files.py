@@ -8,7 +8,7 @@ import pytest
 import onnxlens
 from toys import model
 
-STORED = Path(__file__).with_name("device_format_1.toml")
+STORED = Path(__file__).parent / "0909623/device.toml"
 CLASSES = tomllib.loads(STORED.read_text())["classes"]
 
 

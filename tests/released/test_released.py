@@ -1,4 +1,4 @@
-"""Each folder here holds what one release offered, and files that it wrote. Never edit one."""
+"""Each folder here holds files that one release wrote, and the last what its docs showed. Never edit one."""
 
 import json
 from pathlib import Path
@@ -7,12 +7,12 @@ import onnx
 import pytest
 
 import onnxlens
-from released.surface import surface
+from released.surface import ROOT, surface
 
 MACS = 10 * 6 + 6 * 4  # of model.onnx, for each sample
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("*/surface.txt")), ids=lambda path: path.parent.name)
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("*/model.onnx")), ids=lambda path: path.parent.name)
 def release(request):
     return request.param.parent
 
@@ -23,10 +23,13 @@ def needed_arguments(lines):
     return {path: set(filter(None, names.split(", "))) for path, found, names in parts if found}
 
 
-def test_all_that_was_offered_still_is(release):
-    before, now = set((release / "surface.txt").read_text().splitlines()), surface()
+def test_all_that_was_documented_still_is_offered_or_is_in_the_changelog():
+    (pinned,) = Path(__file__).parent.glob("*/surface.txt")
+    before, now = set(pinned.read_text().splitlines()), surface()
     needed_before, needed_now = needed_arguments(before), needed_arguments(now)
-    assert sorted(line for line in before - now if " needs (" not in line) == []
+    gone = [line for line in before - now if " needs (" not in line]
+    changelog = (ROOT / "CHANGELOG.md").read_text()
+    assert sorted(line for line in gone if f"`{line.split()[-1]}`" not in changelog) == []
     assert [path for path, names in needed_before.items() if not needed_now[path] <= names] == []
 
 
