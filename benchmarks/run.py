@@ -137,7 +137,7 @@ def main():
     parser.add_argument("--models", type=Path, help="a folder of models; by default MiniLM and two built ones")
     parser.add_argument("--only", action="append", choices=PARTS)
     arguments = parser.parse_args()
-    for package in "onnxlens", "onnxlens_builtin", "onnxlens_supported_ops":
+    for package in "onnxlens", "onnxlens_builtin", "onnxlens_commands", "onnxlens_supported_ops":
         compileall.compile_dir(Path(importlib.util.find_spec(package).origin).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
