@@ -1,11 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SAMPLE := docs/examples/sample.onnx
+SAMPLES := --inputs docs/examples/samples.py
 
 .PHONY: demo test lint benchmark
 
 demo: .venv/with-nothing
-	$(BIN)/onnxlens report docs/examples/sample.onnx
-	$(BIN)/onnxlens report docs/examples/sample.onnx -o report.html
+	$(BIN)/onnxlens lint $(SAMPLE)
+	$(BIN)/onnxlens cost $(SAMPLE) --shape image=1,3,224,224 --by module
+	$(BIN)/onnxlens optimize $(SAMPLE) $(SAMPLES) --seconds 30 -o fast.onnx
+	$(BIN)/onnxlens check fast.onnx --baseline $(SAMPLE) $(SAMPLES) --min cosine=0.98 --max model_bytes=200KB
+	$(BIN)/onnxlens report $(SAMPLE) -o report.html
 
 test: .venv/with-test
 	$(BIN)/pytest -n auto

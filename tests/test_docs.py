@@ -1,6 +1,7 @@
 """The documentation's commands and code really run, and its links lead somewhere."""
 
 import re
+import runpy
 import shlex
 import shutil
 
@@ -44,17 +45,23 @@ def test_python_prints_what_its_comments_say(code, clone, capsys):
 
 
 def test_the_readme_shows_real_output(clone, cli):
-    command, output = blocks(PAGES[0], "sh")[0], blocks(PAGES[0], "text")[0]
+    command, output = blocks(PAGES[0], "sh")[1], blocks(PAGES[0], "text")[0]
     assert cli(*shlex.split(command)[1:]).out.startswith(output)
 
 
 def test_the_tutorial_shows_the_example_plugin_whole():
-    *parts, test = blocks(TUTORIAL, "python")
+    *parts, command, test = blocks(TUTORIAL, "python")
+    assert (ACME / "onnxlens_acme/fits.py").read_text() == command
     assert (ACME / "onnxlens_acme/__init__.py").read_text().endswith("\n\n".join(parts))
     assert (ACME / "test_acme.py").read_text().endswith(test)
     assert blocks(TUTORIAL, "toml") == [
         (ACME / name).read_text() for name in ("onnxlens_acme/acme-npu.toml", "pyproject.toml")
     ]
+
+
+def test_the_example_plugin_passes_its_own_test(install):
+    install("acme = onnxlens_acme", group="onnxlens.v1")
+    runpy.run_path(ACME / "test_acme.py")["test_the_plugin"]()
 
 
 def test_the_sample_files_in_the_pages_are_read(tmp_path):
@@ -79,6 +86,6 @@ def test_links_and_the_table_of_pages():
 
 
 def test_every_commands_help_has_an_example(cli):
-    commands = re.findall(r"^  (\w+) ", cli("--help").out.partition("Commands:")[2], re.MULTILINE)
-    assert len(commands) == 11
+    commands = re.findall(r"^  (\w+) ", cli("--help").out.partition("Understand:")[2], re.MULTILINE)
+    assert len(commands) == 13
     assert all(f"Example: onnxlens {command}" in cli(command, "--help").out for command in commands)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from onnx import helper, parser
+from onnx import parser
 
 from onnxlens.api import (
     Analysis,
@@ -20,6 +20,8 @@ from onnxlens.api import (
     hookimpl,
     printable,
     product,
+    require,
+    rewrite,
 )
 
 
@@ -61,34 +63,17 @@ LowRank (x, down, up) => (y) {{ narrow = MatMul(x, down) y = MatMul(narrow, up) 
 """
 
 
+@rewrite(lambda op, x, down, up: op.MatMul(op.MatMul(x, down), up), "pair of MatMuls fused into LowRank")
+def fuse_low_rank(op, x, down, up):
+    require(op.constant(down).ndim == op.constant(up).ndim == 2, "its weights are not matrices")
+    require(op.shape(up)[0] <= op.options.max_rank, f"its rank is above {op.options.max_rank}")
+    op.graph.editor.define(parser.parse_function(DEFINITION.format(opset=op.graph.editor.opset)))
+    return op.LowRank(x, down, up, domain="com.acme")
+
+
 @dataclass(frozen=True)
 class FuseOptions:
     max_rank: int = field(default=64, metadata={"help": "Leave wider pairs alone."})
-
-
-def fuse_low_rank(editor, options):
-    for graph in editor.graphs():
-        for second in graph.nodes("MatMul"):
-            first = graph.producer(second.input[0])
-            if first is None or first.op_type != "MatMul":
-                continue
-            down, up = graph.constant(first.input[1]), graph.constant(second.input[1])
-            if down is None or up is None or down.ndim != 2 or up.ndim != 2:
-                editor.left(second, "its weights are not constant matrices")
-            elif len(up) > options.max_rank:
-                editor.left(second, f"its rank is above {options.max_rank}")
-            else:
-                fused = helper.make_node("LowRank", [*first.input, second.input[1]], second.output, domain="com.acme")
-                graph.replace(second, [fused])
-                define_low_rank(editor)
-                editor.changed("pair of MatMuls fused into LowRank")
-
-
-def define_low_rank(editor):
-    if all(entry.domain != "com.acme" for entry in editor.proto.opset_import):
-        editor.require_ir_version(8)
-        editor.proto.opset_import.add(domain="com.acme", version=1)
-        editor.proto.functions.append(parser.parse_function(DEFINITION.format(opset=editor.opset)))
 
 
 @hookimpl
