@@ -58,7 +58,7 @@ def _apply(editor: Editor, options: QuantizeOptions) -> None:
             editor.left(node, "the model is quantized already")
             return
     form = options.form()
-    whole = editor.proto.graph.name or "the graph"
+    whole = "the whole model"
     if not find_layers(editor, form):
         editor.left(whole, "it has no float32 layer that this quantizer takes")
         return
