@@ -90,7 +90,7 @@ def _results(demands: list[Demand], limits: Mapping[str, float]) -> Iterator[Bud
 
 
 def _result(demand: Demand) -> BudgetResult:
-    needs_words = demand.output.problem or demand.value is None or demand.fails_on_rare_labels
+    needs_words = demand.output.problem or demand.value is None or demand.hidden_fault
     return BudgetResult(
         quantity=demand.figure,
         provider=None,

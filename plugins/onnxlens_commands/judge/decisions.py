@@ -43,6 +43,8 @@ class Decisions:
     def add_scores(self, scores: Pair, reading: Reading) -> Array:
         """Arrays whose first axis is the samples, and whose last is the classes. Returns which samples changed."""
         expected, actual = scores.expected, scores.actual
+        if reading.threshold is not None and expected.shape[-1] > 1:
+            return self._add_marks(scores, reading.threshold)
         if reading.threshold is not None:
             expected, actual = (_two_classes(side, reading.threshold) for side in (expected, actual))
         kept = np.broadcast_to(True if scores.kept is None else scores.kept, expected.shape)
@@ -62,6 +64,18 @@ class Decisions:
         divergence = _divergences(expected, actual, reading.are_probabilities)
         self._divergence = (self._divergence or 0) + float(divergence.sum(where=is_made))
         return self._add(expected.argmax(-1), margins > _TIE * spread, is_made)
+
+    def _add_marks(self, probabilities: Pair, threshold: float) -> Array:
+        """Any number of a multi-label model's classes may be marked. As of a mask, the others do not count."""
+        expected, actual, _ = probabilities
+        is_marked = expected > threshold
+        is_tie = abs(expected - threshold) <= _TIE
+        is_changed = (is_marked != (actual > threshold)) & ~is_tie
+        is_made = _foreground(is_marked | is_changed)
+        before, after = (_two_classes(side[..., None], threshold) for side in (expected, actual))
+        divergence = _divergences(before, after, are_probabilities=True)
+        self._divergence = (self._divergence or 0) + float(divergence.sum())
+        return self._add(np.ones_like(is_marked), is_changed, is_made)
 
     def _add(self, labels: Array, is_changed: Array, is_made: Array) -> Array:
         for counts, is_counted in (self._made_by_label, is_made), (self._changed_by_label, is_changed):

@@ -67,13 +67,23 @@ class Differences:
         self.rows = 0
         """How many samples the typical runs held."""
 
-    def add(self, feed: Mapping[str, Array], expected: Results, actual: Results, is_typical: bool = True) -> bool:
-        """Take in one run, and say whether it is within the tolerance. A corner tells of nothing but that."""
+    def add(
+        self,
+        feed: Mapping[str, Array],
+        expected: Results,
+        actual: Results,
+        is_typical: bool = True,
+        repeats: Sequence[int] = (),
+    ) -> bool:
+        """Take in one run, and say whether it is within the tolerance.
+
+        A corner tells of nothing but that, and neither do the rows in `repeats`.
+        """
         wanted = {name: list(arrays_in(expected[name])) for name in self._focus.outputs or expected}
         shapes = [array.shape for arrays in wanted.values() for array in arrays]
         mask = self._mask(feed, shapes)
         rows = row_count(self._graph, feed, shapes)
-        self.rows += rows if is_typical else 0
+        self.rows += max(rows - len(repeats), 1) if is_typical else 0
         if is_typical and self._focus.agree:
             self._scores.append(self._focus.agree(expected, actual))
         verdicts = []
@@ -84,7 +94,7 @@ class Differences:
             if is_typical and closeness.same_shapes:
                 for a, b in zip(arrays, got, strict=True):
                     closeness.note_range(a)
-                    self._tally(name, a, b, rows, mask)
+                    self._tally(name, a, b, rows, mask, repeats)
         return all(verdicts)
 
     def _mask(self, feed: Mapping[str, Array], shapes: Sequence[tuple[int, ...]]) -> Array | None:
@@ -95,14 +105,16 @@ class Differences:
             raise UsageError(f"No output has the axes of '{self._focus.mask}', {list(mask.shape)}. Leave out --mask.")
         return mask
 
-    def _tally(self, name: str, expected: Array, actual: Array, rows: int, mask: Array | None) -> None:
+    def _tally(
+        self, name: str, expected: Array, actual: Array, rows: int, mask: Array | None, repeats: Sequence[int]
+    ) -> None:
         if expected.shape == (rows,):  # one number for each sample, and not one sample's classes
             expected, actual = expected[:, None], actual[:, None]
         if name not in self._tallies or not self._tallies[name].has_content:
             reading = self._readings.reading(name, expected)
             self._tallies[name] = Tally(reading)
             self._purposes[name] = reading.purpose
-        self._tallies[name].add(expected, actual, rows, mask)
+        self._tallies[name].add(expected, actual, rows, mask, repeats)
 
     @property
     def outputs(self) -> tuple[OutputError, ...]:

@@ -17,6 +17,8 @@ _ENOUGH_DECISIONS = 20  # fewer can all be kept by luck, so the scores' error co
 _ENOUGH_RARE = 8
 _RARE_SLACK = 5  # times the allowed loss, so that it binds only where one label is over four fifths of all
 _RARE_LOSS = 0.25  # that is always allowed
+_VARIATION_LOSS = 0.5  # a constant loses all of it
+_LAX_COSINE = 0.9  # a user who asks for less has no use for the variation
 _PHRASES = {"cosine": "a cosine", "sqnr_db": "an SQNR", "kl": "a KL divergence", "agree": "an agreement"}
 _NOTHING = "has nothing to compare, as the original leaves it empty or NaN on these samples; --judge picks outputs"
 _ROUNDING = 1e-12
@@ -79,7 +81,7 @@ class Demand(NamedTuple):
         if self.figure == "sqnr_db":
             return float(10 ** min((self.limit - self.value) / 10, 100))
         lost, allowed = (self.value, self.limit) if self.figure in CEILINGS else (1 - self.value, 1 - self.limit)
-        return max(lost / (allowed + _ROUNDING), self._rare_overshoot)
+        return max(lost / (allowed + _ROUNDING), self._rare_overshoot, self._variation_overshoot)
 
     @property
     def _rare_overshoot(self) -> float:
@@ -91,9 +93,23 @@ class Demand(NamedTuple):
         return lost / max(_RARE_SLACK * (1 - self.limit), _RARE_LOSS)
 
     @property
-    def fails_on_rare_labels(self) -> bool:
-        """Whether it is not met though its value is within the limit."""
-        return self._rare_overshoot > 1 and (self.value or 0) >= self.limit
+    def _variation_overshoot(self) -> float:
+        """A constant has a high cosine with a forecast that is far from zero."""
+        if self.figure != "cosine" or self.limit < _LAX_COSINE:
+            return 0
+        return (self.output.variation_lost or 0) / _VARIATION_LOSS
+
+    @property
+    def hidden_fault(self) -> str | None:
+        """Why it is not met, if its value is within the limit."""
+        output = self.output
+        if self.value is None or self.value < self.limit:
+            return None
+        if self._rare_overshoot > 1:
+            return f"keeps only {output.rare_decisions_kept:,} of the {output.rare_decisions:,} rarer labels"
+        if self._variation_overshoot > 1:
+            return f"is off by {math.sqrt(output.variation_lost or 0):.1f} times as much as it varies"
+        return None
 
     @property
     def finding(self) -> str:
@@ -101,9 +117,8 @@ class Demand(NamedTuple):
         output = self.output
         if output.problem or self.value is None:
             return f"'{output.name}' {output.problem or _NOTHING}"
-        if self.fails_on_rare_labels:
-            kept = f"{output.rare_decisions_kept:,} of the {output.rare_decisions:,}"
-            return f"'{output.name}' keeps only {kept} labels that are not its commonest"
+        if self.hidden_fault:
+            return f"'{output.name}' {self.hidden_fault}"
         if self.figure == "top1":
             return f"'{output.name}' keeps {output.decisions_kept:,} of {output.decisions:,} labels"
         return f"'{output.name}' has {limit_text(self.figure, self.value)}"

@@ -20,7 +20,7 @@ from onnxlens_commands.judge.differences import Differences, Focus, Results, arr
 from onnxlens_commands.judge.goals import Goal, limit_text
 from onnxlens_commands.judge.rounding import deployed_session, judged_session, needs_rounding
 from onnxlens_commands.judge.seeding import random_nodes
-from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Shares
+from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Shares, Unseen
 from onnxlens_commands.judge.variants import variants
 from onnxlens_commands.judge.verification import Coverage, Verification, original_fails
 
@@ -41,7 +41,7 @@ class Judge:
         self.focus = replace(focus, agree=original.sizes.agree)
         self.shares = shares or Shares(original)
         self._session: Session | None = None
-        self._remembered: dict[int, tuple[Mapping[str, Array], Results]] = {}
+        self._remembered: dict[int, tuple[Unseen, Results]] = {}
         self._remembered_bytes = 0
         self._measured: dict[tuple[int, int], Verification] = {}
 
@@ -106,8 +106,8 @@ class Judge:
         differences = Differences(graph, self.focus)
         try:
             with judged_session(candidate) as session:
-                for feed, expected in self._expected(samples):
-                    differences.add(feed, expected, session.run(feed))
+                for (feed, repeats), expected in self._expected(samples):
+                    differences.add(feed, expected, session.run(feed), repeats=repeats)
                     runs += 1
         except _OriginalFails as error:
             return Verification(status="not verified", reason=str(error))
@@ -160,9 +160,9 @@ class Judge:
             return _does_not_run(str(error))
         return Verification(status="verified", outputs=differences.outputs)
 
-    def _expected(self, samples: Sequence[Sample]) -> Iterator[tuple[Mapping[str, Array], Results]]:
+    def _expected(self, samples: Sequence[Sample]) -> Iterator[tuple[Unseen, Results]]:
         """A search comes back to the tuning share, so its answers are kept as far as they fit."""
-        is_held_out = self.shares.have_tuned and samples is self.shares.judging
+        is_held_out = samples is self.shares.judging
         is_tuning = self.shares.have_tuned and samples is self.shares.tuning
         if self._session and self._is_random:  # it must draw its numbers from the start, as a candidate does
             self._session.close()
@@ -173,14 +173,14 @@ class Judge:
                 yield self._remembered[id(sample)]
                 continue
             whole = self.original.feed(sample)
-            feed = self.shares.without_tuning(whole) if is_held_out else whole
-            if feed is None:
+            unseen = self.shares.unseen(whole) if is_held_out else Unseen(whole)
+            if unseen is None:
                 continue
-            expected = self._run_original(sample, feed)
+            expected = self._run_original(sample, unseen.feed)
             if is_tuning and self._remembered_bytes < _MAX_REMEMBERED_BYTES:
-                self._remembered[id(sample)] = feed, expected
-                self._remembered_bytes += sum(array.nbytes for array in arrays_in([*feed.values(), expected]))
-            yield feed, expected
+                self._remembered[id(sample)] = unseen, expected
+                self._remembered_bytes += sum(array.nbytes for array in arrays_in([*unseen.feed.values(), expected]))
+            yield unseen, expected
 
     @cached_property
     def _is_random(self) -> bool:

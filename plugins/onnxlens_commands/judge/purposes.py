@@ -40,7 +40,12 @@ class Reading:
     """Set if it has decisions. Plain rows and maps of many channels have them too, for a user who asks for top1."""
     are_probabilities: bool = False
     threshold: float | None = None
-    """For a single score: where its decision changes."""
+    """For scores that each make a decision of their own: where it changes."""
+
+    @property
+    def may_be_regression(self) -> bool:
+        """Whether its numbers may be the answer themselves, and not only lead to decisions."""
+        return self.purpose in ("values", "scores or values") and self.threshold is None and not self.are_probabilities
 
     @property
     def has_parts(self) -> bool:
@@ -141,6 +146,8 @@ def _names_a_cache(name: str) -> bool:
 
 
 def _of_rows(name: str, sample: Array, source: str, axis: int, is_linear: bool) -> Reading:
+    if source == "Sigmoid" and _PERHAPS_SCORES.search(name):
+        return Reading("scores or values", axis, are_probabilities=True, threshold=0.5)
     if _sum_to_one(sample, axis):
         is_sure = source == "Softmax" or _SURELY_SCORES.search(name) or _PERHAPS_SCORES.search(name)
         return Reading("scores" if is_sure else "scores or values", axis, are_probabilities=True)

@@ -1,6 +1,6 @@
 """A verification, as the reports of several commands show it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from onnxlens.reporting.figures import accuracy_text, at_sizes
 from onnxlens.reporting.quantities import ACCURACY
@@ -113,11 +113,16 @@ def deciding_figures(verification: Verification) -> Iterator[str]:
     where = " on made-up inputs" if is_made_up else ""
     if measured:
         yield f"cosine {accuracy_text('cosine', min(output.cosine or 0 for output in measured))}{where}"
+        yield from _hidden_fault(Demand(each, "cosine", each.cosine or 0) for each in measured)
     if labelled and not (measured and is_made_up):
         worst = min(labelled, key=lambda output: output.mean_top1 or 0)
         yield f"{worst.decisions_kept:,} of {worst.decisions:,} labels kept{where}"
-        if Demand(worst, "top1", worst.mean_top1 or 0).fails_on_rare_labels:
-            yield f"but {worst.rare_decisions_kept:,} of the {worst.rare_decisions:,} rarer ones"
+        yield from _hidden_fault(Demand(each, "top1", each.mean_top1 or 0) for each in labelled)
+
+
+def _hidden_fault(demands: Iterable[Demand]) -> list[str]:
+    """The first that a good figure would hide."""
+    return [f"but '{each.output.name}' {each.hidden_fault}" for each in demands if each.hidden_fault][:1]
 
 
 def _accuracy_table(verification: Verification) -> Table:

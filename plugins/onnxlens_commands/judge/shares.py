@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -24,11 +24,21 @@ class _Split(NamedTuple):
     """How many different samples were seen."""
 
 
+class Unseen(NamedTuple):
+    """What one sample adds to those that shaped a result."""
+
+    feed: Mapping[str, Array]
+    repeats: Sequence[int] = ()
+    """Rows that must not count, and that could not be taken out of the batch."""
+
+
 class Shares:
     """One command's samples, and what has been done with them."""
 
-    def __init__(self, model: SizedModel) -> None:
+    def __init__(self, model: SizedModel, seen: Collection[bytes] = ()) -> None:
+        """`seen` has the digests of rows that shaped the result elsewhere."""
         self._model = model
+        self._seen = seen
         self.missing_inputs = [value.name for value in model.view.graph.inputs if value.name not in model.sizes.values]
         self.all: Sequence[Sample] = () if self.missing_inputs else model.sizes.samples
         """Empty if they leave an input to be made up."""
@@ -62,17 +72,18 @@ class Shares:
         """How many different samples the tuning share has."""
         return len(self._tuning_digests)
 
-    def without_tuning(self, feed: Mapping[str, Array]) -> Mapping[str, Array] | None:
-        """A feed without the rows that the tuning share has too, as a copy under another name has."""
-        return self.without(feed, self._tuning_digests)
-
-    def without(self, feed: Mapping[str, Array], digests: Container[bytes]) -> Mapping[str, Array] | None:
-        """A feed without these rows. None if it has no others, and whole if its rows cannot be taken apart."""
-        own = self._row_digests(feed)
-        others = [row for row, each in enumerate(own) if each not in digests]
-        if len(others) == len(own):
-            return feed
-        return some_rows(feed, open_batches(self._model.view.graph, feed, len(own)), others) if others else None
+    def unseen(self, feed: Mapping[str, Array]) -> Unseen | None:
+        """Without the rows that shaped the result, as copies under other names. None if it has no others."""
+        seen = self._tuning_digests if self.have_tuned else self._seen
+        own = self._row_digests(feed) if seen else []
+        repeats = [row for row, each in enumerate(own) if each in seen]
+        if not repeats:
+            return Unseen(feed)
+        others = [row for row in range(len(own)) if row not in repeats]
+        if not others:
+            return None
+        batched = open_batches(self._model.view.graph, feed, len(own))
+        return Unseen(some_rows(feed, batched, others)) if batched else Unseen(feed, repeats)
 
     def digests(self, samples: Iterable[Sample]) -> set[bytes]:
         """Of every row."""

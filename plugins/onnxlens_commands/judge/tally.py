@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from onnxlens_commands.judge.decisions import NARROW, Decisions
 from onnxlens_commands.judge.parts import Parts
 from onnxlens_commands.judge.powers import EXACT_DB, Pair, Spoilt, unpadded
 from onnxlens_commands.judge.purposes import Reading
+from onnxlens_commands.judge.variation import Variation
 from onnxlens_commands.judge.worst import FlooredSamples, Summary
 
 _NEAR_ZERO = 0.1  # of the typical amplitude. Below it, a number's own size says nothing of the error that it can bear.
@@ -34,11 +36,12 @@ class Tally:
         """Of the pooled samples whose decision changed."""
         self._changed_noise = 0.0
         self._parts = Parts()
+        self._variation = Variation()
         self._decisions = Decisions()
         self.problem: str | None = None
 
-    def add(self, expected: Array, actual: Array, rows: int = 1, mask: Array | None = None) -> None:
-        """One run, in which `rows` samples were given."""
+    def add(self, expected: Array, actual: Array, rows: int, mask: Array | None, repeats: Sequence[int]) -> None:
+        """One run, in which `rows` samples were given. Those in `repeats` do not count."""
         if not expected.size or self.problem:
             return
         kept = unpadded(expected.shape, mask)
@@ -47,6 +50,10 @@ class Tally:
             kept = _by_sample(kept, rows, class_axis)
         expected = _by_sample(expected, rows, class_axis)
         actual = _by_sample(actual, rows, class_axis)
+        if repeats and len(expected) == rows:
+            expected = np.delete(expected, repeats, 0)
+            actual = np.delete(actual, repeats, 0)
+            kept = None if kept is None else np.delete(kept, repeats, 0)
         if self._reading.purpose == "labels" or expected.dtype.kind not in "fiub":
             self._decisions.add_labels(expected, actual, kept)
             return
@@ -70,6 +77,8 @@ class Tally:
             self._values.add(plain, share, quiet_share=share if width == 1 or share == 1 else 0)
         if self._reading.has_parts:
             self._parts.add(pair)
+        if self._reading.may_be_regression:
+            self._variation.add(pair)
         if self._reading.class_axis is not None:
             is_changed = self._decisions.add_scores(pair, self._reading)
             if has_classes:
@@ -115,7 +124,7 @@ class Tally:
         if self.problem:
             worst = {"cosine": 0.0, "sqnr_db": -EXACT_DB, "top1": 0.0}
             return worst | {f"mean_{name}": value for name, value in worst.items()} | {"problem": self.problem}
-        return self._decision_figures() | self._error_figures()
+        return self._decision_figures() | self._error_figures() | {"variation_lost": self._variation.lost}
 
     def _decision_figures(self) -> dict[str, Any]:
         decisions = self._decisions

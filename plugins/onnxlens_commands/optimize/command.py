@@ -7,7 +7,6 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Unpack, get_args
 
@@ -16,9 +15,9 @@ from onnxlens.editing.transform import Objective
 from onnxlens.given import Given, JudgeArguments, takes
 from onnxlens.model.load import ModelSource
 from onnxlens.model.save import check_target, save, without_scratch
-from onnxlens.model.storage import Array, Model
+from onnxlens.model.storage import Model
 from onnxlens.model.validate import new_checker_error
-from onnxlens.shapes.samples import Sample, Samples
+from onnxlens.shapes.samples import Samples
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, RunError, UsageError, unknown_name
 from onnxlens.support.records import outside_plugins
@@ -122,7 +121,7 @@ class _Optimization:
         self._shares = Shares(self._original)
         self._shares.have_tuned = True
         self._judge = self._judge_of(self._original, self._shares)
-        self._test_judge = tested and self._judge_of(self._with_at_most(self._unseen(tested), 2 * affordable), None)
+        self._test_judge = tested and self._judge_by_tests(tested, 2 * affordable)
 
     def run(self, objective: Objective, target: str) -> OptimizeReport:
         exact, steps = self._exact()
@@ -157,7 +156,7 @@ class _Optimization:
         demands = self._floors.demands(verdict.outputs)
         return (each for each in demands if each.output.purpose != "cache" and each.limit != -1)
 
-    def _judge_of(self, model: SizedModel, shares: Shares | None) -> Judge:
+    def _judge_of(self, model: SizedModel, shares: Shares) -> Judge:
         return self._sessions.enter_context(Judge(model, self._focus, self._deadline, shares))
 
     def _with_at_most(self, model: SizedModel, count: int) -> SizedModel:
@@ -168,19 +167,18 @@ class _Optimization:
         spread = [samples[number * len(samples) // count] for number in range(count)]
         return model.at(replace(model.sizes, samples=spread))
 
-    def _unseen(self, tested: SizedModel) -> SizedModel:
+    def _judge_by_tests(self, tested: SizedModel, most: int) -> Judge:
         """A test sample that is among the inputs too is no test."""
         seen = self._shares.digests(self._shares.all)
-        if repeated := len(seen & Shares(tested).digests(tested.sizes.samples)):
+        shares = Shares(tested)
+        rows = [(sample, shares.digests([sample])) for sample in tested.sizes.samples]
+        if repeated := len({each for _, own in rows for each in own & seen}):
             self._notes.append(f"{repeated:,} of the test samples are among --inputs too, and were left out.")
-
-        def new_rows(sample: Sample) -> dict[str, Array]:
-            return dict(self._shares.without(tested.feed(sample), seen) or {})
-
-        samples = [Sample(each.name, partial(new_rows, each)) for each in tested.sizes.samples if new_rows(each)]
+        samples = [sample for sample, own in rows if own - seen]
         if not samples:
             raise UsageError("Every sample of --test-inputs is among --inputs too. Give others.")
-        return tested.at(replace(tested.sizes, samples=samples))
+        unseen = self._with_at_most(tested.at(replace(tested.sizes, samples=samples)), most)
+        return self._judge_of(unseen, Shares(unseen, seen))
 
     def _exact(self) -> tuple[Entry, list[Step]]:
         """The simplified model, unless it fails or is slower."""
@@ -208,6 +206,8 @@ class _Optimization:
         if not measured.outputs:
             raise UsageError(measured.reason)
         judged = held_to(self._floors, measured)
+        if any(demand.value is None for demand in self._floors.demands(judged.outputs)):
+            raise UsageError(judged.reason)  # no search could mend that
         return Entry(name, model, speedup, judged, overshoot_of(self._floors, judged))
 
     def _timed(self, model: Model) -> Speedup:

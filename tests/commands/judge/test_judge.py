@@ -198,7 +198,8 @@ def test_nothing_passes_if_every_held_out_row_has_tuned():
 def test_a_fixed_window_may_share_its_padding_with_the_tuning_share():
     proto = model("(float[2,64] x) => (float[2,32] features) {features = MatMul(x, w)}", w=(64, 32))
     inputs = [{"x": np.r_[rows(1, seed)["x"], rows(1, 99)["x"]]} for seed in range(8)]
-    assert onnxlens.transform(proto, "quantize", inputs=inputs).verification.coverage.runs == 4
+    coverage = onnxlens.transform(proto, "quantize", inputs=inputs).verification.coverage
+    assert coverage.runs == coverage.samples == 4
 
 
 def test_a_state_is_split_with_its_batch():
@@ -213,7 +214,7 @@ def test_rows_that_a_matrix_relates_are_never_taken_apart():
     text = "(float[n,64] x, float[n,n] near) => (float[n,32] features) {h = MatMul(x, w) features = MatMul(near, h)}"
     near = np.eye(2, dtype=np.float32)
     inputs = [{"x": np.r_[rows(1, seed)["x"], rows(1, 99)["x"]], "near": near} for seed in range(8)]
-    assert onnxlens.transform(model(text, w=(64, 32)), "quantize", inputs=inputs).verification.coverage.samples == 8
+    assert onnxlens.transform(model(text, w=(64, 32)), "quantize", inputs=inputs).verification.coverage.runs == 4
 
 
 def test_a_background_does_not_carry_the_verdict():
@@ -222,10 +223,33 @@ def test_a_background_does_not_carry_the_verdict():
     (demand,) = Goal({}, USUAL).demands(compared({"tags": wanted}, {"tags": 0 * wanted}))
     assert demand.value == 0.97
     assert not demand.is_met
-    assert "only 0 of the 12 labels" in demand.finding
+    assert "only 0 of the 12 rarer labels" in demand.finding
     nearly = wanted.copy()
     nearly[0, :3] = 0
     assert overshoot({"tags": wanted}, {"tags": nearly}) <= 1
+
+
+@pytest.mark.parametrize("centres", [[290], [290, 50, 1000]])
+def test_a_constant_is_no_forecast(centres):
+    swings = np.float32([[3], [-3]] * 8)
+    wanted = np.float32(centres) + swings
+    (demand,) = Goal({"cosine": 0.999}).demands(compared({"y": wanted}, {"y": wanted - swings}))
+    assert demand.value > 0.999
+    assert not demand.is_met
+    assert "1.0 times as much as it varies" in demand.finding
+    assert overshoot({"y": wanted}, {"y": wanted + swings / 10}) < 1
+    assert overshoot({"y": wanted}, {"y": wanted - swings}, cosine=0.5) < 1
+
+
+def test_nor_is_one_that_is_always_too_warm():
+    wanted = np.float32([[293], [287]] * 8)
+    (found,) = compared({"y": wanted}, {"y": wanted + 6})
+    assert found.variation_lost == pytest.approx(6**2 / 3**2)
+
+
+def test_samples_that_hardly_differ_show_no_variation():
+    wanted = np.float32([[290.01], [289.99]] * 8)
+    assert overshoot({"y": wanted}, {"y": wanted.astype(np.float16)}) < 1
 
 
 def test_probabilities_near_zero_are_no_part_of_their_own():

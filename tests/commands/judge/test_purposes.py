@@ -107,4 +107,13 @@ def test_a_headline_shows_what_a_background_hides():
     x = np.zeros((4, 100), np.int64)
     x[:, :3] = 1
     title = onnxlens.diff(before, after, run=True, inputs={"x": x}).title
-    assert "388 of 400 labels kept, but 0 of the 12 rarer ones" in title
+    assert "388 of 400 labels kept, but 'tags' keeps only 0 of the 12 rarer labels" in title
+
+
+def test_each_class_of_a_sigmoid_is_a_decision_of_its_own():
+    before, after = (
+        model("(float[n,4] x) => (probabilities) {a = Add(x, b) probabilities = Sigmoid(a)}", b=np.float32(bias))
+        for bias in ([0, 0, 0, 0], [0, 1, -2, 0])
+    )
+    found = compared(before, after, np.float32([[5, 4.5, -9, -9], [5, -9, 1, -9], [-9, -9, -9, -9]]))
+    assert (found.decisions_kept, found.decisions) == (4, 5)  # two that swap places, one of two, and none at all

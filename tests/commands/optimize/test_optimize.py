@@ -206,3 +206,18 @@ def test_what_few_samples_show():
     assert least_share(60, 60) == pytest.approx(0.05 ** (1 / 60))
     assert least_share(1, 10) == pytest.approx(1 - 0.95**0.1, rel=1e-5)
     assert least_share(0, 10) == 0
+
+
+def test_a_fixed_batch_is_judged_by_its_new_rows_alone(speeds):
+    proto = model(f"(float[2,{WIDTH}] x) => (float[2,{WIDTH}] features) {{features = MatMul(x, w)}}", w=(WIDTH, WIDTH))
+    known = samples(32)
+    inputs = [stack(known[start : start + 2]) for start in range(0, 32, 2)]
+    tests = [stack(pair) for pair in zip(known, samples(5, seed=1), strict=False)]
+    assert onnxlens.optimize(proto, inputs=inputs, test_inputs=tests).data()["held_out"]["samples"] == 5
+
+
+def test_an_original_that_gives_only_nan_is_refused_before_the_search(speeds, monkeypatch):
+    monkeypatch.delattr(Contest, "run")
+    proto = model(f"(float[n,{WIDTH}] x) => (y) {{z = Sub(x, x) y = Div(z, z)}}")
+    with pytest.raises(onnxlens.UsageError, match="nothing to compare"):
+        onnxlens.optimize(proto, inputs=samples(16))
