@@ -203,6 +203,21 @@ def _beyond_caches() -> bytes:
     return b"\2" * _MORE_THAN_CACHES
 
 
+class Trial:
+    """Whether a model loads, and in which release."""
+
+    def __init__(self, source: Loadable) -> None:
+        self._source = source
+
+    def version(self) -> str:
+        """Such as "1.24.1"."""
+        return str(onnxruntime().__version__)
+
+    def load(self) -> None:
+        """Nothing is computed, not even constants."""
+        Hosted(self._source, Setup(threads=1))
+
+
 class Optimiser:
     """Gives a model as the runtime holds it after its optimisations, without its large weights."""
 

@@ -12,11 +12,12 @@ from onnxlens.readonly import ReadOnlyModel
 from onnxlens.registry import Registry
 from onnxlens.reporting.lint_rule import Fault, LintRule
 from onnxlens.sized_model import SizedModel
-from onnxlens.support.errors import ModelError, SizeError, Unknown, unknown_name
+from onnxlens.support.errors import Crash, ModelError, SizeError, Unknown, unknown_name
 from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.records import outside_plugins
 from onnxlens_commands.lint.mending import Mender, faults_of
 from onnxlens_commands.lint.report import Finding, LintReport
+from onnxlens_commands.lint.trial_load import load_faults
 from onnxlens_commands.releases.loading import oldest_release
 from onnxlens_commands.releases.release import Release
 
@@ -99,10 +100,16 @@ class Linter:
                 unchecked[rule.name] = "The model's shapes do not fit together."
             except (ModelError, Unknown) as error:
                 unchecked[rule.name] = str(error)
-        errors = [rule for rule, faults in found if faults and rule.severity == "error"]
-        mender = Mender(model, self.ort_version, runs=not self._stops_every_run(model, errors))
+        runs = not self._stops_every_run(model, _with_errors(found))
+        invalid = next((faults for rule, faults in found if rule.name == "invalid"), None)
+        if runs and invalid is not None:
+            try:
+                invalid += load_faults(model)
+            except (Crash, ModelError) as error:
+                unchecked["invalid"] = str(error)
+        mender = Mender(model, self.ort_version, runs=runs and not invalid)
         findings = [finding for rule, faults in found for finding in mender.findings(rule, faults)]
-        is_fatal = any(rule.name in _FATAL_IN_EVERY_RELEASE for rule in errors)
+        is_fatal = any(rule.name in _FATAL_IN_EVERY_RELEASE for rule in _with_errors(found))
         return LintReport(
             model=model.view.model.name,
             findings=tuple(sorted(findings, key=lambda finding: finding.severity != "error")),
@@ -120,3 +127,7 @@ class Linter:
             return bool(errors)
         newest = ReadOnlyModel(model)
         return any(faults_of(rule, newest) for rule in errors)
+
+
+def _with_errors(found: Sequence[tuple[LintRule, list[Fault]]]) -> list[LintRule]:
+    return [rule for rule, faults in found if faults and rule.severity == "error"]

@@ -63,6 +63,9 @@ HEALTHY = {
     "an optional input": model("(float[2] x, float limit) => (float[2] y) { y = Min(x, limit) }", limit=np.float32(3)),
     "a first state": model("(float[8,8] x, float[8,8] h) => (float[8,8] y) { y = Add(x, h) }", h=np.zeros((8, 8), np.float32)),
     "IR 3 lists its weights": model("(float[n,64] x, float[64,64] w) => (float[n,64] y) { y = MatMul(x, w) }", 8, 3, w=(64, 64)),
+    "a rank that only a run shows": model("(float[2] x, int64[n] at) => (y) { r = Reshape(p, at) y = Dropout(x, r) }", p=f32(0.5)),
+    "a default that a caller replaces": model("(float[1,1,4] x, float[n] s) => (y) { y = Resize(x, , s) }", s=f32(1, 1, 2)),
+    "a signal that only onnx refuses": model("(float[1,16] x) => (y) { y = STFT(x, step, , size) }", step=np.int64(4), size=np.int64(8)),
     "nodes out of order": model("(float[2] x) => (float[2] y) { y = Relu(r) r = Neg(x) }"),
     "a weight that only a branch reads": model("(bool c) => (y) { y = If(c) <then_branch = t () => (float[64,64] a) { a = Neg(w) }, else_branch = e () => (float[64,64] b) { b = Abs(w) }> }", w=(64, 64)),
 }  # fmt: skip
@@ -162,6 +165,12 @@ UNLOADABLE = {
     "a mode of a later opset": ("invalid", model('(float[1,1,4,4] x) => (y) { [culprit] y = GridSample<mode="linear">(x, g) }', g=(1, 2, 2, 2))),
     "an even window": ("invalid", model("(float[1,4,4,4] x) => (y) { [culprit] y = LRN<size=4>(x) }")),
     "one name twice in a branch": ("invalid", model("(bool c, float[2] x) => (y) { y = If(c) <then_branch = t () => (float[2] a) { [culprit] n = Neg(x) [culprit] a = Abs(n) }, else_branch = e () => (float[2] b) { b = Abs(x) }> }")),
+    "branches of two types": ("invalid", model("(bool c, float[2] x) => (y) { [culprit] y = If(c) <then_branch = t () => (float[2] a) { a = Neg(x) }, else_branch = e () => (double[2] b) { b = Cast<to=11>(x) }> }")),
+    "both scales and sizes": ("invalid", model("(float[1,1,4] x) => (y) { [culprit] y = Resize(x, , s, to) }", s=f32(1, 1, 2), to=[1, 1, 8])),
+    "a scalar for a vector": ("invalid", model("(float[n,4] x) => (y) { r = Relu(x) [culprit] y, at = TopK(r, k) }", k=np.int64(2))),
+    "a vector for a scalar": ("invalid", model("(float[2] x) => (y) { [culprit] y = Dropout(x, p) }", p=f32(0.5))),
+    "a stride too many": ("invalid", model("(float[1,1,4] x) => (y) { [culprit] y = Conv<strides=[1,1]>(x, w) }", w=(1, 1, 3))),
+    "an equation of another rank": ("invalid", model('(float[2,3,4] x) => (y) { [culprit] y = Einsum<equation="ij->i">(x) }')),
     "shapes that clash": ("invalid", model("(float[n,3] x) => (y) { [culprit] y = MatMul(x, w) }", w=(4, 2))),
     "one name twice": ("invalid", model("(float[2] x) => (float[2] y) { [culprit] r = Neg(x) [culprit] y = Relu(r) }")),
 }  # fmt: skip
@@ -174,6 +183,17 @@ def test_a_model_that_does_not_load(name):
         run(proto)
     assert found(proto) == [(rule, "culprit")]
     assert onnxlens.lint(proto).oldest_runtime is None
+
+
+@pytest.mark.parametrize("as_constant", [False, True])
+def test_the_trial_load_needs_no_large_weight(tmp_path, as_constant):
+    proto = model("(float[n,256] x) => (y) { h = MatMul(x, w) y = Softmax<axis=3>(h) }", w=(256, 256))
+    if as_constant:
+        proto.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["w"], value=proto.graph.initializer.pop()))
+    path = tmp_path / "m.onnx"
+    onnx.save(proto, path, save_as_external_data=True, location="m.data", convert_attribute=True)
+    (tmp_path / "m.data").unlink()
+    assert found(path, ignore=["missing-data"]) == [("invalid", "y")]
 
 
 def test_a_false_inner_type_is_mended(mend):
