@@ -26,6 +26,7 @@ from onnxlens_commands.judge.verification import Coverage, Verification, origina
 
 _MAX_REMEMBERED_BYTES = 256 << 20
 _NOTHING_HELD_OUT = "Every held-out sample repeats one that tuned the result. Give --inputs more that differ."
+_RANKED = "Near ties may only have changed places. To match results up, give a script's agree() and --min agree=X."
 
 
 class _OriginalFails(Exception):
@@ -77,6 +78,8 @@ class Judge:
         if shares.have_tuned:
             self.require_two_shares()
         found = held_to(goal, self.measure(candidate, shares.judging))
+        if found.status == "failed" and found.outputs and "agree" not in goal.asked and self._ranks_its_results:
+            found = replace(found, reason=f"{found.reason} {_RANKED}")
         if found.status == "verified" and shares.have_tuned:
             tuned = held_to(goal, self.measure(candidate, shares.tuning))
             if tuned.status != "verified":
@@ -182,6 +185,13 @@ class Judge:
                 self._remembered_bytes += sum(array.nbytes for array in arrays_in([*unseen.feed.values(), expected]))
             yield unseen, expected
 
+    @property
+    def _ranks_its_results(self) -> bool:
+        """After its last layer, as a detector does and a router of experts does not."""
+        ops = [node.op[1] for node in self.original.view.graph.nodes]
+        last_layer = max((at for at, op in enumerate(ops) if op in ("Conv", "Gemm", "MatMul")), default=0)
+        return not {"NonMaxSuppression", "TopK"}.isdisjoint(ops[last_layer:])
+
     @cached_property
     def _is_random(self) -> bool:
         return bool(random_nodes(self.original.view.model))
@@ -231,4 +241,6 @@ def held_to(goal: Goal, measured: Verification) -> Verification:
     if worst.output.problem or worst.value is None:
         return replace(found, status="failed", reason=f"The output {worst.finding}.")
     reason = f"The goal of {limit_text(worst.figure, worst.limit)} was not met: {worst.finding}."
+    if worst.figure == "top1" and worst.output.purpose == "scores or values" and "top1" not in goal.asked:
+        reason += " If its numbers are not scores of classes, add --min top1=0."
     return replace(found, status="failed", reason=reason)

@@ -14,6 +14,8 @@ _LONGEST_AXIS = 1 << 14
 _LEAST_NUMBERS = 3  # one or two may be small by chance
 _SMALL_SHARE = 1 / 32
 _ROUNDING = 2.0**-20  # of the largest part's amplitude, which float32 itself hardly resolves
+_BOX = 4  # numbers: the centre, the width and the height
+_MANY_BOXES = 8
 
 
 class Parts:
@@ -41,7 +43,8 @@ class Parts:
 
     def powers(self) -> Array:
         """A row of four for each part. There are none if the output is all of one size."""
-        return np.reshape([powers for sums in self._sums.values() for powers in _parts(sums)], (-1, 4))
+        found = [powers for sums in self._sums.values() for powers in (*_parts(sums), *_boxes(sums))]
+        return np.reshape(found, (-1, 4))
 
 
 def _parts(sums: Array) -> Iterator[Powers]:
@@ -59,3 +62,14 @@ def _parts(sums: Array) -> Iterator[Powers]:
         is_rounding = Powers(*powers).noise / numbers < _ROUNDING**2 * largest_power
         if nonzero >= _LEAST_NUMBERS and not is_stray and not is_rounding:
             yield Powers(*powers)
+
+
+def _boxes(sums: Array) -> Iterator[Powers]:
+    """Where boxes precede a score, their error is taken against their size, and not their distance from the corner."""
+    if len(sums) <= _BOX or sums[0, 4] < _MANY_BOXES:
+        return
+    x, y, width, height, score = sums[: _BOX + 1, 0] / sums[0, 4]
+    if 0 < score <= 1 and min(x, y) > _GAP**2 * score and min(width, height) > score:
+        size = sums[2:_BOX, 0].sum()
+        noise = sums[:_BOX, 3].sum()
+        yield Powers(size, size, size - noise / 2, noise)

@@ -17,7 +17,7 @@ Purpose: TypeAlias = Literal["labels", "scores", "scores or values", "values", "
 
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _CACHE = re.compile(r"\b((kv?|v)?caches?|pasts?|presents?|key ?values)\b")
-_FEATURES = re.compile(r"embed|emb\b|pool|feat|hidden|state|box|audio|wav", re.IGNORECASE)
+_FEATURES = re.compile(r"embed|emb\b|pool|feat|hidden|state|box|audio|wav|forecast", re.IGNORECASE)
 _SURELY_SCORES = re.compile(r"logit|softmax", re.IGNORECASE)
 _PERHAPS_SCORES = re.compile(r"prob|class|score|pred", re.IGNORECASE)
 _PASSING = {"Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "DequantizeLinear", "QuantizeLinear"}

@@ -66,7 +66,7 @@ class OutputError:
     """Those in which the original did not pick its commonest label, such as a tagger's background."""
     rare_decisions_kept: int | None = None
     variation_lost: float | None = None
-    """For a few numbers: the error's power, over that of the original's variation among the samples."""
+    """The error's power, over that of the original's variation among the samples."""
     kl: float | None = None
     """The mean divergence of the scores' distributions, in nats."""
     agree: float | None = None

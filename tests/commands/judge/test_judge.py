@@ -247,6 +247,32 @@ def test_nor_is_one_that_is_always_too_warm():
     assert found.variation_lost == pytest.approx(6**2 / 3**2)
 
 
+@pytest.mark.parametrize("steps", [12, 24])
+def test_nor_a_series_that_is_always_too_high(steps):
+    wanted = np.tile(np.float32([[1016], [1010]] * 8), steps)
+    (found,) = compared({"y": wanted}, {"y": wanted + 6})
+    assert found.variation_lost == pytest.approx(6**2 / 3**2)
+
+
+@pytest.mark.parametrize(("rate", "swing"), [(4, 0.5), (0.05, 0.01)])
+def test_a_price_does_not_hide_the_rate_beside_it(rate, swing):
+    swings = np.float32([[1], [-1]] * 8)
+    wanted = np.float32([3e5, rate]) + swings * np.float32([6e4, swing])
+    flat = wanted.copy()
+    flat[:, 1] = rate
+    (found,) = compared({"y": wanted}, {"y": flat})
+    assert found.variation_lost == pytest.approx(1, 1e-3)
+    assert overshoot({"y": wanted}, {"y": wanted * 1.001}) < 1
+
+
+def test_boxes_are_held_to_their_size():
+    wanted = np.tile(np.float32([400, 300, 30, 40, 0.5, 0.1])[:, None], (1, 1, 20))
+    moved = wanted.copy()
+    moved[:, 0] += 25
+    (found,) = compared({"y": wanted}, {"y": moved})
+    assert found.cosine == pytest.approx(1 - 25**2 / (30**2 + 40**2) / 2)
+
+
 def test_samples_that_hardly_differ_show_no_variation():
     wanted = np.float32([[290.01], [289.99]] * 8)
     assert overshoot({"y": wanted}, {"y": wanted.astype(np.float16)}) < 1
