@@ -284,3 +284,18 @@ def test_the_bias_makes_up_for_what_rounding_takes_from_the_mean():
     assert run(quantized(proto, feeds, static=True).to_proto(), x=np.ones((1, 64), "f"))[0] == pytest.approx(
         1.4, abs=0.02
     )
+
+
+def test_a_layer_in_a_function():
+    proto = model("(float[4,32] x) => (float[4,32] features) {[dense] features = local.Dense(x, w)}", w=(32, 32))
+    body = '<domain: "local", opset_import: ["": 18]> Dense (a, b) => (c) { c = MatMul(a, b) }'
+    proto.functions.append(onnx.parser.parse_function(body.replace("18", str(proto.opset_import[0].version))))
+    result = quantized(proto).to_proto()
+    assert "MatMulInteger" in op_types(result.graph)
+    assert worst_cosine(proto, result) > 0.99
+
+
+def test_a_gru_is_left_with_its_reason():
+    text = "(float[4,32] x) => (features) {s = Unsqueeze(x, one) [gru] features = GRU<hidden_size=8>(s, w, r)}"
+    report = quantized(model(text, one=[1], w=(1, 24, 32), r=(1, 24, 8)))
+    assert report.applied[0].left_alone["the runtime has no integer GRU"] == ("gru",)

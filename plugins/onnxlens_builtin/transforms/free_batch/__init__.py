@@ -14,7 +14,6 @@ from onnxlens.api import Editor, ModelError, SizeError, Transform
 from onnxlens_builtin.transforms.free_batch.already_free import OTHER_BATCH, is_already_free
 from onnxlens_builtin.transforms.free_batch.declaring import Declarer
 from onnxlens_builtin.transforms.free_batch.facts import ModelFacts
-from onnxlens_builtin.transforms.free_batch.functions import inline_functions
 from onnxlens_builtin.transforms.free_batch.inputs import (
     SHARED,
     Axes,
@@ -29,6 +28,7 @@ from onnxlens_builtin.transforms.free_batch.inputs import (
 )
 from onnxlens_builtin.transforms.free_batch.planning import Plan, Planner
 from onnxlens_builtin.transforms.free_batch.writing import write
+from onnxlens_builtin.transforms.functions import inline_functions
 
 _LEAST_OPSET = 7  # before it, ops did not broadcast as numpy does
 

@@ -8,6 +8,7 @@ from typing import Literal
 
 from onnxlens.api import INTEGER_GOAL, Editor, GoalOptions, Recipe, Transform, Unsuitable, UsageError
 from onnxlens_builtin.transforms.freezing import freeze_weights
+from onnxlens_builtin.transforms.functions import inline_functions
 from onnxlens_builtin.transforms.opset import raise_opset
 from onnxlens_builtin.transforms.quantize.blocks import InBlocks
 from onnxlens_builtin.transforms.quantize.dynamic import Dynamic
@@ -58,6 +59,8 @@ def _apply(editor: Editor, options: QuantizeOptions) -> None:
             editor.left(node, "the model is quantized already")
             return
     form = options.form()
+    if editor.proto.functions:
+        _bring_out_layers(editor, form)
     whole = "the whole model"
     if not find_layers(editor, form):
         editor.left(whole, "it has no float32 layer that this quantizer takes")
@@ -86,6 +89,14 @@ def _apply(editor: Editor, options: QuantizeOptions) -> None:
 
     sizes = {name: layer.size for name, layer in layers.items()}
     editor.adopt(editor.runs.within_goal(prepared, convert, sizes))
+
+
+def _bring_out_layers(editor: Editor, form: Form) -> None:
+    """A layer in a function gets its weight from the call, so the two must be in one graph."""
+    opened = editor.copy()
+    inline_functions(opened)
+    if len(find_layers(opened.copy(), form)) > len(find_layers(editor.copy(), form)):
+        editor.adopt(opened)
 
 
 TRANSFORMS = [

@@ -12,7 +12,9 @@ from onnx import NodeProto
 
 from onnxlens.api import Editor, GraphEditor, Unsuitable, attributes, require
 
+_WITHOUT_FORM = {"Einsum": [-1], "GRU": [1, 2], "RNN": [1, 2]}
 _WEIGHT_INPUTS = {"Conv": [1], "ConvTranspose": [1], "Gather": [0], "Gemm": [1], "LSTM": [1, 2], "MatMul": [1]}
+_WEIGHT_INPUTS |= _WITHOUT_FORM
 _LEAST_ELEMENTS = 256  # below this, the scales and the nodes take more room than is saved
 _SHARED = "it shares its weight with a layer that is left alone"
 
@@ -72,6 +74,7 @@ def find_layers(editor: Editor, form: Form) -> dict[str, Layer]:
             if None in weights or layer.size < 4 * _LEAST_ELEMENTS:
                 continue
             try:
+                require(node.op_type not in _WITHOUT_FORM, f"the runtime has no integer {node.op_type}")
                 dtype = graph.tensor(layer.weights[0].name).dtype
                 require(dtype == "float32", f"its weight is {dtype}")
                 form.require_suitable(graph, node, layer)

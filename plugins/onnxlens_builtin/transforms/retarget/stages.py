@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from onnx import OperatorSetIdProto, defs
 
 from onnxlens.api import Editor, GraphEditor, ModelError, Obstacle, Release, TypedNode, Unsuitable, typed_nodes
-from onnxlens_builtin.transforms.retarget import attention, changed_ops, functions, kernels, new_ops, quantization
+from onnxlens_builtin.transforms import functions
+from onnxlens_builtin.transforms.retarget import attention, changed_ops, kernels, new_ops, quantization
 from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule
 
 _RULES: dict[str, Rule] = attention.RULES | changed_ops.RULES | new_ops.RULES | quantization.RULES
