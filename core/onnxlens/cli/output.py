@@ -40,6 +40,8 @@ class Destination:
             raise unknown_name("format", name, registry.formatters)
         if path and path.suffix.lower() == ".onnx":
             raise UsageError(f"-o names the report, and {path} looks like a model. Choose another name.")
+        if path and not path.parent.is_dir():
+            raise UsageError(f"{path} cannot be written, as there is no folder {path.parent}.")
         _protect_inputs(context, is_report=path is not None)
         self._formatter = registry.formatters[name]
         self._path = path

@@ -16,7 +16,7 @@ from onnxlens_commands.optimize.contest import Contest, Entry
 from onnxlens_commands.optimize.report import least_share
 from onnxlens_commands.optimize.stopwatch import Stopwatch
 from onnxlens_commands.timing.clock import Speedup
-from toys import cosine, model, op_types, run, saved
+from toys import SAMPLE, cosine, model, op_types, run, saved
 
 WIDTH = 64
 
@@ -221,3 +221,10 @@ def test_an_original_that_gives_only_nan_is_refused_before_the_search(speeds, mo
     proto = model(f"(float[n,{WIDTH}] x) => (y) {{z = Sub(x, x) y = Div(z, z)}}")
     with pytest.raises(onnxlens.UsageError, match="nothing to compare"):
         onnxlens.optimize(proto, inputs=samples(16))
+
+
+def test_a_report_that_cannot_be_written_stops_it_before_any_work(tmp_path, cli):
+    result = cli("optimize", SAMPLE, "-o", tmp_path / "fast.onnx", "--report", tmp_path / "absent/report.html")
+    assert result.code == 2
+    assert "there is no folder" in result.err
+    assert list(tmp_path.iterdir()) == []
