@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, ParamSpec, TypedDict, TypeVar
 
-from onnxlens.model.load import ModelSource
+from onnxlens.model.load import ModelSource, path_of
 from onnxlens.model.storage import Model
 from onnxlens.registry import Registry
 from onnxlens.shapes.binding import Sizes
@@ -114,6 +114,8 @@ class Given:
     run_settings: RunSettings
     may_run_code: bool = True
     """False for samples that a config file names."""
+    kin: Sequence[object] = ()
+    """The models that are compared. The tokenizer or the preprocessor may lie beside any of them."""
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Given:
@@ -140,4 +142,5 @@ class Given:
             return model
         from onnxlens.sampling.listing import read_samples
 
-        return model.at(sizes.with_samples(read_samples(model, inputs, preprocess, self.may_run_code)))
+        kin = list(filter(None, map(path_of, self.kin)))
+        return model.at(sizes.with_samples(read_samples(model, inputs, preprocess, self.may_run_code, kin)))

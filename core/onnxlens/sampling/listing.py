@@ -23,11 +23,13 @@ _STRAY = re.compile(
 )
 
 
-def read_samples(model: SizedModel, inputs: Samples, preprocess: FilePath | None, may_run_code: bool) -> SampleSet:
+def read_samples(
+    model: SizedModel, inputs: Samples, preprocess: FilePath | None, may_run_code: bool, kin: Sequence[Path]
+) -> SampleSet:
     """`model` has the sizes and values that were given apart from the samples."""
     if preprocess and not Path(preprocess).exists():
         raise UsageError(f"--preprocess names {preprocess}, which does not exist. Check the path.")
-    target = SampleTarget(model, Path(preprocess) if preprocess else None)
+    target = SampleTarget(model, Path(preprocess) if preprocess else None, kin)
     samples: list[Sample] = []
     for source in [inputs] if isinstance(inputs, Mapping | str | os.PathLike) else inputs:
         if isinstance(source, Mapping):

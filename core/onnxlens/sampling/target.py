@@ -33,8 +33,9 @@ class Port(NamedTuple):
 class SampleTarget:
     """The model's inputs, the files beside it, and a place for what the report should say."""
 
-    def __init__(self, model: SizedModel, preprocess: Path | None) -> None:
+    def __init__(self, model: SizedModel, preprocess: Path | None, kin: Sequence[Path] = ()) -> None:
         self._model = model
+        self._kin = kin
         self._preprocess = preprocess
         self.model = ReadOnlyModel(model)
         self.inputs: Mapping[str, Port] = {
@@ -67,8 +68,8 @@ class SampleTarget:
         self._has_used_preprocess = True
         if self._preprocess:
             return self._preprocess / name if self._preprocess.is_dir() else self._preprocess
-        path = self.model.path
-        folders = (path.parent, path.absolute().parent.parent) if path else ()
+        paths = filter(None, (self.model.path, *self._kin))
+        folders = (folder for path in paths for folder in (path.parent, path.absolute().parent.parent))
         return next((folder / name for folder in folders if (folder / name).is_file()), None)
 
     def runs_at(self, shapes: Mapping[str, Sequence[int]]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from onnxlens.api import NodeView, ReadOnlyModel, Tensor, is_static
 
@@ -82,10 +82,15 @@ def _running_counts(model: ReadOnlyModel) -> Iterator[str]:
 
 
 def _masks(model: ReadOnlyModel) -> set[str]:
-    """The inputs that are named so, and those in other types."""
+    """The inputs that are named so, RoBERTa's test of its ids for padding, and those in other types."""
     given = {name for name in model.inputs if "mask" in name.lower()}
-    casts = (node for name in given for node in model.consumers(name) if node.op_type == "Cast")
-    return given | {node.output_names[0] for node in casts}
+    is_padding = (node.output_names[0] for node in _readers(model, model.inputs, "Equal"))
+    given |= {node.output_names[0] for node in _readers(model, is_padding, "Not")}
+    return given | {node.output_names[0] for node in _readers(model, given, "Cast")}
+
+
+def _readers(model: ReadOnlyModel, names: Iterable[str], op_type: str) -> list[NodeView]:
+    return [node for name in names for node in model.consumers(name) if node.op_type == op_type]
 
 
 def _step(model: ReadOnlyModel, node: NodeView, name: str, others: Sequence[Tensor]) -> int | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ _KNOWN_COLUMNS = (
     "question1 question2, question context, question sentence, question passage, query passage, query document, "
     "query text, text, sentence, review, prompt, query, question, content, comment, message, body, input"
 )
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _HOW = "Call its column 'text', and the second of a pair 'text_pair'."
 
 
@@ -48,6 +50,8 @@ def _texts(path: Path, number: int, row: Mapping[str, Any], columns: Sequence[st
     for column in columns:
         if not isinstance(row.get(column), str):
             raise UsageError(f"{path}, line {number}, has no text in '{column}'. Mend it, or leave it out.")
+        if _HALF_CHARACTER.search(row[column]):
+            raise UsageError(f"{path}, line {number}, has half a character, as from a cut emoji. Mend it.")
     return tuple(row[column].strip() for column in columns)
 
 

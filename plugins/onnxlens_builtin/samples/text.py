@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from onnxlens.api import Array, Port, Sample, SampleTarget, UsageError, read_text
+from onnxlens.api import Array, Port, Sample, SampleTarget, SizeError, UsageError, read_text
 from onnxlens_builtin.analyses.flow import position_limit
 from onnxlens_builtin.samples.lines import Line, lines_in
 from onnxlens_builtin.samples.reading import batches, naming
@@ -30,6 +31,8 @@ _PAD_TOKENS = "[PAD]", "<pad>", "<|pad|>", "<|endoftext|>"
 
 
 def read(files: Sequence[Path], target: SampleTarget) -> Iterator[Sample]:
+    if all(str(port.dtype).startswith("float") for port in target.inputs.values()):
+        raise UsageError(f"{files[0]} is read as text, and the model takes only floats. Save numbers with numpy.save.")
     lines = [line for file in files for line in lines_in(file, target)]
     strings = {name: port for name, port in target.inputs.items() if port.dtype == "string"}
     if len(strings) == 1:  # the tokenizer is in the model
@@ -73,7 +76,7 @@ class _Feeder:
             blank = self._arrays(dict.fromkeys(_ROLES, np.zeros((1, length), np.int64)))
             return not target.runs_at({name: array.shape for name, array in blank.items()})
 
-        if "positions" in self._roles.values():
+        with suppress(SizeError):
             needed = min(needed, position_limit(target.model) or needed)
         if not is_too_long(needed):
             return needed

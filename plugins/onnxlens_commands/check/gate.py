@@ -104,7 +104,8 @@ class Gate:
         return accuracy_results(reference, model, config.accuracy, Focus.of(vars(config)), self.given.progress)
 
     def _with_samples(self, inputs: Samples | None) -> Given:
-        given = replace(self.given, may_run_code=bool(self.given.arguments.get("inputs")))
+        kin = self.model, self.config.accuracy_baseline or self.config.baseline
+        given = replace(self.given, may_run_code=bool(self.given.arguments.get("inputs")), kin=kin)
         return given.but(values=self.config.values, inputs=inputs, preprocess=inputs and self.config.preprocess)
 
     def checked(self) -> Checked:

@@ -77,7 +77,7 @@ def diff(
         return diff_saved(Path(before).name, data, given.open(after, shared=True), limit)
     if isinstance(after, str | os.PathLike) and Path(after).is_file() and saved_report(Path(after)):
         raise UsageError(f"{after} is a saved report, which can only be the old side. Name it first.")
-    first = given.open(before, shared=True)
+    first = replace(given, kin=[after]).open(before, shared=True)
     second = first.beside(after)
     views = [first.view, second.view]
     sizes = replace(first.sizes, shapes={**_fixed_on_one_side(*views), **first.sizes.shapes})

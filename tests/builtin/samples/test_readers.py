@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 import onnxlens
 from builtin.samples.record_processors import RECORDED, SIZES, picture, probes
 from onnxlens.given import Given
-from toys import floats, model, saved
+from toys import floats, model, run, saved
 
 # The answers were recorded with Pillow 13. Earlier ones resize some pictures differently, by one grey level.
 RESIZE_TOLERANCE = 2e-4 if int(PIL.__version__.partition(".")[0]) >= 13 else 0.01
@@ -217,6 +217,39 @@ def test_a_line_is_cut_to_the_model_s_table_and_counted(tokenizer, tmp_path):
         [[1, 4, 2]],
     ]
     assert "1 of 2 lines were cut to 5 tokens" in str(onnxlens.cost(proto, inputs=path, preprocess=tokenizer))
+
+
+def test_a_line_is_cut_where_positions_are_counted_off_the_ids(tokenizer, tmp_path):
+    """As in RoBERTa, whose first position is 2."""
+    text = """(int64[n,s] ids) => (y) {pad = Equal(ids, zero) real = Not(pad) mask = Cast<to=7>(real)
+        count = CumSum(mask, one) masked = Mul(count, mask) at = Add(masked, one) y = Gather(table, at)}"""
+    proto = model(text, table=(7, 2), zero=np.int64(0), one=np.int64(1))
+    (feed,) = feeds(proto, written(tmp_path / "a.txt", "good " * 9), preprocess=tokenizer)
+    assert feed["ids"].shape == (1, 7 - 2)
+    assert run(proto, **feed)[0].shape == (1, 5, 2)
+
+
+@pytest.mark.parametrize("home", ["old", "new"])
+def test_the_tokenizer_may_lie_beside_either_model(home, tokenizer, tmp_path, cli):
+    proto = model("(int64[n,s] ids) => (features) {features = Gather(table, ids)}", table=(9, 4))
+    for name in "old", "new":
+        (tmp_path / name / "onnx").mkdir(parents=True)
+    old, new = (saved(proto, tmp_path / name / "onnx/m.onnx") for name in ("old", "new"))
+    tokenizer.rename(tmp_path / home / "tokenizer.json")
+    lines = written(tmp_path / "a.txt", "good bad")
+    assert cli("check", new, "--baseline", old, "--inputs", lines, "--min=cosine=0.99", "--max=macs=1M").code == 0
+    assert cli("diff", old, new, "--run", "--inputs", lines).code == 0
+
+
+def test_half_an_emoji_is_named_by_its_line(tokenizer, tmp_path):
+    path = written(tmp_path / "a.jsonl", '{"text": "good"}\n{"text": "bad \\ud83d"}')
+    with pytest.raises(onnxlens.UsageError, match="line 2, has half a character"):
+        feeds("int64[n,s] ids", path, preprocess=tokenizer)
+
+
+def test_a_table_of_numbers_is_not_taken_for_text(tmp_path):
+    with pytest.raises(onnxlens.UsageError, match="takes only floats"):
+        feeds("float[n,2] x", written(tmp_path / "a.csv", "a,b\n1,2\n"))
 
 
 @pytest.mark.parametrize(
