@@ -20,6 +20,7 @@ from onnxlens.support.options import build_options
 from onnxlens.support.records import Guard
 from onnxlens_commands.judge.goals import Goal, read_limits
 from onnxlens_commands.judge.judge import Judge
+from onnxlens_commands.transform.ordering import sort_nodes
 from onnxlens_commands.transform.report import Applied
 from onnxlens_commands.transform.runs import SampleRuns
 
@@ -83,6 +84,7 @@ class Application:
         try:
             with Guard(self.transform, answers=(OnnxLensError,)):
                 editor = Editor(result, shapes, log, runs)
+                sort_nodes(editor)
                 axes = self.transform.batch_axes(editor, self.options) if self.transform.batch_axes else None
                 self.transform.apply(editor, self.options)
         except PluginFault as fault:

@@ -192,3 +192,11 @@ def test_weights_alone_need_no_samples_unless_a_line_of_them_would_vanish():
     assert weight_types(report.to_proto().graph) == {"u": "float32", "v": "float16"}
     with pytest.raises(onnxlens.UsageError, match="--inputs"):
         onnxlens.transform(proto, "to-fp16")
+
+
+def test_nodes_out_of_order():
+    text = "(float[2,32] x) => (float[2,32] y) {y = MatMul(r, w) r = Mul(s, h) s = Sigmoid(h) h = MatMul(x, w)}"
+    proto = model(text, w=(32, 32))
+    result = onnxlens.transform(proto, "to-fp16", verify=False).to_proto()
+    onnx.checker.check_model(result, full_check=True)
+    assert cosine(run(result, x=floats(2, 32))[0], run(proto, x=floats(2, 32))[0]) > 0.999
