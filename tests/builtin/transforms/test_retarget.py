@@ -89,6 +89,24 @@ def test_a_node_computes_what_onnx_defines(opset, body, feed):
     assert_same(proto, feed, ReferenceEvaluator(proto).run(None, feed))
 
 
+@pytest.mark.parametrize("corners", [0, 1])
+@pytest.mark.parametrize("size", [(1, 1, 3, 4), (2, 3, 5, 2), (2, 1, 2, 3, 4)])
+def test_an_affine_grid(size, corners):
+    rank = len(size) - 2
+    text = f"(float[n,{rank},{rank + 1}] t, int64[{rank + 2}] s) => (float[n{',?' * rank},{rank}] y)"
+    proto = model(f"{text} {{ y = AffineGrid<align_corners = {corners}>(t, s) }}", 20)
+    feed = {"t": normal(size[0], rank, rank + 1), "s": np.int64(size)}
+    assert_same(proto, feed, run(proto, **feed))
+
+
+@pytest.mark.parametrize(("release", "operands"), [("1.18", 3), ("1.19", 2)])
+def test_a_layer_norm_gets_the_bias_that_old_releases_read(release, operands):
+    proto = model("(float[n,4] x) => (float[n,4] y) { y = LayerNormalization(x, s) }", s=(4,))
+    result = retargeted(proto, release)
+    assert [len(node.input) for node in result.graph.node] == [operands]
+    assert_close(run(result, x=floats(2, 4))[0], run(proto, x=floats(2, 4))[0])
+
+
 def test_subgraphs_and_functions():
     proto = model(
         """(float[n] x, bool c) => (float[n] y) {

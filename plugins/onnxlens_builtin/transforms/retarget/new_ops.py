@@ -139,7 +139,32 @@ def _tensor_scatter(draft: Lowering) -> str:
     return "TensorScatter written as ScatterElements"
 
 
+def _affine_grid(draft: Lowering) -> str:
+    """theta · (x, y, 1) at each point from -1 to 1. ONNX's own function for it fails on a batch of one."""
+    theta, size = draft.input(0), draft.input(1)
+    rank = draft.fixed_size(0, 1) or (draft.fixed_size(1, 0) or 0) - 2
+    require(rank in (2, 3), "the number of its axes is not known")
+    columns = [draft.Gather(theta, np.array(index, np.int64), axis=2) for index in range(rank + 1)]
+    *slopes, grid = (draft.unsqueezed(column, *range(1, rank + 1)) for column in columns)
+    for axis, slope in enumerate(reversed(slopes)):  # x is the last axis
+        steps = _from_edge_to_edge(draft, draft.Gather(size, np.array(2 + axis, np.int64)))
+        grid = draft.Add(grid, draft.Mul(slope, draft.unsqueezed(steps, *range(1, rank - axis + 1))))
+    draft.finish()
+    return "AffineGrid written out"
+
+
+def _from_edge_to_edge(draft: Lowering, count: str) -> str:
+    """The centres of so many pixels. With align_corners the outer ones lie at -1 and 1, and a lone one at -1."""
+    one = draft.number(1)
+    length = draft.cast(count, "int64", draft.dtype())
+    doubled = draft.Mul(draft.cast(draft.count_to(count), "int64", draft.dtype()), draft.number(2))
+    if draft.setting("align_corners"):
+        return draft.Sub(draft.Div(doubled, draft.Max(draft.Sub(length, one), one)), one)
+    return draft.Sub(draft.Div(draft.Add(doubled, one), length), one)
+
+
 RULES: dict[str, Rule] = {
+    "AffineGrid": _affine_grid,
     "Gelu": _gelu,
     "GroupNormalization": _group_normalization,
     "RMSNormalization": _rms_normalization,

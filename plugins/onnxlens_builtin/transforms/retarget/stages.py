@@ -5,15 +5,28 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
 from onnx import OperatorSetIdProto, defs
 
-from onnxlens.api import Editor, GraphEditor, ModelError, Obstacle, Release, TypedNode, Unsuitable, typed_nodes
+from onnxlens.api import (
+    Editor,
+    GraphEditor,
+    ModelError,
+    Obstacle,
+    Release,
+    TypedNode,
+    Unsuitable,
+    is_static,
+    numpy_dtype,
+    typed_nodes,
+)
 from onnxlens_builtin.transforms import functions
 from onnxlens_builtin.transforms.retarget import attention, changed_ops, kernels, new_ops, quantization
 from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule
 
 _RULES: dict[str, Rule] = attention.RULES | changed_ops.RULES | new_ops.RULES | quantization.RULES
 _IR_WITH_OVERLOADS = 10
+_NEEDING_A_BIAS = "1.16", "1.17", "1.18"  # their fusion of attention reads it without looking
 _MAX_NODES_NAMED = 3
 _MAX_REASONS = 8
 
@@ -37,6 +50,8 @@ class Retargeting:
         self._lower_ops()
         self._lower_versions()
         self._mend_kernels()
+        if self._release.name in _NEEDING_A_BIAS:
+            self._add_biases()
         self._require_loading()
 
     def _open_functions(self) -> None:
@@ -111,6 +126,16 @@ class Retargeting:
                 self._apply(rule, graph, node)
         for graph, node in self._lacking_kernels():
             kernels.cast_around(graph, node, self._release)
+
+    def _add_biases(self) -> None:
+        for graph, node in self._own_nodes():
+            if node.op == "LayerNormalization" and not any(node.proto.input[2:]):
+                x, scale = node.proto.input[:2]
+                tensor = graph.tensor(scale)
+                if tensor.shape is not None and is_static(tensor.shape):
+                    zeros = np.zeros(tuple(map(int, tensor.shape)), numpy_dtype(tensor.dtype))
+                    graph.set_inputs(node.proto, [x, scale, graph.add_constant(f"{scale}_bias", zeros)])
+                    self._editor.changed("LayerNormalization given a bias of zeros, which the release needs")
 
     def _lacking_kernels(self) -> Iterator[tuple[GraphEditor, TypedNode]]:
         for graph, node in self._own_nodes():
