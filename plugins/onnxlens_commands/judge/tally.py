@@ -161,7 +161,7 @@ class Tally:
 def _by_sample(array: Array, rows: int, class_axis: int | None) -> Array:
     """With the samples on the first axis, and any classes on the last."""
     if class_axis is not None and array.ndim:
-        array = np.moveaxis(array, class_axis, -1)
+        array = np.moveaxis(array, min(class_axis, array.ndim - 1), -1)  # its rank may differ from run to run
     candidates = array.shape[:2] if class_axis is None else array.shape[:-1][:2]
     if rows in candidates:
         return np.moveaxis(array, candidates.index(rows), 0)

@@ -235,9 +235,34 @@ RNN = "{a, y = RNN<hidden_size=2>(x, w, r, , , h)}"
 def test_axis_says_where_the_batch_is():
     proto = model(f"(float[3,1,2] x, float[1,1,2] h) => (float[1,1,2] y) {RNN}", w=(1, 2, 2), r=(1, 2, 2))
     with pytest.raises(onnxlens.ModelError, match=r"\(RNN\).*--axis"):
-        free(proto)
+        free(proto, x="0")
     result = free(proto, x="1", h="-2")
     assert_batches(proto, result, {"x": (3, 1, 2), "h": (1, 1, 2)}, {"x": 1, "h": 1}, result_axis=1)
+
+
+def test_the_state_of_one_layer_has_its_batch_second():
+    text = """(float[1,3,2] x, float[1,1,2] h) => (float[1,1,2] y) {
+        t = Transpose<perm=[1,0,2]>(x) a, y = RNN<hidden_size=2>(t, w, r, , , h)}"""
+    proto = model(text, w=(1, 2, 2), r=(1, 2, 2))
+    assert_batches(proto, free(proto), {"x": (1, 3, 2), "h": (1, 1, 2)}, {"h": 1}, result_axis=1)
+
+
+def test_nodes_out_of_order():
+    proto = model("(float[1,2,4] x) => (float[1,3,4] y) {y = Concat<axis=1>(t, r) r = Relu(x)}", t=(1, 1, 4))
+    assert_batches(proto, free(proto), {"x": (1, 2, 4)})
+
+
+def test_a_shifted_sequence_may_be_empty():
+    text = """(float[1,seq,2] x) => (float[1,?,2] y) {rest = Slice(x, one, end, one) s = Shape(rest)
+        ones = ConstantOfShape<value=float[1]{1}>(s) both = Concat<axis=1>(ones, rest) y = Concat<axis=1>(x, both)}"""
+    proto = model(text, one=ints(1), end=ints(99))
+    assert_batches(proto, free(proto), {"x": (1, 1, 2)})
+
+
+def test_an_output_of_tokens_with_no_batch_axis():
+    text = "(float[1,seq,8] x) => (float[?,3] y) {rows = Reshape(x, s) y = MatMul(rows, w)}"
+    proto = model(text, s=ints(-1, 8), w=(8, 3))
+    assert_batches(proto, free(proto), {"x": (1, 4, 8)})
 
 
 def test_an_input_may_serve_all_samples():

@@ -14,6 +14,8 @@ from onnxlens_builtin.transforms.rewriting import indices
 Size: TypeAlias = int | str
 """A number, or the name of a vector that holds one."""
 
+_HAS_ALLOWZERO = 14
+
 
 class Builder:
     """Makes nodes for one graph. One that is asked for twice is made once."""
@@ -114,7 +116,16 @@ class Builder:
 
     def reshaped(self, name: str, sizes: Sequence[Size], axis: int) -> str:
         """With these sizes for each sample, and the batch in this axis."""
-        return self.add("Reshape", name, self.target(sizes, axis))
+        return self._reshape(name, self.target(sizes, axis), sizes)
+
+    def regrouped(self, name: str, sizes: Sequence[Size]) -> str:
+        """With these sizes, for a value that serves all samples."""
+        return self._reshape(name, self.vector(sizes), sizes)
+
+    def _reshape(self, name: str, target: str, sizes: Sequence[Size]) -> str:
+        """A size that comes out as 0, as a shifted sequence of one token does, must not be taken for one to copy."""
+        may_be_empty = any(isinstance(size, str) for size in sizes) and self._graph.editor.opset >= _HAS_ALLOWZERO
+        return self.add("Reshape", name, target, allowzero=1) if may_be_empty else self.add("Reshape", name, target)
 
 
 def set_attribute(node: NodeProto, name: str, setting: object) -> None:

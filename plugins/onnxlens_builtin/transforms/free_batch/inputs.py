@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from onnx import TensorProto, TensorShapeProto, ValueInfoProto
 
-from onnxlens.api import Editor, SizeError, UsageError
+from onnxlens.api import Editor, GraphEditor, SizeError, UsageError, attributes
 
 SHARED = "none"
 """What --axis takes for an input that serves all samples."""
@@ -19,6 +19,7 @@ Shapes: TypeAlias = Mapping[str, Mapping[int, int]]
 
 _LENGTH = re.compile(r"seq|len|time|frame|token|height|width", re.IGNORECASE)
 _STATE_RANK = 3
+_FIRST_STATE = 5  # among a recurrent node's inputs
 _LEAST_EXAMPLE = 2  # an open axis of size 1 would pass for one that is broadcast
 
 
@@ -43,7 +44,7 @@ def batch_axes(editor: Editor, given: Mapping[str, str]) -> dict[str, int]:
     inputs = fed_inputs(editor)
     told = {name: _given_axis(inputs, name, word) for name, word in given.items()}
     axes = {name: axis for name, axis in told.items() if axis is not None}
-    likely = {name: _likely_axis(value) for name, value in inputs.items() if name not in told}
+    likely = {name: _likely_axis(editor, value) for name, value in inputs.items() if name not in told}
     guessed = {name: axis for name, axis in likely.items() if axis is not None}
     if not axes and not guessed:
         raise UsageError("No input has an axis that looks like a batch. Say where it is with --axis INPUT=N.")
@@ -83,14 +84,27 @@ def _given_axis(inputs: Mapping[str, ValueInfoProto], name: str, word: str) -> i
     return int(word) % rank
 
 
-def _likely_axis(value: ValueInfoProto) -> int | None:
+def _likely_axis(editor: Editor, value: ValueInfoProto) -> int | None:
     labels = [dim.dim_param for dim in dims_of(value)]
     for axis, label in enumerate(labels):
         if "batch" in label.lower():
             return axis
+    if len(labels) == _STATE_RANK and _starts_a_recurrence(editor.main, value.name):
+        return 1
     if len(labels) == 1 and value.type.tensor_type.elem_type == TensorProto.BOOL:  # a switch
         return None
     return 0 if labels and not _LENGTH.search(labels[0].removeprefix(value.name)) else None
+
+
+def _starts_a_recurrence(graph: GraphEditor, name: str) -> bool:
+    """Whether it is a first state, [layers, batch, width], or is cut into such."""
+    for node in graph.consumers(name):
+        if node.op_type in ("GRU", "LSTM", "RNN") and name in node.input[_FIRST_STATE:]:
+            return not attributes(node).get("layout")
+        is_cut = node.op_type in ("Cast", "Identity", "Slice", "Split") and node.input[0] == name
+        if is_cut and any(_starts_a_recurrence(graph, part) for part in node.output):
+            return True
+    return False
 
 
 def at_sizes(editor: Editor, shapes: Shapes) -> Editor:

@@ -108,11 +108,11 @@ class Mover:
         axis = max(place.axis, 0)
         after = len(sizes) - axis - 1
         if place.size_in(shape) == 1:
-            name = value.name if place.axis < len(shape) else build.add("Reshape", value.name, build.vector(sizes))
+            name = value.name if place.axis < len(shape) else build.regrouped(value.name, sizes)
             return self._expanded(name, [build.batch], after)
         outer, inner = self._parts(sizes[axis], shape[axis], place)
         apart = [*sizes[:axis], outer, self._frozen, inner, *sizes[axis + 1 :]]
-        one = build.add("Reshape", value.name, build.vector(apart))
+        one = build.regrouped(value.name, apart)
         if self._frozen > 1:
             self._require_alike(value, place)
             one = build.add("Gather", one, build.vector([0]), axis=axis + 1)
