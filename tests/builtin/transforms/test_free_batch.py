@@ -247,6 +247,14 @@ def test_the_state_of_one_layer_has_its_batch_second():
     assert_batches(proto, free(proto), {"x": (1, 3, 2), "h": (1, 1, 2)}, {"h": 1}, result_axis=1)
 
 
+def test_the_labels_of_the_nearest_neighbours():
+    text = """(float[1,6] x) => (float[1,3] y) {d, near = TopK(x, k)
+        flat = ai.onnx.ml.ArrayFeatureExtractor(labels, near) y = Reshape(flat, s)}"""
+    proto = model(text, k=ints(3), labels=(6,), s=ints(-1, 3))
+    proto.opset_import.add(domain="ai.onnx.ml", version=1)
+    assert_batches(proto, free(proto), {"x": (1, 6)})
+
+
 def test_nodes_out_of_order():
     proto = model("(float[1,2,4] x) => (float[1,3,4] y) {y = Concat<axis=1>(t, r) r = Relu(x)}", t=(1, 1, 4))
     assert_batches(proto, free(proto), {"x": (1, 2, 4)})

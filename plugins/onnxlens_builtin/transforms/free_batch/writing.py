@@ -17,7 +17,7 @@ from onnxlens_builtin.transforms.free_batch.routing import Route, lane_size
 from onnxlens_builtin.transforms.free_batch.targets import Targets
 from onnxlens_builtin.transforms.rewriting import indices
 
-_WITHOUT_LANES = ("Loop", "Reshape", "Scan")
+_NEVER_BROADCASTING = ("ai.onnx.ml::ArrayFeatureExtractor", "Loop", "Reshape", "Scan")
 
 
 def write(editor: Editor, plan: Plan, source: tuple[str, int], frozen: int) -> None:
@@ -111,7 +111,7 @@ class _Writer:
     def _operand(self, site: Site, route: Route, index: int) -> str:
         value = self._value(site.node.input[index])
         place = route.inputs[index]
-        if site.op in _WITHOUT_LANES or value.place is None or place.size_in(site.shape(index)) > 1:
+        if site.op in _NEVER_BROADCASTING or value.place is None or place.size_in(site.shape(index)) > 1:
             return self._mover.brought(value, place)
         example = lane_size(site, route)
         if example == 1:
