@@ -101,7 +101,7 @@ class _Counting:
             number=node.index,
             name=node.name,
             op=self._shared(op_label(node.op)),
-            module=self._shared(module_path(node.name, node.written)),
+            module=self._shared(module_path(node.name, node.metadata)),
             position=work.position,
             input_types=self._shared(tuple([tensor.dtype if tensor else None for tensor in view.inputs])),
             output_types=self._shared(tuple([tensor.dtype for tensor in view.outputs])),

@@ -33,7 +33,7 @@ class HeldWeights:
     def note(self, node: Node, view: NodeView, counter: MacCounter) -> None:
         """Count what the op's counter says that it holds."""
         if counter.weight_attributes:
-            sizes = [_measured(each) for each in node.proto.attribute if each.name in counter.weight_attributes]
+            sizes = [_measured(each) for each in node.attributes if each.name in counter.weight_attributes]
             self.by_node[node] = sum(count for count, _ in sizes), sum(size for _, size in sizes)
         if counter.side_files:
             with Guard(counter, answers=(Unknown,)):
@@ -44,7 +44,7 @@ class HeldWeights:
     def suspect(self, node: Node, view: NodeView, counter: MacCounter | None) -> None:
         """An op that is not understood may pack its weights into integers, or keep them anywhere."""
         counted = counter.weight_attributes if counter else ()
-        holds = any(_may_be_a_weight(each) for each in node.proto.attribute if each.name not in counted)
+        holds = any(_may_be_a_weight(each) for each in node.attributes if each.name not in counted)
         stored = (tensor.weight for tensor in view.inputs if tensor and tensor.weight)
         packs = any(not is_float(weight.dtype) and math.prod(weight.shape) > 8 for weight in stored)
         self.hides_bytes |= holds or bool(counter and counter.side_files)

@@ -77,8 +77,9 @@ class LiveBytes:
 
     def _covers(self, larger: Mapping[int, int], row: Row) -> bool:
         """A term that may be negative must be the same in both."""
-        if not all(larger.get(term, 0) >= coefficient for term, coefficient in row):
-            return False
+        for term, coefficient in row:
+            if larger.get(term, 0) < coefficient:
+                return False
         return all((term, larger[term]) in row for term in self._signed.intersection(larger))
 
     def _formula(self, row: Mapping[int, int]) -> Dim:

@@ -5,10 +5,18 @@ from __future__ import annotations
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from onnx import GraphProto, NodeProto, OperatorSetIdProto, SparseTensorProto, TensorProto, ValueInfoProto
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    NodeProto,
+    OperatorSetIdProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+)
 
 from onnxlens.model.dtypes import dtype_bits, dtype_name
 from onnxlens.model.storage import AnyTensor, dense_parts, payload_bytes
@@ -16,6 +24,8 @@ from onnxlens.support.errors import ModelError
 
 OpKey: TypeAlias = tuple[str, str]
 """An op's domain and type. The default domain is the empty string."""
+
+_NO_SUBGRAPHS: Mapping[str, Graph] = {}  # shared, to spare each node a dict
 
 
 def op_label(op: OpKey) -> str:
@@ -72,24 +82,35 @@ class Weight:
 class Node:
     """A node of the view. It is named after its first output if it has no name of its own."""
 
-    __slots__ = ("index", "inputs", "name", "op", "outputs", "proto", "reads", "subgraphs", "written")
+    __slots__ = (
+        "attributes", "index", "inputs", "metadata", "name", "op", "outputs", "proto", "reads", "subgraphs", "written"
+    )  # fmt: skip
 
     def __init__(
-        self, proto: NodeProto, op: OpKey, index: int, subgraphs: Mapping[str, Graph], written: NodeProto
+        self,
+        proto: NodeProto,
+        op: OpKey,
+        indices: Iterator[int],
+        build: Callable[[GraphProto], Graph],
+        written: NodeProto,
     ) -> None:
+        # Merely reading a list that is not set costs protobuf 300 bytes for as long as the node is held.
+        given = {field.name: value for field, value in proto.ListFields()}
         self.proto = proto
         self.op = op
-        self.index = index
+        self.attributes: Sequence[AttributeProto] = given.get("attribute", ())[:]
+        self.metadata = given.get("metadata_props", ()) if written is proto else written.metadata_props
+        self.subgraphs = {each.name: build(each.g) for each in self.attributes if each.HasField("g")} or _NO_SUBGRAPHS
+        self.index = next(indices)
         """Unique in the model, and the same at any sizes."""
-        self.subgraphs = subgraphs
         self.written = written
         """The node in the file: `proto` itself, or the function call that it came from."""
-        self.inputs: list[str] = proto.input[:]
-        self.outputs: list[str] = proto.output[:]
-        self.name: str = proto.name or self.first_output
+        self.inputs: list[str] = given.get("input", [])[:]
+        self.outputs: list[str] = given.get("output", [])[:]
+        self.name: str = given.get("name") or self.first_output
         self.reads = [name for name in self.inputs if name] if "" in self.inputs else self.inputs
         """The named inputs, and the outer values that subgraphs read."""
-        for graph in subgraphs.values():
+        for graph in self.subgraphs.values():
             self.reads = [*self.reads, *graph.captured]
 
     @property

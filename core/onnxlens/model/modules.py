@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from onnx import NodeProto
+from onnx import StringStringEntryProto
 
 TOP_LEVEL = "(top level)"
 
@@ -14,9 +14,9 @@ _DYNAMO_SCOPES = "pkg.torch.onnx.name_scopes"
 _MAX_DEPTH = 8
 
 
-def module_path(name: str, node: NodeProto) -> tuple[str, ...]:
+def module_path(name: str, metadata: Iterable[StringStringEntryProto]) -> tuple[str, ...]:
     """Such as ("encoder", "layer.0", "attention"), for the node `/encoder/layer.0/attention/MatMul`."""
-    for entry in node.metadata_props:
+    for entry in metadata:
         if entry.key == _DYNAMO_SCOPES:
             modules = re.findall(r"'([^']*)'", str(entry.value))[:-1]  # the last scope is the op itself
             return tuple(re.findall(r"[^.]+(?:\.\d+\b)*", modules[-1])) if modules else ()

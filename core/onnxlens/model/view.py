@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -17,7 +18,6 @@ from onnxlens.support.errors import ModelError
 MAX_NESTING = 64
 MAX_EXPANDED_NODES = 1_000_000
 
-_NO_SUBGRAPHS: dict[str, Graph] = {}  # shared, to spare each node a dict
 _CONSTANT = ("", "Constant")
 
 
@@ -84,7 +84,8 @@ class ModelView:
         return Graph(proto, nodes, weights)
 
     def _nodes(self, protos: Iterable[NodeProto], call: _Call | None, weights: dict[str, Weight]) -> Iterator[Node]:
-        for proto in protos:  # below, `[:]` is several times quicker than iterating over a protobuf field
+        build = partial(self._build, call=call)
+        for proto in protos:
             op = op_key(proto)
             if call is None:
                 self.op_counts[op] += 1
@@ -97,8 +98,7 @@ class ModelView:
                 inner = _Call(written, function, self._prefix(proto))
                 yield from self._nodes(instantiate(function, proto, inner.prefix), inner, weights)
             else:
-                subgraphs = {a.name: self._build(a.g, call) for a in proto.attribute[:] if a.HasField("g")}
-                yield Node(proto, op, next(self._indices), subgraphs or _NO_SUBGRAPHS, written)
+                yield Node(proto, op, self._indices, build, written)
 
     def _prefix(self, call: NodeProto) -> str:
         """What the names inside a call start with. The number keeps calls with one name apart."""

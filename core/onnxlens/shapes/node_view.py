@@ -78,11 +78,11 @@ class NodeView:
     @property
     def attribute_names(self) -> list[str]:
         """The attributes that the node sets."""
-        return [attribute.name for attribute in self._node.proto.attribute[:]]
+        return [attribute.name for attribute in self._node.attributes]
 
     def attr(self, name: str, default: Any = _REQUIRED) -> Any:
         """An attribute as a number, a str, a list of those, or a `Tensor`."""
-        for attribute in self._node.proto.attribute[:]:
+        for attribute in self._node.attributes:
             if attribute.name == name:
                 if attribute.type == AttributeProto.TENSOR:
                     return self._scope.stored_tensor(dtype_name(attribute.t.data_type), attribute.t)

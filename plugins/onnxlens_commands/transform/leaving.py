@@ -39,7 +39,7 @@ def _names(editor: Editor, node: NodeProto) -> Iterator[str]:
     """Its own, and those of the modules that it is in."""
     yield editor.name_of(node)
     yield node.name
-    path = module_path(editor.name_of(node), node)
+    path = module_path(editor.name_of(node), node.metadata_props)
     for depth in range(1, len(path) + 1):
         yield "/".join(path[:depth])
         yield ".".join(path[:depth])
