@@ -26,6 +26,7 @@ _ENDLESS = 2**24
 _RUNTIME_BYTES = 32 << 20
 _WEIGHT_COPIES = 2.1  # the runtime packs a weight while it still holds the one that it read
 _ARENA = 2  # its arena grows by doubling, and does not give back what it has freed
+_ARENA_WITH_SCORES = 3.5  # a second run plans one block for all scores, beside the first's; 2.9 was measured
 _WIDENED = 3  # the CPU provider holds a float16 value in float32 too
 _COUNTED = (
     "Tensors are the weights and the most that are live in prefill or in a decode step, with prefill's logits, and "
@@ -99,7 +100,8 @@ class _Llm:
         activations = max(prefill.peak_activation_bytes, decode.peak_activation_bytes)
         if self.decoder.computes_in_half:
             activations *= _WIDENED
-        return int(_RUNTIME_BYTES + _WEIGHT_COPIES * weights + _ARENA * (activations + scores))
+        arena = _ARENA if self.decoder.fused_heads else _ARENA_WITH_SCORES
+        return int(_RUNTIME_BYTES + _WEIGHT_COPIES * weights + arena * (activations + scores))
 
     def estimates(self, context: int) -> list[Any]:
         """Of prefill and of a decode step. Empty without a device."""

@@ -44,6 +44,19 @@ def test_the_longest_context_that_fits_is_judged_by_what_a_run_needs():
     assert onnxlens.profile(DECODER, dims=sizes, seconds=0).peak_resident_bytes < 34_000_000
 
 
+def test_what_fits_holds_where_scores_are_the_peak():
+    """Attention as PyTorch exports it, with its guard against NaN."""
+    layer = """s{0} = MatMul(h{0}, t) m{0} = Add(s{0}, mask) p{0} = Softmax(m{0}) n{0} = IsNaN(p{0})
+        g{0} = Where(n{0}, zero, p{0}) h{1} = MatMul(g{0}, later) """
+    text = f"""(float[batch,4,seq,8] embeds, float[batch,4,past,8] memory) => (h3, later) {{
+        h0 = Relu(embeds) later = Concat<axis=2>(memory, h0) t = Transpose<perm=[0,1,3,2]>(later)
+        all = MatMul(embeds, t) mask = ReduceMax(all, one) {"".join(layer.format(n, n + 1) for n in range(3))} }}"""
+    proto = model(text, zero=np.float32(0), one=[1])
+    fitting = onnxlens.analyse(proto, "llm", options={"memory": "500MB"}).data()["longest_context"]
+    measured = onnxlens.profile(proto, dims={"batch": 1, "seq": fitting, "past": 0}, seconds=0).peak_resident_bytes
+    assert 150e6 < measured < 500e6
+
+
 def test_positions_that_are_an_input_and_a_picture_that_is_no_cache():
     proto = model(
         """(int64[batch,seq] position_ids, float[batch,3,height,width] pixel_values, float[batch,2,past,4] memory)
