@@ -14,6 +14,7 @@ from onnxlens.support.errors import UsageError, first_line
 from onnxlens.support.files import read_text
 
 _KERNEL = "_kernel_time"
+_TELLING_KERNELS = 32
 
 
 class TracedKernel(NamedTuple):
@@ -52,13 +53,17 @@ _HOW = "Set enable_profiling, run the model, and take the file that end_profilin
 def _profile(events: Sequence[Mapping[str, Any]]) -> Profile:
     runs = sorted((event["ts"], event["dur"]) for event in events if event.get("name") == "model_run")
     starts = [start for start, _ in runs[1:]]
+    by_run: dict[int, list[tuple[Mapping[str, Any], int]]] = defaultdict(list)
+    for event, microseconds in _own_times([event for event in events if event.get("name", "").endswith(_KERNEL)]):
+        by_run[bisect_right(starts, event["ts"])].append((event, microseconds))
+    counted = _alike({run: [event for event, _ in by_run[run]] for run in range(1, len(runs)) or range(1)})
     latest = dict[tuple[str, str], Mapping[str, Any]]()
     spent: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
-    for event, microseconds in _own_times([event for event in events if event.get("name", "").endswith(_KERNEL)]):
-        key = event["name"].removesuffix(_KERNEL), event["args"]["op_name"]
-        latest[key] = event["args"]  # the first run may have other sizes, and does not count
-        spent[key][bisect_right(starts, event["ts"])] += microseconds
-    counted = range(1, len(runs)) or range(1)
+    for run in counted:
+        for event, microseconds in by_run[run]:
+            key = event["name"].removesuffix(_KERNEL), event["args"]["op_name"]
+            latest[key] = event["args"]
+            spent[key][run] += microseconds
     kernels = [
         TracedKernel(
             *key,
@@ -69,6 +74,15 @@ def _profile(events: Sequence[Mapping[str, Any]]) -> Profile:
         for key, arguments in latest.items()
     ]
     return Profile(kernels, [runs[run][1] / 1e6 for run in counted if runs])
+
+
+def _alike(kernels: Mapping[int, Sequence[Mapping[str, Any]]]) -> list[int]:
+    """The runs at the commonest sizes, as their first kernels show them: later ones may depend on data."""
+    by_sizes = defaultdict(list)
+    for run, events in kernels.items():
+        if events:
+            by_sizes[repr([event["args"].get("input_type_shape") for event in events[:_TELLING_KERNELS]])].append(run)
+    return max(by_sizes.values(), key=lambda runs: (len(runs), runs[-1]), default=[])
 
 
 def _own_times(events: Sequence[Mapping[str, Any]]) -> Iterator[tuple[Mapping[str, Any], int]]:

@@ -91,6 +91,19 @@ def test_a_body_is_not_counted_in_its_loop_too(tmp_path):
     assert "22.2% of the time is in ops with no MACs" in str(report)
 
 
+def test_a_trace_counts_only_the_runs_at_its_commonest_sizes(tmp_path):
+    proto = model("(float[n,3] x) => (float[n,3] y) {[step] y = MatMul(x, w)}", w=(3, 3))
+    events = []
+    for number, rows in enumerate((500, 500, 8, 500, 8, 500)):
+        kernel = {"op_name": "MatMul", "input_type_shape": [{"float": [rows, 3]}, {"float": [3, 3]}]}
+        events.append({"name": "step_kernel_time", "ts": 1000 * number + 1, "dur": rows, "args": kernel})
+        events.append({"name": "model_run", "ts": 1000 * number, "dur": rows + 2})
+    (tmp_path / "trace.json").write_text(json.dumps(events))
+    report = onnxlens.profile(proto, trace=tmp_path / "trace.json")
+    assert report.runs == 3
+    assert [(row.seconds, row.macs) for row in report.breakdown] == [(500e-6, 500 * 3 * 3)]
+
+
 @pytest.mark.parametrize(("microseconds", "is_seen"), [(100, False), (9000, True)])
 def test_kernels_that_only_queue_a_device_s_work_give_no_rates(microseconds, is_seen, tmp_path):
     proto = model("(float[2,3] x) => (float[2,3] y) {[step] y = MatMul(x, w)}", w=(3, 3))
