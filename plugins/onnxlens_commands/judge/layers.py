@@ -15,6 +15,7 @@ from onnx import GraphProto, helper
 from onnxlens.model.dtypes import dtype_code
 from onnxlens.model.flatten import flattened, forget_shapes
 from onnxlens.model.graph import Graph, Node, Weight, op_label
+from onnxlens.model.protos import graphs_in
 from onnxlens.model.storage import Array, Model
 from onnxlens.runtime.session import Session
 from onnxlens.sized_model import SizedModel
@@ -29,6 +30,7 @@ MAX_SAMPLES = 16
 
 _MAX_MEMBERS = 32
 _FLOATS = ("float16", "float32", "float64")
+_INNER = "/onnxlens_inner"
 OWN = "/onnxlens_own"
 
 
@@ -60,6 +62,7 @@ def exposed(model: SizedModel, names: Iterable[str], cut: bool = False) -> Model
     def finish(graph: Graph, proto: GraphProto) -> None:
         forget_shapes(proto)
         if graph is not model.view.graph:
+            _set_apart(proto, listed.keys() & {name for node in graph.nodes for name in node.outputs})
             return
         del proto.output[:]
         for name in listed:
@@ -72,13 +75,23 @@ def exposed(model: SizedModel, names: Iterable[str], cut: bool = False) -> Model
     return seeded(flattened(model.view, finish))
 
 
+def _set_apart(body: GraphProto, names: Container[str]) -> None:
+    """A branch may name its result as its If does, which an input of the model must not share."""
+    for graph in graphs_in(body):
+        for node in graph.node:
+            node.input[:] = [name + _INNER if name in names else name for name in node.input]
+            node.output[:] = [name + _INNER if name in names else name for name in node.output]
+        for output in graph.output:
+            output.name += _INNER if output.name in names else ""
+
+
 def layer_errors(
     before: SizedModel, after: SizedModel, mask: str | None = None, progress: Progress = no_progress
 ) -> list[LayerError]:
     """The worst own error first. A subgraph is part of its node."""
     pairs = counterparts(before, after)
     if not pairs:
-        raise UsageError("The models share no value by name, so their layers cannot be matched.")
+        raise UsageError("The models share no float of a known shape by name, so their layers cannot be matched.")
     own, built_up = defaultdict[str, Powers](Powers), defaultdict[str, Powers](Powers)
     with Session(exposed(before, pairs)) as first, Session(exposed(after, pairs.values())) as second:
         for done, feed in enumerate(typical_feeds(before, MAX_SAMPLES)):

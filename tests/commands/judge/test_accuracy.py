@@ -106,3 +106,10 @@ def test_layers_are_matched_across_conversions(transform, options, rounding_db):
     for name in "first", "second":
         assert rounding_db < layers[name].own_sqnr_db < 100
         assert rounding_db < layers[name].weight_sqnr_db < 100
+
+
+def test_layers_where_a_branch_names_its_result_as_its_if_does():
+    branches = "then_branch = t () => (float[999] y) {y = Neg(x)}, else_branch = e () => (float[999] y) {y = Abs(x)}"
+    proto = model(f"(float[999] x, bool c) => (float[999] y) {{[choice] y = If(c) <{branches}>}}")
+    report = onnxlens.diff(proto, proto, run=True, by="node", inputs={"x": floats(999), "c": np.array(True)})
+    assert [(layer.node, layer.own_sqnr_db) for layer in report.layers] == [("choice", 200)]
