@@ -44,6 +44,11 @@ class Destination:
             raise UsageError(f"{path} cannot be written, as there is no folder {path.parent}.")
         _protect_inputs(context, is_report=path is not None)
         self._formatter = registry.formatters[name]
+        if path and path.is_file() and path.suffix.lower() != self._formatter.suffix:
+            from onnxlens.model.neighbours import data_of_others
+
+            if owner := data_of_others(path).get(path.resolve()):
+                raise UsageError(f"-o names {path}, which holds the weights of {owner.name}. Choose another name.")
         self._path = path
 
     def emit(self, report: Report) -> None:

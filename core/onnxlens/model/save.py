@@ -140,6 +140,8 @@ def save(model: Model, path: Path, source: Model, *, external_data: bool = False
 def _check_data_names(path: Path, target: Path) -> None:
     if not _is_unicode(Path(target.name)):
         raise UsageError(f"A model names its data file in UTF-8, which the name {target} is not. Choose another.")
+    if path != target and not all((target.parent / name).exists() for name in _data_names(target)):
+        raise UsageError(f"{path} links into a cache that other models may share. Save to a new name.")
     for file in path.parent.iterdir() if path != target else ():
         if _is_data_name(file.name, target) and file.resolve() != target.with_name(file.name).resolve():
             raise UsageError(f"{path} is a link, and {file} would be taken for its target's data. Save to a new name.")
@@ -151,12 +153,15 @@ def _is_data_name(name: str, model: Path) -> bool:
 
 def _own_data(path: Path) -> set[Path]:
     """The data files that the model now at `path` refers to and that are named after it."""
+    return {path.with_name(name) for name in _data_names(path) if _is_data_name(name, path)}
+
+
+def _data_names(path: Path) -> set[str]:
     try:
         tensors = dense_tensors(load(path).proto)
     except ModelError:
         return set()
-    names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
-    return {path.with_name(n) for n in names if _is_data_name(str(n), path)}
+    return {str(entry.value) for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
 
 
 def _save_with_data(model: Model, path: Path, replaceable: set[Path], spoken_for: set[Path]) -> Path:

@@ -80,6 +80,23 @@ def test_both_files_keep_their_mode_and_owner(path):
     assert {file.stat().st_uid for file in modes} == {owner}
 
 
+def test_a_link_into_a_cache_is_refused(path, tmp_path):
+    snapshot = tmp_path / "snapshot"
+    snapshot.mkdir()
+    for name, blob in {"m.onnx": "aa", "m.onnx.data": "bb"}.items():
+        (snapshot / name).symlink_to((tmp_path / name).rename(tmp_path / blob))
+    before = (tmp_path / "aa").read_bytes()
+    with pytest.raises(onnxlens.UsageError, match="links into a cache"):
+        rewrite(snapshot / "m.onnx", snapshot / "m.onnx")
+    assert (tmp_path / "aa").read_bytes() == before
+
+
+def test_a_report_does_not_replace_the_weights_of_a_neighbour(path, tmp_path, cli):
+    other = saved(DENSE, tmp_path / "other.onnx")
+    assert cli("cost", other, "--format=json", "-o", tmp_path / "m.onnx.data").code == 2
+    assert_whole(path)
+
+
 @pytest.mark.parametrize("name", ["link.onnx", "elsewhere/link.onnx"])
 def test_a_link_stays_and_its_target_changes(name, path):
     (link := path.parent / name).parent.mkdir(exist_ok=True)
