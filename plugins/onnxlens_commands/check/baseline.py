@@ -139,6 +139,9 @@ class Baseline:
         for name, value in () if measured else self._basis.values.items():
             if values.get(name, value) != value:
                 self._refuse(f"was saved with other contents for '{name}'")
+        for name, checksum in self._basis.checksums.items():
+            if self._current._basis.checksums.get(name, checksum) != checksum:
+                self._refuse(f"was measured on other contents of '{name}', which decide its sizes")
         texts = self._basis.untestable, self._current.assumptions
         was_open, is_open = (any(str(text).endswith(DEARER_BRANCH) for text in each) for each in texts)
         if was_open and not is_open and (values or self._current.measured):

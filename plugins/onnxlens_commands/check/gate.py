@@ -26,7 +26,6 @@ from onnxlens_commands.check.stored import saved_report
 from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.comparison import check_shared_names
 from onnxlens_commands.cost.report import CostReport
-from onnxlens_commands.judge.differences import Focus
 from onnxlens_commands.lint.command import Linter
 from onnxlens_commands.lint.report import LintReport
 from onnxlens_commands.providers.choice import choose_providers
@@ -101,7 +100,7 @@ class Gate:
         _require_model(baseline, "Accuracy")
         sampled = self._with_samples(config.inputs).but(dims=None, shapes=None)
         reference = sampled.open(baseline, shared=bool(self.own))
-        return accuracy_results(reference, model, config.accuracy, Focus.of(vars(config)), self.given.progress)
+        return accuracy_results(reference, model, config, self.given.progress)
 
     def _with_samples(self, inputs: Samples | None) -> Given:
         kin = self.model, self.config.accuracy_baseline or self.config.baseline

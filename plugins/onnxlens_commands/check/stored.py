@@ -50,6 +50,7 @@ def upgrade(data: Mapping[str, Any]) -> dict[str, Any]:
     cost = {**_COST_DEFAULTS, **data.get("cost", data)}
     if "basis" not in cost:
         cost["basis"] = _basis_from_words(cost.get("assumptions", ()))
+    cost["basis"] = {"checksums": {}, **cost["basis"]}
     if cost["estimate"]:
         point = cost["estimate"]["latency_seconds"]
         cost["estimate"] = {"device_digest": None, "low_seconds": point, "high_seconds": point, **cost["estimate"]}

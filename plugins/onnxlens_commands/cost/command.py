@@ -93,7 +93,7 @@ def report_costs(model: SizedModel, ranking: Ranking | None = None, device: File
         by=ranking.by,
         estimate=_estimate(model, device) if device else None,
         _breakdown=breakdown,
-        _basis=Basis.of(inference),
+        _basis=Basis.of(model),
         _settings=tuple(dict.fromkeys(settings)),
         _assumptions=tuple(inference.constraints.assumptions.values()),
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -135,12 +135,12 @@ class Judge:
         )
         return Verification(status="verified", outputs=differences.outputs, coverage=coverage)
 
-    def on_variants(self, candidate: ModelView) -> Iterator[tuple[str, Verification]]:
+    def on_variants(self, candidate: ModelView, fixed: Container[str]) -> Iterator[tuple[str, Verification]]:
         """The figures on each kind of input that is made from the samples, where the original runs it."""
         if not any(value.name in node.reads for node in candidate.graph.nodes for value in candidate.graph.inputs):
             return  # it is a stored answer, which is meant for the samples alone
         with judged_session(candidate) as session:
-            for variant in variants(self.original):
+            for variant in variants(self.original, fixed):
                 for feed in variant.attempts:
                     try:
                         expected = self._run_original(Sample(variant.name, dict), feed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple, TypeAlias
 
@@ -32,11 +32,12 @@ class Variant(NamedTuple):
     mask: str | None = None
 
 
-def variants(model: SizedModel) -> Iterator[Variant]:
-    """Batched with padding, and as long as the model allows, where its inputs leave those open."""
+def variants(model: SizedModel, fixed: Container[str]) -> Iterator[Variant]:
+    """Batched with padding, and as long as the model allows, where its inputs are open and not among the `fixed`."""
     feeds = list(typical_feeds(model, _BATCH))
     axes = {value.name: declared_axes(value) or [] for value in model.view.graph.inputs}
     opened = {name: [n for n, axis in enumerate(each) if not isinstance(axis, int)] for name, each in axes.items()}
+    opened = {name: [] if name in fixed else each for name, each in opened.items()}
     batched = [name for name in axes if 0 in opened[name] and len(axes[name]) > 1]
     sequences = _sequences(opened, feeds[0])
     lengths = [_length(feed, sequences) for feed in feeds]
@@ -52,7 +53,7 @@ def variants(model: SizedModel) -> Iterator[Variant]:
     if 0 not in lengths:
         longest = _longest(model, feeds[0], sequences)
         tried = [length for length in (longest, longest // 2, longest // 4) if length > max(lengths)]
-        yield Variant("long", [_lengthened(feeds[0], sequences, length) for length in tried])
+        yield Variant("long", [_lengthened(feeds, sequences, length) for length in tried])
 
 
 def _sequences(opened: Mapping[str, Sequence[int]], feed: Feed) -> dict[str, int]:
@@ -94,13 +95,29 @@ def _stacked(feeds: Sequence[Feed], batched: Sequence[str]) -> dict[str, Array]:
     return {**feeds[0], **{name: np.concatenate([feed[name] for feed in alike]) for name in batched}}
 
 
-def _lengthened(feed: Feed, sequences: Mapping[str, int], length: int) -> dict[str, Array]:
+def _lengthened(feeds: Sequence[Feed], sequences: Mapping[str, int], length: int) -> dict[str, Array]:
+    """The first sample over and over, and then another, or a model that drops the end would give the same mean."""
+    first = feeds[0]
+    others = (feed for feed in feeds[1:] if _differ_only_in_length(first, feed, sequences))
+    other = next(others, first)
+
     def repeat(name: str, array: Array) -> Array:
         if "position" in name.lower() and array.ndim == 2:
             return np.broadcast_to(np.arange(length, dtype=array.dtype), (len(array), length)).copy()
-        return np.take(array, np.arange(length), axis=sequences[name], mode="wrap")
+        axis = sequences[name]
+        start = np.take(array, np.arange(length // 2), axis, mode="wrap")
+        end = np.take(other[name], np.arange(length - length // 2), axis, mode="wrap")
+        return np.concatenate([start, end], axis)
 
-    return {name: repeat(name, array) if name in sequences else array for name, array in feed.items()}
+    return {name: repeat(name, array) if name in sequences else array for name, array in first.items()}
+
+
+def _differ_only_in_length(first: Feed, other: Feed, sequences: Mapping[str, int]) -> bool:
+    return all(
+        np.array_equal(np.delete(first[name].shape, axis), np.delete(other[name].shape, axis))
+        and other[name].shape[axis] > 0
+        for name, axis in sequences.items()
+    )
 
 
 def _longest(model: SizedModel, feed: Feed, sequences: Mapping[str, int]) -> int:

@@ -95,3 +95,56 @@ def test_a_measured_budget_fails_only_where_the_interval_shows_the_loss(speedup,
     report = onnxlens.check(proto, baseline=proto, max_increase={"latency": "10%"}, profile=True)
     assert report.passed == passes
     assert ("Too noisy to tell" in str(report)) == is_unclear
+
+
+def test_a_model_that_drops_the_end_of_a_long_input():
+    def mean_of(most):
+        text = """(int64[n,length] ids) => (float[n,20] features) {
+            kept = Slice(ids, zero, most, one) words = Gather(table, kept) features = ReduceMean<keepdims=0>(words, one)}"""
+        return model(text, table=np.eye(20, dtype=np.float32), zero=[0], one=[1], most=[most])
+
+    inputs = [{"ids": np.int64([[1, 2, 3, 4]])}, {"ids": np.int64([[5, 6]])}]
+    report = onnxlens.check(mean_of(256), baseline=mean_of(9999), min={"cosine": 0.99}, inputs=inputs)
+    assert "on long inputs" in report.failures[0]
+
+
+def test_a_floor_in_decibels_holds_on_padded_inputs():
+    def leaking(share):
+        text = "real = Cast<to=1>(mask) weights = Max(real, share) kept = Mul(x, weights) shifted = Add(kept, weights)"
+        ports = "(float[n,length] x, int64[n,length] mask) => (float[n,1] features)"
+        return model(f"{ports} {{{text} features = ReduceSum(shifted, one)}}", share=np.float32(share), one=[1])
+
+    inputs = {"x": np.ones((1, 4), np.float32), "mask": np.ones((1, 4), int)}
+    report = onnxlens.check(leaking(0.1), baseline=leaking(0), min={"sqnr_db": 40}, inputs=inputs)
+    assert not report.passed
+    assert report.results[-1].value == pytest.approx(20 * np.log10(8 / 0.4), abs=1e-3)
+
+
+def test_a_length_that_is_fixed_on_purpose():
+    inputs = [{"ids": np.arange(1, 7)[None], "mask": np.ones((1, 6), int)}]
+    shapes = {"ids": (1, 6), "mask": (1, 6)}
+    fixed = onnxlens.transform(pooled(), "fix-shapes", shapes=shapes).to_proto()
+    limits = {"baseline": pooled(), "min": {"cosine": 0.99}, "inputs": inputs}
+    assert not onnxlens.check(fixed, **limits).passed
+    assert onnxlens.check(fixed, **limits, shapes=shapes).passed
+
+
+def test_a_baseline_that_was_measured_on_other_data(tmp_path):
+    text = "(float[8] x) => (y) {at = NonZero(x) rows = Cast<to=1>(at) t = Transpose(rows) y = MatMul(t, w)}"
+    proto = model(text, w=(1, 4))
+    full = {"x": np.ones(8, np.float32)}
+    (tmp_path / "old.json").write_text(onnxlens.cost(proto, run=True, inputs=full).render("json"))
+    limits = {"baseline": tmp_path / "old.json", "max_increase": {"macs": 0}, "run": True}
+    assert onnxlens.check(proto, **limits, inputs=full).passed
+    with pytest.raises(onnxlens.UsageError, match="measured on other contents of 'x'"):
+        onnxlens.check(proto, **limits, inputs={"x": np.eye(8, dtype=np.float32)[0]})
+
+
+def test_other_data_is_no_matter_where_it_decides_nothing(tmp_path):
+    proto = model("(float[1,8] x) => (y) {y = MatMul(x, w)}", w=(8, 4))
+    saved = onnxlens.cost(proto, run=True, inputs={"x": np.ones((1, 8), np.float32)})
+    (tmp_path / "old.json").write_text(saved.render("json"))
+    other = {"x": np.zeros((1, 8), np.float32)}
+    assert onnxlens.check(
+        proto, baseline=tmp_path / "old.json", max_increase={"macs": 0}, run=True, inputs=other
+    ).passed
