@@ -36,13 +36,16 @@ def load_faults(model: SizedModel) -> list[Fault]:
             release = ".".join(map(str, release_number(trial.call("version"))))
         except NotInstalled:
             return []
-        if obstacles(ReadOnlyModel(model), release if release in releases() else releases()[-1]):
-            return []
         try:
             trial.call("load")
         except RunError as error:
-            return [] if _NO_FAULT_OF_THE_MODEL.search(str(error)) else [_fault(release, str(error))]
+            is_excused = _NO_FAULT_OF_THE_MODEL.search(str(error)) or _is_too_new(model, release)
+            return [] if is_excused else [_fault(release, str(error))]
     return []
+
+
+def _is_too_new(model: SizedModel, release: str) -> bool:
+    return bool(obstacles(ReadOnlyModel(model), release if release in releases() else releases()[-1]))
 
 
 def _fault(release: str, message: str) -> Fault:
