@@ -30,7 +30,7 @@ _NOISE = re.compile(r"Exception during initialization: |This is an invalid model
 
 
 def load_faults(model: SizedModel) -> list[Fault]:
-    """At most one. There is none if the model is too new for the installed release, or if none is installed."""
+    """At most one. There is none if the table says why the installed release refuses it, or none is installed."""
     with Remote(Trial, _skeleton(model.view)) as trial:
         try:
             release = ".".join(map(str, release_number(trial.call("version"))))
@@ -39,12 +39,12 @@ def load_faults(model: SizedModel) -> list[Fault]:
         try:
             trial.call("load")
         except RunError as error:
-            is_excused = _NO_FAULT_OF_THE_MODEL.search(str(error)) or _is_too_new(model, release)
+            is_excused = _NO_FAULT_OF_THE_MODEL.search(str(error)) or _has_known_obstacle(model, release)
             return [] if is_excused else [_fault(release, str(error))]
     return []
 
 
-def _is_too_new(model: SizedModel, release: str) -> bool:
+def _has_known_obstacle(model: SizedModel, release: str) -> bool:
     return bool(obstacles(ReadOnlyModel(model), release if release in releases() else releases()[-1]))
 
 

@@ -196,6 +196,13 @@ def test_the_trial_load_needs_no_large_weight(tmp_path, as_constant):
     assert found(path, ignore=["missing-data"]) == [("invalid", "y")]
 
 
+def test_the_trial_load_does_not_call_a_model_invalid_for_being_too_new():
+    proto = model("(float[2] x) => (float[2] y) { y = Relu(x) }")
+    proto.ir_version = 99
+    assert found(proto) == [("too-new", None)]
+    assert found(proto, ignore=["too-new"]) == []
+
+
 def test_a_false_inner_type_is_mended(mend):
     proto = model("(float[2] x) => (float[2] y) <float16[2] r> { r = Neg(x) y = Relu(r) }")
     assert run(mend(proto), x=f32(-1, 2))[0].tolist() == [1, 0]
