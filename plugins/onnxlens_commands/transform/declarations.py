@@ -1,6 +1,6 @@
 """Changes to what a model says of itself, as opposed to what it computes."""
 
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto
 
 from onnxlens.model.flatten import forget_shapes
 from onnxlens.model.protos import graphs_in, parts_of
@@ -9,7 +9,7 @@ from onnxlens.model.storage import Model
 
 
 def differ_only_in_notes(a: Model, b: Model) -> bool:
-    """Whether all but their doc strings and metadata is the same, so that no run could tell them apart."""
+    """Whether all is the same but doc strings, metadata and graphs' names, so that no run could tell them apart."""
     is_as_long = len(a.proto.graph.node) == len(b.proto.graph.node)  # spares most transforms the copies
     return is_as_long and _without_notes(a) == _without_notes(b)
 
@@ -20,6 +20,8 @@ def _without_notes(model: Model) -> ModelProto:
         part.ClearField("doc_string")
         if hasattr(part, "metadata_props"):
             part.ClearField("metadata_props")
+        if isinstance(part, GraphProto):
+            part.ClearField("name")
     return proto
 
 

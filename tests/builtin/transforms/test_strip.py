@@ -48,6 +48,13 @@ def test_all_leaves_no_note():
         ("/home/a/x.py and/or more", "x.py and/or more"),
         ("https://example.org/home/models/best.pt", None),
         ("/encoder/layer.0/attention/MatMul", None),
+        ("from /cluster/home/u7/acme/run7", "from ..."),
+        ("/app/u7/acme/weights", "..."),
+        ("/datasets/faces.csv", "faces.csv"),
+        ("/Users/u7/OneDrive - Acme Corp/merger/data.yaml", "data.yaml"),
+        ("C:\\new\\train.py", "train.py"),
+        ('{"template": "Q:\\n{question}\\nA:\\nyes\\nno"}', None),
+        ('["/m/0k4j", "/sport/golf", "/Computers/Software/Games"]', None),
         ("src/train.py", None),
         ('["/usr/bin", "/tmp/x", "a"]', None),
         ("POST /data/v1.2/predict", None),
@@ -57,11 +64,45 @@ def test_all_leaves_no_note():
         ("{0: 'a', 1: 'b/c'} 12:30 x:/", None),
     ],
 )
-def test_a_path_in_the_users_note_loses_its_folders(note, stripped):
-    proto = model("(float[2] x) => (float[2] y) { y = Relu(x) }")
+def test_a_path_loses_its_folders_in_an_exporters_note_and_stays_in_the_users(note, stripped):
+    proto = model('(float[2] x) => (float[2] y) { ["/encoder/Relu"] y = Relu(x) }')
     proto.metadata_props.add(key="about", value=note)
-    assert bool(onnxlens.lint(proto).findings) == bool(stripped)
-    assert onnxlens.transform(proto, "strip").to_proto().metadata_props[0].value == (stripped or note)
+    proto.doc_string = proto.graph.doc_string = note
+    assert [finding.fix is not None for finding in onnxlens.lint(proto).findings] == (
+        [True, False, False] if stripped else []
+    )
+    report = onnxlens.transform(proto, "strip")
+    result = report.to_proto()
+    assert result.graph.doc_string == (stripped or note)
+    assert result.doc_string == result.metadata_props[0].value == note
+    assert list(report.applied[0].left_alone.values()) == ([("doc_string", "about")] if stripped else [])
+
+
+def test_the_users_note_goes_if_it_is_named():
+    proto = exported()
+    proto.doc_string = "from /srv/acme/run7"
+    result = onnxlens.transform(proto, "strip", options={"remove": ["doc_string", "mine"]}).to_proto()
+    assert not result.doc_string
+    assert [entry.key for entry in result.graph.node[0].metadata_props] == ["pkg.torch.onnx.name_scopes"]
+    assert result.metadata_props == proto.metadata_props
+    with pytest.raises(onnxlens.UsageError, match="no such entry"):
+        onnxlens.transform(proto, "strip", options={"remove": ["lables"]})
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda proto, path: setattr(proto, "producer_name", path),
+        lambda proto, path: setattr(proto.graph, "name", path),
+        lambda proto, path: setattr(proto.graph.node[0], "name", path),
+        lambda proto, path: proto.metadata_props.add(key=path, value="1"),
+        lambda proto, path: proto.graph.initializer.add(name="s", data_type=8, string_data=[path.encode()]),
+    ],
+)
+def test_lint_finds_a_path_wherever_it_is(place):
+    proto = model("(float[2] x) => (float[2] y) { y = Relu(x) }")
+    place(proto, "/home/someone/secret/net")
+    assert [finding.rule for finding in onnxlens.lint(proto).findings] == ["private-paths"]
 
 
 def test_a_model_that_cannot_run_is_stripped():

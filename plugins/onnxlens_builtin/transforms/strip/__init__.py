@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from onnxlens.api import Editor, Transform
 from onnxlens_builtin.transforms.freezing import freeze_weights
-from onnxlens_builtin.transforms.strip.notes import strip_all_notes, strip_notes
+from onnxlens_builtin.transforms.strip.notes import remove_named_notes, report_own_paths, strip_all_notes, strip_notes
 from onnxlens_builtin.transforms.strip.training import leave_training_mode
 from onnxlens_builtin.transforms.strip.weights import flush_denormals, listed_weights
 
@@ -12,6 +12,9 @@ from onnxlens_builtin.transforms.strip.weights import flush_denormals, listed_we
 @dataclass(frozen=True)
 class StripOptions:
     all: bool = field(default=False, metadata={"help": "Remove every doc string and all metadata, yours too."})
+    remove: tuple[str, ...] = field(
+        default=(), metadata={"help": "Also remove this entry of your metadata, or doc_string.", "metavar": "KEY"}
+    )
     weight_inputs: bool = field(default=False, metadata={"help": "Also take weights off the list of inputs."})
     denormals: bool = field(default=False, metadata={"help": "Also set denormal weights to zero."})
     training: bool = field(
@@ -20,10 +23,13 @@ class StripOptions:
 
 
 def _apply(editor: Editor, options: StripOptions) -> None:
+    if options.remove:
+        remove_named_notes(editor, options.remove)
     if options.all:
         strip_all_notes(editor)
     else:
         strip_notes(editor)
+        report_own_paths(editor)
     if options.weight_inputs and (names := listed_weights(editor.proto, editor.array)):
         freeze_weights(editor, set(names))
     if options.denormals:
