@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import time
 from pathlib import Path
 
 import numpy as np
@@ -115,3 +116,18 @@ def decoder():
         split=[0, 0, -1, 2],
         w=(2, 2),
     )
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def word_tokenizer(path, words):
+    """Each of the numbers below `words` is a word, and its own id."""
+    vocabulary = {str(number): number for number in range(words)}
+    model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "0"}
+    path.write_text(json.dumps({"version": "1.0", "pre_tokenizer": {"type": "Whitespace"}, "model": model}))
+    return path

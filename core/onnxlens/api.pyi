@@ -63,6 +63,7 @@ from onnxlens.reporting.sections import Cell as Cell
 from onnxlens.reporting.sections import Note as Note
 from onnxlens.reporting.sections import Table as Table
 from onnxlens.runtime.placement import Placement as Placement
+from onnxlens.runtime.user_code import UserCode as UserCode
 from onnxlens.sampling.target import Port as Port
 from onnxlens.sampling.target import SampleTarget as SampleTarget
 from onnxlens.shapes.node_view import NodeView as NodeView

@@ -7,15 +7,19 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
+from pathlib import Path
 from typing import Any, ParamSpec, TypedDict, TypeVar
 
 from onnxlens.model.load import ModelSource, path_of
+from onnxlens.model.save import check_target
 from onnxlens.model.storage import Model
 from onnxlens.registry import Registry
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.samples import Samples
 from onnxlens.sized_model import SizedModel
+from onnxlens.support import ledger
 from onnxlens.support.errors import UsageError
+from onnxlens.support.files import FilePath
 from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.run_settings import DEFAULT_TIMEOUT, LiveProvider, RunSettings
 
@@ -49,6 +53,8 @@ class SampleArguments(SizeArguments, total=False):
     """The first gives both shapes and contents."""
     preprocess: str | os.PathLike[str] | None
     """A tokenizer.json or a preprocessor_config.json. By default, the one beside the model or a folder up."""
+    timeout: float | None
+    """The seconds after which a script is stopped, if it has given no new sample."""
 
 
 class LiveArguments(TypedDict, total=False):
@@ -83,7 +89,10 @@ class JudgeArguments(MeasureArguments, total=False):
 
 
 def takes(*groups: type) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """For a function with `**arguments: Unpack[Group]`: shows the names in its signature, and refuses any other."""
+    """For a function with `**arguments: Unpack[Group]`: shows the names in its signature, and refuses any other.
+
+    A call of it is one command to the ledger of files.
+    """
     names = [name for group in groups for name in group.__annotations__]
     shared = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in names]
 
@@ -96,7 +105,8 @@ def takes(*groups: type) -> Callable[[Callable[P, R]], Callable[P, R]]:
         def checked(*arguments: P.args, **keywords: P.kwargs) -> R:
             for name in keywords.keys() - signature.parameters.keys():
                 raise TypeError(f"{function.__name__}() got an unexpected keyword argument '{name}'")
-            return function(*arguments, **keywords)
+            with ledger.one_command():
+                return function(*arguments, **keywords)
 
         checked.__signature__ = signature  # type: ignore[attr-defined]
         return checked
@@ -123,18 +133,26 @@ class Given:
         timeout = arguments.get("timeout")
         provider = LiveProvider.of(*map(arguments.get, ("live", "live_options", "live_library")))
         settings = RunSettings(arguments.get("threads"), provider, DEFAULT_TIMEOUT if timeout is None else timeout)
-        return cls(
-            arguments, arguments.get("registry") or Registry(), arguments.get("progress") or no_progress, settings
-        )
+        registry = arguments.get("registry") or Registry()
+        ledger.reads(registry._files)
+        ledger.reads([provider.library] if provider and provider.library else [])
+        return cls(arguments, registry, arguments.get("progress") or no_progress, settings)
 
     def but(self, **arguments: Any) -> Given:
         """With other sizes or samples."""
         return replace(self, arguments={**self.arguments, **arguments})
 
-    def open(self, source: ModelSource | Model, *, shared: bool = False) -> SizedModel:
-        """With `shared`, the sizes are meant for several models, so this one need not know every name."""
+    def open(self, source: ModelSource | Model, *, shared: bool = False, output: FilePath | None = None) -> SizedModel:
+        """With its samples.
+
+        Args:
+            shared: The sizes are meant for several models, so this one need not know every name.
+            output: Where a model that is made from this one will be saved. It is tested before any sample is read.
+        """
         sizes = replace(Sizes.of(*map(self.arguments.get, ("dims", "shapes", "values"))), shared=shared)
         model = SizedModel.open(source, sizes, self.registry, self.run_settings)
+        if output:
+            check_target(Path(output), model.view.model)
         inputs, preprocess = self.arguments.get("inputs"), self.arguments.get("preprocess")
         if not inputs:
             if preprocess:

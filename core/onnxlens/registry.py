@@ -59,6 +59,8 @@ class Registry:
         self._manager = pluggy.PluginManager(hookspecs.PROJECT)
         self._manager.add_hookspecs(hookspecs)
         self._records: dict[str, list[Any]] = {}
+        plugins = list(plugins)
+        self._files = [*self.custom_ops, *(Path(each) for each in plugins if isinstance(each, str | os.PathLike))]
         found = [*_installed(), *map(_given, plugins)]
         named = list(disabled)
         self._plugins = [plugin for plugin, _ in found]

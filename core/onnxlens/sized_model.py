@@ -12,6 +12,7 @@ from onnxlens.algebra import dims
 from onnxlens.costs.counting import count_nodes
 from onnxlens.costs.table import NodeCosts
 from onnxlens.model.load import ModelSource, load
+from onnxlens.model.neighbours import data_files
 from onnxlens.model.storage import Array, Model
 from onnxlens.model.view import ModelView
 from onnxlens.registry import Registry
@@ -22,6 +23,7 @@ from onnxlens.shapes.constraints import Assumption
 from onnxlens.shapes.samples import Sample
 from onnxlens.shapes.steps import Trace
 from onnxlens.shapes.walk import Inference, infer
+from onnxlens.support import ledger
 from onnxlens.support.errors import SizeError
 from onnxlens.support.run_settings import RunSettings
 from onnxlens.support.text import capped
@@ -52,6 +54,8 @@ class SizedModel:
     ) -> SizedModel:
         """Reads the graph, and no weights."""
         model = load(source)
+        if model.path and ledger.has_outputs():
+            ledger.reads([model.path, *data_files(model)], "model")
         model.run_settings = replace(settings or model.run_settings, op_libraries=registry.custom_ops)
         return cls(ModelView(model, opaque=registry.mac_counters), sizes, registry)
 

@@ -183,7 +183,7 @@ PUBLIC = {
         advise analyse annotate calibrate check check_project compare cost diff partition plugins profile report sweep transform Registry
         AdviceReport AnnotateReport CalibrationReport CheckReport Comparison CostReport DiffReport FullReport PartitionReport
         lint LintReport optimize OptimizeReport PluginsReport ProfileReport ProjectReport Report SavedDiffReport SweepReport TransformReport
-        ModelError OnnxLensError PluginError PluginWarning SizeError UsageError VerificationError
+        ModelError OnnxLensError PluginError PluginWarning SizeError UsageError UserCode VerificationError
     """,
     onnxlens.api: """
         hookimpl EpChecker Formatter MacCounter ShapeRule Transform SizeError Unknown UsageError

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ import typer
 
 from onnxlens.cli.flags import FlagGroup
 from onnxlens.cli.output import Destination, complain, progress_bar
+from onnxlens.support import ledger
 from onnxlens.support.errors import Refusal
 
 if TYPE_CHECKING:
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 Heading: TypeAlias = Literal["understand", "improve", "guard"]
 
 HELP_FLAGS = {"help_option_names": ["-h", "--help"]}
+_MODEL_PARAMETERS = "model", "models", "script_input"
+_OUTPUT_PARAMETERS = "output", "report"
 
 
 class Call:
@@ -34,11 +38,13 @@ class Call:
         """What the shared flags say, as keyword arguments for the library's functions."""
         self._cleanup = cleanup
         self._format = self.arguments.pop("format", None)
+        ledger.reads(self.registry._files)
+        _enter_named_files(context.params)
         self.report_to(self.arguments.pop("report_file", None))
 
     def report_to(self, path: Path | None) -> None:
         """Send the report to this file. A name that will not do is an error now, before any work is done."""
-        self._destination = Destination(self.context, self.registry, self._format, path)
+        self._destination = Destination(self.registry, self._format, path)
 
     def emit(self, report: Report) -> None:
         """Print the report, or write its file, in the format that was asked for."""
@@ -52,6 +58,17 @@ class Call:
             complain("error", str(reason))
         if reasons:
             raise typer.Exit(code)
+
+
+def _enter_named_files(parameters: Mapping[str, Any]) -> None:
+    """Some are opened only after much work, or by a plugin's own code."""
+    if not any(map(parameters.get, _OUTPUT_PARAMETERS)):
+        return
+    for name, value in parameters.items():
+        words = value if isinstance(value, list | tuple) else [value]
+        files = [Path(word) for word in words if isinstance(word, str | Path) and os.path.isfile(word)]  # noqa: PTH113
+        if name not in _OUTPUT_PARAMETERS:
+            ledger.reads(files, "model" if name in _MODEL_PARAMETERS else "other")
 
 
 @dataclass(frozen=True)
@@ -84,7 +101,7 @@ class Command:
             shared: dict[str, Any] = {}
             for read, flags in readers.items():
                 shared |= read(**{flag.name: given.pop(flag.name) for flag in flags})
-            with ExitStack() as cleanup:
+            with ledger.one_command(), ExitStack() as cleanup:
                 call = Call(context, shared, cleanup)
                 try:
                     self.function(call, **given)

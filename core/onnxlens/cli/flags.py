@@ -52,11 +52,18 @@ def _live(
     return {"live": live, "live_options": settings("--live-option", live_option), "live_library": live_library}
 
 
-def _runs(
-    threads: Annotated[int | None, Option(min=1, metavar="N", help="By default, the runtime chooses.")] = None,
-    timeout: Annotated[float, Option(metavar="S", help="Stop a run that takes longer.")] = DEFAULT_TIMEOUT,
+def _threads(
+    threads: Annotated[int | None, Option(min=1, metavar="N", help="How many CPU threads run the model.")] = None,
 ) -> dict[str, Any]:
-    return {"threads": threads, "timeout": timeout}
+    return {"threads": threads}
+
+
+def _timeout(
+    timeout: Annotated[
+        float, Option(metavar="S", help="Stop a run, or a script's work on one sample, that takes longer.")
+    ] = DEFAULT_TIMEOUT,
+) -> dict[str, Any]:
+    return {"timeout": timeout}
 
 
 def _judging(
@@ -84,9 +91,9 @@ def _report_file(
 
 
 SIZE_FLAGS: FlagGroup = (_sizes,)
-SAMPLE_FLAGS: FlagGroup = (*SIZE_FLAGS, _samples)
+SAMPLE_FLAGS: FlagGroup = (*SIZE_FLAGS, _samples, _timeout)
 LIVE_FLAGS: FlagGroup = (_live,)
-RUN_FLAGS: FlagGroup = (_runs, _live)
+RUN_FLAGS: FlagGroup = (_threads, _timeout, _live)
 MEASURE_FLAGS: FlagGroup = (*SAMPLE_FLAGS, *RUN_FLAGS)
 JUDGE_FLAGS: FlagGroup = (*SAMPLE_FLAGS, _judging, *RUN_FLAGS)
 FORMAT_FLAGS: FlagGroup = (_format,)

@@ -7,16 +7,15 @@ import io
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-import typer
-
-from onnxlens.support.errors import ModelError, UsageError, unknown_name
-from onnxlens.support.files import atomic, is_among, writing
+from onnxlens.support import ledger
+from onnxlens.support.errors import UsageError, unknown_name
+from onnxlens.support.files import atomic, claim, writing
 from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.text import printable
 
@@ -26,30 +25,18 @@ if TYPE_CHECKING:
     from onnxlens.registry import Registry
     from onnxlens.reporting.report import Report
 
-_MODEL_PARAMETERS = ("model", "models", "before", "after", "baseline", "script_input")
-
 
 class Destination:
     """Where a report goes and in what format, checked before any work is done."""
 
-    def __init__(
-        self, context: typer.Context, registry: Registry, format: str | None, path: Path | None = None
-    ) -> None:
+    def __init__(self, registry: Registry, format: str | None, path: Path | None = None) -> None:
         name = format or _format_of(path, registry)
         if name not in registry.formatters:
             raise unknown_name("format", name, registry.formatters)
-        if path and path.suffix.lower() == ".onnx":
-            raise UsageError(f"-o names the report, and {path} looks like a model. Choose another name.")
-        if path and not path.parent.is_dir():
-            raise UsageError(f"{path} cannot be written, as there is no folder {path.parent}.")
-        _protect_inputs(context, is_report=path is not None)
         self._formatter = registry.formatters[name]
-        if path and path.is_file() and path.suffix.lower() != self._formatter.suffix:
-            from onnxlens.model.neighbours import data_of_others
-
-            if owner := data_of_others(path).get(path.resolve()):
-                raise UsageError(f"-o names {path}, which holds the weights of {owner.name}. Choose another name.")
         self._path = path
+        if path:
+            _check_report_file(path, self._formatter.suffix)
 
     def emit(self, report: Report) -> None:
         """Print the report, or write its file whole."""
@@ -59,34 +46,21 @@ class Destination:
             _print(rendered(report, self._formatter, _terminal()))
             return
         text = rendered(report, self._formatter)
+        ledger.writes(self._path)  # again, as a command with many models goes on past a clash with one of them
         with writing(self._path), atomic(self._path) as file:
             file.write(text.encode(errors="backslashreplace"))
         tell(f"Wrote {self._path}")
 
 
-def _protect_inputs(context: typer.Context, is_report: bool) -> None:
-    """Refuse an -o that names a file which the command reads. A model may be saved in its own place."""
-    given = dict(context.params)
-    output = given.pop("output", None)
-    if not output or not Path(output).is_file():
-        return
-    from onnxlens.model.load import load
-    from onnxlens.model.neighbours import data_files
+def _check_report_file(path: Path, usual_suffix: str) -> None:
+    if path.suffix.lower() == ".onnx":
+        raise UsageError(f"The report is to be {path}, which looks like a model. Choose another name.")
+    claim(path)
+    if path.is_file() and path.suffix.lower() != usual_suffix:
+        from onnxlens.model.neighbours import data_of_others
 
-    for name, value in given.items():
-        words = value if isinstance(value, list | tuple) else [value]
-        read = [Path(word) for word in words if isinstance(word, str | Path) and os.path.isfile(word)]  # noqa: PTH113
-        for path in read[:] if name in _MODEL_PARAMETERS else ():
-            with suppress(ModelError):  # the command itself will say so
-                read += data_files(load(path))
-        if is_report or name not in _MODEL_PARAMETERS:
-            protect(Path(output), read)
-
-
-def protect(output: Path, read: Iterable[Path]) -> None:
-    """Raise if writing this would lose one of these."""
-    if is_among(output, read):
-        raise UsageError(f"-o names {output}, which this command reads. Choose another name.")
+        if owner := data_of_others(path).get(path.resolve()):
+            raise UsageError(f"The report is to be {path}, which holds the weights of {owner.name}. Choose another.")
 
 
 def _format_of(path: Path | None, registry: Registry) -> str:

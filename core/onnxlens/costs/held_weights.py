@@ -12,6 +12,7 @@ from onnxlens.model.dtypes import is_float
 from onnxlens.model.graph import Node, Weight
 from onnxlens.model.storage import Model
 from onnxlens.shapes.node_view import NodeView
+from onnxlens.support import ledger
 from onnxlens.support.errors import ModelError, Unknown
 from onnxlens.support.records import Guard
 
@@ -53,6 +54,7 @@ class HeldWeights:
     def _note_file(self, name: str) -> None:
         try:
             file = self._model.data_file(name)
+            ledger.reads([file])
             self.files[file] = file.stat().st_size if self._model.path else 0
             self.lacks_files |= self._model.path is None
         except (OSError, ModelError):

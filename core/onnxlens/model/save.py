@@ -20,7 +20,7 @@ from onnxlens.model.neighbours import data_files, data_of_others
 from onnxlens.model.protos import dense_tensors, stored_tensors
 from onnxlens.model.storage import RAW_DATA, Extent, Model, dense_parts, is_external, payload_bytes, without_pointer
 from onnxlens.support.errors import ModelError, UsageError
-from onnxlens.support.files import atomic, exclusive, is_among, tidy_termination, writing
+from onnxlens.support.files import atomic, claim, exclusive, is_among, tidy_termination, writing
 
 MAX_INLINE_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 
@@ -96,8 +96,7 @@ def check_target(path: Path, source: Model) -> None:
     """Raise if what is made from `source` should not be saved under this name."""
     if path.suffix.lower() in (*TEXT_FORMATS, *_REPORT_SUFFIXES):
         raise UsageError(f"Models are saved in ONNX's binary format, which the name {path} would belie. Use .onnx.")
-    if not path.parent.is_dir():
-        raise UsageError(f"{path} cannot be written, as there is no folder {path.parent}.")
+    claim(path, "model")
     if not path.is_file():
         return
     owners = {file: model.name for file, model in data_of_others(path).items()}

@@ -23,7 +23,9 @@ from onnxlens.support.temporary import naming_full_folder
 
 _LAST_WORDS = 2000
 _WATCH_SECONDS = 0.2
+_SECONDS_TO_FINISH = 2
 _MAX_IDLE = 4
+_RUNTIME = "ONNX Runtime"
 _idle: list[Child] = []
 """Starting one takes longer than most runs, so those that are done are kept, holding nothing."""
 
@@ -31,15 +33,19 @@ _idle: list[Child] = []
 class Child:
     """A running process."""
 
-    def __init__(self) -> None:
+    def __init__(self, who: str = _RUNTIME) -> None:
+        """`who` is what errors call it. Any but the runtime prints to our stderr, and its own children end with it."""
+        self._who = who
+        self._is_runtime = who == _RUNTIME
         self._parent = os.getpid()
         with naming_full_folder():
             self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({self._parent})"],
+            [sys.executable, "-P", "-u", "-c", f"from {__name__} import serve; serve({self._parent})"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._log,
+            stderr=self._log if self._is_runtime else None,
+            start_new_session=not self._is_runtime,
             env={"OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
         )
 
@@ -74,7 +80,7 @@ class Child:
     @contextmanager
     def limited(self, seconds: float, cure: str = "") -> Iterator[None]:
         """Stop the process if the calls inside take longer than this."""
-        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._process.kill)
+        timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), self._kill)
         deadline = time.monotonic() + seconds
         timer.start()
         try:
@@ -82,7 +88,7 @@ class Child:
         except Crash:
             if time.monotonic() < deadline:
                 raise
-            raise Hang(f"ONNX Runtime gave no answer in {seconds:g} s, and was stopped. {cure}".strip()) from None
+            raise Hang(f"{self._who} gave no answer in {seconds:g} s, and was stopped. {cure}".strip()) from None
         finally:
             timer.cancel()
 
@@ -98,7 +104,20 @@ class Child:
         """Returns once the process has gone."""
         if self._parent == os.getpid() and not self._log.closed:
             with suppress(OSError), self._process, self._log:
-                self._process.kill()
+                if not self._is_runtime:
+                    self._let_finish()
+                self._kill()
+
+    def _let_finish(self) -> None:
+        """The user's code may have files to close or to remove."""
+        with suppress(OSError, subprocess.TimeoutExpired):
+            self._process.stdin.close()  # type: ignore[union-attr]
+            self._process.wait(_SECONDS_TO_FINISH)
+
+    def _kill(self) -> None:
+        if not self._is_runtime:
+            _kill_group(self._process.pid)
+        self._process.kill()
 
     def _ask(self, what: object, arguments: tuple[object, ...]) -> Any:
         requests: Any = self._process.stdin
@@ -123,17 +142,23 @@ class Child:
         self.end()
         code = self._process.returncode
         if code == -9:
-            return OutOfMemory("ONNX Runtime was killed, most likely for lack of memory.")
+            return OutOfMemory(f"{self._who} was killed, most likely for lack of memory.")
         if NO_MEMORY.search(log):
-            return out_of_memory("ONNX Runtime")
+            return out_of_memory(self._who)
         how = f"with {signal.Signals(-code).name}" if -code in set(signal.Signals) else f"with status {code}"
-        return Crash(f"ONNX Runtime crashed {how}{f', saying: {said}' if said else ''}.")
+        return Crash(f"{self._who} crashed {how}{f', saying: {said}' if said else ''}.")
 
 
 @atexit.register
 def _end_idle() -> None:
     while _idle:
         _idle.pop().end()
+
+
+def _kill_group(leader: int) -> None:
+    """Nothing happens if the process leads none, or on Windows."""
+    with suppress(OSError, AttributeError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 def _end_with(parent: int) -> None:
@@ -144,6 +169,7 @@ def _end_with(parent: int) -> None:
         watched = psutil.Process(parent)
         while watched.is_running() and watched.status() != psutil.STATUS_ZOMBIE:
             time.sleep(_WATCH_SECONDS)
+    _kill_group(os.getpid())
     os._exit(1)
 
 
@@ -152,12 +178,14 @@ def serve(parent: int) -> None:
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
     answers = os.fdopen(os.dup(1), "wb")
+    requests = os.fdopen(os.dup(0), "rb")
     held = None
-    os.dup2(2, 1)  # providers print freely
-    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+    os.dup2(2, 1)  # providers and scripts print freely
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    while requests.peek(1):
         answer: tuple[bool, object] = False, None
         try:
-            what, arguments = pickle.load(sys.stdin.buffer)
+            what, arguments = pickle.load(requests)
             if isinstance(what, str):
                 answer = False, getattr(held, what)(*arguments)
             else:

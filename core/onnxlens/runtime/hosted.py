@@ -15,7 +15,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from onnxlens.runtime.machine import peak_resident_bytes, resident_bytes
+from onnxlens.runtime.machine import chosen_threads, peak_resident_bytes, resident_bytes
 from onnxlens.support.errors import (
     NO_MEMORY,
     NotInstalled,
@@ -85,7 +85,7 @@ def _options(source: Loadable, setup: Setup) -> Any:
     ort = onnxruntime()
     options = ort.SessionOptions()
     entries = dict(setup.entries)
-    options.intra_op_num_threads = setup.threads or 0
+    options.intra_op_num_threads = chosen_threads(setup.threads) or 0
     if not setup.deployed:
         entries["session.disable_prepacking"] = "1"
     if setup.save_as:

@@ -1,5 +1,6 @@
 """This process's memory, and the machine's name."""
 
+import os
 import platform
 import re
 import sys
@@ -23,9 +24,15 @@ def peak_resident_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def cores() -> int:
-    """How many threads the runtime uses unless it is told."""
-    return int(_psutil().cpu_count(logical=False) or _psutil().cpu_count() or 1)
+def chosen_threads(given: int | None) -> int | None:
+    """Those that were given, or else set in the environment. Only newer runtimes read that themselves."""
+    variable = os.environ.get("ORT_INTRA_OP_NUM_THREADS", "")
+    return given or (int(variable) if variable.isdecimal() else 0) or None
+
+
+def threads_used(given: int | None) -> int:
+    """Unless it is told, the runtime takes one for each core."""
+    return int(chosen_threads(given) or _psutil().cpu_count(logical=False) or _psutil().cpu_count() or 1)
 
 
 def machine_name() -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from onnxlens.sampling.target import SampleTarget
 from onnxlens.shapes.samples import Sample, SampleReader, Samples, SampleSet
 from onnxlens.sized_model import SizedModel
+from onnxlens.support import ledger
 from onnxlens.support.errors import OnnxLensError, PluginError, PluginFault, UsageError
 from onnxlens.support.files import FilePath
 from onnxlens.support.records import Guard
@@ -36,14 +37,15 @@ def read_samples(
             samples += target.samples_in(f"sample {len(samples) + 1}", partial(dict, source))
             continue
         reader, files = _reader_and_files(Path(source), list(model.registry.sample_readers.values()))
+        ledger.reads(files)
         if reader.runs_code and not may_run_code:
             raise UsageError(f"{source} is code, so a config file cannot have it run. Name it with --inputs.")
         if not (found := _read(reader, files, target)):
             raise UsageError(f"{source} holds no sample.")
         samples += found
-    if preprocess and not target._has_used_preprocess:
+    if preprocess and not target._companions:
         raise UsageError("--preprocess is for pictures and text. These samples are used as they are, so leave it out.")
-    return SampleSet(tuple(samples), tuple(target._notes), target.agree)
+    return SampleSet(tuple(samples), tuple(target._notes), target.agree, target._preprocess_used)
 
 
 def _read(reader: SampleReader, files: Sequence[Path], target: SampleTarget) -> list[Sample]:

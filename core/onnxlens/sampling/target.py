@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,12 @@ from onnxlens.readonly import ReadOnlyModel
 from onnxlens.shapes.binding import Sizes, axes_text, declared_axes
 from onnxlens.shapes.samples import Agree, Sample
 from onnxlens.sized_model import SizedModel
+from onnxlens.support import ledger
 from onnxlens.support.errors import SizeError, UsageError
+from onnxlens.support.files import is_among
+
+if TYPE_CHECKING:
+    from onnxlens.runtime.user_code import UserCode
 
 Loader: TypeAlias = Callable[[], Mapping[str, object]]
 
@@ -50,7 +55,7 @@ class SampleTarget:
         """A reader may set it, for `--min agree=X`."""
         self._latest: tuple[Loader, _Stack] | None = None
         self._notes: dict[str, None] = {}
-        self._has_used_preprocess = False
+        self._companions: list[Path | None] = []
 
     def _shape(self, name: str, declared: Sequence[int | str | None] | None) -> tuple[int | None, ...] | None:
         sizes = self._model.sizes
@@ -65,12 +70,34 @@ class SampleTarget:
 
     def companion(self, name: str) -> Path | None:
         """The file that --preprocess names, or else the one of this name beside the model or a folder up."""
-        self._has_used_preprocess = True
+        found = self._companion(name)
+        self._companions.append(found)
+        ledger.reads([found] if found else [])
+        return found
+
+    def _companion(self, name: str) -> Path | None:
         if self._preprocess:
             return self._preprocess / name if self._preprocess.is_dir() else self._preprocess
         paths = filter(None, (self.model.path, *self._kin))
         folders = (folder for path in paths for folder in (path.parent, path.absolute().parent.parent))
         return next((folder / name for folder in folders if (folder / name).is_file()), None)
+
+    @property
+    def _preprocess_used(self) -> Path | None:
+        """What --preprocess must name for the same files to be found from any other place."""
+        found = list(dict.fromkeys(filter(None, self._companions)))
+        return found[0].parent if found[1:] else next(iter(found), None)
+
+    def also_read(self, files: Iterable[Path]) -> None:
+        """Name files that the samples come from, besides those of `read`, so that no output replaces one."""
+        own = [self.model.path] if self.model.path else []
+        ledger.reads(file for file in files if not is_among(file, own))  # it may still be saved in its own place
+
+    def apart(self, name: str, make: Callable[..., object], *arguments: object) -> UserCode:
+        """`make(*arguments)` in a process of its own, under --timeout. `name` is what errors call it."""
+        from onnxlens.runtime.user_code import UserCode
+
+        return UserCode(name, self._model.view.model.run_settings.timeout, make, *arguments)
 
     def runs_at(self, shapes: Mapping[str, Sequence[int]]) -> bool:
         """False if the model's shapes show that it cannot take inputs of these."""

@@ -6,6 +6,7 @@ import numbers
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -45,6 +46,7 @@ class Sizes:
     """All the sample inputs. The first is in `shapes` and `values` too."""
     sample_notes: tuple[str, ...] = ()
     agree: Agree | None = None
+    preprocess: Path | None = None
     fixed_values: frozenset[str] = frozenset()
     """The inputs whose values were given apart from the samples, and hold for all of them."""
 
@@ -78,6 +80,7 @@ class Sizes:
             samples=found.samples,
             sample_notes=found.notes,
             agree=found.agree,
+            preprocess=found.preprocess,
         )
 
     def of_sample(self, sample: Sample) -> Sizes:
@@ -88,6 +91,13 @@ class Sizes:
             raise UsageError(f"It lacks '{name}', which the first sample has.")
         shapes = {name: array.shape for name, array in arrays.items()}
         return Sizes(shapes=shapes, values={**arrays, **fixed}, shared=self.shared)
+
+    def with_at_most(self, count: int) -> Sizes:
+        """With so many of the samples, taken evenly."""
+        total = len(self.samples)
+        if total <= count:
+            return self
+        return replace(self, samples=[self.samples[number * total // count] for number in range(count)])
 
     def with_dims(self, dims: Mapping[str, int]) -> Sizes:
         """With these sizes bound too."""

@@ -51,6 +51,8 @@ class SampleSet(NamedTuple):
     notes: tuple[str, ...] = ()
     """How they were read, such as with which tokenizer."""
     agree: Agree | None = None
+    preprocess: Path | None = None
+    """The tokenizer or the preprocessor that was used."""
 
 
 @dataclass(frozen=True, kw_only=True)

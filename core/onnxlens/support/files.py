@@ -1,15 +1,19 @@
 """Writing a file whole or not at all."""
 
 import os
+import re
 import shutil
 import signal
+import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
+from onnxlens.support import ledger
 from onnxlens.support.errors import UsageError
+from onnxlens.support.janitor import Janitor
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -25,6 +29,25 @@ def writing(path: Path) -> Iterator[None]:
         raise UsageError(f"{path} cannot be written: {error.strerror}. Nothing was changed.") from error
 
 
+def claim(path: Path, kind: ledger.Kind = "other") -> None:
+    """For each output, before any work: raise unless it can be written, and is no file that the command reads."""
+    require_writable(path)
+    ledger.writes(path, kind)
+
+
+def require_writable(path: Path) -> None:
+    """Raise if `atomic` would fail for a cause that can be known beforehand."""
+    with writing(path):
+        if not path.parent.is_dir():
+            raise UsageError(f"{path} cannot be written, as there is no folder {path.parent}.")
+        if path.is_dir():
+            raise UsageError(f"{path} cannot be written, as it is a folder. Name a file.")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise UsageError(f"{path} cannot be written, as it is read-only.")
+        if path.is_file() or not path.exists():
+            tempfile.TemporaryFile(dir=Path(os.path.realpath(path)).parent).close()
+
+
 @contextmanager
 def atomic(path: Path, like: Path | None = None) -> Iterator[BinaryIO]:
     """A file that takes the place of `path`, or of what it links to, only once it is complete.
@@ -37,7 +60,7 @@ def atomic(path: Path, like: Path | None = None) -> Iterator[BinaryIO]:
         return
     path = Path(os.path.realpath(path))
     partial = path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}.part")
-    with tidy_termination():
+    with tidy_termination(), Janitor(partial):
         try:
             with partial.open("xb") as file:
                 _copy_rights(path if path.exists() else like, partial)
@@ -96,9 +119,19 @@ def exclusive(path: Path) -> Iterator[None]:
     path.parent.stat()  # or the lock would make the folder
     try:
         with SoftFileLock(lock, timeout=_LOCK_SECONDS):
+            _remove_old_parts(path)
             yield
     except Timeout:
         raise UsageError(f"Another save into {path.parent} is under way. If it is not, delete {lock}.") from None
+
+
+def _remove_old_parts(path: Path) -> None:
+    """Of this file and of those named after it. They are left where the janitor died too, as in a power cut."""
+    part = re.compile(rf"\.{re.escape(path.name[:100])}(\.\d+)?(\.data)?\.[0-9a-f]{{8}}\.part")
+    with suppress(OSError):  # a folder may take new files and yet not list them
+        for file in path.parent.iterdir():
+            if part.fullmatch(file.name):
+                file.unlink()
 
 
 def is_among(path: Path, files: Iterable[Path]) -> bool:
@@ -108,6 +141,7 @@ def is_among(path: Path, files: Iterable[Path]) -> bool:
 
 def read_text(path: Path) -> str:
     """A file that a person wrote, with or without a byte order mark, and with any line endings."""
+    ledger.reads([path])
     try:
         return path.read_text("utf-8-sig")
     except OSError as error:

@@ -2,39 +2,30 @@
 
 import errno
 import shutil
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from onnxlens.support.errors import NoRoom
 from onnxlens.support.files import tidy_termination
+from onnxlens.support.janitor import Janitor
 
-_JANITOR = "import shutil, sys; sys.stdin.buffer.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 class TemporaryFolder:
-    """A small process waits on a pipe from this one, and removes the folder if this one is killed."""
+    """It goes even if this process is killed."""
 
     def __init__(self) -> None:
         with naming_full_folder():
             self.path = Path(tempfile.mkdtemp(prefix="onnxlens-"))
-        self._janitor = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", _JANITOR, self.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # out of reach of the signals that end a whole job
-        )
+        self._janitor = Janitor(self.path)
 
     def remove(self) -> None:
         """Returns once it has gone."""
         shutil.rmtree(self.path, ignore_errors=True)
-        with suppress(OSError), self._janitor:
-            self._janitor.kill()
+        self._janitor.dismiss()
 
 
 @contextmanager

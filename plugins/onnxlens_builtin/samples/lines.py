@@ -102,7 +102,13 @@ def _text_columns(path: Path, rows: Sequence[Mapping[str, Any]]) -> list[str]:
         if all(column in rows[0] for column in columns):
             return columns
     wordy = [name for name in rows[0] if sum(" " in str(row.get(name, "")).strip() for row in rows) > len(rows) / 2]
-    if len(wordy) == 1 and wordy[0].isidentifier() and wordy[0].count("_") < 2:
+    if len(wordy) == 1 and _may_be_a_heading(wordy[0]):
         return wordy
+    if not all(map(_may_be_a_heading, filter(None, rows[0]))):  # it may be a sample, which no report must quote
+        raise UsageError(f"It is not clear where the text of {path} is, as its first line names no columns. {_HOW}")
     named = ", ".join(f"'{name:.30}'" for name in list(rows[0])[:6])
     raise UsageError(f"It is not clear where the text of {path} is, as its first line names {named}. {_HOW}")
+
+
+def _may_be_a_heading(name: str) -> bool:
+    return name.isidentifier() and name.count("_") < 2

@@ -3,67 +3,53 @@
 from __future__ import annotations
 
 import pickle
-import runpy
-import sys
 import tempfile
+import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import numpy as np
+from onnxlens.api import Array, Sample, SampleTarget, UsageError, UserCode, naming_full_folder
+from onnxlens_builtin.samples.script_host import Script
 
-from onnxlens.api import Array, Sample, SampleTarget, UsageError, naming_full_folder
+_TIMEOUTS_IN_ALL = 10
 
 
 def read(files: Sequence[Path], target: SampleTarget) -> Iterator[Sample]:
     (path,) = files
-    with _running(path):
-        defined = runpy.run_path(str(path))
-    if not callable(defined.get("samples")):
-        raise UsageError(f"{path} has no function samples(). It should yield a dict of arrays for each sample.")
-    if "agree" in defined:
-        target.agree = partial(_agreement, path, defined["agree"])
-    spool = _Spool()
-    for number, arrays in enumerate(_yielded(path, defined["samples"]), 1):
-        yield from target.samples_in(f"sample {number} of {path}", spool.kept(arrays))
-
-
-def _yielded(path: Path, samples: Callable[[], Any]) -> Iterator[dict[str, Array]]:
-    with _running(path):
-        remaining = iter(samples())
-    while True:
-        with _running(path):
-            sample = next(remaining, None)
-            if sample is None:
-                return
-            named = sample if isinstance(sample, Mapping) else {"array": sample}
-            arrays = {name: np.asarray(array) for name, array in named.items()}
-        yield arrays
-
-
-def _agreement(path: Path, agree: Callable[..., Any], before: Mapping[str, Any], after: Mapping[str, Any]) -> float:
-    with _running(path):
-        score = float(agree(before, after))
-    if not 0 <= score <= 1:
-        raise UsageError(f"agree() of {path} gave {score}. It must give a number from 0 to 1.")
-    return score
-
-
-@contextmanager
-def _running(path: Path) -> Iterator[None]:
-    """It can import what lies beside it, and what it prints stays out of the report."""
-    folder = str(path.resolve().parent)
-    sys.path.insert(0, folder)
+    script = target.apart(str(path), Script, path)
     try:
-        with redirect_stdout(sys.stderr):
-            yield
-    except (Exception, SystemExit) as error:
-        raise UsageError(f"{path} failed with {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(folder)
+        has_agree = script.call("start")
+        spool = _Spool()
+        for number, arrays in _yielded(path, script):
+            yield from target.samples_in(f"sample {number} of {path}", spool.kept(arrays))
+        target.also_read(script.call("opened"))
+    except BaseException:
+        script.close()
+        raise
+    if has_agree:
+        target.agree = partial(script.call, "agreement")
+    else:
+        script.close()
+
+
+def _yielded(path: Path, script: UserCode) -> Iterator[tuple[int, dict[str, Array]]]:
+    seconds = _TIMEOUTS_IN_ALL * script.timeout
+    deadline = time.monotonic() + seconds
+    for number in count(1):
+        arrays = script.call("next_sample", number)
+        if arrays is None:
+            return
+        if time.monotonic() > deadline:
+            raise UsageError(
+                f"{path} had not ended after {number:,} samples and {seconds:g} s, and was stopped. "
+                "If it does have an end, raise --timeout."
+            )
+        yield number, arrays
 
 
 class _Spool:
@@ -71,7 +57,7 @@ class _Spool:
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        weakref.finalize(self, _discard, self._file)
 
     def kept(self, arrays: dict[str, Array]) -> Callable[[], Any]:
         with naming_full_folder():
@@ -83,3 +69,8 @@ class _Spool:
     def _load(self, offset: int) -> Any:
         self._file.seek(offset)
         return pickle.load(self._file)
+
+
+def _discard(file: IO[bytes]) -> None:
+    with suppress(OSError):  # on a full disk, closing tries the failed write again
+        file.close()

@@ -55,10 +55,10 @@ def advise(
     providers = choose_providers(ep, ep_options or {}, ort_version, registry.ep_checkers)
     if len(providers) != 1:
         raise UsageError("Advice is for one provider. Name it with --ep.")
-    sized = given.open(model)
+    sized = given.open(model, output=output)
     planner = Planner(sized.runnable, optimize, progress, Focus.of(arguments))
     with planner.model.view.model.workspace.emptied_after():
-        report = advice_for(planner, providers[0], allow_approximate, list(sample_flags(arguments)))
+        report = advice_for(planner, providers[0], allow_approximate, list(sample_flags(arguments, sized)))
         failures = release_failures(sized, ort_version, planner.start.result(providers[0])) if ort_version else ()
     if failures:
         return replace(report, failures=failures)

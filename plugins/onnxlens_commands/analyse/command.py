@@ -62,7 +62,9 @@ class CostModel:
             return self._model
         given = self._model.sizes
         more = Sizes.of(dims, values=values)
-        return self._model.at(replace(given.with_dims(more.dims), values={**given.values, **more.values}))
+        typed = given.fixed_values | more.fixed_values
+        sizes = replace(given.with_dims(more.dims), values={**given.values, **more.values}, fixed_values=typed)
+        return self._model.at(sizes)
 
 
 @takes(SizeArguments)

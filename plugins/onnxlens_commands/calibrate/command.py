@@ -22,12 +22,12 @@ from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Note, Section
 from onnxlens.runtime.feeds import feeds
 from onnxlens.runtime.hosted import Setup
-from onnxlens.runtime.machine import cores, machine_name
+from onnxlens.runtime.machine import machine_name, threads_used
 from onnxlens.runtime.session import Session
 from onnxlens.shapes.binding import Sizes
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, PluginFault, RunError, UsageError
-from onnxlens.support.files import atomic, writing
+from onnxlens.support.files import atomic, require_writable, writing
 from onnxlens.support.progress import Progress
 from onnxlens.support.records import Guard
 from onnxlens_commands.calibrate.evidence import Example, fitted, largest_timed, noise_of
@@ -88,8 +88,9 @@ def calibrate(
     given = Given.of(arguments)
     path = Path(output)
     settings = given.run_settings
-    if path.suffix.lower() != ".toml" or not path.parent.is_dir():
-        raise UsageError(f"A device file's name ends in .toml, and its folder must exist. {path} will not do.")
+    if path.suffix.lower() != ".toml":
+        raise UsageError(f"A device file's name ends in .toml, so {path} will not do.")
+    require_writable(path)
     if path.exists() and not _is_device_file(path):
         raise UsageError(f"{path} is not a device file, so it is not replaced. Choose another name.")
     setup = Setup("ENABLE_ALL", deployed=True, threads=settings.threads, provider=settings.provider)
@@ -105,7 +106,7 @@ def calibrate(
     measured_on = {
         "machine": machine_name(),
         "onnxruntime": version,
-        "threads": settings.threads or cores(),
+        "threads": threads_used(settings.threads),
         **({"provider": settings.provider.name} if settings.provider else {}),
         "date": str(date.today()),
     }

@@ -134,17 +134,16 @@ class Baseline:
             if old["shape"] is not None and new.shape is not None and not self._is_comparable(old, new):
                 shapes = axes_text(old["shape"]), axes_text(list(map(formula, new.shape)))
                 self._refuse(f"has '{old['name']}' as {shapes[0]}, and the model is checked at {shapes[1]}")
-        values = self._current._basis.values
+        basis = self._current._basis
         measured = self._current.measured and self._cost["measured"]
-        for name, value in () if measured else self._basis.values.items():
-            if values.get(name, value) != value:
-                self._refuse(f"was saved with other contents for '{name}'")
+        for name in () if measured else self._basis.other_contents(basis):
+            self._refuse(f"was saved with other contents for '{name}'")
         for name, checksum in self._basis.checksums.items():
-            if self._current._basis.checksums.get(name, checksum) != checksum:
+            if basis.checksums.get(name, checksum) != checksum:
                 self._refuse(f"was measured on other contents of '{name}', which decide its sizes")
         texts = self._basis.untestable, self._current.assumptions
         was_open, is_open = (any(str(text).endswith(DEARER_BRANCH) for text in each) for each in texts)
-        if was_open and not is_open and (values or self._current.measured):
+        if was_open and not is_open and (basis.values or basis.fingerprints or self._current.measured):
             self._refuse("counts the dearer branch of an If, and this check picks a branch")
 
     def _is_comparable(self, old: Mapping[str, Any], new: Port) -> bool:

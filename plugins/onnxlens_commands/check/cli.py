@@ -6,7 +6,7 @@ from typer import Argument, Option
 import onnxlens
 from onnxlens.cli.command import Call, command
 from onnxlens.cli.flags import JUDGE_FLAGS, REPORT_FLAGS, pairs
-from onnxlens.cli.output import protect
+from onnxlens.support import ledger
 from onnxlens_commands.cost.flags import Device, Run
 from onnxlens_commands.providers.flags import PROVIDER_FLAGS
 
@@ -49,9 +49,8 @@ def check(
     from onnxlens_commands.check.config import nearest_config, read_project
 
     config = config or nearest_config(Path.cwd())
-    output = call.context.params.get("output")
-    if config and output:
-        protect(Path(output), [config, *read_project(config).files(models or ())])
+    if config and ledger.has_outputs():
+        ledger.reads(read_project(config).files(models or ()))
     call.arguments.update(
         max=dict(pairs("--max", max, "macs=2G")),
         max_increase=dict(pairs("--max-increase", max_increase, "macs=5%")),

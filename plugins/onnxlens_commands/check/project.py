@@ -15,7 +15,7 @@ from typing import Any
 from onnxlens.given import Given
 from onnxlens.registry import Registry
 from onnxlens.support.errors import OnnxLensError, UsageError
-from onnxlens.support.files import atomic, read_text, writing
+from onnxlens.support.files import atomic, read_text, require_writable, writing
 from onnxlens_commands.check.config import Config, Project, nearest_config, read_project
 from onnxlens_commands.check.gate import Gate, require_names, require_shared_names
 from onnxlens_commands.check.project_report import ModelOutcome, ProjectReport
@@ -121,6 +121,7 @@ def _update_baseline(gate: Gate) -> str | None:
         return None
     if target.exists() and not _is_report(target):
         raise UsageError(f"{target} is not a saved report, so it was left alone. Name another baseline.")
+    require_writable(next(path for path in (target, *target.parents) if path.parent.exists()))
     checked = gate.checked()
     for result in checked.partitions.values():
         if result.failure:

@@ -13,6 +13,7 @@ from onnxlens.algebra.parsing import evaluate_condition
 from onnxlens.reporting.report import SCHEMA_VERSION
 from onnxlens.support.errors import UsageError
 from onnxlens.support.files import read_text
+from onnxlens_commands.cost.basis import CHECKSUM_RANGE
 
 _NO_PARTITIONS: dict[str, Any] = {"providers": [], "settings": {}}
 _COST_DEFAULTS: dict[str, Any] = {
@@ -50,7 +51,8 @@ def upgrade(data: Mapping[str, Any]) -> dict[str, Any]:
     cost = {**_COST_DEFAULTS, **data.get("cost", data)}
     if "basis" not in cost:
         cost["basis"] = _basis_from_words(cost.get("assumptions", ()))
-    cost["basis"] = {"checksums": {}, **cost["basis"]}
+    checksums = {name: whole % CHECKSUM_RANGE for name, whole in cost["basis"].get("checksums", {}).items()}
+    cost["basis"] = {"fingerprints": {}, **cost["basis"], "checksums": checksums}
     if cost["estimate"]:
         point = cost["estimate"]["latency_seconds"]
         cost["estimate"] = {"device_digest": None, "low_seconds": point, "high_seconds": point, **cost["estimate"]}

@@ -13,7 +13,7 @@ from onnxlens.support.progress import no_progress
 from onnxlens.support.records import Guard
 from onnxlens.support.shell import command_line
 from onnxlens_commands.lint.report import Finding
-from onnxlens_commands.transform.replaying import option_flags
+from onnxlens_commands.transform.replaying import option_flags, plugin_flags
 
 
 def faults_of(rule: LintRule, model: ReadOnlyModel) -> list[Fault]:
@@ -101,7 +101,7 @@ class Mender:
 
     def _command(self, fix: Fix, source: Path, target: Path) -> str:
         flags = list(option_flags(fix.options))
-        flags += [f"--custom-ops={library}" for library in self._model.registry.custom_ops]
+        flags += plugin_flags(self._model.registry)
         if not (fix.verified and self._runs):
             flags.append("--no-verify")
         return command_line(["onnxlens", "transform", fix.transform, source, *flags, "-o", target])

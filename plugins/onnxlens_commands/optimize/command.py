@@ -14,7 +14,7 @@ from onnxlens.editing.runs import INTEGER_GOAL
 from onnxlens.editing.transform import Objective
 from onnxlens.given import Given, JudgeArguments, takes
 from onnxlens.model.load import ModelSource
-from onnxlens.model.save import check_target, save, without_scratch
+from onnxlens.model.save import save, without_scratch
 from onnxlens.model.storage import Model
 from onnxlens.model.validate import new_checker_error
 from onnxlens.shapes.samples import Samples
@@ -28,8 +28,9 @@ from onnxlens_commands.judge.search import MAX_LOOKS, overshoot_of
 from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Shares
 from onnxlens_commands.judge.verification import Tolerance, Verification
 from onnxlens_commands.judge.verify import verify_rewrite
+from onnxlens_commands.optimize.again import with_commands
 from onnxlens_commands.optimize.contest import WORTHWHILE, Contest, Entry
-from onnxlens_commands.optimize.explaining import replay, rows, why_exact
+from onnxlens_commands.optimize.explaining import rows, why_exact
 from onnxlens_commands.optimize.report import OptimizeReport, Step
 from onnxlens_commands.optimize.stopwatch import Deadline, Stopwatch
 from onnxlens_commands.timing.clock import Speedup
@@ -72,17 +73,14 @@ def optimize(
     floors = Goal(read_limits(min or {}, max or {}), INTEGER_GOAL)
     given = Given.of(arguments)
     deadline = Deadline(seconds, given.progress)
-    original = given.open(model).runnable
+    original = given.open(model, output=output).runnable
     tested = given.but(inputs=test_inputs).open(model).runnable if test_inputs else None
     source = original.view.model
-    if output:
-        check_target(Path(output), source)
     with source.workspace.emptied_after():
         with ExitStack() as sessions:
             search = _Optimization(original, tested, floors, Focus.of(arguments), deadline, sessions)
             report = search.run(goal, target)
-        commands = replay(report.steps, source.path, output, arguments, None if search.has_all_samples else floors)
-        report = replace(report, commands=commands)
+        report = with_commands(report, original, Path(output) if output else None, arguments, external_data)
         if not output:
             return replace(report, _result=without_scratch(report._result))
         save(report._result, Path(output), source, external_data=external_data)
@@ -117,7 +115,7 @@ class _Optimization:
         self._stopwatch = sessions.enter_context(Stopwatch(original, deadline))
         affordable = max(int(_ONE_PASS * deadline.seconds / self._stopwatch.latency()), LEAST_TO_SPLIT)
         self._original = self._with_at_most(original, 2 * affordable)
-        self.has_all_samples = self._original is original
+        self._max_samples = None if self._original is original else len(self._original.sizes.samples)
         self._shares = Shares(self._original)
         self._shares.have_tuned = True
         self._judge = self._judge_of(self._original, self._shares)
@@ -143,6 +141,7 @@ class _Optimization:
             verification=verdict,
             floors={demand.figure: demand.limit for demand in self._demands(verdict)},
             steps=tuple(steps),
+            max_samples=self._max_samples,
             candidates=tuple(rows(contest, winner, objective)),
             notes=(*([] if winner.attempt else [why_exact(contest, objective)]), *self._notes),
             input_shapes={name: array.shape for name, array in self._stopwatch.feed.items()},
@@ -164,8 +163,7 @@ class _Optimization:
         if len(samples) <= count:
             return model
         self._notes.append(f"There was time for {count:,} of {len(samples):,} samples, taken evenly.")
-        spread = [samples[number * len(samples) // count] for number in range(count)]
-        return model.at(replace(model.sizes, samples=spread))
+        return model.at(model.sizes.with_at_most(count))
 
     def _judge_by_tests(self, tested: SizedModel, most: int) -> Judge:
         """A test sample that is among the inputs too is no test."""
@@ -266,5 +264,8 @@ def _require_enough(judge: Judge) -> None:
 
 
 def _options_of(entry: Entry) -> dict[str, Any]:
+    """Without a run, a conversion must be told of the layers on whose converted form the runtime fails."""
     options = dict(entry.attempt.options) if entry.attempt else {}
-    return {**options, "exclude": list(entry.left)} if entry.left else options
+    conversion = entry.attempt and entry.attempt.conversion
+    left = [*(conversion.failing if conversion else ()), *entry.left]
+    return {**options, "exclude": [*options.get("exclude", ()), *left]} if left else options

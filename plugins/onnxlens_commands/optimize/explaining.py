@@ -1,19 +1,12 @@
-"""Why each candidate won or lost, and the commands that give the winner again."""
+"""Why each candidate won or lost."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
 
-from onnxlens.reporting.quantities import CEILINGS
-from onnxlens.support.shell import command_line
-from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.search import AIM
 from onnxlens_commands.optimize.contest import WORTHWHILE, Contest, Entry
-from onnxlens_commands.optimize.report import Candidate, Step, figures_of
-from onnxlens_commands.transform.replaying import option_flags, sample_flags
+from onnxlens_commands.optimize.report import Candidate, figures_of
 
 _BETTER = {"speed": "faster", "size": "smaller"}
 
@@ -55,24 +48,3 @@ def why_exact(contest: Contest, objective: str) -> str:
     else:
         reason = f"whatever made it {_BETTER[objective]} fell below the floors"
     return f"The result is exact, as {reason}."
-
-
-def replay(
-    steps: Sequence[Step],
-    source: Path | None,
-    output: str | os.PathLike[str] | None,
-    arguments: Mapping[str, Any],
-    floors: Goal | None,
-) -> tuple[str, ...]:
-    """They give the model that was verified. If they would see more samples than it did, `floors` judge them anew."""
-    source = source or Path("model.onnx")
-    target = Path(output) if output else source.with_name(f"{source.stem}.optimized.onnx")
-    limits = floors.asked.items() if floors else ()
-    judging = [f"--{'max' if figure in CEILINGS else 'min'}={figure}={limit:g}" for figure, limit in limits]
-    commands = []
-    for step in steps:
-        samples = [] if step.transform == "simplify" else [*sample_flags(arguments), *judging]
-        flags = [*option_flags(step.options), *samples, *([] if floors and samples else ["--no-verify"])]
-        commands.append(command_line(["onnxlens", "transform", step.transform, source, *flags, "-o", target]))
-        source = target
-    return tuple(commands)

@@ -90,6 +90,8 @@ class OptimizeReport(Report):
     """On samples that played no part in the search."""
     floors: Mapping[str, float]
     steps: tuple[Step, ...]
+    max_samples: int | None = None
+    """How many of the samples there was time for, if not for all. `transform` takes it with the steps."""
     commands: tuple[str, ...] = ()
     candidates: tuple[Candidate, ...]
     notes: tuple[str, ...]
@@ -171,6 +173,7 @@ class OptimizeReport(Report):
             "held_out": {"samples": self._samples, **figures_of(self.verification)},
             "verification": self.verification._plain(),
             "steps": [{"transform": step.transform, "options": dict(step.options)} for step in self.steps],
+            "max_samples": self.max_samples,
             "commands": list(self.commands),
             "candidates": [
                 {**each._asdict(), "speedup": each.speedup and asdict(each.speedup), "accuracy": dict(each.accuracy)}

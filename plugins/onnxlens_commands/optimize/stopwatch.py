@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import Self
 
 from onnxlens.model.storage import Model
-from onnxlens.runtime.machine import cores, machine_name
+from onnxlens.runtime.machine import machine_name, threads_used
 from onnxlens.runtime.session import Session
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.samples import Sample, SampleSet
@@ -116,7 +116,7 @@ class Stopwatch:
     def conditions(self) -> str:
         """What the timings hold for."""
         footprint = self._original.call("footprint")
-        threads = plural(self._setup.threads or cores(), "thread")
+        threads = plural(threads_used(self._setup.threads), "thread")
         return f"{threads} of {machine_name()}, {footprint.provider}, ONNX Runtime {footprint.version}"
 
 

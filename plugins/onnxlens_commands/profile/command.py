@@ -14,7 +14,7 @@ from onnxlens.model.load import ModelSource
 from onnxlens.model.storage import Array
 from onnxlens.runtime.feeds import feeds
 from onnxlens.runtime.hosted import Footprint, Setup
-from onnxlens.runtime.machine import cores, machine_name
+from onnxlens.runtime.machine import machine_name, threads_used
 from onnxlens.runtime.session import Deployed
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.samples import Sample, SampleSet
@@ -108,7 +108,7 @@ class Subject:
             input_shapes={name: array.shape for name, array in own.items()},
             made_up_inputs=self._made_up,
             sample_notes=self.model.sizes.sample_notes,
-            threads=self.setup.threads or cores(),
+            threads=threads_used(self.setup.threads),
             provider=footprint.provider,
             machine=f"{machine_name()}, ONNX Runtime {footprint.version}",
             runs=len(times),

@@ -43,6 +43,9 @@ def _command(record: "Transform", words: Sequence[str]) -> Command:
         output: Annotated[Path | None, Option("-o", "--output", metavar="OUT", help="Without it, a dry run.")] = None,
         no_verify: NoVerify = False,
         external_data: ExternalData = False,
+        max_samples: Annotated[
+            int | None, Option(min=1, metavar="N", help="Use at most so many samples, taken evenly.")
+        ] = None,
         verbose: Annotated[bool, Option("--verbose", hidden=True)] = False,
         script_input: Annotated[Path | None, Option("--input", hidden=True)] = None,
         script_external_data: Annotated[bool, Option("--external_data", hidden=True)] = False,
@@ -51,7 +54,8 @@ def _command(record: "Transform", words: Sequence[str]) -> Command:
         source = model or script_input
         if source is None:
             raise UsageError(f"Name the model: onnxlens transform {record.name} MODEL -o OUT")
-        call.arguments.update(verify=not no_verify, external_data=external_data or script_external_data)
+        external_data |= script_external_data
+        call.arguments.update(verify=not no_verify, external_data=external_data, max_samples=max_samples)
         report = onnxlens.transform(source, record.name, output, options=given_options(own), **call.arguments)
         call.emit(dataclasses.replace(report, verbose=verbose))
 

@@ -13,7 +13,7 @@ from onnxlens.editing.transform import Transform
 from onnxlens.given import Given, JudgeArguments, takes
 from onnxlens.model.graph import op_label
 from onnxlens.model.load import ModelSource
-from onnxlens.model.save import check_target, save, saved_size, without_scratch
+from onnxlens.model.save import save, saved_size, without_scratch
 from onnxlens.model.storage import Model
 from onnxlens.model.validate import new_checker_error
 from onnxlens.sized_model import SizedModel
@@ -46,6 +46,7 @@ def transform(
     rtol: float | None = None,
     atol: float | None = None,
     external_data: bool = False,
+    max_samples: int | None = None,
     **arguments: Unpack[JudgeArguments],
 ) -> TransformReport:
     """Apply transforms in order, verify once and save once. The size arguments are those of `cost`.
@@ -57,6 +58,7 @@ def transform(
         verify: Run before and after in ONNX Runtime, and compare.
         rtol, atol: The error allowed. By default it follows from each output's type.
         external_data: Put weights in `<output>.data` even if the input held them itself.
+        max_samples: Use no more than so many of `inputs`, taken evenly.
 
     Raises:
         VerificationError: The result could not be verified, so nothing was written. It holds the report.
@@ -68,7 +70,12 @@ def transform(
     if not verify and (rtol, atol) != (None, None):
         raise UsageError("rtol and atol are for verifying, so they do nothing with --no-verify.")
     steps = [Application.of(each, given.registry) for each in requests]
-    job = Job(given.open(model), steps, Focus.of(arguments), given.progress)
+    if max_samples is not None and max_samples < 1:
+        raise UsageError("max_samples must be 1 or more.")
+    source = given.open(model, output=output)
+    if max_samples:
+        source = source.at(source.sizes.with_at_most(max_samples))
+    job = Job(source, steps, Focus.of(arguments), given.progress)
     return job.run(Path(output) if output else None, Tolerance(rtol, atol) if verify else None, external_data)
 
 
@@ -84,8 +91,6 @@ class Job:
     def run(self, output: Path | None, tolerance: Tolerance | None, external_data: bool = False) -> TransformReport:
         """Without a tolerance nothing is run, and without an output nothing is written."""
         original = self.source.view.model
-        if output:
-            check_target(output, original)
         with original.workspace.emptied_after():
             report = self._tried(Standard(self.steps, tolerance))
             is_accepted = report.verification.status == "verified" or report.verification is SKIPPED

@@ -13,7 +13,7 @@ from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.harm import layer_harm
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.search import Candidate, Search
-from onnxlens_commands.transform.leaving import excluded, inner_layers, unconvertible
+from onnxlens_commands.transform.leaving import FAILS, excluded, inner_layers, unconvertible
 from onnxlens_commands.transform.report import CAN_SKIP
 
 HARM_SAMPLES = 3
@@ -43,6 +43,11 @@ class Conversion:
         self.plain = plain or self.converted({})
         """With every layer converted that can be."""
         self.layers = {name: size for name, size in layers.items() if name not in self._left}
+
+    @property
+    def failing(self) -> list[str]:
+        """The layers on whose converted form the runtime fails."""
+        return [name for name, reason in self._left.items() if reason == FAILS]
 
     @cached_property
     def unconverted(self) -> SizedModel:

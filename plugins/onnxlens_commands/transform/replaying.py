@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from onnxlens.registry import Registry
+from onnxlens.sized_model import SizedModel
+from onnxlens.support.run_settings import DEFAULT_TIMEOUT, RunSettings
 from onnxlens_commands.judge.differences import Focus
 
 
@@ -24,13 +27,40 @@ def option_flags(options: Mapping[str, Any]) -> Iterator[str]:
             yield from (f"--{flag}={each}" for each in (value if isinstance(value, list | tuple) else [value]))
 
 
-def sample_flags(arguments: Mapping[str, Any]) -> Iterator[str]:
-    """Samples that came as arrays have no path, so a name stands for the file that they would be saved in."""
+def sample_flags(arguments: Mapping[str, Any], model: SizedModel) -> Iterator[str]:
+    """They give a model in any folder the samples that this one got.
+
+    Samples that came as arrays have no path, so a name stands for the file that they would be saved in.
+    """
     inputs = arguments.get("inputs")
     listed = inputs if isinstance(inputs, list | tuple) else [inputs]
     paths = [Path(each) for each in listed if isinstance(each, str | os.PathLike)]
     yield from (f"--inputs={path}" for path in paths or [Path("samples.npz")])
+    if preprocess := model.sizes.preprocess:
+        yield f"--preprocess={preprocess}"
     for name, value in (arguments.get("values") or {}).items():
         yield f"--value={name}={','.join(map(str, np.ravel(value)))}"
     yield from (f"--judge={name}" for name in Focus.of(arguments).outputs)
-    yield from (f"--{name}={arguments[name]}" for name in ("preprocess", "mask") if arguments.get(name))
+    if mask := arguments.get("mask"):
+        yield f"--mask={mask}"
+
+
+def size_flags(arguments: Mapping[str, Any]) -> Iterator[str]:
+    """The sizes that the user gave, which decide how samples are padded and cut."""
+    yield from (f"--dim={name}={size}" for name, size in (arguments.get("dims") or {}).items())
+    for name, shape in (arguments.get("shapes") or {}).items():
+        yield f"--shape={name}={','.join(map(str, shape))}"
+
+
+def run_flags(settings: RunSettings) -> Iterator[str]:
+    """How a model is run on the CPU, where that is not the default."""
+    if settings.threads:
+        yield f"--threads={settings.threads}"
+    if settings.timeout != DEFAULT_TIMEOUT:
+        yield f"--timeout={settings.timeout:g}"
+
+
+def plugin_flags(registry: Registry) -> Iterator[str]:
+    """For the plugins and the libraries of ops that were given as files."""
+    for file in registry._files:
+        yield f"--custom-ops={file}" if file in registry.custom_ops else f"--plugin={file}"

@@ -79,6 +79,34 @@ def test_a_harmful_layer_is_left_and_the_steps_give_the_same_file(speeds, tmp_pa
     assert target.read_bytes() == written
 
 
+def replayed(report, cli):
+    return [cli(*shlex.split(command)[1:]).code for command in report.commands]
+
+
+def test_the_commands_give_the_same_file_from_some_of_the_samples(speeds, tmp_path, cli, monkeypatch):
+    monkeypatch.setattr(Stopwatch, "latency", lambda _: 1.0)
+    source, target = saved(network(), tmp_path / "m.onnx"), tmp_path / "out.onnx"
+    np.save(tmp_path / "x.npy", np.stack([each["x"] for each in samples(70)]))
+    report = onnxlens.optimize(source, target, inputs=tmp_path / "x.npy", seconds=300)
+    assert report.max_samples == 2 * 12  # a share may take 4% of the time
+    written = target.read_bytes()
+    (bystander := tmp_path / "out.simplify.onnx").write_text("mine")
+    report = onnxlens.optimize(source, target, inputs=tmp_path / "x.npy", seconds=300)
+    assert replayed(report, cli) == [0, 0]
+    assert target.read_bytes() == written
+    assert bystander.read_text() == "mine"
+    (tmp_path / "x.npy").unlink()
+    assert replayed(report, cli) == [0, 2]
+    assert target.read_bytes() == written
+
+
+def test_no_command_starts_from_an_original_that_was_replaced(speeds, tmp_path):
+    source = saved(network(), tmp_path / "m.onnx")
+    report = onnxlens.optimize(source, source, inputs=samples(16))
+    assert report.steps
+    assert report.commands == ()
+
+
 @pytest.mark.parametrize(
     ("gain", "floors", "words"),
     [(-0.1, {}, "no conversion makes it faster"), (0.25, {"sqnr_db": 90}, "fell below the floors")],

@@ -203,3 +203,9 @@ def test_a_loop_of_tiny_trips_gives_no_findings(trips):
     slow = replace(report, kernels=tuple(replace(kernel, seconds=1.0) for kernel in report.kernels))
     assert bool(report.kernels) == (trips == 2000)
     assert slow.data()["findings"] == []
+
+
+def test_threads_that_the_environment_sets_are_reported(monkeypatch):
+    monkeypatch.setenv("ORT_INTRA_OP_NUM_THREADS", "5")
+    assert "on 5 threads" in str(onnxlens.profile(CNN, dims={"h": 4}, seconds=0))
+    assert "on 1 thread" in str(onnxlens.profile(CNN, dims={"h": 4}, seconds=0, threads=1))

@@ -15,7 +15,7 @@ import onnxlens
 from onnxlens.model.load import load
 from onnxlens.model.save import save
 from onnxlens.support import files
-from toys import floats, model, run, saved
+from toys import floats, model, run, saved, wait_until
 
 DENSE = model("(float[1,64] x) => (float[1,64] y) {a = MatMul(x, w) y = HardSigmoid(a)}", w=(64, 64))
 X = floats(1, 64)
@@ -145,3 +145,22 @@ def test_a_name_that_is_not_utf8(tmp_path, cli):
     assert "Verified" in cli("transform", "expand-hard-sigmoid", odd, "-o", odd).out
     assert cli("report", odd, "--format=json").code == 0
     assert "UTF-8" in cli("annotate", odd, "-o", odd, "--external-data").err
+
+
+def test_sigkill_leaves_no_part_file(path):
+    program = f"""
+import os, signal, onnxlens
+os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+onnxlens.transform({str(path)!r}, "expand-hard-sigmoid", {str(path)!r}, verify=False)
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == -signal.SIGKILL
+    wait_until(lambda: not list(path.parent.glob(".*.part")))
+    assert_whole(path)
+
+
+def test_a_save_removes_its_own_parts_that_a_power_cut_left(path):
+    names = ".m.onnx.0123abcd.part", ".m.onnx.1.data.0123abcd.part", ".other.json.0123abcd.part"
+    for name in names:
+        path.with_name(name).touch()
+    rewrite(path, path)
+    assert [file.name for file in path.parent.glob(".*")] == [names[-1]]

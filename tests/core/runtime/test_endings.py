@@ -5,14 +5,13 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 
 import numpy as np
 import psutil
 import pytest
 
 import onnxlens
-from toys import floats, model, saved
+from toys import floats, model, saved, wait_until
 
 ENDLESS = """(float[1,256] x) => (float[1,256] y) {
     a = MatMul(x, w)
@@ -22,13 +21,6 @@ ENDLESS = """(float[1,256] x) => (float[1,256] y) {
 }"""
 DENSE = "(float[1,256] x) => (float[1,256] features) {features = MatMul(x, w)}"
 posix = pytest.mark.skipif(os.name != "posix", reason="It needs signals and resource limits")
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.mark.parametrize("floor", [0.9, 1])

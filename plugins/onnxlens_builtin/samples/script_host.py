@@ -1,0 +1,87 @@
+"""The user's script, in the process that runs it."""
+
+from __future__ import annotations
+
+import os
+import random
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxlens.api import UsageError
+
+_END = object()
+
+
+class Script:
+    """It can import what lies beside it."""
+
+    def __init__(self, name: Path) -> None:
+        self._name = name
+        self._file = str(name.absolute())
+        self._defined: Mapping[str, Any] = {}
+        self._remaining: Iterator[Any] = iter(())
+        self._opened: set[str] = set()
+
+    def start(self) -> bool:
+        """Whether it defines `agree`."""
+        sys.path.insert(0, str(self._name.resolve().parent))
+        sys.addaudithook(self._note_opening)
+        random.seed(0)  # so that a script which shuffles gives every command the same samples
+        np.random.seed(0)
+        with self._running():
+            self._defined = runpy.run_path(self._file)
+        if not callable(self._defined.get("samples")):
+            raise UsageError(f"{self._name} has no function samples(). It should yield a dict of arrays for each one.")
+        with self._running():
+            self._remaining = iter(self._defined["samples"]())
+        return "agree" in self._defined
+
+    def next_sample(self, number: int) -> dict[str, NDArray[Any]] | None:
+        """None after the last."""
+        with self._running():
+            sample = next(self._remaining, _END)
+            if sample is _END:
+                return None
+            named = sample if isinstance(sample, Mapping) else {"array": sample}
+            arrays = {name: np.asarray(array) for name, array in named.items() if array is not None}
+        if not arrays:
+            raise UsageError(f"{self._place([])} gave nothing for sample {number}. To leave one out, do not yield it.")
+        return arrays
+
+    def agreement(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> float:
+        with self._running():
+            score = float(self._defined["agree"](before, after))
+        if not 0 <= score <= 1:
+            raise UsageError(f"agree() of {self._name} gave {score}. It must give a number from 0 to 1.")
+        return score
+
+    def opened(self) -> list[Path]:
+        """The files that it has opened through Python, its imports among them."""
+        return list(map(Path, self._opened))
+
+    def _note_opening(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(arguments[0], int):
+            self._opened.add(os.path.abspath(os.fsdecode(arguments[0])))  # noqa: PTH100
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == self._file]
+            raise UsageError(f"{self._place(lines)} failed with {type(error).__name__}: {error}") from None
+
+    def _place(self, lines: list[int | None]) -> str:
+        """The last of these lines, or else the one at which its generator waits."""
+        frame = getattr(self._remaining, "gi_frame", None)
+        if not lines and frame and frame.f_code.co_filename == self._file:
+            lines = [frame.f_lineno]
+        return f"{self._name}, line {lines[-1]}," if lines else str(self._name)
