@@ -183,12 +183,12 @@ PUBLIC = {
         advise analyse annotate calibrate check check_project compare cost diff partition plugins profile report sweep transform Registry
         AdviceReport AnnotateReport CalibrationReport CheckReport Comparison CostReport DiffReport FullReport PartitionReport
         lint LintReport optimize OptimizeReport PluginsReport ProfileReport ProjectReport Report SavedDiffReport SweepReport TransformReport
-        ModelError OnnxLensError PluginError PluginWarning SizeError UsageError UserCode VerificationError
+        ModelError OnnxLensError PluginError PluginWarning SizeError UsageError VerificationError
     """,
     onnxlens.api: """
         hookimpl EpChecker Formatter MacCounter ShapeRule Transform SizeError Unknown UsageError
         NodeView Tensor Dim Shape Array ceil_div floor_div is_static maximum minimum product total
-        dtype_code dtype_name is_float numpy_dtype Editor GraphEditor Runs Sample SampleReader Port SampleTarget OnnxLensError read_text naming_full_folder
+        dtype_code dtype_name is_float numpy_dtype Editor GraphEditor Runs UserCode Sample SampleReader Port SampleTarget OnnxLensError read_text naming_full_folder
         ModelError ReadOnlyModel AxisRoles OpenAxis Role Call command JUDGE_FLAGS MEASURE_FLAGS REPORT_FLAGS SAMPLE_FLAGS SIZE_FLAGS ModelPath
         attributes read_amount FLOAT16_GOAL INTEGER_GOAL GoalOptions temporary_folder
         Fault Fix LintRule Weight formula graphs_in parts_of plural shape_text substitute symbol_names
