@@ -1,38 +1,39 @@
 """Writes releases.json from the real releases of ONNX Runtime, which pip installs into a folder of their own.
 
 Usage: python supported_ops/generate_releases.py [FOLDER]
-A FOLDER keeps the releases for the next run. For a new release, add it to BUILDS. Needs Python 3.11, which all support.
+A FOLDER keeps the releases for the next run. For a new release, add it to BUILDS in real_releases.py.
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-BUILDS = """
-    1.16.3 1.17.3 1.18.1 1.19.2 1.20.1 1.21.1 1.22.1 1.23.2 1.24.4
-    1.25.1 1.26.0 1.27.0 1.28.0 1.29.0 1.30.0 1.31.1 1.32.0
-""".split()
-NEED_OLD_NUMPY = "1.16.", "1.17.", "1.18."
+from bug_probes import PROBES
+from real_releases import BUILDS, HERE, are_same, installed, output_of, release_of, run_all
+
 OPTIONAL = "expanded_at", "broken_at", "refused"
-HERE = Path(__file__).parent
 
 
-def installed(build, folder):
-    """The folder that holds this build."""
-    site = folder / build
-    if not site.exists():
-        packages = [f"onnxruntime=={build}", *(["numpy<2"] if build.startswith(NEED_OLD_NUMPY) else [])]
-        subprocess.run([sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, *packages], check=True)
-    return site
-
-
-def described(site):
-    environment = os.environ | {"PYTHONPATH": str(site)}
-    return json.loads(subprocess.check_output([sys.executable, HERE / "describe_release.py"], env=environment))
+def bugs(folder, opsets):
+    """By bug and op, the releases that have it. `opsets` has the newest that each release loads."""
+    probes = [(bug, op, model, feed) for bug, listed in PROBES.items() for op, model, feed in listed]
+    jobs = [(model, feed) for *_, model, feed in probes]
+    right = run_all(installed(BUILDS[-1], folder), jobs)
+    if errors := [outcome for outcome in right if isinstance(outcome, str)]:
+        sys.exit(f"A probe fails in the newest release: {errors[0]}")
+    found = {bug: defaultdict(list) for bug in PROBES}
+    for build in BUILDS:
+        release = release_of(build)
+        outcomes = run_all(installed(build, folder), jobs)
+        for (bug, op, model, _), got, wanted in zip(probes, outcomes, right, strict=True):
+            is_loaded = model.opset_import[0].version <= opsets[release]
+            if is_loaded and not are_same(got, wanted) and release not in found[bug][op]:
+                found[bug][op].append(release)
+    if unseen := [bug for bug in found if not found[bug]]:
+        sys.exit(f"No release fails the probes of {', '.join(unseen)}.")
+    return found
 
 
 def merged(kernels):
@@ -54,7 +55,7 @@ class Table:
         self._rows = defaultdict(lambda: defaultdict(list))
 
     def add(self, release):
-        name = release["build"].rpartition(".")[0]
+        name = release_of(release["build"])
         for facts in release.pop("ops"):
             op = facts.pop("op")
             kernels = [self._numbered(kernel) for kernel in merged(facts.pop("kernels", ()))]
@@ -71,12 +72,18 @@ class Table:
         sets = {key: "|".join(sorted(types)) for key, types in sorted(constraints.items())}
         return {key: self._type_sets.setdefault(types, len(self._type_sets)) for key, types in sets.items()}
 
-    def text(self):
+    @property
+    def opsets(self):
+        return {name: release["opsets"][""] for name, release in self._releases.items()}
+
+    def text(self, bugs):
         """With a line to a row, so that a new release makes a short diff."""
         releases = ",\n".join(f'"{name}":{compact(release)}' for name, release in self._releases.items())
         type_sets = ",\n".join(map(compact, self._type_sets))
         ops = ",\n".join(f'"{op}":[\n{self._lines(op)}]' for op in sorted(self._rows))
-        return f'{{"releases":{{\n{releases}}},\n"type_sets":[\n{type_sets}],\n"ops":{{\n{ops}}}}}\n'
+        known = ",\n".join(f'"{bug}":{compact(by_op)}' for bug, by_op in bugs.items())
+        head = f'"releases":{{\n{releases}}},\n"bugs":{{\n{known}}}'
+        return f'{{{head},\n"type_sets":[\n{type_sets}],\n"ops":{{\n{ops}}}}}\n'
 
     def _lines(self, op):
         rows = ({"releases": span, **json.loads(row)} for row, spans in self._rows[op].items() for span in spans)
@@ -90,8 +97,8 @@ def compact(value):
 def main(folder):
     table = Table()
     for build in BUILDS:
-        table.add(described(installed(build, folder)))
-    (HERE / "onnxlens_supported_ops" / "releases.json").write_text(table.text())
+        table.add(json.loads(output_of("describe_release.py", installed(build, folder))))
+    (HERE / "onnxlens_supported_ops" / "releases.json").write_text(table.text(bugs(folder, table.opsets)))
 
 
 if __name__ == "__main__":

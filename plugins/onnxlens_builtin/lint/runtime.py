@@ -1,4 +1,4 @@
-"""What keeps a release of ONNX Runtime from loading a model: the one that the user named, or else the newest."""
+"""What keeps a release of ONNX Runtime from running a model: the one that the user named, or else the newest."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from onnxlens.api import Fault, Fix, LintRule, Obstacle, ReadOnlyModel, obstacles, releases
+from onnxlens.api import Fault, Fix, LintRule, Obstacle, ReadOnlyModel, Release, obstacles, releases
 from onnxlens_builtin.lint.validity import malformed_names
+from onnxlens_builtin.release_bugs import Reach, Site, bugs_at, ops_with_bugs
 
 _KINDS = {"too-new": ("ir-version", "opset"), "no-kernel": ("no-kernel",), "unknown-op": ("unknown-op",)}
 
@@ -24,4 +25,25 @@ def _obstacles(kinds: tuple[str, ...], model: ReadOnlyModel) -> Iterator[Fault]:
     return (Fault(each.message, each.node, fix=fix) for each in _found[model] if each.kind in kinds)
 
 
-RULES = [LintRule(name=name, severity="error", find=partial(_obstacles, kinds)) for name, kinds in _KINDS.items()]
+def _bugs(wanted: Reach, model: ReadOnlyModel) -> Iterator[Fault]:
+    release = Release(model.ort_version or releases()[-1])
+    ops = ops_with_bugs(release)
+    if not ops:
+        return
+    makers = {name: node.op_type for node in model.nodes() for name in node.output_names}
+    fix = Fix("retarget", {"ort_version": release.name}, certain=False)
+    when = "This {} will fail or be wrong" if wanted == "always" else "This {} will be wrong for some inputs"
+    for node in model.nodes(*ops):
+        settings = {name: node.attr(name) for name in node.attribute_names}
+        made_by = list(map(makers.get, node.input_names))
+        site = Site(node.op_type, node.opset, settings, node.inputs, made_by, node.output_names)
+        for bug, reach in bugs_at(site, release):
+            if reach == wanted:
+                yield Fault(f"{when.format(node.op_type)}: {release} {bug.effect}.", node.name, fix=fix)
+
+
+RULES = [
+    *(LintRule(name=name, severity="error", find=partial(_obstacles, kinds)) for name, kinds in _KINDS.items()),
+    LintRule(name="runtime-bug", severity="error", find=partial(_bugs, "always")),
+    LintRule(name="runtime-risk", severity="warning", find=partial(_bugs, "at times")),
+]

@@ -10,7 +10,15 @@ from onnx import NodeProto
 
 from onnxlens.support.errors import UsageError
 from onnxlens.support.text import plural
-from onnxlens_commands.releases.table import OpVersion, Types, limits, op_version, release_number, releases
+from onnxlens_commands.releases.table import (
+    OpVersion,
+    Types,
+    limits,
+    op_version,
+    release_number,
+    releases,
+    releases_with_bug,
+)
 from onnxlens_commands.releases.types import TypedNode, typed_body
 
 
@@ -59,6 +67,10 @@ class Release:
         if which := _refused_setting(node.proto, version) or self._refused_types(node, version):
             return Obstacle("no-kernel", node.name, self.name, f"it has no CPU kernel for {node.op} {which}")
         return None
+
+    def has_bug(self, name: str, op_type: str) -> bool:
+        """Whether it gets an op wrong in the way that the table's `bugs` call so."""
+        return self.name in releases_with_bug(name, op_type)
 
     def retyped(self, node: TypedNode, others: Mapping[str, Sequence[str]]) -> TypedNode | None:
         """The node as it could run if inputs were cast. `others` has the types that may stand for each, best first."""

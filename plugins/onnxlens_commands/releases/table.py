@@ -115,6 +115,12 @@ def limits(release: str) -> tuple[int, Mapping[str, int | None]]:
     return entry["ir_version"], entry["opsets"]
 
 
+def releases_with_bug(name: str, op_type: str) -> Sequence[str]:
+    """Those that load the op, and in which a probe of the bug fails or gives another result than in the newest."""
+    found: Sequence[str] = _table()["bugs"].get(name, {}).get(op_type, ())
+    return found
+
+
 @cache
 def op_version(release: str, label: str, opset: int) -> OpVersion | None:
     """The version of an op that a release uses at an opset, if it has one."""

@@ -160,7 +160,8 @@ def test_int4_weights_become_bytes():
         ("(double[n] x) => (double[n] y) { [culprit] y = Cos(x) }", 17, "Cos on float64"),
         ("(string[n] x) => (string[n] y) { [culprit] y = StringConcat(x, x) }", 20, "no op StringConcat"),
         ("(float[1,1,2,2,2] x, float[1,2,2,2,3] g) => (float[1,1,2,2,2] y) { [culprit] y = GridSample(x, g) }", 20, "volume"),
-        ("(float[1,1,2] x) => (float[1,1,1] y) { [culprit] y = MaxPool<kernel_shape = [1], strides = [2], ceil_mode = 1>(x) }", 22, "padding"),
+        ("(float[1,1,n] x) => (float[1,1,m] y) { [culprit] y = MaxPool<kernel_shape = [2], dilations = [2], strides = [4], ceil_mode = 1>(x) }", 22, "padding"),
+        ('(float[1,1,2,2] x, float[1,2,2,2] g) => (float[1,1,2,2] y) { [culprit] y = GridSample<mode = "bicubic", padding_mode = "border">(x, g) }', 16, "cubic border"),
     ],
 )  # fmt: skip
 def test_what_cannot_be_lowered_is_named_and_nothing_is_written(cli, tmp_path, text, opset, words):
@@ -185,3 +186,21 @@ def test_a_rotation_takes_an_empty_sequence(interleaved):
     node = f"y = RotaryEmbedding<num_heads = 2, interleaved = {interleaved}>(x, c, s, p)"
     proto = model(f"(float[b,n,8] x, int64[b,n] p) => (float[b,n,8] y) {{{node}}}", 23, c=(9, 2), s=(9, 2))
     assert run(retargeted(proto), x=normal(1, 0, 8), p=np.zeros((1, 0), np.int64))[0].shape == (1, 0, 8)
+
+
+@pytest.mark.parametrize("signed", ["x", "w", "xw"])
+@pytest.mark.parametrize("zero_points", ["", ", xz, wz"])
+def test_a_signed_integer_convolution_is_shifted(signed, zero_points):
+    types = {name: np.int8 if name in signed else np.uint8 for name in "xw"}
+    x, w = (
+        RANDOM.integers(0, 256, shape).astype(types[name])
+        for name, shape in {"x": (1, 2, 4, 4), "w": (3, 2, 3, 3)}.items()
+    )
+    text = f"({x.dtype}[1,2,4,4] x) => (int32[1,3,4,4] y) {{ y = ConvInteger<pads = [1, 1, 1, 1]>(x, w{zero_points}) }}"
+    proto = model(text, 13, w=w, xz=types["x"](5), wz=types["w"](9))
+    shifts = (5, 9) if zero_points else (0, 0)
+    padded = np.pad(x[0].astype(int) - shifts[0], [(0, 0), (1, 1), (1, 1)])
+    patches = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
+    wanted = np.einsum("chwij,ocij->ohw", patches, w.astype(int) - shifts[1])
+    result = retargeted(proto, verify=False)
+    np.testing.assert_array_equal(run(result, x=x)[0][0], wanted)

@@ -18,8 +18,11 @@ _PADS_SHORT_MASKS = 24
 
 
 def _attention(draft: Lowering) -> str | None:
-    if draft.fits and not draft.input(_MASK):  # the first kernel gives NaN for a row that is masked whole
-        return None
+    return None if draft.fits else written_out(draft)
+
+
+def written_out(draft: Lowering) -> str:
+    """Whether or not the release has a kernel for it."""
     is_flat = len(draft.shape()) == 3
     query, key, value = (_in_heads(draft, index) if is_flat else draft.input(index) for index in range(3))
     if draft.input(_PAST_KEY):

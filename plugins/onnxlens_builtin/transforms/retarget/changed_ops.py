@@ -11,7 +11,6 @@ from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule
 
 _DFT_AXIS_AS_INPUT = 20
 _GRID_MODES_RENAMED = 20
-_POOLS_SKIP_PADDING = 22
 _OLD_GRID_MODES = {"linear": "bilinear", "cubic": "bicubic", "nearest": "nearest"}
 _OLD_REDUCTIONS = "none", "add", "mul", "max", "min"
 _ONLY_FOR_NEW_TYPES = "round_mode"
@@ -64,22 +63,6 @@ def _grid_sample(draft: Lowering) -> str | None:
     return "mode of GridSample given its old name"
 
 
-def _pool(draft: Lowering) -> None:
-    """With ceil_mode, older releases add a window that starts in the padding."""
-    settings = draft.attributes
-    if not _crosses(draft, _POOLS_SKIP_PADDING) or not settings.get("ceil_mode"):
-        return
-    rank = len(settings["kernel_shape"])
-    pads = settings.get("pads", [0] * 2 * rank)
-    for axis, kernel in enumerate(settings["kernel_shape"]):
-        stride = settings.get("strides", [1] * rank)[axis]
-        reach = (kernel - 1) * settings.get("dilations", [1] * rank)[axis] + 1
-        size = draft.fixed_size(0, 2 + axis)
-        # Rounding up lets the last window hang over the padded input by this much, or at an open size by up to this.
-        overhang = stride - 1 if size is None else -(size + pads[axis] + pads[rank + axis] - reach) % stride
-        require(pads[rank + axis] + overhang < reach, "with ceil_mode its last window may start in the padding")
-
-
 def _mod(draft: Lowering) -> str | None:
     """For floats, older opsets have only C's remainder. Python's adds the divisor where their signs differ."""
     if draft.attributes.get("fmod") or not is_float(draft.typed.inputs[0]):
@@ -98,11 +81,8 @@ def _scatter(draft: Lowering) -> None:
 
 
 RULES: dict[str, Rule] = {
-    "AveragePool": _pool,
     "DFT": _dft,
     "GridSample": _grid_sample,
-    "LpPool": _pool,
-    "MaxPool": _pool,
     "Mod": _mod,
     "ScatterElements": _scatter,
     "ScatterND": _scatter,

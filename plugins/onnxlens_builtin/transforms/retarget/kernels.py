@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from copy import copy
 
+import numpy as np
 from onnx import NodeProto, helper
 
 from onnxlens.api import GraphEditor, Release, TypedNode, attributes, dtype_code
-from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule
+from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule, Value
 
 _WIDER_INTEGERS: Mapping[str, Sequence[str]] = {
     "int8": ("int32", "int64"),
@@ -37,6 +38,7 @@ _SELECTING = """
 _WRAPPING = "Abs Add BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CumSum Div MatMul Mod Mul Neg Sub".split()
 """Arithmetic on wider integers gives the same low bits."""
 _READING_BITS = "BitCast"
+_SHIFT = 128
 
 
 def cast_around(graph: GraphEditor, node: TypedNode, release: Release) -> None:
@@ -103,9 +105,33 @@ def _reduce_extreme(draft: Lowering) -> str | None:
     return f"{draft.node.op_type} on bool computed in int32"
 
 
+def _conv_integer(draft: Lowering) -> str | None:
+    """Old releases have it for uint8 only. Adding 128 to an operand and to its zero point keeps their difference."""
+    inputs: list[Value] = [draft.input(index) for index in range(4)]
+    signed = [index for index in (0, 1) if draft.dtype(index) == "int8"]
+    for index in signed:
+        zero_point = draft.input(index + 2)
+        inputs[index] = _unsigned(draft, draft.input(index))
+        inputs[index + 2] = _unsigned(draft, zero_point) if zero_point else np.array(_SHIFT, np.uint8)
+    if not signed:
+        return None
+    draft.ConvInteger(*inputs, **draft.attributes)
+    draft.finish()
+    return "int8 of ConvInteger shifted into uint8"
+
+
+def _unsigned(draft: Lowering, name: str) -> Value:
+    stored = draft.graph.constant(name)
+    if stored is not None:
+        return np.asarray(stored.astype(np.int16) + _SHIFT).astype(np.uint8)
+    wide = draft.cast(name, "int8", "int32")
+    return draft.cast(draft.Add(wide, draft.number(_SHIFT, "int32")), "int32", "uint8")
+
+
 RULES: dict[str, Rule] = {
     "ArgMax": _arg_extreme,
     "ArgMin": _arg_extreme,
+    "ConvInteger": _conv_integer,
     "ReduceMax": _reduce_extreme,
     "ReduceMin": _reduce_extreme,
     "Relu": _relu,

@@ -52,7 +52,10 @@ def _rms_normalization(draft: Lowering) -> str:
     x = draft.cast(draft.input(0), draft.dtype(), stash)
     mean = draft.ReduceMean(draft.Pow(x, draft.number(2, stash)), axes=list(axes))
     root = draft.Sqrt(draft.Add(mean, draft.number(draft.setting("epsilon"), stash)))
-    draft.Mul(draft.cast(draft.Div(x, root), stash, draft.dtype(1)), draft.input(1))
+    scale = draft.input(1)
+    if draft.fixed_size(1, -1) == 1:  # old releases fuse these nodes into a kernel that does not broadcast
+        scale = draft.Expand(scale, draft.Shape(x, start=-1))
+    draft.Mul(draft.cast(draft.Div(x, root), stash, draft.dtype(1)), scale)
     draft.finish()
     return "RMSNormalization written out"
 

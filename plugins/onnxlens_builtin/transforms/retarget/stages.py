@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from onnx import OperatorSetIdProto, defs
@@ -20,8 +21,10 @@ from onnxlens.api import (
     numpy_dtype,
     typed_nodes,
 )
+from onnxlens_builtin.release_bugs import ops_with_bugs
 from onnxlens_builtin.transforms import functions
 from onnxlens_builtin.transforms.retarget import attention, changed_ops, kernels, new_ops, quantization
+from onnxlens_builtin.transforms.retarget.bugs import avoid_bugs, meets_a_bug
 from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule
 
 _RULES: dict[str, Rule] = attention.RULES | changed_ops.RULES | new_ops.RULES | quantization.RULES
@@ -39,6 +42,7 @@ class Retargeting:
         self._release = release
         self._source = editor.opset
         self._target = min(editor.opset, release.opsets[""])
+        self._ops_with_bugs = ops_with_bugs(release)
         self._refused: dict[str, str] = {}
         """Why a rule gave up, by the node's name."""
 
@@ -47,12 +51,13 @@ class Retargeting:
             raise ModelError(f"The installed onnx does not know opset {self._source}. Upgrade it.")
         self._open_functions()
         self._drop_blank_inputs()
+        self._avoid_bugs()
         self._lower_ops()
         self._lower_versions()
         self._mend_kernels()
         if self._release.name in _NEEDING_A_BIAS:
             self._add_biases()
-        self._require_loading()
+        self._require_running()
 
     def _open_functions(self) -> None:
         """A body is rewritten where it is called, as only there are its types known. Other calls stay."""
@@ -70,9 +75,19 @@ class Retargeting:
 
     def _must_open(self, node: TypedNode) -> bool:
         if node.written is not node.proto:
-            return self._loses_overloads or self._has_rule(node) or self._obstacle(node) is not None
+            needs_a_look = self._has_rule(node) or (node.op in self._ops_with_bugs and self._has_bugs_inside)
+            return needs_a_look or self._loses_overloads or self._obstacle(node) is not None
         is_unknown = self._has_changed(node) and not changed_ops.has_old_form(node.proto, self._source, self._target)
         return is_unknown and node.op not in _RULES and bool(node.body(""))
+
+    @cached_property
+    def _has_bugs_inside(self) -> bool:
+        """Whether a node meets a bug once every function is opened, which it takes to know its shapes."""
+        opened = self._editor.copy()
+        functions.inline_functions(opened)
+        nodes = Retargeting(opened, self._release)._own_nodes()
+        suspects = ((graph, node) for graph, node in nodes if node.op in self._ops_with_bugs)
+        return any(meets_a_bug(Lowering(graph, node, self._release)) for graph, node in suspects)
 
     @property
     def _loses_overloads(self) -> bool:
@@ -94,6 +109,11 @@ class Retargeting:
                 while inputs[-1:] == [""]:
                     inputs.pop()
                 self._editor.changed(f"blank inputs of {node.op} dropped")
+
+    def _avoid_bugs(self) -> None:
+        for graph, node in self._own_nodes():
+            if node.op in self._ops_with_bugs:
+                self._apply(avoid_bugs, graph, node)
 
     def _lower_ops(self) -> None:
         for graph, node in self._own_nodes():
@@ -150,7 +170,7 @@ class Retargeting:
         except Unsuitable as reason:
             self._refused[node.name] = f"{node.op} cannot be lowered, as {reason}"
 
-    def _require_loading(self) -> None:
+    def _require_running(self) -> None:
         nodes = defaultdict(list)
         for name, reason in self._refused.items():
             nodes[reason].append(name)
@@ -162,7 +182,7 @@ class Retargeting:
         if nodes:
             reasons = [f"{reason} (at {_listed(list(map(repr, names)), ', ')})" for reason, names in nodes.items()]
             told = _listed(reasons, "; ", _MAX_REASONS)
-            raise ModelError(f"Nothing was written, as no exact rewrite makes {self._release} load the model: {told}.")
+            raise ModelError(f"Nothing was written, as no exact rewrite makes {self._release} run the model: {told}.")
 
     def _is_custom(self, node: TypedNode) -> bool:
         return node.domain not in self._release.opsets and not defs.has(node.proto.op_type, node.domain)
