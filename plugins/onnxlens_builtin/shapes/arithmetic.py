@@ -107,7 +107,9 @@ def _modulo(node: NodeView, a: Any, b: Any) -> Any:
     if not _is_not_zero(node, b):
         return None
     if is_float(node.dtype(0)):
-        return math.fmod(a, b) if is_number(a) and is_number(b) else None
+        if not (is_number(a) and is_number(b)):
+            return None
+        return math.fmod(a, b) if node.attr("fmod", 0) else a % b
     return a - b * (truncated(node, a, b) if node.attr("fmod", 0) else floor_div(a, b))
 
 

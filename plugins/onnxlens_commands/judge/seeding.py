@@ -1,11 +1,12 @@
 """Making a model's random ops repeatable."""
 
 import zlib
+from collections import Counter
 
 from onnx import NodeProto, defs, helper
 
 from onnxlens.model.graph import op_key, opset_versions
-from onnxlens.model.protos import graphs_in
+from onnxlens.model.protos import graphs_in, subgraphs
 from onnxlens.model.save import copy_of
 from onnxlens.model.storage import Model
 from onnxlens.shapes.schemas import find_schema
@@ -21,11 +22,31 @@ def random_nodes(model: Model) -> list[tuple[NodeProto, defs.OpSchema.Attribute]
 
 
 def seeded(model: Model) -> Model:
-    """Random ops draw the same numbers before and after, wherever they stand in the graph."""
+    """Random ops draw the same numbers before and after, wherever they stand and whatever their outputs are called.
+
+    A node goes by its name, or else by how many unnamed ones of its op come before it and are needed.
+    """
     model = copy_of(model)
-    for node, formal in random_nodes(model):
-        if all(attribute.name != "seed" for attribute in node.attribute):
-            seed = zlib.crc32(node.output[0].encode()) % 10_000
-            is_float = formal.type == defs.OpSchema.AttrType.FLOAT
-            node.attribute.append(helper.make_attribute("seed", float(seed) if is_float else seed))
+    drawing = random_nodes(model)
+    needed = _needed_values(model) if drawing else set()
+    unnamed = Counter[str]()
+    for node, formal in drawing:
+        if needed.isdisjoint(node.output) or any(attribute.name == "seed" for attribute in node.attribute):
+            continue
+        unnamed[node.op_type] += not node.name
+        seed = zlib.crc32((node.name or f"{node.op_type} {unnamed[node.op_type]}").encode()) % 10_000
+        is_float = formal.type == defs.OpSchema.AttrType.FLOAT
+        node.attribute.append(helper.make_attribute("seed", float(seed) if is_float else seed))
     return model
+
+
+def _needed_values(model: Model) -> set[str]:
+    makers = {name: node for graph in graphs_in(model.proto.graph) for node in graph.node for name in node.output}
+    pending = [value.name for value in model.proto.graph.output]
+    needed = {""}
+    while pending:
+        if (name := pending.pop()) not in needed and name in makers:
+            needed.add(name)
+            pending += makers[name].input
+            pending += [value.name for body in subgraphs(makers[name]) for value in body.output]
+    return needed - {""}

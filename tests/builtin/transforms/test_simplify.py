@@ -247,3 +247,44 @@ def test_only_a_softmax_loses_its_guard_against_nan():
 
     assert op_types(onnxlens.transform(guarded("Softmax"), "drop-nan-guards").to_proto().graph) == ["Softmax", "Neg"]
     assert not onnxlens.transform(guarded("Log"), "drop-nan-guards").applied[0].changes
+
+
+def test_a_division_before_a_floor_is_not_folded():
+    proto = toy("float[n,1] x", "h = MatMul(x, w) d = Div(h, k) y = Floor(d)", w=np.float32([[1]]), k=np.float32(41))
+    multiples = 41 * np.arange(200, dtype=np.float32)[:, None]
+    assert run(simplified(proto), x=multiples)[0].ravel().tolist() == list(range(200))
+
+
+def test_a_float_remainder_has_the_sign_that_its_op_gives_it():
+    def folded(fmod):
+        body = f"m = Mod<fmod={fmod}>(a, b) y = Add(x, m)"
+        proto = toy("float[1] x", body, 28, a=np.float32([-7]), b=np.float32([3]))
+        result = onnxlens.transform(proto, "simplify", verify=False).to_proto()
+        return [onnx.numpy_helper.to_array(each).item() for each in result.graph.initializer]
+
+    if onnx.defs.onnx_opset_version() < 28:
+        pytest.skip("a float Mod without fmod is of opset 28")
+    assert (folded(1), folded(0)) == ([-1], [2])
+
+
+def test_a_random_output_may_be_renamed():
+    report = onnxlens.transform(toy("float[8] x", "r = RandomNormalLike(x) y = Identity(r)"), "simplify")
+    assert op_types(report.to_proto().graph) == ["RandomNormalLike"]
+    assert report.verification.status == "verified"
+
+
+THERE = BACK = "Transpose<perm=[0,2,1]>"
+ACROSS = {
+    "an activation": (f"t = {THERE}(x) r = Relu(t) y = {BACK}(r)", 0),
+    "a gate and a bias": (f"t = {THERE}(x) s = Sigmoid(t) m = Mul(t, s) a = Add(m, bias) y = {BACK}(a)", 0),
+    "two branches": (f"e = Exp(x) t = {THERE}(x) u = {THERE}(e) a = Sub(t, u) y = {BACK}(a)", 0),
+    "a softmax, which minds its axis": (f"t = {THERE}(x) s = Softmax(t) y = {BACK}(s)", 2),
+}
+
+
+@pytest.mark.parametrize(("body", "left"), ACROSS.values(), ids=ACROSS)
+def test_transposes_cancel_across_elementwise_ops(body, left):
+    proto = toy("float[2,3,4] x", body, bias=(3,))
+    result = simplified(proto)
+    assert op_types(result.graph).count("Transpose") == left
+    np.testing.assert_allclose(run(result, x=floats(2, 3, 4))[0], run(proto, x=floats(2, 3, 4))[0], rtol=1e-6)

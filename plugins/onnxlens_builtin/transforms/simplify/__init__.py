@@ -17,6 +17,7 @@ from onnxlens_builtin.transforms.simplify import (
     no_ops,
     rows,
     sizes,
+    steps,
     unused,
 )
 
@@ -58,11 +59,12 @@ def simplify(editor: Editor, options: SimplifyOptions) -> None:
         editor.left(editor.proto.graph.name or "the graph", f"its opset is below {_FIRST_OPSET}; give --opset")
         return
     passes = [name for name in PASSES if name not in options.skip]
+    in_bodies = [name for name in passes if name != "folds" or not steps.follow_a_call(editor)]
     for model in editor.with_functions():
         stored = constants.store(model)
         if model is editor:  # a function's go back into nodes
             editor.changed("Constant node stored as an initializer", stored)
-        _until_settled(model, passes)
+        _until_settled(model, passes if model is editor else in_bodies)
     unused.drop_functions(editor)
 
 

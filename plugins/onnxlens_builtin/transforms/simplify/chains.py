@@ -8,6 +8,7 @@ import numpy as np
 
 from onnxlens.api import Array, Draft, Editor, Shape, Unsuitable, is_static, require
 from onnxlens_builtin.transforms.rewriting import indices
+from onnxlens_builtin.transforms.simplify import transposes
 from onnxlens_builtin.transforms.simplify.sizes import known_elements, target_for
 from onnxlens_builtin.transforms.simplify.sweeping import has_one_reader, is_op, made_by, set_attributes, sweep
 
@@ -30,6 +31,7 @@ def merge(editor: Editor) -> None:
         "Relu Ceil Floor Abs": _repeated,
     }
     sweep(editor, rules)
+    transposes.cancel(editor)
 
 
 def _order(transpose: Draft) -> list[int]:

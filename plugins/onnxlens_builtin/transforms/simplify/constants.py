@@ -147,6 +147,8 @@ def _evaluated(node: NodeProto, inputs: dict[str, Any], opset: int) -> list[Arra
 
     if node.op_type in ("Div", "Mod", "Pow") and any(a.dtype.kind == "i" and (a < 0).any() for a in inputs.values()):
         return None  # numpy rounds these down, and the runtime towards 0
+    if node.op_type == "Mod" and any(array.dtype.kind not in "iu" for array in inputs.values()):
+        return None  # the evaluator takes no notice of `fmod` for floats
     is_half = any(array.dtype == np.float16 for array in inputs.values())
     if is_half and node.op_type.startswith(_ACCUMULATING):
         return None  # numpy adds up in float16, and the runtime in float32

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
 
 import numpy as np
 
 from onnxlens.api import Array, Draft, Editor, GraphEditor, Unsuitable, is_float, require
 from onnxlens_builtin.transforms.simplify.affine import affine_of, apply_after, apply_before
-from onnxlens_builtin.transforms.simplify.sweeping import is_op, made_by, set_attributes, sweep
+from onnxlens_builtin.transforms.simplify.steps import before_steps
+from onnxlens_builtin.transforms.simplify.sweeping import Rule, is_op, made_by, set_attributes, sweep
 
 _LAYERS = "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul"
 _MOVING = "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"
 _PLAIN_GEMM = {"alpha": 1, "beta": 1, "transA": 0, "transB": 0}
 _PATTERN_DEPTH = 4
+_ROUNDS_OTHERWISE = "it would round otherwise, and a step follows"
 
 
 def fold(editor: Editor) -> None:
     """In every graph."""
-    rules = {
-        "Add BatchNormalization Div Mul Sub": _into_the_layer_before,
+    stepped = cache(partial(before_steps, editor))
+    rules: dict[str, Rule] = {
+        "Add BatchNormalization Div Mul Sub": partial(_into_the_layer_before, stepped),
         "Add": _gemm,
         "Conv AveragePool": _padding,
-        "Conv Gemm MatMul": _into_the_layer_after,
+        "Conv Gemm MatMul": partial(_into_the_layer_after, stepped),
         "Gemm": _transposed_operand,
         "Reshape": _batched_gemm,
     }
@@ -31,10 +36,10 @@ def fold(editor: Editor) -> None:
 
 def fold_batch_norms(editor: Editor) -> None:
     """Only those, for a conversion that would leave them between its layers."""
-    sweep(editor, {"BatchNormalization": _into_the_layer_before})
+    sweep(editor, {"BatchNormalization": partial(_into_the_layer_before, set)})
 
 
-def _into_the_layer_before(draft: Draft) -> str:
+def _into_the_layer_before(stepped: Callable[[], set[str]], draft: Draft) -> str:
     graph = draft.graph
     x, affine = affine_of(draft)
     path = [x]
@@ -44,6 +49,7 @@ def _into_the_layer_before(draft: Draft) -> str:
     if len(path) > 1:
         require(affine.rank <= len(draft.shape(x)), "it adds axes")
         affine = affine.scalar
+    require(draft.node.output[0] not in stepped(), _ROUNDS_OTHERWISE)
     apply_after(layer, affine)
     if layer.node.op_type == "Add":
         path += [name for name in layer.node.input if graph.producer(name)]
@@ -61,11 +67,12 @@ def _is_made_by(graph: GraphEditor, name: str, *op_types: str) -> bool:
     return node is not None and is_op(node, *op_types)
 
 
-def _into_the_layer_after(draft: Draft) -> str:
+def _into_the_layer_after(stepped: Callable[[], set[str]], draft: Draft) -> str:
     before = made_by(draft.graph, draft.input(0), "Add", "BatchNormalization", "Div", "Mul", "Sub", only_for_one=True)
     x, affine = affine_of(before)
     require(not _ends_a_pattern(draft.graph, x, _PATTERN_DEPTH), "a runtime fuses it with what comes before")
     require(before.shape(x) == draft.shape(), "it broadcasts")
+    require(draft.node.output[0] not in stepped(), _ROUNDS_OTHERWISE)
     apply_before(draft, affine)
     draft.graph.set_inputs(draft.node, [x, *draft.node.input[1:]])
     return f"{before.node.op_type} folded into the layer after it"

@@ -9,12 +9,8 @@ from onnx import NodeProto
 
 from onnxlens.api import Draft, Editor, GraphEditor, Unsuitable, require
 from onnxlens_builtin.transforms.rewriting import indices
-from onnxlens_builtin.transforms.simplify.sweeping import is_op, sweep
+from onnxlens_builtin.transforms.simplify.sweeping import ELEMENTWISE, is_op, sweep
 
-_ELEMENTWISE = """
-    Abs Add Cast Clip Div Elu Erf Exp Gelu HardSigmoid HardSwish LeakyRelu Log Mish Mul Neg Pow Reciprocal Relu Sigmoid
-    Softplus Sqrt Sub Tanh Where
-"""
 _REDUCING = "ReduceL2", "ReduceMax", "ReduceMean", "ReduceSum"
 _SOFTMAX_HAS_ONE_AXIS = 13  # the opset
 
@@ -115,7 +111,7 @@ def _reads_by_row(graph: GraphEditor, reader: NodeProto, name: str, row: _Row, p
 def _varying_inputs(draft: Draft, row: _Row) -> list[str]:
     """The inputs of which one row gives one row of the result. Raises `Unsuitable` if rows mix."""
     node = draft.node
-    if is_op(node, *_ELEMENTWISE.split()):
+    if is_op(node, *ELEMENTWISE):
         return _broadcast_inputs(draft, row)
     shape = draft.shape()
     require(-row.axis <= len(shape) == len(draft.shape(node.output[0])), "it changes the rank")

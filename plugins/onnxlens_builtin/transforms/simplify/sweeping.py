@@ -16,6 +16,12 @@ Rule: TypeAlias = Callable[[Draft], str | None]
 SMALL_BYTES = 512
 """About what two nodes take in a file, so a tensor of this size may stand in for any."""
 
+ELEMENTWISE = """
+    Abs Add And Cast Ceil Celu Clip Cos Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish
+    LeakyRelu Less LessOrEqual Log Max Min Mish Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Sigmoid Sign Sin
+    Softplus Softsign Sqrt Sub Sum Swish Tanh ThresholdedRelu Where
+""".split()
+
 
 def sweep(editor: Editor, rules: Mapping[str, Rule]) -> None:
     """Each key names ops, with spaces between them. At each node, the first rule that changes anything wins."""

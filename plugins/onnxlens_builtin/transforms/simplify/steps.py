@@ -1,0 +1,67 @@
+"""The values in which the last bit counts, as a Floor, a comparison or a Cast to integers makes a step of it."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx import NodeProto
+
+from onnxlens.api import Editor, GraphEditor, is_float, parts_of
+from onnxlens_builtin.transforms.simplify.sweeping import is_op
+
+_STEPS = "Ceil Equal Floor Greater GreaterOrEqual Less LessOrEqual Mod Round Sign".split()
+_KEEPING_WHOLE_NUMBERS = """
+    Abs Add Cast CastLike Clip Concat CumSum Div Expand Flatten Gather GatherElements GatherND Identity If Loop Max
+    MaxPool Mean Min Mul Neg Pad Pow ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Scan Slice Split Sqrt Squeeze
+    Sub Sum Tile Transpose Unsqueeze Where
+""".split()
+_LAYERS = "Conv", "ConvTranspose", "Gemm", "MatMul"
+
+
+def before_steps(editor: Editor) -> set[str]:
+    """Those that reach a step, and can land right on it. After a trained layer or a curve, they do only by chance."""
+    functions = {(each.domain, each.name): each for each in editor.proto.functions}
+    stepping = {key for key, function in functions.items() if any(map(_may_step, parts_of(function)))}
+    pending = [
+        (graph, name)
+        for graph in editor.graphs()
+        for node in graph.nodes()
+        if _is_step(graph, node) or (node.domain, node.op_type) in stepping
+        for name in node.input
+    ]
+    found: set[str] = set()
+    while pending:
+        graph, name = pending.pop()
+        if name in found or not is_float(graph.tensor(name).dtype):
+            continue
+        found.add(name)
+        node = graph.producer(name)
+        if node and (_keeps_whole_numbers(graph, node) or (node.domain, node.op_type) in functions):
+            pending += [(graph, source) for source in node.input if source]
+            pending += [(body, value.name) for body in graph.inner(node).values() for value in body.proto.output]
+    return found
+
+
+def follow_a_call(editor: Editor) -> bool:
+    """Whether a function's result reaches a step, which its body does not show."""
+    functions = {(each.domain, each.name) for each in editor.proto.functions}
+    if not functions:
+        return False
+    calls = (node for graph in editor.graphs() for node in graph.nodes() if (node.domain, node.op_type) in functions)
+    return not before_steps(editor).isdisjoint(name for node in calls for name in node.output)
+
+
+def _may_step(part: object) -> bool:
+    return isinstance(part, NodeProto) and is_op(part, *_STEPS, "Cast")
+
+
+def _is_step(graph: GraphEditor, node: NodeProto) -> bool:
+    if is_op(node, "Cast", "CastLike"):
+        return not is_float(graph.tensor(node.output[0]).dtype)
+    return is_op(node, *_STEPS)
+
+
+def _keeps_whole_numbers(graph: GraphEditor, node: NodeProto) -> bool:
+    if is_op(node, *_LAYERS):
+        weight = graph.constant(node.input[1])
+        return weight is not None and np.array_equal(weight, np.rint(weight))
+    return is_op(node, *_KEEPING_WHOLE_NUMBERS)
