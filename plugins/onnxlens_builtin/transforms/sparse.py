@@ -44,7 +44,7 @@ class SparsifyOptions:
         default=0.5,
         metadata={"help": "The least share of zeros.", "metavar": "SHARE", "aliases": ["--sparsity_threshold"]},
     )
-    tolerance: float = field(default=1e-6, metadata={"help": "Floats within this are zero.", "metavar": "X"})
+    tolerance: float = field(default=0.0, metadata={"help": "Also take floats within this for zeros.", "metavar": "X"})
     exclude: tuple[str, ...] = field(default=(), metadata={"help": "Keep this tensor dense.", "metavar": "NAME"})
     allow_growth: bool = field(default=False, metadata={"help": "Convert even where that takes more room."})
 

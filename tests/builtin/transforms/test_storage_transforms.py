@@ -7,7 +7,7 @@ from onnx import TensorProto, numpy_helper
 
 import onnxlens
 from onnxlens.testing import assert_transform
-from toys import SAMPLE, model, saved
+from toys import SAMPLE, model, run, saved
 
 
 def mostly_zeros(share, dtype=np.float32, filler=0):
@@ -30,9 +30,8 @@ def test_sparsify_and_back():
     weight[[3, 4, 5]] = np.nan, -0.0, 5e-7
     result = assert_transform(holding(w=weight), "sparsify")
     (sparse,) = result.graph.sparse_initializer
-    assert numpy_helper.to_array(sparse.indices).tolist() == [3, *range(90, 100)]
+    assert numpy_helper.to_array(sparse.indices).tolist() == [3, 5, *range(90, 100)]
     assert sparse.indices.data_type == TensorProto.INT64
-    weight[5] = 0
     np.testing.assert_array_equal(
         numpy_helper.to_array(assert_transform(result, "densify").graph.initializer[0]), weight
     )
@@ -54,8 +53,8 @@ def test_a_tensor_is_converted_only_if_it_gets_smaller():
 
 def test_tolerance_and_exclude():
     proto = holding(a=mostly_zeros(0.9, filler=1e-6), b=mostly_zeros(1))
-    assert sparse_names(proto, tolerance=0) == ["b"]
-    assert sparse_names(proto, exclude=["b"]) == ["a"]
+    assert sparse_names(proto) == ["b"]
+    assert sparse_names(proto, tolerance=1e-6, exclude=["b"]) == ["a"]
     with pytest.raises(onnxlens.UsageError, match="no such initializer"):
         sparse_names(proto, exclude=["c"])
 
@@ -153,3 +152,12 @@ def test_sparsify_reaches_subgraphs_and_old_ir_versions():
 def test_wrap_an_output_that_is_a_weight_or_is_listed_twice():
     proto = model("(float16[2] x) => (float16[2] y, float16[2] w, float16[2] y) {y = Add(x, w)}", w=np.float16([1, 2]))
     assert set(port_types(assert_transform(proto, "wrap-fp16")).values()) == {"FLOAT"}
+
+
+def test_a_tiny_weight_of_a_huge_feature_is_kept():
+    weight = np.zeros((100, 1), np.float32)
+    weight[0] = 4e-7
+    proto = model("(float[1,100] x) => (y) { y = MatMul(x, w) }", w=weight)
+    result = onnxlens.transform(proto, "sparsify").to_proto()
+    assert result.graph.sparse_initializer
+    assert run(result, x=np.full((1, 100), 5e6, np.float32))[0].item() == pytest.approx(2)
