@@ -224,6 +224,8 @@ def _lined_up(alone: Sequence[Array], together: Array, picked: Sequence[int], fr
         if size % frozen == 0 and together.shape == grown and is_its_axis:
             rows = [row for each in alone for row in np.split(each, frozen, axis)]
             return np.concatenate([rows[index] for index in picked], axis), together
+    if together.shape == (len(picked), *one.shape) and frozen == 1:  # a Squeeze drops a batch of one
+        return np.stack([alone[index] for index in picked]), together
     # An output without a batch must be right for every sample.
     return np.stack([alone[index // frozen] for index in picked]), np.stack([together] * len(picked))
 

@@ -395,3 +395,69 @@ def test_any_chain_of_layouts(data):
     proto = built((1, 12), 2, f"{' '.join(nodes)} y = Reshape(v{steps}, flat)", weights)
     result = onnxlens.transform(proto, "free-batch", verify=False, registry=REGISTRY).to_proto()
     assert_batches(proto, result, {"x": (1, 12)})
+
+
+@pytest.mark.parametrize("anchors", [1, 2])
+@pytest.mark.parametrize("sides", ["4,6", "h,w"])
+def test_scores_and_boxes_keep_their_rows_paired(anchors, sides):
+    nodes = """s = Conv(x, ws) st = Transpose<perm=[2,3,0,1]>(s) sr = Reshape(st, by_one) score = Sigmoid(sr)
+        b = Conv(x, wb) bt = Transpose<perm=[2,3,0,1]>(b) box = Reshape(bt, by_four)"""
+    weights = {"ws": (anchors, 3, 1, 1), "wb": (4 * anchors, 3, 1, 1), "by_one": [-1, 1], "by_four": [-1, 4]}
+    proto = model(f"(float[1,3,{sides}] x) => (float[?,1] score, float[?,4] box) {{ {nodes} }}", 11, **weights)
+    assert_batches(proto, free(proto), {"x": (1, 3, 4, 6)})
+
+
+STREAM = model(
+    """(float[1,5,1,4] frame, float[2,1,5,4] cache) => (float[1,5,1,4] clean, float[2,1,5,4] cache_out) {
+        steps = Reshape(frame, bands) a = Gather(cache, zero) b = Gather(cache, one)
+        ya, ha = GRU<hidden_size=4>(steps, w, r, "", "", a) yb, hb = GRU<hidden_size=4>(ha, w, r, "", "", b)
+        clean = Reshape(yb, back) both = Concat<axis=0>(ha, hb) cache_out = Reshape(both, stacked)
+    }""",
+    w=(1, 12, 4), r=(1, 12, 4), bands=[1, 5, 4], back=[1, 5, 1, 4], stacked=[2, 1, 5, 4], zero=np.int64(0), one=np.int64(1),
+)  # fmt: skip
+
+
+@pytest.mark.parametrize("axis", [{}, {"cache": "1"}])
+def test_a_state_goes_in_as_it_comes_out(axis):
+    def streamed(proto, frames):
+        cache = np.zeros((2, len(frames), 5, 4), np.float32)
+        for _ in range(3):
+            clean, cache = run(proto, frame=frames, cache=cache)
+        return clean
+
+    frames = np.random.default_rng(0).standard_normal((3, 5, 1, 4), np.float32)
+    alone = [streamed(STREAM, frame[None]) for frame in frames]
+    assert_close(streamed(free(STREAM, **axis), frames), np.concatenate(alone))
+
+
+def test_a_state_without_room_for_the_batch_is_refused():
+    proto = model("(float[1,4] x, float[2,4] state) => (float[2,4] state_out) { state_out = Add(state, x) }")
+    with pytest.raises(onnxlens.OnnxLensError, match="'state' looks like a state that 'state_out' feeds"):
+        free(proto)
+    assert declared(free(proto, state="none").graph.input[1]) == [2, 4]
+
+
+@pytest.mark.parametrize("opset", [13, 14])
+def test_a_value_may_be_empty(opset):
+    nodes = "t = Transpose<perm=[1,0,2]>(x) r = Reshape(t, rows) y = Slice(r, one, end, one)"
+    proto = model(f"(float[1,4,s] x) => (float[4,?] y) {{ {nodes} }}", opset, rows=[4, -1], one=[1], end=[99])
+    assert run(free(proto), x=np.ones((3, 4, 1), np.float32))[0].shape == (12, 0)
+
+
+@pytest.mark.parametrize("batch", ["1", "n"])
+@pytest.mark.parametrize("after", ["y = Sigmoid(q)", "y = Mul(q, q)"])
+def test_a_squeeze_to_one_number_gives_one_for_each_sample(batch, after):
+    proto = model(f"(float[{batch},8] x) => (float y) {{ s = Gemm(x, w) q = Squeeze(s) {after} }}", w=(8, 1))
+    x = np.random.default_rng(0).standard_normal((5, 8), np.float32)
+    assert_close(run(free(proto), x=x)[0], np.stack([run(proto, x=row[None])[0] for row in x]))
+
+
+def test_one_number_for_each_sample_is_broadcast_over_its_own():
+    nodes = "s = Gemm(x, w) q = Squeeze(s) u = Unsqueeze(q, zero) m = Mul(x, q) y = Add(m, u)"
+    proto = model(f"(float[1,8] x) => (float[1,8] y) {{ {nodes} }}", w=(8, 1), zero=[0])
+    assert_batches(proto, free(proto), {"x": (1, 8)})
+
+
+def test_an_open_batch_stays_free_through_a_squeeze_without_axes():
+    proto = model("(float[n,1,8] x) => (y) { q = Squeeze(x) y = Softmax(q) }")
+    assert run(free(proto), x=np.ones((5, 1, 8), np.float32))[0].shape == (5, 8)

@@ -7,11 +7,11 @@ and `writing` mends the shapes that nodes spell out, and brings each operand to 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
 from onnxlens.api import Editor, ModelError, SizeError, Transform
-from onnxlens_builtin.transforms.free_batch.already_free import OTHER_BATCH, is_already_free
+from onnxlens_builtin.transforms.free_batch.already_free import OTHER_BATCH, is_already_free, with_squeezes_as_in
 from onnxlens_builtin.transforms.free_batch.declaring import Declarer
 from onnxlens_builtin.transforms.free_batch.facts import ModelFacts
 from onnxlens_builtin.transforms.free_batch.inputs import (
@@ -23,7 +23,9 @@ from onnxlens_builtin.transforms.free_batch.inputs import (
     dims_of,
     example_sizes,
     fed_inputs,
+    likeness,
     size_of,
+    states,
     with_batch,
 )
 from onnxlens_builtin.transforms.free_batch.planning import Plan, Planner
@@ -31,6 +33,7 @@ from onnxlens_builtin.transforms.free_batch.writing import write
 from onnxlens_builtin.transforms.functions import inline_functions
 
 _LEAST_OPSET = 7  # before it, ops did not broadcast as numpy does
+_NAMED_ALIKE = 0.6  # as h and hn are, or cache and cache_out
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ def _apply(editor: Editor, options: FreeBatchOptions) -> None:
     sizes = example_sizes(editor, axes)
     first, axis = next(iter(axes.items()))
     frozen = sizes[first][axis]
+    fed_back = states(editor)
     freed = editor.copy()
     inline_functions(freed)
     facts = ModelFacts(freed, at_sizes(freed, with_batch(axes, frozen)), at_sizes(freed, sizes))
@@ -60,12 +64,22 @@ def _apply(editor: Editor, options: FreeBatchOptions) -> None:
         return
     if editor.opset < _LEAST_OPSET:
         raise ModelError(f"free-batch needs opset {_LEAST_OPSET} or later, and the model has {editor.opset}.")
-    plan = Planner(facts, frozen).main(axes)
+    plan = Planner(facts, frozen).main(axes, fed_back)
+    _require_batched_states(plan, fed_back, {*axes, *options.axis})
     if _is_open(freed, axes):
         _require_declared_results(plan, frozen)
     Declarer(freed, axes, frozen).declare(plan)
     write(freed, plan, (first, axis), frozen)
     editor.adopt(freed)
+
+
+def _require_batched_states(plan: Plan, fed_back: Mapping[str, str], decided: Container[str]) -> None:
+    for output, name in fed_back.items():
+        if output in plan.places and name not in decided and likeness(output, name) >= _NAMED_ALIKE:
+            raise ModelError(
+                f"'{name}' looks like a state that '{output}' feeds, and has no axis of size 1 for the batch. "
+                f"Nothing was written. If it serves all samples, give --axis {name}={SHARED}."
+            )
 
 
 def _is_open(editor: Editor, axes: Axes) -> bool:
@@ -80,7 +94,7 @@ def _require_declared_results(plan: Plan, frozen: int) -> None:
         shape = plan.facts.shape(output.name)
         pairs = zip(map(size_of, dims_of(output)), plan.facts.fixed(output.name), strict=False)
         is_false = any(None not in pair and pair[0] != pair[1] for pair in pairs)
-        if is_false and shape[place.axis] != frozen:
+        if is_false and place.size_in(shape) != frozen:
             raise ModelError(
                 f"At a batch of {frozen}, '{output.name}' is {list(shape)}, which is not what the model declares. "
                 "Give it the batch that it was exported with, by `onnxlens transform fix-shapes`, and free that."
@@ -92,6 +106,8 @@ def _takes_any_batch(editor: Editor, facts: ModelFacts, axes: Axes, sizes: Shape
         return False
     try:
         larger = at_sizes(editor, with_batch(axes, OTHER_BATCH, sizes))
+        if steady := with_squeezes_as_in(larger, editor):
+            facts = ModelFacts(steady, at_sizes(steady, with_batch(axes, 1)), at_sizes(steady, sizes))
     except SizeError:
         return False
     return is_already_free(facts, larger, axes)

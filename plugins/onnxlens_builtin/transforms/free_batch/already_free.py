@@ -4,13 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from onnx import NodeProto
+
 from onnxlens.api import Editor, Unsuitable
+from onnxlens_builtin.transforms.free_batch.building import name_squeezed_axes
 from onnxlens_builtin.transforms.free_batch.facts import Facts, ModelFacts, Site, shape_in
 from onnxlens_builtin.transforms.free_batch.ops import REARRANGING, REGROUPING, lanes_of
 from onnxlens_builtin.transforms.free_batch.places import Place
 from onnxlens_builtin.transforms.free_batch.routing import Router
 
 OTHER_BATCH = 7  # few other sizes are
+
+
+def with_squeezes_as_in(larger: Editor, editor: Editor) -> Editor | None:
+    """A copy in which each Squeeze without axes drops only what it does for several samples. None if there is none."""
+    if not any(map(_lacks_axes, editor.main.nodes("Squeeze"))):
+        return None
+    copy = editor.copy()
+    for node in filter(_lacks_axes, copy.main.nodes("Squeeze")):
+        shape = shape_in(larger.main, node.input[0]) or ()
+        name_squeezed_axes(copy.main, node, [axis for axis, size in enumerate(shape) if size == 1])
+    copy.refresh()
+    return copy
+
+
+def _lacks_axes(node: NodeProto) -> bool:
+    return not node.attribute and not any(node.input[1:])
 
 
 def is_already_free(model: ModelFacts, larger: Editor, axes: Mapping[str, int]) -> bool:
@@ -39,7 +58,7 @@ def is_already_free(model: ModelFacts, larger: Editor, axes: Mapping[str, int]) 
 
 def _is_in_one_piece(shape: tuple[int, ...], place: Place) -> bool:
     """A result of [1, batch × width] is what a frozen flatten gives."""
-    return shape[place.axis] == 1 or (place == Place(0) and 1 not in shape[:1])
+    return place.size_in(shape) == 1 or (place == Place(0) and 1 not in shape[:1])
 
 
 def _grown_axis(facts: Facts, larger: Editor, name: str) -> int | None:

@@ -116,16 +116,28 @@ class Builder:
 
     def reshaped(self, name: str, sizes: Sequence[Size], axis: int) -> str:
         """With these sizes for each sample, and the batch in this axis."""
-        return self._reshape(name, self.target(sizes, axis), sizes)
+        return self._reshape(name, self.target(self._safe_if_empty(sizes), axis), sizes)
 
     def regrouped(self, name: str, sizes: Sequence[Size]) -> str:
         """With these sizes, for a value that serves all samples."""
-        return self._reshape(name, self.vector(sizes), sizes)
+        return self._reshape(name, self.vector(self._safe_if_empty(sizes)), sizes)
+
+    def _safe_if_empty(self, sizes: Sequence[Size]) -> list[Size]:
+        """A size that comes out as 0, as a shifted sequence of one token does, must not be taken for one to copy.
+
+        Before `allowzero`, only a -1 can stand for it.
+        """
+        safe = list(sizes)
+        doubtful = [index for index, size in enumerate(sizes) if isinstance(size, str) or size == 0]
+        if doubtful and self._graph.editor.opset < _HAS_ALLOWZERO:
+            safe[doubtful[-1]] = -1
+        return safe
 
     def _reshape(self, name: str, target: str, sizes: Sequence[Size]) -> str:
-        """A size that comes out as 0, as a shifted sequence of one token does, must not be taken for one to copy."""
-        may_be_empty = any(isinstance(size, str) for size in sizes) and self._graph.editor.opset >= _HAS_ALLOWZERO
-        return self.add("Reshape", name, target, allowzero=1) if may_be_empty else self.add("Reshape", name, target)
+        may_be_empty = any(isinstance(size, str) or size == 0 for size in sizes)
+        if may_be_empty and self._graph.editor.opset >= _HAS_ALLOWZERO:
+            return self.add("Reshape", name, target, allowzero=1)
+        return self.add("Reshape", name, target)
 
 
 def set_attribute(node: NodeProto, name: str, setting: object) -> None:
@@ -133,3 +145,14 @@ def set_attribute(node: NodeProto, name: str, setting: object) -> None:
     for attribute in [attribute for attribute in node.attribute if attribute.name == name]:
         node.attribute.remove(attribute)
     node.attribute.append(helper.make_attribute(name, setting))
+
+
+def name_squeezed_axes(graph: GraphEditor, node: NodeProto, axes: Sequence[int]) -> None:
+    """Make a Squeeze drop just these."""
+    if not axes:
+        node.op_type = "Identity"
+        del node.input[1:]
+    elif graph.editor.opset < 13:
+        set_attribute(node, "axes", axes)
+    else:
+        node.input[1:] = [graph.add_constant("squeezed_axes", indices(*axes))]

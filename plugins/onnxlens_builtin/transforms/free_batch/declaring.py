@@ -10,6 +10,7 @@ from onnx import TensorShapeProto, ValueInfoProto
 
 from onnxlens.api import Editor, Shape
 from onnxlens_builtin.transforms.free_batch.inputs import dims_of, fed_inputs, size_of
+from onnxlens_builtin.transforms.free_batch.lanes import ADDED_FIRST
 from onnxlens_builtin.transforms.free_batch.places import Place
 from onnxlens_builtin.transforms.free_batch.planning import Plan
 
@@ -47,7 +48,7 @@ class Declarer:
             self._value(value, shape, place)
             if is_main and place is None:
                 self._editor.left(value.name, "is the same for all samples, and has no axis for them")
-            elif is_main and place and plan.facts.shape(value.name)[place.axis] != self._frozen:
+            elif is_main and place and place.size_in(plan.facts.shape(value.name)) != self._frozen:
                 reason = f"has no axis for the batch, so its samples follow one another along axis {place.axis}"
                 self._editor.left(value.name, reason)
         for body in plan.bodies:
@@ -58,6 +59,8 @@ class Declarer:
             value.type.sequence_type.elem_type.tensor_type.ClearField("shape")
         if not value.type.tensor_type.HasField("shape"):
             return
+        if place and place.axis == ADDED_FIRST:  # the samples' numbers are a vector
+            shape, place = (self._frozen,), Place(0)
         declared = value.type.tensor_type.shape
         if shape is not None and len(shape) != len(declared.dim):
             del declared.dim[:]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from difflib import SequenceMatcher
 from typing import TypeAlias
 
 from onnx import TensorProto, TensorShapeProto, ValueInfoProto
@@ -60,7 +61,34 @@ def batch_axes(editor: Editor, given: Mapping[str, str]) -> dict[str, int]:
     for name in guessed.keys() - axes.keys():
         if (axis := _later_axis(inputs[name], sizes[leader], label)) is not None:
             axes[name] = axis
+    for name in set(states(editor).values()) - axes.keys() - told.keys():
+        declared = list(map(size_of, dims_of(inputs[name])))
+        if (sizes[leader] or 1) in declared[1:]:
+            axes[name] = declared.index(sizes[leader] or 1, 1)
     return {name: axes[name] for name in inputs if name in axes}
+
+
+def states(editor: Editor) -> dict[str, str]:
+    """By output, the input that it may be fed back into, as a streaming model's state is: one of its type and shape."""
+    inputs = {name: _kind(editor, name) for name in fed_inputs(editor)}
+    outputs = {value.name: _kind(editor, value.name) for value in editor.proto.graph.output}
+    pairs = [(output, name) for name, kind in inputs.items() for output in outputs if kind and kind == outputs[output]]
+    found: dict[str, str] = {}
+    for output, name in sorted(pairs, key=lambda pair: -likeness(*pair)):
+        if output not in found and name not in found.values():
+            found[output] = name
+    return found
+
+
+def likeness(one: str, other: str) -> float:
+    """Of two names, from 0 to 1."""
+    return SequenceMatcher(None, one, other).ratio()
+
+
+def _kind(editor: Editor, name: str) -> tuple[str | None, list[int | None]] | None:
+    """A cache may grow along its open axes."""
+    tensor = editor.main.tensor(name)
+    return (tensor.dtype, [size if type(size) is int else None for size in tensor.shape]) if tensor.shape else None
 
 
 def _later_axis(value: ValueInfoProto, batch: int | None, label: str) -> int | None:

@@ -53,14 +53,14 @@ def _kept(site: Site, axes: Iterable[int]) -> list[Lane]:
 
 
 def unary(site: Site) -> list[Lane]:
-    return _along(site, range(site.rank()))
+    return _along(site, range(site.rank()) or [ADDED_FIRST])
 
 
 def broadcast(site: Site, operands: Collection[int] = (), core: int = 0) -> Iterator[Lane]:
     """As numpy does, apart from the last `core` axes."""
     operands = [index for index in site.inputs if index in (operands or site.inputs)]
     rank = len(site.result)
-    for axis in range(rank - core):
+    for axis in range(rank - core) if rank else [ADDED_FIRST]:
         inputs = {index: axis - rank + site.rank(index) for index in operands}
         yield Lane(inputs, dict.fromkeys(site.outputs, axis), operands)
 

@@ -11,6 +11,7 @@ from onnx import GraphProto, NodeProto
 
 from onnxlens.api import Editor, ModelError, Unsuitable, require
 from onnxlens_builtin.transforms.free_batch.facts import Facts, ModelFacts, Site
+from onnxlens_builtin.transforms.free_batch.lanes import ADDED_FIRST
 from onnxlens_builtin.transforms.free_batch.ops import RANDOM
 from onnxlens_builtin.transforms.free_batch.places import Place, places_with
 from onnxlens_builtin.transforms.free_batch.routing import Mixing, Route, Router
@@ -56,13 +57,19 @@ class Planner:
         self._model = model
         self._frozen = frozen
 
-    def main(self, axes: Mapping[str, int]) -> Plan:
-        """`axes` has the batch's axis in each input that holds samples."""
-        inputs = {name: Place(axis, is_sure=True) for name, axis in axes.items()}
+    def main(self, axes: Mapping[str, int], states: Mapping[str, str]) -> Plan:
+        """`axes` has the batch's axis in each input that holds samples. `states` has the input that an output feeds."""
+        guessed = set(states.values()) - {next(iter(axes))}  # a state has many axes of 1, and any will do
+        inputs = {name: Place(axis, is_sure=name not in guessed) for name, axis in axes.items()}
         plan = self._graph(self._model.main, ChainMap(inputs))
-        for position, value in enumerate(plan.facts.graph.proto.output):
-            if place := self._result(plan, value.name):
-                plan.results[position] = place
+        outputs = [value.name for value in plan.facts.graph.proto.output]
+        results = {name: place for name in outputs if (place := self._result(plan, name))}
+        if self._frozen == 1 and next(iter(axes.values())) == 0:
+            results |= _paired_rows(plan.facts, results)
+        for output, name in states.items():
+            if name in axes and output in results and self._frozen == 1:
+                results[output] = Place(axes[name])
+        plan.results = {position: results[name] for position, name in enumerate(outputs) if name in results}
         return plan
 
     def _result(self, plan: Plan, name: str) -> Place | None:
@@ -72,10 +79,11 @@ class Planner:
             leading = (plan.facts.general.tensor(name).shape or ())[:1]
             return Place(0) if leading == (self._frozen,) else None
         shape = plan.facts.shape(name)
-        if shape[place.axis] == self._frozen or self._frozen > 1:
+        if place.size_in(shape) == self._frozen or self._frozen > 1:
             return place
         fixed = plan.facts.fixed(name)
-        nearby = [*places_with(place.runs(shape), shape, 1), *map(Place, range(len(shape)))]
+        axes = range(len(shape) - 1)  # a last axis of 1 holds a row's score
+        nearby = [each for each in (*places_with(place.runs(shape), shape, 1), *map(Place, axes)) if each.axis in axes]
         return next((each for each in nearby if fixed[each.axis] == 1), Place(0))
 
     def _graph(self, facts: Facts, places: ChainMap[str, Place]) -> Plan:
@@ -95,8 +103,10 @@ class Planner:
                 plan.routes[position] = route
                 for index, place in route.outputs.items():
                     shape = facts.shape(node.output[index])
-                    require(shape, "its result has no axis that could hold the batch")
-                    places[node.output[index]] = place if place.is_within(shape) else Place(0)
+                    may_be_scalar = facts is self._model.main and site.op not in control_flow
+                    require(shape or may_be_scalar, "its result has no axis that could hold the batch")
+                    first = Place(0 if shape else ADDED_FIRST)
+                    places[node.output[index]] = place if place.is_within(shape) else first
         return plan
 
     def _body(self, body: GraphProto, outer: Plan, inputs: Sequence[Place | None] = ()) -> Plan:
@@ -170,6 +180,13 @@ class Planner:
         plan.results = {index + shift: place for index, place in state.items()}
         outer.bodies.append(plan)
         return plan, state
+
+
+def _paired_rows(facts: Facts, results: Mapping[str, Place]) -> dict[str, Place]:
+    """Where boxes [N, 4] come sample after sample, so must scores [N, 1], or their rows would no longer pair up."""
+    rows = {name: facts.shape(name)[0] for name in results if facts.shape(name)}
+    stacked = {rows[name] for name, place in results.items() if place.axis == 0}
+    return {name: Place(0) for name in rows if rows[name] in stacked - {1}}
 
 
 def _entry(axes: Sequence[int] | None, index: int) -> int:

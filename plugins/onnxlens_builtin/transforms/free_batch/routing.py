@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from onnxlens.api import Unsuitable, require
 from onnxlens_builtin.transforms.free_batch.facts import Facts, Site
-from onnxlens_builtin.transforms.free_batch.lanes import Lane
+from onnxlens_builtin.transforms.free_batch.lanes import ADDED_FIRST, Lane
 from onnxlens_builtin.transforms.free_batch.ops import REARRANGING, REGROUPING, SELECTING, contents_read, lanes_of
 from onnxlens_builtin.transforms.free_batch.places import Place, places_with
 
@@ -48,9 +48,11 @@ class Router:
     def route(self, site: Site) -> Route:
         """The cheapest. Raises `Unsuitable` if there is none."""
         batched = self.batched(site)
+        if is_to_or_from_scalar(site):
+            return Route({}, {0: Place(0 if site.result else ADDED_FIRST)})
         if site.op in REGROUPING:
             require(list(batched) == [0], "its shape depends on the samples")
-            if self._frozen == 1 and not self.regroupings(site, batched[0]):  # any shape can start with it
+            if self._frozen == 1 and not self._can_regroup(site, batched[0]):  # any shape can start with it
                 return Route({0: Place(0)}, {0: self._regrouped(site, Place(0))})
             return Route({}, {0: self._regrouped(site, batched[0])})
         require(site.op not in SELECTING, "its result has another length for each sample")
@@ -76,6 +78,12 @@ class Router:
         split = site.attributes.get("axis", 1)
         is_in_columns = place.axis >= (split + site.rank() if split < 0 else split)
         return [each for each in found if each.axis == is_in_columns]
+
+    def _can_regroup(self, site: Site, place: Place) -> bool:
+        """In the middle of an axis whose size is open, the batch could not be found again."""
+        fixed = self._facts.fixed(site.node.output[0])
+        found = self.regroupings(site, place)
+        return any(fixed[each.axis] is not None or each.outer in (1, site.result[each.axis]) for each in found)
 
     def _regrouped(self, site: Site, place: Place) -> Place:
         found = self.regroupings(site, place)
@@ -150,6 +158,12 @@ class Router:
             if index in batched and batched[index] != wanted:
                 cost += _RESHAPE if batched[index].runs(shape) == wanted.runs(shape) else _TRANSPOSE
         return cost + (not route.outputs[site.outputs[0]].is_within(site.result))
+
+
+def is_to_or_from_scalar(site: Site) -> bool:
+    """Whether it only drops or adds the axes of a single number. The samples' numbers are then a vector."""
+    reshapes = site.op in ("Reshape", "Squeeze", "Unsqueeze")
+    return reshapes and not (site.shape() and site.result)
 
 
 def lane_size(site: Site, route: Route) -> int:

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from onnx import NodeProto, TensorProto, numpy_helper
 
 from onnxlens.api import Editor, require
-from onnxlens_builtin.transforms.free_batch.building import Builder, Size, set_attribute
+from onnxlens_builtin.transforms.free_batch.building import Builder, Size, name_squeezed_axes, set_attribute
 from onnxlens_builtin.transforms.free_batch.facts import Site
 from onnxlens_builtin.transforms.free_batch.lanes import squeezed_axes
 from onnxlens_builtin.transforms.free_batch.moving import Mover, Value
 from onnxlens_builtin.transforms.free_batch.ops import MEASURING
 from onnxlens_builtin.transforms.free_batch.planning import Plan, naming
-from onnxlens_builtin.transforms.free_batch.routing import Route, lane_size
+from onnxlens_builtin.transforms.free_batch.routing import Route, is_to_or_from_scalar, lane_size
 from onnxlens_builtin.transforms.free_batch.targets import Targets
 from onnxlens_builtin.transforms.rewriting import indices
 
@@ -64,7 +64,9 @@ class _Writer:
             with naming(self._editor, node):
                 site = Site(node, self._facts)
                 route = self._plan.routes.get(position)
-                if route:
+                if route and is_to_or_from_scalar(site):
+                    self._as_rows(site)
+                elif route:
                     self._before(site, route)
                 inserted.append((position, self._build.take()))
                 if route:
@@ -129,24 +131,26 @@ class _Writer:
         require(site.op == "Expand", "the size of its result is not known")
         return self._build.entry(site.node.input[1], axis - len(site.result))
 
+    def _as_rows(self, site: Site) -> None:
+        target = self._build.vector([-1, *site.result[1:]])
+        self.replaced += site.node.input[1:]
+        site.node.op_type = "Reshape"
+        site.node.input[1:] = [target]
+        del site.node.attribute[:]
+        self._editor.changed(f"{site.op} made to keep the batch")
+
     def _name_axes(self, site: Site) -> None:
         """Without axes, a Squeeze would drop a batch of one and keep any other."""
         axes = squeezed_axes(site)
         fixed = self._facts.fixed(site.node.input[0])
         require(all(fixed[axis] == 1 for axis in axes), "which axes it drops depends on the input's size")
-        if not axes:
-            site.node.op_type = "Identity"
-            del site.node.input[1:]
-        elif site.opset < 13:
-            set_attribute(site.node, "axes", axes)
-        else:
-            site.node.input[1:] = [self._build.vector(axes)]
+        name_squeezed_axes(self._facts.graph, site.node, axes)
         self._editor.changed("Squeeze made to keep the batch")
 
     def _drop_added_axes(self, site: Site, route: Route) -> None:
         for index, place in route.outputs.items():
             name = site.node.output[index]
-            if not place.is_within(self._facts.shape(name)):
+            if place != self._plan.places[name]:
                 inner = site.node.output[index] = self._editor.fresh(f"{name}_by_sample")
                 self._build.rename(self._mover.brought(Value(name, inner, place), self._plan.places[name]), name)
 
@@ -157,7 +161,7 @@ class _Writer:
         name = node.output[0]
         axes = range(site.rank())[site.attributes.get("start", 0) : site.attributes.get("end")]
         axis = self._plan.places[node.input[0]].axis
-        if axis not in axes:
+        if axis not in axes and site.rank():
             return
         known = self._facts.general.constant(name)
         if known is not None:
