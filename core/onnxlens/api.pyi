@@ -31,6 +31,7 @@ from onnxlens.editing.rewrite import Rewrite as Rewrite
 from onnxlens.editing.rewrite import rewrite as rewrite
 from onnxlens.editing.runs import FLOAT16_GOAL as FLOAT16_GOAL
 from onnxlens.editing.runs import INTEGER_GOAL as INTEGER_GOAL
+from onnxlens.editing.runs import TARGET_KEY as TARGET_KEY
 from onnxlens.editing.runs import Accuracy as Accuracy
 from onnxlens.editing.runs import GoalOptions as GoalOptions
 from onnxlens.editing.runs import Runs as Runs

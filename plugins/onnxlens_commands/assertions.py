@@ -107,7 +107,7 @@ def assert_transform(model: ModelSource, transform: str | Transform, **arguments
         report = onnxlens.transform(original, transform, **arguments)
     except onnxlens.VerificationError as error:
         raise AssertionError(f"The result is not equivalent:\n{error.report}") from error
-    _expect(report.verification.status == "verified", f"Not verified. {report.verification.reason}")
+    _expect(report.verification.status in ("verified", "unchanged"), f"Not verified. {report.verification.reason}")
     _expect(original.SerializeToString() == before, "The input was changed")
     result = report.to_proto()
     _expect(result != original, f"Nothing changed, so nothing was tested:\n{report}")

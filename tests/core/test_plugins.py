@@ -190,7 +190,7 @@ PUBLIC = {
         NodeView Tensor Dim Shape Array ceil_div floor_div is_static maximum minimum product total
         dtype_code dtype_name is_float numpy_dtype Editor GraphEditor Runs UserCode Sample SampleReader Port SampleTarget OnnxLensError read_text naming_full_folder
         ModelError ReadOnlyModel AxisRoles OpenAxis Role Call command JUDGE_FLAGS MEASURE_FLAGS REPORT_FLAGS SAMPLE_FLAGS SIZE_FLAGS ModelPath
-        attributes read_amount FLOAT16_GOAL INTEGER_GOAL GoalOptions temporary_folder
+        attributes read_amount FLOAT16_GOAL INTEGER_GOAL TARGET_KEY GoalOptions temporary_folder
         Fault Fix LintRule Weight formula graphs_in parts_of plural shape_text substitute symbol_names
         Accuracy RunError Group OfferedNode Operand ProviderTable
         Draft Pattern Recipe Rewrite Unsuitable require rewrite

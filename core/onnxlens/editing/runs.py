@@ -15,6 +15,8 @@ FLOAT16_GOAL: Mapping[str, float] = {"cosine": 0.999, "top1": 0.99}
 """The default goal of a change that only rounds."""
 INTEGER_GOAL: Mapping[str, float] = {"cosine": 0.98, "top1": 0.95}
 """The default goal of a change to integers."""
+TARGET_KEY = "onnxlens.target"
+"""In a model's metadata, it names the CPUs that the model is for, on which products of 8-bit integers are exact."""
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
-from onnx import FunctionProto, NodeProto
+from onnx import FunctionProto, NodeProto, defs
 
 from onnxlens.api import Editor, GraphEditor, TypedNode, instantiate
 
@@ -23,18 +23,34 @@ def inline(editor: Editor, calls: Sequence[tuple[GraphEditor, TypedNode]]) -> No
 
 
 def inline_functions(editor: Editor) -> None:
-    """Every call of the model's own functions. One that imports other opsets than the model stays."""
+    """Every call of the model's own functions. One stays if its ops mean something else in the model's opsets."""
+    functions = _functions(editor)
     opsets = {entry.domain: entry.version for entry in editor.proto.opset_import}
-    local = {
-        key: function
-        for key, function in _functions(editor).items()
-        if all(opsets.get(entry.domain, entry.version) == entry.version for entry in function.opset_import)
-    }
+    local = {key: function for key, function in functions.items() if _means_the_same(function, opsets, functions)}
     while local and (calls := [(g, node) for g in editor.graphs() for node in g.nodes() if _called(node) in local]):
         for graph, call in calls:
             _write_out(graph, call, local[_called(call)])
         editor.refresh()
     remove_uncalled(editor)
+
+
+def _means_the_same(function: FunctionProto, opsets: Mapping[str, int], functions: Container[object]) -> bool:
+    """A call of a function does at any version of its domain, and exporters give those as they please."""
+    own = {entry.domain: entry.version for entry in function.opset_import}
+    for node in _with_inner(function.node):
+        versions = {own.get(node.domain, 1), opsets.get(node.domain, own.get(node.domain, 1))}
+        if len(versions) > 1 and _called(node) not in functions:
+            if not all(defs.has(node.op_type, version, node.domain) for version in versions):
+                return False
+            if len({defs.get_schema(node.op_type, version, node.domain).since_version for version in versions}) > 1:
+                return False
+    return True
+
+
+def calls_left(editor: Editor) -> list[NodeProto]:
+    """The nodes that call one of the model's own functions."""
+    functions = _functions(editor)
+    return [node for graph in editor.graphs() for node in graph.nodes() if _called(node) in functions]
 
 
 def _write_out(graph: GraphEditor, call: NodeProto, function: FunctionProto) -> None:

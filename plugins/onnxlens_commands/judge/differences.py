@@ -14,7 +14,7 @@ from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array
 from onnxlens.shapes.samples import Agree
 from onnxlens.support.errors import UsageError, unknown_name
-from onnxlens_commands.judge.powers import unpadded
+from onnxlens_commands.judge.powers import LEAST_MASK, unpadded
 from onnxlens_commands.judge.purposes import Outputs, Purpose
 from onnxlens_commands.judge.rows import row_count
 from onnxlens_commands.judge.tally import Tally
@@ -23,6 +23,8 @@ from onnxlens_commands.judge.verification import NOISE_FLOOR, OutputError, Toler
 Results: TypeAlias = Mapping[str, Any]
 """What one run gave, by output."""
 
+_ALIKE = 4  # masks may have been added up
+_APART = 100
 _FLAT = 1e-2  # of an output's size
 
 
@@ -183,7 +185,7 @@ class _Closeness:
             return True
         size = np.nan_to_num(np.maximum(abs(a), abs(b)), posinf=0)  # of both, so that their order does not matter
         coarser = min(wanted.dtype, got.dtype, key=lambda dtype: dtype.itemsize)
-        rtol, atol = tolerance.bounds(coarser.name, float(size.max(initial=0)))
+        rtol, atol = tolerance.bounds(coarser.name, _scale(size))
         return bool(np.all(error <= atol + rtol * size))
 
     def note_range(self, array: Array) -> None:
@@ -199,6 +201,17 @@ class _Closeness:
     @property
     def is_flat(self) -> bool:
         return self.floats > 1 and self.greatest - self.least < _FLAT * max(self.largest_value, NOISE_FLOOR)
+
+
+def _scale(sizes: Array) -> float:
+    """The largest, but for masks and other fillers: huge numbers that stand far apart from all the rest."""
+    largest = float(sizes.max(initial=0))
+    while largest >= LEAST_MASK:
+        rest = sizes[sizes < largest / _ALIKE]
+        if not rest.size or rest.max() > largest / _APART:
+            break
+        largest = float(rest.max())
+    return largest
 
 
 def _unpadded(array: Array, mask: Array | None) -> Array:

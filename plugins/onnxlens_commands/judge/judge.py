@@ -18,7 +18,7 @@ from onnxlens.support.progress import Progress
 from onnxlens.support.text import capped
 from onnxlens_commands.judge.differences import Differences, Focus, Results, arrays_in
 from onnxlens_commands.judge.goals import Goal, limit_text
-from onnxlens_commands.judge.rounding import deployed_session, judged_session, needs_rounding
+from onnxlens_commands.judge.rounding import deployed_session, judged_session, needs_rounding, target_notes
 from onnxlens_commands.judge.seeding import random_nodes
 from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Shares, Unseen
 from onnxlens_commands.judge.variants import variants
@@ -129,7 +129,7 @@ class Judge:
             optimized=True,
             errors_optimized=not is_rounded,
             rounded=is_rounded,
-            notes=self.original.sizes.sample_notes,
+            notes=(*self.original.sizes.sample_notes, *target_notes(candidate)),
             provider=provider.name if provider else None,
             nearly_constant=differences.nearly_constant,
         )

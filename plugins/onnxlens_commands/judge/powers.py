@@ -12,7 +12,9 @@ from onnxlens.model.storage import Array
 EXACT_DB = 200.0
 """Where the SQNR is capped, which stands for no error at all."""
 
-_MASKED = -9e3  # exporters mask a score by adding -10,000 or less
+LEAST_MASK = 9e3
+"""Exporters mask a score by adding -10,000 or less."""
+_MASKED = -LEAST_MASK
 _UNMASKED = -1e3
 _MASK_SPREAD = 1.02
 

@@ -7,8 +7,11 @@ widened too.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from onnx import GraphProto, NodeProto, TensorProto, helper
 
+from onnxlens.editing.runs import TARGET_KEY
 from onnxlens.model.flatten import flattened
 from onnxlens.model.graph import Graph
 from onnxlens.model.protos import dense_tensors, replace_nodes, subgraphs
@@ -49,7 +52,26 @@ def is_worth_packing(view: ModelView) -> bool:
 
 def deployed_session(view: ModelView, packed: bool = False) -> Session:
     """With the runtime's default optimisation, on the user's provider."""
-    return Session(seeded(view.model), Setup("ENABLE_ALL", provider=view.model.run_settings.provider, deployed=packed))
+    setup = Setup("ENABLE_ALL", provider=view.model.run_settings.provider, deployed=packed)
+    return Session(seeded(view.model), as_on_target(view, setup))
+
+
+def target_of(view: ModelView) -> str | None:
+    """The CPUs that the model was quantized for, if it is not for any."""
+    return next((str(entry.value) for entry in view.model.proto.metadata_props if entry.key == TARGET_KEY), None)
+
+
+def as_on_target(view: ModelView, setup: Setup) -> Setup:
+    """An x86 CPU without VNNI saturates in products of 8-bit weights, unless the runtime's optimiser avoids it."""
+    if target_of(view) is None:
+        return setup
+    return replace(setup, level="ENABLE_ALL", entries={**setup.entries, "session.x64quantprecision": "1"})
+
+
+def target_notes(view: ModelView) -> tuple[str, ...]:
+    """For a report of runs on which `as_on_target` had an effect."""
+    target = target_of(view)
+    return (f"integer products were exact, as on the {target} CPUs that the model is for",) if target else ()
 
 
 def _round_values(graph: Graph, proto: GraphProto) -> None:

@@ -70,7 +70,8 @@ def _some(names: Sequence[str]) -> str:
 def _verdict(verification: Verification, title: str | None) -> Section:
     """The worst outputs, or the reason why there are none to show."""
     sizes = at_sizes(verification.sizes) if verification.status == "failed" and not title else ""
-    heading = f"{title or verification.status.capitalize()}{sizes}"
+    status = "Not run" if verification.status == "unchanged" else verification.status.capitalize()
+    heading = f"{title or status}{sizes}"
     if not verification.outputs:
         return Note(heading, [verification.reason], "bad" if verification.status == "failed" else "plain").keyed(
             "verification"

@@ -117,7 +117,8 @@ class Coverage:
 class Verification:
     """Whether two models gave the same outputs, and at what sizes."""
 
-    status: Literal["verified", "failed", "not verified"]
+    status: Literal["verified", "failed", "not verified", "unchanged"]
+    """The last is for a result that computes with the very same nodes and weights, and so was not run."""
     reason: str = ""
     outputs: tuple[OutputError, ...] = ()
     sizes: Mapping[str, int] = field(default_factory=dict)

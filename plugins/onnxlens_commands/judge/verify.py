@@ -16,7 +16,7 @@ from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, SizeError, UsageError
 from onnxlens.support.progress import Progress, no_progress
 from onnxlens_commands.judge.differences import Differences, Focus, Results
-from onnxlens_commands.judge.rounding import deployed_session, has_float16, judged_session, needs_rounding
+from onnxlens_commands.judge.rounding import deployed_session, has_float16, judged_session, needs_rounding, target_notes
 from onnxlens_commands.judge.seeding import seeded
 from onnxlens_commands.judge.trials import (
     Attempts,
@@ -96,6 +96,7 @@ class _Comparison:
     ) -> None:
         self._before, self._tolerance, self._focus, self._progress = before, tolerance, focus, progress
         self._is_rewrite = is_rewrite
+        self._target_notes = () if is_rewrite else target_notes(after.view) or target_notes(before.view)
         self._is_rounded = not is_rewrite and (needs_rounding(before.view) or needs_rounding(after.view))
         self._can_optimize = before.view.model_bytes <= MAX_OPTIMIZED_BYTES
         views = before.view, after.view
@@ -233,7 +234,7 @@ class _Comparison:
             optimized=optimized,
             errors_optimized=not (self._is_rewrite or self._is_rounded),
             rounded=self._is_rounded,
-            notes=self._before.sizes.sample_notes,
+            notes=(*self._before.sizes.sample_notes, *self._target_notes),
             provider=provider.name if provider else None,
             subgraphs_not_run=tuple(
                 subgraphs_not_run(view, (trial.feed for trial in chain(self._tried, later) if trial.feed))

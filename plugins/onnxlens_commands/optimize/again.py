@@ -15,6 +15,7 @@ from onnxlens.support.shell import command_line
 from onnxlens_commands.optimize.report import OptimizeReport
 from onnxlens_commands.transform.replaying import option_flags, plugin_flags, run_flags, sample_flags, size_flags
 
+_WITHOUT_SAMPLES = "simplify", "retarget"
 _NO_ORIGINAL = "The result has replaced the original, so no command can make it again. The JSON report has its steps."
 
 
@@ -33,7 +34,7 @@ def with_commands(
         is_last = step is report.steps[-1]
         target = result if is_last else _unused_name(result, step.transform)
         flags = [*option_flags(step.options), *plugin_flags(original.registry), "--no-verify"]
-        if step.transform != "simplify":
+        if step.transform not in _WITHOUT_SAMPLES:
             flags += _tuning_flags(report, original, arguments)
         if is_last and external_data:
             flags.append("--external-data")

@@ -24,6 +24,9 @@ def optimize(
     target: Annotated[
         str, Option(metavar="any|vnni|arm", help="A CPU with VNNI, or an ARM one, can take 8-bit weights.")
     ] = "any",
+    ort_version: Annotated[
+        str | None, Option(metavar="X.Y", help="The release of ONNX Runtime that must run the result.")
+    ] = None,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write the report here, such as to a page.")] = None,
     external_data: ExternalData = False,
 ) -> None:
@@ -39,6 +42,7 @@ def optimize(
         test_inputs=test_inputs,
         seconds=seconds,
         target=target,
+        ort_version=ort_version,
         external_data=external_data,
     )
     result = onnxlens.optimize(model, output, **call.arguments)

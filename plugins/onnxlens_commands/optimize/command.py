@@ -29,10 +29,12 @@ from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Shares
 from onnxlens_commands.judge.verification import Tolerance, Verification
 from onnxlens_commands.judge.verify import verify_rewrite
 from onnxlens_commands.optimize.again import with_commands
-from onnxlens_commands.optimize.contest import WORTHWHILE, Contest, Entry
+from onnxlens_commands.optimize.contest import WORTHWHILE, Contest, Deployment, Entry
 from onnxlens_commands.optimize.explaining import rows, why_exact
 from onnxlens_commands.optimize.report import OptimizeReport, Step
 from onnxlens_commands.optimize.stopwatch import Deadline, Stopwatch
+from onnxlens_commands.releases.needs import NewerRuntime
+from onnxlens_commands.releases.release import Release
 from onnxlens_commands.timing.clock import Speedup
 from onnxlens_commands.transform.application import Application
 
@@ -57,6 +59,7 @@ def optimize(
     test_inputs: Samples | None = None,
     seconds: float = 300,
     target: Target = "any",
+    ort_version: str | None = None,
     external_data: bool = False,
     **arguments: Unpack[JudgeArguments],
 ) -> OptimizeReport:
@@ -68,9 +71,11 @@ def optimize(
         test_inputs: Samples for the verdict alone.
         seconds: After about this long, the best so far is taken.
         target: "vnni" or "arm" if every CPU that will run the model is one. Weights then get all 8 bits.
+        ort_version: The release of ONNX Runtime that must run the result, such as "1.17".
     """
     _check_choices(goal, target, seconds)
     floors = Goal(read_limits(min or {}, max or {}), INTEGER_GOAL)
+    deployment = Deployment(target, Release(ort_version).name if ort_version else None)
     given = Given.of(arguments)
     deadline = Deadline(seconds, given.progress)
     original = given.open(model, output=output).runnable
@@ -79,7 +84,7 @@ def optimize(
     with source.workspace.emptied_after():
         with ExitStack() as sessions:
             search = _Optimization(original, tested, floors, Focus.of(arguments), deadline, sessions)
-            report = search.run(goal, target)
+            report = search.run(goal, deployment)
         report = with_commands(report, original, Path(output) if output else None, arguments, external_data)
         if not output:
             return replace(report, _result=without_scratch(report._result))
@@ -121,12 +126,14 @@ class _Optimization:
         self._judge = self._judge_of(self._original, self._shares)
         self._test_judge = tested and self._judge_by_tests(tested, 2 * affordable)
 
-    def run(self, objective: Objective, target: str) -> OptimizeReport:
+    def run(self, objective: Objective, deployment: Deployment) -> OptimizeReport:
         exact, steps = self._exact()
+        if deployment.ort_version:
+            exact, steps = self._retargeted(exact, steps, deployment.ort_version)
         base = self._judge_of(self._original.beside(exact.model), self._shares) if steps else self._judge
-        contest = Contest(base, self._floors, objective, self._stopwatch, self._deadline, exact)
+        contest = Contest(base, self._floors, objective, self._stopwatch, self._deadline, exact, deployment)
         with self._deadline.until(_SEARCHING):
-            contest.run(target)
+            contest.run()
         winner, verdict, speedup = self._winner(contest, objective)
         if winner.attempt:
             steps.append(Step(winner.attempt.transform.name, _options_of(winner)))
@@ -148,6 +155,7 @@ class _Optimization:
             machine=self._stopwatch.conditions(),
             seconds=self._deadline.spent,
             plugins=outside_plugins([winner.attempt.transform] if winner.attempt else []),
+            newer_runtime=NewerRuntime.of(self._original, self._original.beside(winner.model)),
             _result=winner.model,
         )
 
@@ -188,8 +196,7 @@ class _Optimization:
         outcome = Application.of("simplify", original.registry).apply(original, self._judge)
         if not outcome.applied.changes:
             return unchanged, []
-        few = original.at(replace(original.sizes, samples=original.sizes.samples[:_EXACT_SAMPLES]))
-        checked = verify_rewrite(few, few.beside(outcome.model), Tolerance(), self._focus)
+        checked = self._as_rewrite(outcome.model)
         if checked.status != "verified":
             self._notes.append(f"The model was not simplified. {checked.reason}")
             return unchanged, []
@@ -198,6 +205,22 @@ class _Optimization:
             self._notes.append(f"The model was not simplified, as {simple.accuracy.reason or 'that made it slower.'}")
             return unchanged, []
         return simple, [Step("simplify", {})]
+
+    def _retargeted(self, exact: Entry, steps: list[Step], release: str) -> tuple[Entry, list[Step]]:
+        """As the release can run it. Raises if it cannot."""
+        step = Step("retarget", {"ort_version": release})
+        outcome = Application.of(step, self._original.registry).apply(self._original.beside(exact.model), self._judge)
+        if not outcome.applied.changes:
+            return exact, steps
+        if (checked := self._as_rewrite(outcome.model)).status != "verified":
+            raise UsageError(f"The model cannot be made to run in ONNX Runtime {release}. {checked.reason}")
+        name = f"{exact.name}, for {release}"
+        return self._exact_entry(name, outcome.model, self._timed(outcome.model)), [*steps, step]
+
+    def _as_rewrite(self, model: Model) -> Verification:
+        sizes = self._original.sizes
+        few = self._original.at(replace(sizes, samples=sizes.samples[:_EXACT_SAMPLES]))
+        return verify_rewrite(few, few.beside(model), Tolerance(), self._focus)
 
     def _exact_entry(self, name: str, model: Model, speedup: Speedup) -> Entry:
         measured = self._judge.measure(self._original.beside(model).view, self._shares.tuning)

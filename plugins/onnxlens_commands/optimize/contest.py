@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnxlens.editing.runs import GoalOptions
 from onnxlens.editing.transform import Objective, Recipe, Transform
 from onnxlens.model.save import saved_size
 from onnxlens.model.storage import Model
+from onnxlens.readonly import ReadOnlyModel
 from onnxlens.support.errors import Crash, ModelError, PluginError, RunError, UsageError
 from onnxlens.support.options import field_for
 from onnxlens_commands.judge.goals import Goal
@@ -18,6 +19,7 @@ from onnxlens_commands.judge.judge import Judge, held_to
 from onnxlens_commands.judge.search import AIM, Candidate, Search, overshoot_of
 from onnxlens_commands.judge.verification import Verification
 from onnxlens_commands.optimize.stopwatch import Deadline, Stopwatch
+from onnxlens_commands.releases.loading import obstacles
 from onnxlens_commands.timing.clock import Speedup
 from onnxlens_commands.transform.application import Application
 from onnxlens_commands.transform.conversion import Conversion
@@ -31,6 +33,16 @@ _SLOWER = "it is slower when converted"
 _TIMING_SHARE = 1 / 200  # of all the seconds, for each candidate
 _NOTABLE_LOSS = 0.03  # of the time. Layers that lose less than this together are converted, as the file shrinks.
 _SIZE_WEIGHT = 0.25  # where speed is the goal, so that a table of embeddings is not given up for nothing
+
+
+class Deployment(NamedTuple):
+    """Where the result will run. A transform that has an option of one of these names is given it."""
+
+    target: str = "any"
+    ort_version: str | None = None
+
+
+_ANYWHERE = Deployment()
 
 
 @dataclass(eq=False)
@@ -83,22 +95,30 @@ class Contest:
     """`judge` has the exact model, which every recipe starts from."""
 
     def __init__(
-        self, judge: Judge, goal: Goal, objective: Objective, stopwatch: Stopwatch, deadline: Deadline, exact: Entry
+        self,
+        judge: Judge,
+        goal: Goal,
+        objective: Objective,
+        stopwatch: Stopwatch,
+        deadline: Deadline,
+        exact: Entry,
+        deployment: Deployment = _ANYWHERE,
     ) -> None:
         self._judge = judge
         self._goal = goal
         self._objective = objective
         self._stopwatch = stopwatch
         self._deadline = deadline
+        self._deployment = deployment
         self.exact = exact
         self.entries = [exact]
         self.broken: dict[str, str] = {}
         """By recipe, why it gave no model that runs."""
 
-    def run(self, target: str) -> None:
+    def run(self) -> None:
         """First each recipe in full, which shows the most that it can gain. Then the searches that could still win."""
         fullest = []
-        for attempt in self._attempts(target):
+        for attempt in self._attempts():
             self._deadline.doing = attempt.label
             try:
                 fullest += self._screen(attempt)
@@ -163,19 +183,20 @@ class Contest:
         if search.left != left:
             self._enter(attempt, candidate.view.model, (*attempt.slow, *search.left))
 
-    def _attempts(self, target: str) -> Iterator[Attempt]:
+    def _attempts(self) -> Iterator[Attempt]:
         model = self._judge.original
         is_live = model.view.model.run_settings.provider is not None
         for transform in model.registry.transforms.values():
             for recipe in transform.recipes:
                 if self._objective in recipe.objectives and (is_live or not recipe.needs_live):
-                    yield Attempt(transform, recipe.label, _options(transform, recipe, target))
+                    yield Attempt(transform, recipe.label, _options(transform, recipe, self._deployment))
 
     def _screen(self, attempt: Attempt) -> list[Entry]:
         self._deadline("converting", 0, 1)
         model, attempt.conversion = self.applied(attempt, attempt.options)
         if model is None or any(_is_same(model, each.model) for each in self.entries):
             return []
+        self._require_loading(model)
         entry = self._enter(attempt, model, ())
         if attempt.conversion is None or self._objective == "size":
             return [entry]
@@ -187,6 +208,13 @@ class Contest:
                 return [partial]
         attempt.slow = ()
         return [entry]
+
+    def _require_loading(self, model: Model) -> None:
+        """A transform need not have an option for the release."""
+        if release := self._deployment.ort_version:
+            found = obstacles(ReadOnlyModel(self._judge.original.beside(model).unbound), release)
+            if found:
+                raise ModelError(found[0].message)
 
     def _measure_gains(self, attempt: Attempt, conversion: Conversion) -> None:
         if attempt.gains:
@@ -230,9 +258,9 @@ class Contest:
         return self._is_useful(entry) and self.gain(entry) > to_beat * WORTHWHILE
 
 
-def _options(transform: Transform, recipe: Recipe, target: str) -> dict[str, Any]:
-    takes_target = target != "any" and field_for(transform.options, "target")
-    return {**recipe.options, "target": target} if takes_target else dict(recipe.options)
+def _options(transform: Transform, recipe: Recipe, deployment: Deployment) -> dict[str, Any]:
+    told = {name: value for name, value in deployment._asdict().items() if value != getattr(_ANYWHERE, name)}
+    return {**recipe.options, **{name: value for name, value in told.items() if field_for(transform.options, name)}}
 
 
 def _loss(entry: Entry) -> float:

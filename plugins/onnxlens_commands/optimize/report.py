@@ -18,6 +18,7 @@ from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.support.text import capped
 from onnxlens_commands.judge.sections import accuracy_sections, deciding_figures
 from onnxlens_commands.judge.verification import Verification
+from onnxlens_commands.releases.needs import NewerRuntime
 from onnxlens_commands.timing.clock import Speedup
 
 _DOUBT = 0.05
@@ -99,6 +100,8 @@ class OptimizeReport(Report):
     machine: str
     seconds: float
     plugins: tuple[str, ...]
+    newer_runtime: NewerRuntime | None = None
+    """Set if the result needs a newer ONNX Runtime than the original."""
     _result: Model = field(repr=False, compare=False)
 
     def to_proto(self) -> ModelProto:
@@ -113,6 +116,8 @@ class OptimizeReport(Report):
 
     def sections(self) -> Sequence[Section]:
         sections: list[Section] = [Note("Result", [*self._result_lines(), *self.notes], "good").keyed("result")]
+        if self.newer_runtime:
+            sections.append(self.newer_runtime.note())
         sections.append(self._candidates())
         if details := [f"{each.name}: {each.detail}" for each in self.candidates if each.detail]:
             sections.append(Note("Refused", details).keyed("refused"))
@@ -183,6 +188,7 @@ class OptimizeReport(Report):
             "input_shapes": {name: list(shape) for name, shape in self.input_shapes.items()},
             "machine": self.machine,
             "seconds": self.seconds,
+            "newer_runtime": self.newer_runtime and self.newer_runtime._asdict(),
             "plugins": list(self.plugins),
         }
 

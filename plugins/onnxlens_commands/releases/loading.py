@@ -35,16 +35,9 @@ class _Loader:
         self._optimiser = Optimiser(model, view)
 
     def obstacles(self, release: Release) -> Iterator[Obstacle]:
-        proto = self._model.proto
-        if proto.ir_version > release.ir_version:
-            reason = f"it reads IR versions up to {release.ir_version}, and the model has {proto.ir_version}"
-            yield Obstacle("ir-version", None, release.name, reason)
-        opsets = opset_versions(proto.opset_import)
+        yield from release.version_obstacles(self._model.proto)
+        opsets = opset_versions(self._model.proto.opset_import)
         too_new = [domain for domain, opset in opsets.items() if opset > release.opsets.get(domain, opset)]
-        for domain in too_new:
-            which = f"opsets of {domain}" if domain else "opsets"
-            reason = f"it knows {which} up to {release.opsets[domain]}, and the model has {opsets[domain]}"
-            yield Obstacle("opset", None, release.name, reason)
         for node in self._nodes:
             may_be_custom = self._model.has_custom_ops and node.domain not in release.opsets
             if node.domain in too_new or may_be_custom:

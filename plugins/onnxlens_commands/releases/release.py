@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from onnx import NodeProto
+from onnx import ModelProto, NodeProto
 
+from onnxlens.model.graph import opset_versions
 from onnxlens.support.errors import UsageError
 from onnxlens.support.text import plural
 from onnxlens_commands.releases.table import (
@@ -55,6 +56,17 @@ class Release:
 
     def __str__(self) -> str:
         return f"ONNX Runtime {self.name}"
+
+    def version_obstacles(self, model: ModelProto) -> Iterator[Obstacle]:
+        """An IR version and opsets that are too new for it."""
+        if model.ir_version > self.ir_version:
+            reason = f"it reads IR versions up to {self.ir_version}, and the model has {model.ir_version}"
+            yield Obstacle("ir-version", None, self.name, reason)
+        for domain, opset in opset_versions(model.opset_import).items():
+            if opset > self.opsets.get(domain, opset):
+                which = f"opsets of {domain}" if domain else "opsets"
+                reason = f"it knows {which} up to {self.opsets[domain]}, and the model has {opset}"
+                yield Obstacle("opset", None, self.name, reason)
 
     def obstacle(self, node: TypedNode) -> Obstacle | None:
         """Why it cannot run a node. Where the node's opset is too new, it is judged at the release's newest."""

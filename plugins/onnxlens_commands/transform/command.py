@@ -29,6 +29,7 @@ from onnxlens_commands.judge.batches import verify_batches
 from onnxlens_commands.judge.differences import Focus
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.verification import Tolerance, Verification
+from onnxlens_commands.releases.needs import NewerRuntime
 from onnxlens_commands.transform.application import Application, Named, Outcome, Request
 from onnxlens_commands.transform.declarations import differ_only_in_notes, redeclares, undeclared
 from onnxlens_commands.transform.report import CAN_SKIP, SKIPPED, Snapshot, TransformReport, VerificationError
@@ -93,7 +94,7 @@ class Job:
         original = self.source.view.model
         with original.workspace.emptied_after():
             report = self._tried(Standard(self.steps, tolerance))
-            is_accepted = report.verification.status == "verified" or report.verification is SKIPPED
+            is_accepted = report.verification.status in ("verified", "unchanged") or report.verification is SKIPPED
             if output and is_accepted:
                 return self._saved(report, output, external_data)
             report = replace(report, _result=without_scratch(report._result))
@@ -119,7 +120,9 @@ class Job:
         old = new = _snapshot(reference, before.view.model_bytes)
         if after and after is not before:
             new = _snapshot(after.at(reference.sizes), saved_size(result))
+        is_changed = verification.status != "unchanged"
         return TransformReport(
+            newer_runtime=NewerRuntime.of(before, after) if after and is_changed else None,
             model=before.view.model.name,
             applied=tuple(outcome.applied for outcome in outcomes),
             verification=verification,
@@ -151,7 +154,7 @@ class Job:
         before = judge.original
         frees_batch = any(outcome.batch_axes for outcome in outcomes) and standard.tolerance is not None
         if result.proto == before.view.model.proto and not frees_batch:
-            return before, Verification(status="verified", reason="The model is unchanged, so nothing was run.")
+            return before, Verification(status="unchanged", reason="The model is unchanged, so nothing was run.")
         after = None
         try:
             after = self.source.beside(result)
@@ -161,7 +164,7 @@ class Job:
         if error or after is None:
             return after, Verification(status="failed", reason=f"The result is not a valid model. {error}")
         if not frees_batch and differ_only_in_notes(result, before.view.model):
-            return after, Verification(status="verified", reason="Only notes changed, so nothing was run.")
+            return after, Verification(status="unchanged", reason="Only notes changed, so nothing was run.")
         try:
             if frees_batch:
                 return after, self._verify_freed(judge, result, standard, outcomes)
@@ -192,7 +195,8 @@ class Job:
         if found.status != "verified" or result.proto == first.model.proto:
             return found
         with Judge(freed, self.focus, self.progress, judge.shares) as own:
-            return self._verify(own, result, standard, later)[1]
+            _, rest = self._verify(own, result, standard, later)
+        return found if rest.status == "unchanged" else rest
 
     def _tell(self, what: str, done: int) -> None:
         self.progress(what, done, len(self.steps) + 2)

@@ -19,6 +19,7 @@ from onnxlens.support.shell import command_line
 from onnxlens.support.text import capped
 from onnxlens_commands.judge.sections import deciding_figures, verification_sections
 from onnxlens_commands.judge.verification import Verification
+from onnxlens_commands.releases.needs import NewerRuntime
 
 SKIPPED = Verification(status="not verified", reason="The run was skipped, as asked.")
 CAN_SKIP = "To save it without a run, add --no-verify."
@@ -60,6 +61,8 @@ class TransformReport(Report):
     """None if the result is not a valid model."""
     reference_sizes: Mapping[str, int]
     plugins: tuple[str, ...]
+    newer_runtime: NewerRuntime | None = None
+    """Set if the result needs a newer ONNX Runtime than the original."""
     verbose: bool = False
     _result: Model = field(repr=False, compare=False)
     _source: Path | None = field(default=None, repr=False, compare=False)
@@ -73,8 +76,9 @@ class TransformReport(Report):
         status = self.verification.status
         is_refused = status == "failed" or (status == "not verified" and self.verification != SKIPPED)
         outcome = f"written to {self.output}" if self.output else "nothing written" if is_refused else "dry run"
+        verdict = "not run" if status == "unchanged" else status
         names = ", ".join(step.name for step in self.applied) or "No transform"
-        return f"{names} on {self.model}: {', '.join([*self._headline(), status, outcome])}"
+        return f"{names} on {self.model}: {', '.join([*self._headline(), verdict, outcome])}"
 
     def _headline(self) -> Iterator[str]:
         if self.applied and not any(step.changes for step in self.applied):
@@ -88,6 +92,8 @@ class TransformReport(Report):
         sections: list[Section] = [Note("Changed", changes or ["nothing"]).keyed("changed")]
         if left := list(self._left_alone()):
             sections.append(Note("Left alone", left).keyed("left_alone"))
+        if self.newer_runtime:
+            sections.append(self.newer_runtime.note())
         if self.before and self.after:
             sections.append(self._figures(self.before, self.after))
         if self.plugins:
@@ -128,6 +134,7 @@ class TransformReport(Report):
             "before": self.before and asdict(self.before),
             "after": self.after and asdict(self.after),
             "reference_sizes": dict(self.reference_sizes),
+            "newer_runtime": self.newer_runtime and self.newer_runtime._asdict(),
             "plugins": list(self.plugins),
         }
 

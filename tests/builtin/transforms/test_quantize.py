@@ -299,3 +299,60 @@ def test_a_gru_is_left_with_its_reason():
     text = "(float[4,32] x) => (features) {s = Unsqueeze(x, one) [gru] features = GRU<hidden_size=8>(s, w, r)}"
     report = quantized(model(text, one=[1], w=(1, 24, 32), r=(1, 24, 8)))
     assert report.applied[0].left_alone["the runtime has no integer GRU"] == ("gru",)
+
+
+def test_a_result_that_needs_a_newer_runtime_says_so():
+    proto = model(
+        "(int64[4] ids) => (y) { e = Gather(table, ids) y = MatMul(e, w) }", 17, 8, table=(64, 64), w=(64, 64)
+    )
+    options = {"bits": 4}
+    report = onnxlens.transform(proto, "quantize", options=options, verify=False)
+    assert report.data()["newer_runtime"] == {"before": "1.16", "after": "1.23"}
+    assert "It needs ONNX Runtime 1.23 or later" in str(report)
+    within = onnxlens.transform(proto, "quantize", options={**options, "ort_version": "1.18"}, verify=False)
+    assert "MatMulNBits" in op_types(within.to_proto().graph)
+    assert onnxlens.lint(within.to_proto(), ort_version="1.18").passed
+
+
+def test_a_model_for_arm_is_judged_without_saturation():
+    """Pairs of 255 × 127 overflow the 16 bits in which a CPU without VNNI sums them."""
+    proto = model("(float[4,64] x) => (y) { y = MatMul(x, w) }", w=np.sign(floats(64, 64) + 1).astype(np.float32))
+    samples = [{"x": RANDOM.uniform(0, 1, (4, 64)).astype(np.float32)} for _ in range(8)]
+    report = quantized(proto, samples, target="arm", min_cosine=0.9999)
+    assert "MatMulInteger" in op_types(report.to_proto().graph)
+    assert report.verification.status == "verified"
+
+
+def test_fused_attention_and_embeddings_are_quantized():
+    proto = model(
+        """(int32[1,6] ids) => (y) {
+            e, _ = com.microsoft.EmbedLayerNormalization(ids, "", words, places, "", gain, shift)
+            y = com.microsoft.Attention<num_heads=2>(e, w, bias)
+        }""",
+        words=(200, 32), places=(8, 32), gain=np.ones(32, np.float32), shift=(32,), w=floats(32, 96) / 8, bias=(96,),
+    )  # fmt: skip
+    samples = [{"ids": RANDOM.integers(0, 200, (1, 6), np.int32)} for _ in range(8)]
+    result = quantized(proto, samples).to_proto()
+    large = [each for each in result.graph.initializer if np.prod(each.dims) > 1000]
+    assert [each.data_type for each in large] == [onnx.TensorProto.INT8] * 2
+    assert worst_cosine(proto, result, samples) > 0.99
+
+
+def test_a_function_is_opened_whatever_it_is_called():
+    proto = layers()
+    inner = onnx.parser.parse_function('<domain: "mine", opset_import: ["": 18]> f (a, b) => (c) { c = MatMul(a, b) }')
+    outer = onnx.parser.parse_function(
+        '<domain: "own", opset_import: ["mine": 7]> quantizer (a, b) => (c) { c = mine.f(a, b) }'
+    )
+    proto.functions.extend([inner, outer])
+    proto.opset_import.extend([onnx.helper.make_opsetid("mine", 1), onnx.helper.make_opsetid("own", 1)])
+    for node in proto.graph.node[:4]:
+        node.domain, node.op_type = "own", "quantizer"
+    assert op_types(quantized(proto).to_proto().graph).count("MatMulInteger") == 4
+
+
+def test_dynamic_int8_is_added_to_what_a_static_run_left():
+    partly = quantized(layers(), static=True, exclude=["layer2", "layer3"]).to_proto()
+    result = quantized(partly).to_proto()
+    assert op_types(result.graph).count("MatMulInteger") == 2
+    assert worst_cosine(layers(), result) > 0.99

@@ -148,4 +148,16 @@ def test_a_runtime_that_dies_gives_a_sentence_and_nothing_is_written(number, wor
 
 def test_a_model_that_is_unchanged_is_not_run():
     verification = onnxlens.transform(branches("Abs", "Neg"), "fuse-layernorm").verification
-    assert (verification.status, verification.coverage) == ("verified", None)
+    assert (verification.status, verification.coverage) == ("unchanged", None)
+
+
+def test_what_was_not_run_is_not_called_verified():
+    assert "erified" not in str(onnxlens.transform(branches("Abs", "Neg"), "fuse-layernorm"))
+
+
+def test_a_masked_score_does_not_widen_the_tolerance():
+    def masking(op):
+        mask = np.float32([-3.4e38, 0, 0, 0])
+        return model(f"(float[4] x) => (float[4] y) {{ s = {op}(x) y = Add(s, mask) }}", mask=mask)
+
+    assert onnxlens.diff(masking("Sin"), masking("Cos"), run=True).outputs.status == "failed"

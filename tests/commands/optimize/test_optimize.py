@@ -256,3 +256,12 @@ def test_a_report_that_cannot_be_written_stops_it_before_any_work(tmp_path, cli)
     assert result.code == 2
     assert "there is no folder" in result.err
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_result_stays_within_the_release_that_is_named(speeds):
+    table = np.random.default_rng(0).standard_normal((4096, WIDTH), np.float32)
+    proto = model("(int64[4] ids) => (float[4,64] y) { y = Gather(table, ids) }", 17, 8, table=table)
+    feeds = [{"ids": ids} for ids in np.random.default_rng(1).integers(0, 4096, (24, 4))]
+    report = onnxlens.optimize(proto, inputs=feeds, goal="size", ort_version="1.16")
+    assert report.to_proto().ByteSize() < proto.ByteSize() / 2
+    assert onnxlens.lint(report.to_proto(), ort_version="1.16").passed

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from itertools import chain
+from typing import TYPE_CHECKING, Literal
 
-from onnxlens.api import INTEGER_GOAL, Editor, GoalOptions, Recipe, Transform, Unsuitable, UsageError
+from onnxlens.api import INTEGER_GOAL, TARGET_KEY, Editor, GoalOptions, Recipe, Transform, Unsuitable, UsageError
 from onnxlens_builtin.transforms.freezing import freeze_weights
-from onnxlens_builtin.transforms.functions import inline_functions
+from onnxlens_builtin.transforms.functions import calls_left, inline_functions
 from onnxlens_builtin.transforms.opset import raise_opset
 from onnxlens_builtin.transforms.quantize.blocks import InBlocks
 from onnxlens_builtin.transforms.quantize.dynamic import Dynamic
-from onnxlens_builtin.transforms.quantize.layers import Form, find_layers, with_sharers
+from onnxlens_builtin.transforms.quantize.layers import Form, Layer, find_layers, is_quantized, with_sharers
 from onnxlens_builtin.transforms.quantize.static import Static
 from onnxlens_builtin.transforms.simplify.folds import fold_batch_norms
 
-_QUANTIZED = "quantize", "integer", "qlinear", "qgemm", "nbits", "bnb4", "qmoe", "qattention"
+if TYPE_CHECKING:
+    from onnxlens.api import Release
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class QuantizeOptions(GoalOptions):
     clip: bool = field(default=False, metadata={"help": "With --static: give up rare extremes for finer steps."})
     target: Literal["any", "vnni", "arm"] = field(
         default="any", metadata={"help": "With VNNI or on ARM, weights get 8 bits, not 7.", "metavar": "any|vnni|arm"}
+    )
+
+    ort_version: str | None = field(
+        default=None, metadata={"help": "Use only what this release of ONNX Runtime loads.", "metavar": "X.Y"}
     )
 
     def __post_init__(self) -> None:
@@ -54,16 +60,18 @@ class QuantizeOptions(GoalOptions):
 
 
 def _apply(editor: Editor, options: QuantizeOptions) -> None:
-    for node in (node for graph in editor.graphs() for node in graph.nodes()):
-        if any(word in node.op_type.lower() for word in _QUANTIZED):
-            editor.left(node, "the model is quantized already")
-            return
+    from onnxlens.api import Release
+
+    release = Release(options.ort_version) if options.ort_version else None
+    if release and (obstacle := _first_obstacle(editor, release)):
+        raise UsageError(f"{obstacle} Mend that first, with `transform retarget --ort-version {release.name}`.")
     form = options.form()
-    if editor.proto.functions:
-        _bring_out_layers(editor, form)
     whole = "the whole model"
-    if not find_layers(editor, form):
-        editor.left(whole, "it has no float32 layer that this quantizer takes")
+    if not _has_layers(editor, form):
+        is_done = any(is_quantized(node) for graph in editor.graphs() for node in graph.nodes())
+        editor.left(
+            whole, "it is quantized already" if is_done else "it has no float32 layer that this quantizer takes"
+        )
         return
     editor.runs.require_samples()
     if options.static and not editor.runs.sample_count:
@@ -77,26 +85,61 @@ def _apply(editor: Editor, options: QuantizeOptions) -> None:
     prepared.refresh()
     if options.static:
         fold_batch_norms(prepared)
-    layers = find_layers(prepared.copy(), form)  # in a copy, as its reasons are reported already
+    layers = find_layers(prepared.copy(), form)  # in a copy, whose shapes later edits leave as they are
     freeze_weights(prepared, {weight.name for layer in layers.values() for weight in layer.weights})
     form.prepare(prepared, layers)
+    too_new = _too_new(prepared, form, layers, release) if release else {}
+    if options.target != "any" and options.bits == 8:
+        _name_target(prepared, options.target)
 
     def convert(candidate: Editor, left: Mapping[str, str]) -> None:
-        left = with_sharers(layers, left)
+        left = with_sharers(layers, {**left, **too_new})
         for name in (name for name in layers if name in left):
             candidate.left(name, left[name])
         form.convert(candidate, {name: layer for name, layer in layers.items() if name not in left}, left)
 
-    sizes = {name: layer.size for name, layer in layers.items()}
+    sizes = {name: layer.size for name, layer in layers.items() if name not in too_new}
     editor.adopt(editor.runs.within_goal(prepared, convert, sizes))
 
 
-def _bring_out_layers(editor: Editor, form: Form) -> None:
-    """A layer in a function gets its weight from the call, so the two must be in one graph."""
+def _has_layers(editor: Editor, form: Form) -> bool:
+    """Reports what is left. Functions are inlined if that brings out layers, as those get their weights from calls."""
+    if not editor.proto.functions:
+        return bool(find_layers(editor, form, editor.left))
     opened = editor.copy()
     inline_functions(opened)
-    if len(find_layers(opened.copy(), form)) > len(find_layers(editor.copy(), form)):
+    for call in calls_left(opened):
+        editor.left(opened.name_of(call), "its function is written for another opset than the model")
+    layers = find_layers(opened, form, editor.left)
+    if len(layers) > len(find_layers(editor, form)):
         editor.adopt(opened)
+    return bool(layers)
+
+
+def _first_obstacle(editor: Editor, release: Release) -> str | None:
+    """Custom ops are the app's to bring."""
+    from onnxlens.api import typed_nodes
+
+    nodes = (node for node in typed_nodes(editor.proto) if node.domain in release.opsets)
+    obstacles = chain(release.version_obstacles(editor.proto), filter(None, map(release.obstacle, nodes)))
+    return next((obstacle.message for obstacle in obstacles), None)
+
+
+def _too_new(prepared: Editor, form: Form, layers: Mapping[str, Layer], release: Release) -> dict[str, str]:
+    """The layers whose quantized form the release lacks, found by converting one of each op."""
+    lacking = set()
+    for name, layer in {layer.op_type: (name, layer) for name, layer in layers.items()}.values():
+        trial = prepared.copy()
+        form.convert(trial, {name: layer}, {})
+        if _first_obstacle(trial, release):
+            lacking.add(layer.op_type)
+    return {name: f"{release} lacks its quantized form" for name, layer in layers.items() if layer.op_type in lacking}
+
+
+def _name_target(editor: Editor, target: str) -> None:
+    entries = editor.proto.metadata_props
+    entry = next((entry for entry in entries if entry.key == TARGET_KEY), None) or entries.add(key=TARGET_KEY)
+    entry.value = target
 
 
 TRANSFORMS = [

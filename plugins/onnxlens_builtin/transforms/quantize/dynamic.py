@@ -10,14 +10,23 @@ from onnx import NodeProto, TensorProto
 
 from onnxlens.api import Array, Draft, Editor, GraphEditor, attributes, require
 from onnxlens_builtin.transforms.quantize.codes import fitted_codes, in_int8
-from onnxlens_builtin.transforms.quantize.layers import Layer, StoredWeight
+from onnxlens_builtin.transforms.quantize.layers import FUSED_ATTENTION, TABLES, Layer, StoredWeight
 from onnxlens_builtin.transforms.quantize.products import Seen, seen_inputs
-from onnxlens_builtin.transforms.quantize.rewritten import Rewritten, contents, finish_product, product_input
+from onnxlens_builtin.transforms.quantize.rewritten import (
+    Rewritten,
+    contents,
+    finish_look_up,
+    finish_product,
+    ids_of,
+    product_input,
+)
 from onnxlens_builtin.transforms.rewriting import optional_input
 
 _LEAST_PEAK = 1e-30  # so that a row of zeros can be divided by its own
 _MOST_FITTED = 4096  # inputs of a product, as the work of fitting its codes goes with their cube
 _LSTM_INPUTS = 8
+_BIAS, _MASK, _PAST = 2, 3, 4  # among the inputs of Attention
+_ATTENTION_SETTINGS = {"mask_filter_value", "num_heads", "scale", "unidirectional"}
 
 
 class _Codes(NamedTuple):
@@ -48,7 +57,7 @@ class _Rounded(NamedTuple):
 
 
 class Dynamic(Rewritten):
-    """In ONNX's own ops, which the runtime fuses. Only LSTM needs one of the runtime's."""
+    """In ONNX's own ops, which the runtime fuses. Only LSTM and a fused Attention need the runtime's."""
 
     opset = 11
     label = "int8"
@@ -65,13 +74,16 @@ class Dynamic(Rewritten):
     def require_suitable(self, graph: GraphEditor, node: NodeProto, layer: Layer) -> None:
         super().require_suitable(graph, node, layer)
         require(not attributes(node).get("layout"), "the runtime has no int8 LSTM with the batch first")
+        if node.op_type == FUSED_ATTENTION:
+            is_plain = attributes(node).keys() <= _ATTENTION_SETTINGS and not any(node.input[_PAST + 1 :])
+            require(is_plain, "the runtime's int8 Attention lacks one of its inputs or attributes")
 
     def prepare(self, editor: Editor, layers: Mapping[str, Layer]) -> None:
         graphs = editor.graphs()
         seen = seen_inputs(editor, layers, self._smoothing) if editor.runs.can_tune else {}
         uses = [(weight, layer.op_type) for layer in layers.values() for weight in layer.weights]
-        multiplied = {_key(weight, op_type) for weight, op_type in uses if op_type != "Gather"}
-        for weight, op_type in sorted(uses, key=lambda use: use[1] != "Gather"):  # a tied table is stored as a table
+        multiplied = {_key(weight, op_type) for weight, op_type in uses if op_type not in TABLES}
+        for weight, op_type in sorted(uses, key=lambda use: use[1] not in TABLES):  # a tied table is stored as a table
             key = _key(weight, op_type)
             if key not in self._codes:
                 bits = self._weight_bits if key in multiplied else 8
@@ -79,7 +91,7 @@ class Dynamic(Rewritten):
                 self._codes[key] = _Codes(
                     self._store(editor, f"{weight.name}_quantized", values),
                     self._store(editor, f"{weight.name}_scale", scales),
-                    is_table=op_type == "Gather",
+                    is_table=op_type in TABLES,
                 )
         for identity, each in seen.items():
             by_token = self._scales == "token" or (self._scales == "auto" and not each.has_even_tokens)
@@ -90,13 +102,16 @@ class Dynamic(Rewritten):
 
     def _rewrite(self, draft: Draft, layer: Layer) -> None:
         codes = [self._codes[_key(weight, layer.op_type)] for weight in layer.weights]
-        if layer.op_type == "Gather":
-            _look_up(draft, codes[0])
+        usual = _Input(None, by_token=self._scales != "tensor")
+        how = self._inputs.get(layer.weights[0].identity, usual)
+        if layer.op_type in TABLES:
+            _look_up(draft, codes[0], layer)
+        elif layer.op_type == FUSED_ATTENTION:
+            _attend(draft, codes[0], how, layer)
         elif layer.op_type == "LSTM":
             _recur(draft, codes, layer)
         else:
-            usual = _Input(None, by_token=self._scales != "tensor")
-            self._multiply(draft, codes[0], self._inputs.get(layer.weights[0].identity, usual))
+            self._multiply(draft, codes[0], how)
 
     def _multiply(self, draft: Draft, codes: _Codes, how: _Input) -> None:
         x = product_input(draft)
@@ -128,14 +143,14 @@ def _rounded(draft: Draft, x: str, how: _Input) -> _Rounded:
 
 def _key(weight: StoredWeight, op_type: str) -> tuple[int, bool]:
     """The weight, and whether its channels are its rows."""
-    return weight.identity, weight.is_transposed or op_type in ("Gather", "LSTM")
+    return weight.identity, weight.is_transposed or op_type in (*TABLES, "LSTM")
 
 
 def _laid_out(weight: Array, op_type: str, by_rows: bool, bits: int, seen: Seen | None) -> tuple[Array, Array]:
     if seen:
         return _fitted(weight.T if by_rows else weight, bits, seen)
     values, scales = in_int8(weight, -1 if by_rows else -2, bits)
-    if op_type == "Gather":
+    if op_type in TABLES:
         return values, scales
     if by_rows:
         values = values.swapaxes(-1, -2)
@@ -152,11 +167,29 @@ def _fitted(matrix: Array, bits: int, seen: Seen) -> tuple[Array, Array]:
     return values, scales.ravel()
 
 
-def _look_up(draft: Draft, codes: _Codes) -> None:
-    ids = draft.node.input[1]
+def _look_up(draft: Draft, codes: _Codes, layer: Layer) -> None:
+    ids = ids_of(draft)
     rows = draft.add("Cast", draft.add("Gather", codes.values, ids), to=TensorProto.FLOAT)
-    draft.add("Mul", rows, draft.add("Gather", codes.scales, ids))
-    draft.commit()
+    finish_look_up(draft, draft.add("Mul", rows, draft.add("Gather", codes.scales, ids)), layer)
+
+
+def _attend(draft: Draft, codes: _Codes, how: _Input, layer: Layer) -> None:
+    """The kernel takes one scale for all tokens."""
+    x = _rounded(draft, draft.input(0), how._replace(by_token=False))
+    width = layer.weights[0].shape[1]
+    bias = draft.input(_BIAS) or np.zeros(width, np.float32)
+    inputs = (
+        x.codes,
+        codes.values,
+        bias,
+        x.step,
+        codes.scales,
+        draft.input(_MASK),
+        x.zero_point,
+        np.zeros(width, np.int8),
+    )
+    draft.add("QAttention", *inputs, *draft.node.input[_PAST : _PAST + 1], domain="com.microsoft", **draft.attributes)
+    draft.commit(draft.node.output[1:])
 
 
 def _recur(draft: Draft, codes: list[_Codes], layer: Layer) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import ClassVar, NamedTuple
 
 from onnx import NodeProto
@@ -15,7 +15,15 @@ from onnxlens.api import Editor, GraphEditor, Unsuitable, attributes, require
 _WITHOUT_FORM = {"Einsum": [-1], "GRU": [1, 2], "RNN": [1, 2]}
 _WEIGHT_INPUTS = {"Conv": [1], "ConvTranspose": [1], "Gather": [0], "Gemm": [1], "LSTM": [1, 2], "MatMul": [1]}
 _WEIGHT_INPUTS |= _WITHOUT_FORM
+FUSED_ATTENTION, FUSED_EMBEDDING = "Attention", "EmbedLayerNormalization"
+_FUSED = {FUSED_ATTENTION: [1], FUSED_EMBEDDING: [2]}
+_OPS = [*_WEIGHT_INPUTS, *(f"com.microsoft::{op}" for op in _FUSED)]
+_WEIGHT_INPUTS |= _FUSED
+TABLES = "Gather", FUSED_EMBEDDING
+"""The ops that look up rows of their weight."""
+_NOTABLE = 0.01  # of all the weights
 _LEAST_ELEMENTS = 256  # below this, the scales and the nodes take more room than is saved
+_QUANTIZED = "quantize", "integer", "qlinear", "qgemm", "nbits", "bnb4", "qmoe", "qattention"
 _SHARED = "it shares its weight with a layer that is left alone"
 
 
@@ -63,15 +71,19 @@ class Form(ABC):
         """Convert these layers in a copy of the prepared model, and report it."""
 
 
-def find_layers(editor: Editor, form: Form) -> dict[str, Layer]:
-    """By name. Those that are left out are reported, with the reason."""
+def find_layers(editor: Editor, form: Form, left: Callable[[str, str], None] = lambda *_: None) -> dict[str, Layer]:
+    """By name. `left` is told of those that are left out, and of other large weights, with the reason."""
+    seen: set[int] = set()
     found: dict[str, Layer] = {}
     readers: dict[str, list[str]] = {}
     for number, graph in enumerate(editor.graphs()):
-        for node in graph.nodes(*_WEIGHT_INPUTS):
+        for node in graph.nodes(*_OPS):
             weights = [_stored(graph, number, node, index) for index in _WEIGHT_INPUTS[node.op_type]]
             layer = Layer(node.op_type, tuple(filter(None, weights)))
             if None in weights or layer.size < 4 * _LEAST_ELEMENTS:
+                continue
+            seen |= {weight.identity for weight in layer.weights}
+            if node.op_type == "Gather" and layer.weights[0].shape[1:] == (1,):  # such as a quantized table's scales
                 continue
             try:
                 require(node.op_type not in _WITHOUT_FORM, f"the runtime has no integer {node.op_type}")
@@ -79,14 +91,39 @@ def find_layers(editor: Editor, form: Form) -> dict[str, Layer]:
                 require(dtype == "float32", f"its weight is {dtype}")
                 form.require_suitable(graph, node, layer)
             except Unsuitable as reason:
-                editor.left(node, str(reason))
+                left(editor.name_of(node), str(reason))
                 continue
             found[editor.name_of(node)] = layer
             readers[editor.name_of(node)] = [each for weight in layer.weights for each in _readers(graph, weight.name)]
     in_other_use = [name for name in found if not all(reader in found for reader in readers[name])]
     for name in in_other_use:
-        editor.left(name, "its weight has another use, and would be stored twice")
+        left(name, "its weight has another use, and would be stored twice")
+    for name, op_type in _other_weights(editor, seen):
+        left(name, f"no quantizer here takes this weight of {op_type}")
     return {name: layer for name, layer in found.items() if name not in in_other_use}
+
+
+def _other_weights(editor: Editor, seen: Container[int]) -> Iterator[tuple[str, str]]:
+    """Each notable float32 matrix that is no layer's, and the op that reads it."""
+    reads = (
+        (graph.tensor(name).weight, node)
+        for graph in editor.graphs()
+        for node in graph.nodes()
+        for name in node.input
+        if name
+    )
+    last_readers = {id(weight): (weight, node) for weight, node in reads if weight}
+    least = _NOTABLE * sum(weight.stored_bytes for weight, _ in last_readers.values())
+    for identity, (weight, node) in last_readers.items():
+        is_matrix = weight.dtype == "float32" and len(weight.shape) > 1 and math.prod(weight.shape) >= _LEAST_ELEMENTS
+        if is_matrix and identity not in seen and weight.stored_bytes >= least and not is_quantized(node):
+            yield weight.name, node.op_type
+
+
+def is_quantized(node: NodeProto) -> bool:
+    """Whether it is one of ONNX's or the runtime's ops for integers."""
+    is_known = node.domain in ("", "ai.onnx", "com.microsoft")
+    return is_known and any(word in node.op_type.lower() for word in _QUANTIZED)
 
 
 def _stored(graph: GraphEditor, number: int, node: NodeProto, index: int) -> StoredWeight | None:

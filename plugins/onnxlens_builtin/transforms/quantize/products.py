@@ -40,7 +40,7 @@ def seen_inputs(editor: Editor, layers: Mapping[str, Layer], smoothing: float) -
     """By the identity of each matrix that one product has to itself. Products that read one value share theirs."""
     uses = Counter(weight.identity for layer in layers.values() for weight in layer.weights)
     readers: dict[str, list[Layer]] = defaultdict(list)
-    for node in editor.main.nodes("Gemm", "MatMul"):
+    for node in editor.main.nodes("Gemm", "MatMul", "com.microsoft::Attention"):
         layer = layers.get(editor.name_of(node))
         if layer is None or attributes(node).get("transA"):
             continue

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto
 
 from onnxlens.api import Array, Draft, Editor, GraphEditor, UsageError, attributes, require
-from onnxlens_builtin.transforms.quantize.layers import Form, Layer, StoredWeight
-from onnxlens_builtin.transforms.rewriting import optional_input
+from onnxlens_builtin.transforms.quantize.layers import FUSED_EMBEDDING, Form, Layer, StoredWeight
+from onnxlens_builtin.transforms.rewriting import indices, optional_input
 
 
 class Rewritten(Form):
@@ -71,3 +71,21 @@ def finish_product(draft: Draft, product: str) -> None:
     if bias:
         draft.add("Add", product, bias if beta == 1 else draft.add("Mul", bias, np.array(beta, np.float32)))
     draft.commit()
+
+
+def ids_of(draft: Draft) -> str:
+    """What a table is looked up by."""
+    return draft.input(0 if draft.node.op_type == FUSED_EMBEDDING else 1)
+
+
+def finish_look_up(draft: Draft, rows: str, layer: Layer) -> None:
+    """Commits. A fused embedding stays, and gets the rows that were looked up as its table, with ids that count up."""
+    if layer.op_type == FUSED_EMBEDDING:
+        ids = ids_of(draft)
+        count = draft.Cast(draft.Size(ids), to=TensorProto.INT32)
+        counting = draft.Range(np.array(0, np.int32), count, np.array(1, np.int32))
+        inputs = draft.node.input[:]
+        inputs[0] = draft.Reshape(counting, draft.Shape(ids))
+        inputs[2] = draft.Reshape(rows, indices(-1, layer.weights[0].shape[1]))
+        draft.add(FUSED_EMBEDDING, *inputs, domain="com.microsoft", **draft.attributes)
+    draft.commit(draft.node.output[1:])

@@ -32,6 +32,7 @@ class Static(Form):
     def require_suitable(self, graph: GraphEditor, node: NodeProto, layer: Layer) -> None:
         require(graph is graph.editor.main, "values in a subgraph cannot be calibrated")
         require(node.op_type != "LSTM", "an LSTM is quantized only without --static")
+        require(node.domain in ("", "ai.onnx"), f"a fused {node.op_type} is quantized only without --static")
         weight = graph.tensor(node.input[node.op_type != "Gather"]).weight
         require(weight, "its weight is transposed as the model loads")
         require(node.op_type == "Gather" or graph.constant(node.input[0]) is None, "its input is constant too")
