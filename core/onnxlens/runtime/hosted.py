@@ -20,6 +20,7 @@ from onnxlens.support.errors import (
     NO_MEMORY,
     NotInstalled,
     OnnxLensError,
+    OutOfMemory,
     RunError,
     out_of_memory,
     unknown_name,
@@ -203,6 +204,13 @@ def _beyond_caches() -> bytes:
     return b"\2" * _MORE_THAN_CACHES
 
 
+class LoneNode(NamedTuple):
+    """A model of one node, with the name, type and shape of each input."""
+
+    model: bytes
+    inputs: Sequence[tuple[str, str, tuple[int, ...]]]
+
+
 class Trial:
     """Whether a model loads, and in which release."""
 
@@ -216,6 +224,25 @@ class Trial:
     def load(self) -> None:
         """Nothing is computed, not even constants."""
         Hosted(self._source, Setup(threads=1))
+
+    def failures(self, nodes: Sequence[LoneNode]) -> list[str | None]:
+        """For each node, why it does not run on ones. One that does not load by itself is not judged."""
+        return list(map(self._failure, nodes))
+
+    def _failure(self, node: LoneNode) -> str | None:
+        import numpy as np
+
+        try:
+            loaded = Hosted(Loadable(node.model, None, ()), Setup(threads=1))
+        except RunError:
+            return None
+        try:
+            loaded.run({name: np.ones(shape, dtype) for name, dtype, shape in node.inputs})
+        except OutOfMemory:
+            raise
+        except RunError as error:
+            return str(error).partition("Status Message: ")[2] or None  # without one, no kernel spoke
+        return None
 
 
 class Optimiser:

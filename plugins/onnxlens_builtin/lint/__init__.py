@@ -11,7 +11,7 @@ from onnxlens.api import hookimpl
 if TYPE_CHECKING:
     from onnxlens.api import LintRule
 
-_MODULES = "validity training fixed_size false_shape weights waste paths runtime"
+_MODULES = "validity training fixed_size mixing false_shape weights waste paths runtime"
 
 
 @hookimpl

@@ -16,37 +16,19 @@ from onnxlens.api import (
     NodeView,
     ReadOnlyModel,
     SizeError,
-    formula,
     shape_text,
     substitute,
     symbol_names,
 )
+from onnxlens_builtin.lint.axes import EXTENT, Axis, open_axes, reached_from
 
 _ROUND = 2**8 * 3 * 5 * 7  # adding it to a size keeps the size's remainder by any usual stride or window
-_EXTENT = re.compile(r"seq|len|time|token|frame|sample|height|width|point|node|edge", re.IGNORECASE)
 _FEATURES = re.compile(r"chan|feat|hidden|head", re.IGNORECASE)
 _WHERE_CONSTANTS_ARE_TRACED = "Add Concat Div Expand Mul Reshape Split Squeeze Sub Where".split()
 
 
-class _Axis(NamedTuple):
-    """Where an open size first appears."""
-
-    input: str
-    position: int
-    size: Dim
-
-    @property
-    def label(self) -> str:
-        """An axis with no name is named after its input, which says nothing of it."""
-        return formula(self.size).removeprefix(f"{self.input}_")
-
-    @property
-    def is_batch(self) -> bool:
-        return "batch" in self.label.lower() or (self.position == 0 and not _EXTENT.search(self.label))
-
-
 def _fixed_size(model: ReadOnlyModel) -> Iterator[Fault]:
-    axes = _open_axes(model)
+    axes = open_axes(model)
     pinned = dict(_pinned(model, axes))
     for name, axis in axes.items():
         fix = _free_batch(model, axis)
@@ -69,38 +51,29 @@ def _fixed_size(model: ReadOnlyModel) -> Iterator[Fault]:
 
 def free_sizes(model: ReadOnlyModel) -> dict[str, int]:
     """Realistic numbers for the open sizes that no others decide."""
-    free = {name for name, axis in _open_axes(model).items() if model.resolve(axis.size) == axis.size}
+    free = {name for name, axis in open_axes(model).items() if model.resolve(axis.size) == axis.size}
     return {name: size for name, size in model.reference_sizes.items() if name in free}
 
 
 def frozen_sizes(model: ReadOnlyModel) -> set[str]:
     """The open sizes that the graph holds to what was traced."""
-    return {name for name, _ in _pinned(model, _open_axes(model))}
+    return {name for name, _ in _pinned(model, open_axes(model))}
 
 
 def outputs_without_batch(model: ReadOnlyModel) -> set[str]:
     """The outputs in which samples that a node merged are never parted again."""
-    return {output for axis in _open_axes(model).values() for output, _ in _lost(model, axis)}
+    return {output for axis in open_axes(model).values() for output, _ in _lost(model, axis)}
 
 
-def _open_axes(model: ReadOnlyModel) -> dict[str, _Axis]:
-    axes: dict[str, _Axis] = {}
-    for name, tensor in model.inputs.items():
-        for position, size in enumerate(tensor.shape or ()):
-            if type(size) is not int:
-                axes.setdefault(formula(size), _Axis(name, position, size))
-    return axes
-
-
-def _counts_features(model: ReadOnlyModel, axis: _Axis, refuser: str | None) -> bool:
+def _counts_features(model: ReadOnlyModel, axis: Axis, refuser: str | None) -> bool:
     """Some converters leave every axis open. That a layer takes only its own number of channels is no fault."""
-    if axis.is_batch or _EXTENT.search(axis.label) or type(model.resolve(axis.size)) is not int:
+    if axis.is_batch or EXTENT.search(axis.label) or type(model.resolve(axis.size)) is not int:
         return False
     is_traced = any(node.name == refuser for node in model.nodes(*_WHERE_CONSTANTS_ARE_TRACED))
     return not is_traced or bool(_FEATURES.search(axis.label))
 
 
-def _free_batch(model: ReadOnlyModel, axis: _Axis) -> Fix | None:
+def _free_batch(model: ReadOnlyModel, axis: Axis) -> Fix | None:
     if not axis.is_batch:
         return None
     shapes = {name: tensor.shape or () for name, tensor in model.inputs.items()}
@@ -116,7 +89,7 @@ class _Refusal(NamedTuple):
     sizes: str
 
 
-def _pinned(model: ReadOnlyModel, axes: Mapping[str, _Axis]) -> Iterator[tuple[str, _Refusal]]:
+def _pinned(model: ReadOnlyModel, axes: Mapping[str, Axis]) -> Iterator[tuple[str, _Refusal]]:
     """An equation with next to no other solution is a suspect. A walk at sizes that break it is the proof."""
     settled = set[str]()
     for zero in model.equations:
@@ -161,13 +134,13 @@ def _is_zero(zero: Dim, sizes: Mapping[str, int]) -> bool:
     return False
 
 
-def _lost(model: ReadOnlyModel, axis: _Axis) -> Iterator[tuple[str, NodeView]]:
+def _lost(model: ReadOnlyModel, axis: Axis) -> Iterator[tuple[str, NodeView]]:
     """Each output that should have a row for every sample and does not, with the node that merged them."""
     batch = model.resolve(axis.size)
     if type(batch) is int or not axis.is_batch:
         return
     for culprit in chain(_foldings(model, axis), _collapses(model, axis)):
-        reached = _reached_from(model, culprit)
+        reached = reached_from(model, culprit)
         for name, tensor in model.outputs.items():
             if name not in reached or not tensor.shape:
                 continue
@@ -180,7 +153,7 @@ def _lost(model: ReadOnlyModel, axis: _Axis) -> Iterator[tuple[str, NodeView]]:
                 yield name, culprit
 
 
-def _foldings(model: ReadOnlyModel, axis: _Axis) -> Iterator[NodeView]:
+def _foldings(model: ReadOnlyModel, axis: Axis) -> Iterator[NodeView]:
     """The Reshapes that have a number where the batch was, so that a -1 takes it up."""
     for node in model.nodes("Reshape"):
         before, after = node.input(0).shape, node.outputs[0].shape
@@ -190,7 +163,7 @@ def _foldings(model: ReadOnlyModel, axis: _Axis) -> Iterator[NodeView]:
                 yield node
 
 
-def _collapses(model: ReadOnlyModel, axis: _Axis) -> Iterator[NodeView]:
+def _collapses(model: ReadOnlyModel, axis: Axis) -> Iterator[NodeView]:
     """The other nodes that take a batch and give one sample, as a Resize to the sizes that were traced does."""
     for node in model.nodes("Resize", "ReduceMax", "ReduceMean", "ReduceSum"):
         before, after = node.input(0).shape or (), node.outputs[0].shape or ()
@@ -198,23 +171,11 @@ def _collapses(model: ReadOnlyModel, axis: _Axis) -> Iterator[NodeView]:
             yield node
 
 
-def _folding_before(model: ReadOnlyModel, axis: _Axis, name: str | None) -> NodeView | None:
+def _folding_before(model: ReadOnlyModel, axis: Axis, name: str | None) -> NodeView | None:
     """After `x.view(1, -1)` it is a later node that fails."""
     failing = {output for node in model.nodes() if node.name == name for output in node.output_names}
     foldings = _foldings(model, axis) if axis.is_batch else ()
-    return next((node for node in foldings if failing & _reached_from(model, node)), None)
-
-
-def _reached_from(model: ReadOnlyModel, start: NodeView) -> set[str]:
-    """The values that are computed from a node's outputs, and not only from their shapes."""
-    reached = set[str]()
-    pending = list(start.output_names)
-    while pending:
-        if (name := pending.pop()) and name not in reached:
-            reached.add(name)
-            readers = (node for node in model.consumers(name) if node.op_type not in ("Shape", "Size"))
-            pending += [output for node in readers for output in node.output_names]
-    return reached
+    return next((node for node in foldings if failing & reached_from(model, node)), None)
 
 
 RULES = [LintRule(name="fixed-size", severity="warning", find=_fixed_size)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 from onnxlens.given import CallArguments, Given, takes
 from onnxlens.model.load import ModelSource, load
@@ -17,11 +17,12 @@ from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.records import outside_plugins
 from onnxlens_commands.lint.mending import Mender, faults_of
 from onnxlens_commands.lint.report import Finding, LintReport
-from onnxlens_commands.lint.trial_load import load_faults
+from onnxlens_commands.lint.trial_load import runtime_faults
 from onnxlens_commands.releases.loading import oldest_release
 from onnxlens_commands.releases.release import Release
 
 _FATAL_IN_EVERY_RELEASE = ("invalid", "missing-data", "mixed-types")
+_FATAL_IN_SOME = ("too-new", "no-kernel", "unknown-op")
 
 
 @takes(CallArguments)
@@ -33,7 +34,7 @@ def lint(
     strict: bool = False,
     **arguments: Unpack[CallArguments],
 ) -> LintReport:
-    """What will go wrong with a model, and the commands that mend it; see the report's `passed`. It is never run.
+    """What will go wrong with a model, and the commands that mend it; see the report's `passed`.
 
     Args:
         ort_version: The release of ONNX Runtime that must load it, such as "1.17". By default, the newest.
@@ -42,6 +43,13 @@ def lint(
     """
     given = Given.of(arguments)
     return Linter.of(given.registry, ort_version, ignore, strict).read(model, given)
+
+
+class _Found(NamedTuple):
+    faults: list[tuple[LintRule, list[Fault]]]
+    unchecked: dict[str, str]
+    runs: bool
+    never_loads: bool
 
 
 @dataclass(frozen=True)
@@ -87,11 +95,30 @@ class Linter:
     def report(self, model: SizedModel, progress: Progress = no_progress) -> LintReport:
         """Of the file as it is, whatever sizes it was opened at."""
         model = model.unbound
+        found = self._examine(model, self.rules, progress)
+        mender = Mender(model, self.ort_version, found.runs, self._refusals_to_load)
+        findings = [finding for rule, faults in found.faults for finding in mender.findings(rule, faults)]
+        return LintReport(
+            model=model.view.model.name,
+            findings=tuple(sorted(findings, key=lambda finding: finding.severity != "error")),
+            oldest_runtime=None if found.never_loads else oldest_release(ReadOnlyModel(model)),
+            ort_version=self.ort_version,
+            commands=tuple(mender.commands()),
+            unchecked=found.unchecked,
+            strict=self.strict,
+            plugins=outside_plugins(self.rules),
+        )
+
+    def _refusals_to_load(self, model: SizedModel) -> list[Fault]:
+        rules = [rule for rule in self.rules if rule.name in (*_FATAL_IN_EVERY_RELEASE, *_FATAL_IN_SOME)]
+        return [fault for _, faults in self._examine(model, rules, no_progress).faults for fault in faults]
+
+    def _examine(self, model: SizedModel, rules: Sequence[LintRule], progress: Progress) -> _Found:
         view = ReadOnlyModel(model, self.ort_version)
         found: list[tuple[LintRule, list[Fault]]] = []
         unchecked = dict.fromkeys(self.broken_plugins, "This plugin failed, so any rules that it has were left out.")
-        for done, rule in enumerate(self.rules):
-            progress(rule.name, done, len(self.rules))
+        for done, rule in enumerate(rules):
+            progress(rule.name, done, len(rules))
             try:
                 # A view has one copy of the proto, which an outside rule must not spoil for the others.
                 own = ReadOnlyModel(model, self.ort_version) if outside_plugins([rule]) else view
@@ -100,26 +127,18 @@ class Linter:
                 unchecked[rule.name] = "The model's shapes do not fit together."
             except (ModelError, Unknown) as error:
                 unchecked[rule.name] = str(error)
-        runs = not self._stops_every_run(model, _with_errors(found))
+        errors = _with_errors(found)
+        runs = not self._stops_every_run(model, errors)
+        never_loads = any(rule.name in _FATAL_IN_EVERY_RELEASE for rule in errors)
         invalid = next((faults for rule, faults in found if rule.name == "invalid"), None)
         if runs and invalid is not None:
             try:
-                invalid += load_faults(model)
+                refused = runtime_faults(model)
+                invalid += [*refused.in_loading, *refused.in_running]
+                never_loads = bool(refused.in_loading)
             except (Crash, ModelError) as error:
                 unchecked["invalid"] = str(error)
-        mender = Mender(model, self.ort_version, runs=runs and not invalid)
-        findings = [finding for rule, faults in found for finding in mender.findings(rule, faults)]
-        is_fatal = any(rule.name in _FATAL_IN_EVERY_RELEASE for rule in _with_errors(found))
-        return LintReport(
-            model=model.view.model.name,
-            findings=tuple(sorted(findings, key=lambda finding: finding.severity != "error")),
-            oldest_runtime=None if is_fatal else oldest_release(view),
-            ort_version=self.ort_version,
-            commands=tuple(mender.commands()),
-            unchecked=unchecked,
-            strict=self.strict,
-            plugins=outside_plugins(self.rules),
-        )
+        return _Found(found, unchecked, runs and not invalid, never_loads)
 
     def _stops_every_run(self, model: SizedModel, errors: Sequence[LintRule]) -> bool:
         """What only the release that was named refuses, a newer one can still run."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from onnxlens.readonly import ReadOnlyModel
@@ -31,8 +31,11 @@ def faults_of(rule: LintRule, model: ReadOnlyModel) -> list[Fault]:
 class Mender:
     """Tries the fixes of one model that are in doubt, and words those that are left."""
 
-    def __init__(self, model: SizedModel, ort_version: str | None, runs: bool) -> None:
-        """A result cannot be verified against a model that does not run."""
+    def __init__(
+        self, model: SizedModel, ort_version: str | None, runs: bool, refusals: Callable[[SizedModel], list[Fault]]
+    ) -> None:
+        """A result cannot be verified against a model that does not run. `refusals` says why a model does not load."""
+        self._refusals = refusals
         self._model = model
         self._ort_version = ort_version
         self._runs = runs
@@ -94,10 +97,17 @@ class Mender:
             with model.view.model.workspace.emptied_after(), Judge(model, Focus.of({}), no_progress) as judge:
                 result = model.beside(application.apply(model, judge, verify=False).model)
                 left = faults_of(rule, ReadOnlyModel(result, self._ort_version))
+                refusals = self._refusals(result) if rule.severity == "error" else []
         except (OnnxLensError, Unknown) as error:
             return str(error)
-        is_left = any(fault.fix and fault.fix.transform == fix.transform for fault in left)
-        return "The fault is still there after it." if is_left else None
+        if any(fault.fix and fault.fix.transform == fix.transform for fault in left):
+            return "The fault is still there after it."
+        unmendable = next((fault for fault in refusals if not self._has_other_fix(fault, fix)), None)
+        return f"Another fault would be left: {unmendable.message}" if unmendable else None
+
+    @staticmethod
+    def _has_other_fix(fault: Fault, fix: Fix) -> bool:
+        return fault.fix is not None and fault.fix.transform != fix.transform
 
     def _command(self, fix: Fix, source: Path, target: Path) -> str:
         flags = list(option_flags(fix.options))

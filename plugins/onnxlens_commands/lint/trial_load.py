@@ -6,6 +6,8 @@ onnx's checker and inference cannot stand in for it, as they refuse published mo
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from onnx import helper
 
@@ -19,6 +21,7 @@ from onnxlens.runtime.hosted import Trial
 from onnxlens.runtime.session import Remote
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import NotInstalled, RunError
+from onnxlens_commands.lint.trial_runs import run_faults
 from onnxlens_commands.releases.loading import obstacles
 from onnxlens_commands.releases.table import release_number, releases
 
@@ -29,19 +32,26 @@ _PLACE = re.compile(r"Node \((?P<node>.+?)\) Op \(\w+\) (\[\w+\] )?")
 _NOISE = re.compile(r"Exception during initialization: |This is an invalid model\. |\S+\.(cc|h):\d+ \w+ ")
 
 
-def load_faults(model: SizedModel) -> list[Fault]:
-    """At most one. There is none if the table says why the installed release refuses it, or none is installed."""
+class RuntimeFaults(NamedTuple):
+    """There are none if the table says why the installed release refuses the model, or if none is installed."""
+
+    in_loading: Sequence[Fault] = ()
+    in_running: Sequence[Fault] = ()
+
+
+def runtime_faults(model: SizedModel) -> RuntimeFaults:
+    """Only a model that loads has its nodes run."""
     with Remote(Trial, _skeleton(model.view)) as trial:
         try:
             release = ".".join(map(str, release_number(trial.call("version"))))
         except NotInstalled:
-            return []
+            return RuntimeFaults()
         try:
             trial.call("load")
         except RunError as error:
             is_excused = _NO_FAULT_OF_THE_MODEL.search(str(error)) or _has_known_obstacle(model, release)
-            return [] if is_excused else [_fault(release, str(error))]
-    return []
+            return RuntimeFaults(in_loading=[] if is_excused else [_fault(release, str(error))])
+        return RuntimeFaults(in_running=list(run_faults(model, trial)))
 
 
 def _has_known_obstacle(model: SizedModel, release: str) -> bool:

@@ -331,3 +331,72 @@ def test_paths_are_found_in_a_model_that_does_not_load(cli, tmp_path):
     _, paths = onnxlens.lint(saved(proto, tmp_path / "m.onnx")).findings
     assert cli(*shlex.split(paths.fix)[1:]).code == 0
     assert found(tmp_path / "m.strip.onnx") == [("unknown-op", "culprit")]
+
+
+NEVER_RUNS = {
+    "statistics for each channel, not each element": ("BatchNormalization<spatial=0>(x, s, s, s, s)", 8),
+    "a slope for each channel, on the last axis": ("PRelu(x, s)", 9),
+    "a scale of another length": ("LayerNormalization(x, s)", 17),
+    "a bound that is no scalar": ("Clip(x, s)", 17),
+}
+
+
+@pytest.mark.parametrize("batch", ["2", "n"])
+@pytest.mark.parametrize(("node", "opset"), NEVER_RUNS.values(), ids=NEVER_RUNS)
+def test_a_node_that_loads_and_never_runs(node, opset, batch):
+    proto = model(f"(float[{batch},3,4,4] x) => (y) {{ [culprit] y = {node} }}", opset, 8, s=f32(1, 2, 3))
+    with pytest.raises(Exception, match="while running"):
+        run(proto, x=floats(2, 3, 4, 4))
+    report = onnxlens.lint(proto)
+    assert found(proto) == [("invalid", "culprit")]
+    assert "fails on every input" in report.findings[0].message
+    assert report.oldest_runtime == "1.16"
+
+
+def test_a_node_that_fails_only_on_short_inputs_passes():
+    proto = model('(float[1,t] x) => (y) { y = Pad<mode="reflect">(x, pads) }', pads=[0, 100, 0, 100])
+    assert run(proto, x=floats(1, 101))[0].shape == (1, 301)
+    assert found(proto) == []
+
+
+MIXING = {
+    "a floor under the loudest": "[culprit] top = ReduceMax<keepdims=0>(x) y = Sub(x, top)",
+    "a mean of each feature": "[culprit] mean = ReduceMean<axes=[0]>(x) y = Sub(x, mean)",
+    "a softmax down the columns": "[culprit] y = Softmax<axis=0>(x)",
+    "a covariance": "t = Transpose(x) [culprit] c = MatMul(t, x) y = MatMul(x, c)",
+}
+
+
+@pytest.mark.parametrize("nodes", MIXING.values(), ids=MIXING)
+def test_samples_that_mix(nodes):
+    proto = model(f"(float[batch,4] x) => (float[batch,4] y) {{ {nodes} }}", 17)
+    x = np.arange(8, dtype=np.float32).reshape(2, 4)
+    assert not np.allclose(run(proto, x=x)[0][:1], run(proto, x=x[:1])[0])
+    assert found(proto) == [("mixed-samples", "culprit")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(float[batch,4] x) => (float[batch,4] y) { top = ReduceMax<axes=[1]>(x) y = Sub(x, top) }",
+        "(float[batch,4] x) => (float loss, float[batch,4] y) { loss = ReduceMean<keepdims=0>(x) y = Relu(x) }",
+        "(float[n] sound) => (float[n] y) { top = ReduceMax(sound) y = Div(sound, top) }",
+        "(float[frames,4] x) => (float[frames,4] y) { y = Softmax<axis=0>(x) }",
+    ],
+)
+def test_samples_that_stay_apart(text):
+    assert found(model(text, 17)) == []
+
+
+def test_an_opset_that_is_too_old_is_raised(mend):
+    proto = model("(float[2,3] x) => (float[2,3] y) { y = Add<broadcast=1>(x, b) }", 6, 4, b=f32(1, 2, 3))
+    with pytest.raises(Exception, match="Could not find an implementation"):
+        run(proto, x=floats(2, 3))
+    assert run(onnx.load(mend(proto)), x=np.zeros((2, 3), np.float32))[0].tolist() == [[1, 2, 3]] * 2
+
+
+def test_no_mend_is_offered_after_which_it_still_does_not_load():
+    proto = model("(float16[2] x) => (y) <float16[2] c> { c = Cast<to=1>(x) y = Mul(c, k) }", k=np.float16(2))
+    report = onnxlens.lint(proto)
+    assert report.commands == ()
+    assert "Mul needs one type" in report.findings[0].why_no_fix

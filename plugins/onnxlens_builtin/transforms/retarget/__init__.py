@@ -16,11 +16,13 @@ class RetargetOptions:
 
 def _apply(editor: Editor, options: RetargetOptions) -> None:
     from onnxlens.api import Release
-    from onnxlens_builtin.transforms.retarget.stages import Retargeting
+    from onnxlens_builtin.transforms.retarget.stages import Retargeting, raise_old_opset
 
     if not options.ort_version:
         raise UsageError("Name the release that must load the model, as in --ort-version 1.17.")
-    Retargeting(editor, Release(options.ort_version)).run()
+    release = Release(options.ort_version)
+    raise_old_opset(editor, release)
+    Retargeting(editor, release).run()
 
 
 TRANSFORMS = [

@@ -23,15 +23,29 @@ from onnxlens.api import (
 )
 from onnxlens_builtin.release_bugs import ops_with_bugs
 from onnxlens_builtin.transforms import functions
+from onnxlens_builtin.transforms.opset import raise_opset
 from onnxlens_builtin.transforms.retarget import attention, changed_ops, kernels, new_ops, quantization
 from onnxlens_builtin.transforms.retarget.bugs import avoid_bugs, meets_a_bug
 from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule
 
 _RULES: dict[str, Rule] = attention.RULES | changed_ops.RULES | new_ops.RULES | quantization.RULES
+_FIRST_SUPPORTED_OPSET = 7
 _IR_WITH_OVERLOADS = 10
 _NEEDING_A_BIAS = "1.16", "1.17", "1.18"  # their fusion of attention reads it without looking
 _MAX_NODES_NAMED = 3
 _MAX_REASONS = 8
+
+
+def raise_old_opset(editor: Editor, release: Release) -> None:
+    """No release has kernels for most ops from before opset 7."""
+    nodes = (node for node in typed_nodes(editor.proto) if not node.domain)
+    if editor.opset >= _FIRST_SUPPORTED_OPSET or not any(map(release.obstacle, nodes)):
+        return
+    try:
+        raise_opset(editor, _FIRST_SUPPORTED_OPSET)
+    except Unsuitable as reason:
+        raise ModelError(f"{release} needs opset {_FIRST_SUPPORTED_OPSET} or later, and {reason}.") from None
+    editor.refresh()
 
 
 class Retargeting:
