@@ -21,6 +21,7 @@ from onnxlens.support.errors import PluginFault
 from onnxlens.support.records import Guard
 
 _SIZED_AS = {"cache": "length", "cache and length": "length"}
+_PARTS = "cache", "length"
 USUAL_FROM_DATA = 256
 _REALISTIC = {"data": USUAL_FROM_DATA, "length": 128, "image": 224, "batch": 1}
 _SMALL = {"data": 8, "length": 8, "image": 64, "batch": 2}
@@ -32,7 +33,11 @@ _MAX_TESTS = 20_000
 
 def realistic_sizes(inference: Inference, habits: Sequence[AxisRoles]) -> Iterator[dict[str, int]]:
     """Sizes such as real inputs have, and then others to fall back on. They may fail a condition."""
-    yield _Search(inference, habits, _REALISTIC).run()
+    search = _Search(inference, habits, _REALISTIC)
+    sizes = search.run()
+    if search.grown_batches:  # the formulas for a Squeeze without axes take a batch of 2 or more, but one runs too
+        yield sizes | dict.fromkeys(search.grown_batches, _REALISTIC["batch"])
+    yield sizes
     for size in 512, 32, 1:
         yield _Search(inference, habits, {**_REALISTIC, "length": size, "image": size}).run()
 
@@ -65,8 +70,10 @@ class _Search:
         self._decided = decided_sizes(inference.constraints)
         first_axes = {tensor.shape[0] for tensor in inference.inputs.values() if tensor.shape}
         free = (symbol for symbol in self._symbols.values() if symbol.name not in self._decided)
-        self._named_roles = {symbol.name: _role(symbol, inference, first_axes, habits) for symbol in free}
-        self._roles = {name: _SIZED_AS.get(role, role) for name, role in self._named_roles.items()}
+        table = inference.constraints.table
+        settled = [table.symbols[name] for name in table.settled]
+        self._named_roles = {symbol.name: _role(symbol, inference, first_axes, habits) for symbol in (*free, *settled)}
+        self._roles = {n: _SIZED_AS.get(role, role) for n, role in self._named_roles.items() if n not in table.settled}
         self._needs = {condition: self._free_names(condition) for condition in conditions_of(self._constraints)}
         self._touching = defaultdict(list)
         for condition, names in self._needs.items():
@@ -74,14 +81,16 @@ class _Search:
                 self._touching[name].append(condition)
         self._sizes: dict[str, int] = {}
         self._tests_left = _MAX_TESTS
+        self.grown_batches: list[str] = []
+        """Those that a least size made larger."""
 
     def run(self) -> dict[str, int]:
         """Inputs first, as sizes from data are bounded by theirs."""
         for name, role in self._roles.items():
             if role != "data":
                 self._sizes[name] = self._by_role[role] * (2 if self._named_roles[name] == "cache and length" else 1)
-        for name, role in self._named_roles.items():
-            if role == "cache and length":
+        for name in self._roles:
+            if self._named_roles[name] == "cache and length":
                 self._sizes[name] = self._covering(name)
         self._mend()
         for name, role in self._roles.items():
@@ -94,7 +103,10 @@ class _Search:
     def _covering(self, name: str) -> int:
         """A mask that must cover the cache and the new tokens is just that long."""
         floors = (dims.substitute(floor, self._sizes) for floor in floors_of(self._constraints, name))
-        return max((floor for floor in floors if type(floor) is int and floor > 1), default=self._sizes[name])
+        telling = [floor for floor in floors if type(floor) is int and floor > 1]  # that it is not empty says nothing
+        sizes = {**self._constraints.table.settled, **self._sizes}
+        caches, lengths = ([sizes[n] for n, own in self._named_roles.items() if own == role] for role in _PARTS)
+        return max(telling, default=max(caches) + min(lengths) if caches and lengths else self._sizes[name])
 
     def _below_ceiling(self, name: str) -> int:
         ceiling = self._constraints.resolve(self._constraints.table.ceilings.get(name, self._by_role["data"]))
@@ -110,6 +122,7 @@ class _Search:
 
     def _mend(self) -> None:
         testable = [condition for condition, names in self._needs.items() if names <= self._sizes.keys()]
+        ranges = {each.zero for each in self._constraints.assumptions.values() if each.kind == "range"}
         met = {condition for condition in testable if self._holds(condition, {})}
         for condition in testable:
             if condition in met or self._holds(condition, {}):
@@ -122,6 +135,8 @@ class _Search:
                     return
                 if self._holds(condition, change) and all(self._holds(other, change) for other in others):
                     self._sizes |= change
+                    if condition.formula in ranges:
+                        self.grown_batches += [name for name in change if self._roles[name] == "batch"]
                     met.add(condition)
                     break
 
@@ -132,7 +147,8 @@ class _Search:
         for role in roles:
             alike = [name for name in ordered if self._roles[name] == role]
             groups = [*([name] for name in alike[:8]), alike] if len(alike) > 1 else [alike]
-            yield from (dict.fromkeys(group, size) for size in _ALTERNATIVES for group in groups if group)
+            sizes = sorted(_ALTERNATIVES) if role == "batch" else _ALTERNATIVES
+            yield from (dict.fromkeys(group, size) for size in sizes for group in groups if group)
         yield from ({name: size} for name in ordered[:3] for size in range(3, _MAX_SCANNED))
         # An empty input meets most conditions, and says nothing of what the model costs.
         yield from ({name: 0} for name in ordered if self._named_roles[name] in ("data", "cache"))

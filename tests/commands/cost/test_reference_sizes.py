@@ -3,7 +3,7 @@
 import pytest
 
 import onnxlens
-from toys import floats, model, run, saved
+from toys import decoder, floats, model, run, saved
 
 # The mask is as long as the cache and the new tokens together.
 DECODER = model(
@@ -87,3 +87,12 @@ def test_an_input_that_picks_a_branch_is_named_as_the_cure():
         w=(3, 3),
     )
     assert "--value use_cache=" in str(onnxlens.cost(proto))
+
+
+def test_a_squeeze_without_axes_leaves_the_batch_at_one():
+    report = onnxlens.cost(model("(float[batch,8] x) => (y) { s = Gemm(x, w) y = Squeeze(s) }", w=(8, 1)))
+    assert report.reference_sizes == {"batch": 1}
+
+
+def test_a_mask_for_one_token_and_no_cache_has_one_entry():
+    assert onnxlens.cost(decoder(), dims={"seq": 1, "past_seq": 0}).reference_sizes["total_seq"] == 1
