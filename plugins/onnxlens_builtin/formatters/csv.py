@@ -22,15 +22,17 @@ def render(report: Report) -> str:
 
 
 def render_table(report: Report) -> str:
-    """One heading and its rows. With no title to say so, sizes that were guessed get a column each."""
+    """One heading and its rows. With no title to say so, guessed sizes and failures get columns."""
     tables = [section for section in report.sections() if isinstance(section, Table) and section.columns]
     main = [table for key in _MAIN_TABLES for table in tables if table.key == key]
     table = next(iter(main or tables), Table("", ["Report"], [[report.title]]))
-    sizes = _guessed_sizes(report)
+    beside = _guessed_sizes(report)
+    if failures := getattr(report, "failures", ()):
+        beside["Failures"] = _field(" ".join(failures))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_field(heading or "Name") for heading in (*table.columns, *sizes))
-    writer.writerows([*map(_datum, row), *sizes.values()] for row in table.rows)
+    writer.writerow(_field(heading or "Name") for heading in (*table.columns, *beside))
+    writer.writerows([*map(_datum, row), *beside.values()] for row in table.rows)
     return text.getvalue()
 
 

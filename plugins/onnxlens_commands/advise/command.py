@@ -23,7 +23,7 @@ from onnxlens_commands.partition.result import ProviderResult
 from onnxlens_commands.providers.choice import Ep, choose_providers
 from onnxlens_commands.providers.grouping import Provider
 from onnxlens_commands.transform.command import Job
-from onnxlens_commands.transform.replaying import option_flags, sample_flags
+from onnxlens_commands.transform.replaying import option_flags, plugin_flags, sample_flags
 
 
 @takes(JudgeArguments)
@@ -105,6 +105,7 @@ def _commands(planner: Planner, states: Sequence[State], provider: str, samples:
         transform = state.applied[-1]
         flags = _size_flags(planner) if transform.fixes_shapes else []
         flags += option_flags(transform.advised_options or {})
+        flags += plugin_flags(planner.registry)
         if state.error and (planner.has_samples or state.error.status != "verified"):
             flags += samples
         yield command_line(["onnxlens", "transform", transform.name, source, *flags, "-o", target])

@@ -95,6 +95,8 @@ class AdviceReport(Report):
     """The shapes that the plan ties inputs to."""
     failures: tuple[str, ...] = ()
     """Why the release that was named would not load the model."""
+    refusal: str | None = None
+    """Why the first step cannot be verified, if `report` tried it."""
     _wants_samples: bool = False
     """Whether conversions were allowed and might help, but there were no samples to judge them on."""
 
@@ -104,11 +106,17 @@ class AdviceReport(Report):
         return self.steps[-1].after if self.steps else self.before
 
     @property
+    def _is_worth_following(self) -> bool:
+        return bool(self.steps) and self.after.verdict != "no" and not self.refusal
+
+    @property
     def conclusion(self) -> str:
         """The verdict that the plan reaches."""
         if self.failures:
             return "The release does not load the model, so no plan helps until that is mended."
         verdict = f"{self.after.verdict}: {self.after.why}"
+        if self.refusal:
+            return f"A plan would start with {self.steps[0].transform}, which could not be verified. {self.refusal}"
         if self.steps:
             return f"After {plural(len(self.steps), 'step')}, the verdict on {self.provider} is {verdict}."
         reason = "It takes the whole model" if self.before.node_share == 1 else "No transform helps"
@@ -161,6 +169,7 @@ class AdviceReport(Report):
             "model": self.model,
             "provider": self.provider,
             "conclusion": self.conclusion,
+            "refusal": self.refusal,
             "failures": list(self.failures),
             "fixed_shapes": {name: list(shape) for name, shape in self.fixed_shapes.items()},
             "before": asdict(self.before),

@@ -18,6 +18,7 @@ from onnxlens_commands.check.sections import (
     OK,
     baseline_caveats,
     budget_row,
+    figure_columns,
     judged_lines,
     module_tables,
     provider_lines,
@@ -92,7 +93,7 @@ class ProjectReport(Report):
 
     def _budgets(self) -> Table:
         has_baseline = any(outcome.check and outcome.check.baseline for outcome in self.models)
-        figures = ["Value", "Limit", "Baseline"] if has_baseline else ["Value", "Limit"]
+        figures = figure_columns(has_baseline)
         rows = [[outcome.model, *row] for outcome in self.models for row in _rows(outcome.check, len(figures))]
         return Table("Budgets", ["Model", "Budget", *figures, "Result"], rows).keyed("budgets")
 
@@ -134,6 +135,8 @@ def _written(outcome: ModelOutcome) -> list[str]:
 
 def _basis(check: CheckReport) -> Iterator[str]:
     """What a model's figures rest on."""
+    if check.baseline:
+        yield f"against {check.baseline}"
     if check.cost.sizes:
         yield f"at {sizes_text(check.cost.sizes)}"
     if any(result.judged and result.value != result.other_value for result in check.results):

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
-from onnxlens.reporting.figures import percent, seconds_text
+from onnxlens.reporting.figures import seconds_text
 from onnxlens.reporting.quantities import ACCURACY, CEILINGS
 from onnxlens.reporting.report import Report
-from onnxlens.reporting.sections import Section
+from onnxlens.reporting.sections import Note, Section
 from onnxlens_commands.check.findings import BudgetResult, CheckFindings
-from onnxlens_commands.check.sections import check_sections
+from onnxlens_commands.check.sections import check_sections, increase_cell
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +29,7 @@ class CheckReport(CheckFindings, Report):
     def failures(self) -> tuple[str, ...]:
         """A sentence for each reason that the check fails."""
         faults = self.lint.failures if self.lint else ()
-        over = [_failure(result) for result in self.results if not result.passed]
+        over = [_failure(result, self.baseline) for result in self.results if not result.passed]
         uncounted = ["Some nodes are uncounted, so no budget is known to hold."] if self._is_in_doubt else []
         return (*self.load_failures, *faults, *over, *uncounted)
 
@@ -38,7 +38,9 @@ class CheckReport(CheckFindings, Report):
         return f"{self.cost.model}: {'within budget' if self.passed else 'check failed'}"
 
     def sections(self) -> Sequence[Section]:
-        return check_sections(self)
+        said_below = {*self.load_failures, *(self.lint.failures if self.lint else ())}
+        reasons = [failure for failure in self.failures if failure not in said_below]
+        return [*([Note("Failures", reasons, "bad").keyed("failures")] if reasons else []), *check_sections(self)]
 
     def _fields(self) -> dict[str, Any]:
         return {
@@ -64,13 +66,18 @@ def _timed(result: BudgetResult) -> dict[str, Any]:
     return {**asdict(result), "interval": list(result.interval or ()), "too_noisy": result.is_too_noisy}
 
 
-def _failure(result: BudgetResult) -> str:
+def _failure(result: BudgetResult, baseline: str | None) -> str:
     if result.quantity in ACCURACY and not result.problem:
         value = f"{result.value:.6g}" + (f" ({result._count_text()})" if result.decisions else "")
         side, bound = ("high", "most") if result.quantity in CEILINGS else ("low", "least")
         return f"{result.label} of '{result.output}' is too {side}: {value}, where the {bound} is {result.limit:g}."
     if result.problem and (result.value <= result.limit or result.quantity in ACCURACY):
         return f"{result.label} fails: {result.problem}."
-    rise = f", {percent(result.value / result.baseline - 1)} above the baseline" if result.baseline else ""
-    value, limit = (seconds_text(n) if result.quantity == "latency" else f"{n:,}" for n in (result.value, result.limit))
-    return f"{result.label} is over budget: {value} against a limit of {limit}{rise}."
+    is_timed = result.quantity == "latency"
+    value, limit = (seconds_text(n) if is_timed else f"{n:,}" for n in (result.value, result.limit))
+    also = f" Also, {result.problem}." if result.problem else ""
+    if result.baseline is None:
+        return f"{result.label} is over budget: {value} against a limit of {limit}.{also}"
+    rise, most = (increase_cell(result, n).text for n in (result.value, result.limit))
+    figures = f"{value} against a limit of {limit}"
+    return f"{result.label} is over budget: {figures}, or {rise} on {baseline} where {most} is allowed.{also}"

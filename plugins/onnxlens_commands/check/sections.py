@@ -34,23 +34,40 @@ def check_sections(check: CheckFindings) -> list[Section]:
 
 def _tables(check: CheckFindings) -> Iterator[Table]:
     """Counted, estimated and measured figures each have their own."""
-    columns = ["Budget", "Value", "Limit", *(["Baseline"] if check.baseline else []), "Result"]
+    columns = ["Budget", *figure_columns(bool(check.baseline)), "Result"]
+    against = f", against {check.baseline}" if check.baseline else ""
     counted = [result for result in check.results if result.quantity not in (*ACCURACY, "latency")]
     rows = [budget_row(result, check) for result in counted]
     if rows := rows + uncounted_rows(check, figures=len(columns) - 2):
-        yield Table(f"Budgets{at_sizes(check.cost.sizes)}", columns, rows).keyed("budgets")
+        yield Table(f"Budgets{at_sizes(check.cost.sizes)}{against}", columns, rows).keyed("budgets")
     timed = [result for result in check.results if result.quantity == "latency"]
     if rows := [budget_row(result, check) for result in timed if result.interval]:
-        yield Table("Measured", columns, rows).keyed("measured_budgets")
+        yield Table(f"Measured{against}", columns, rows).keyed("measured_budgets")
     elif timed and (estimate := check.cost.estimate):
         kind = "Roofline, a lower bound," if estimate.is_roofline else "Estimated"
         end = ": the upper end" if estimate.high_seconds and all(each.baseline is None for each in timed) else ""
         rows = [budget_row(result, check) for result in timed]
-        yield Table(f"{kind} on {estimate.device}{end}", columns, rows).keyed("estimated_budgets")
+        yield Table(f"{kind} on {estimate.device}{end}{against}", columns, rows).keyed("estimated_budgets")
     if rows := [budget_row(result, check) for result in check.results if result.quantity in ACCURACY]:
         title = f"Accuracy against {check.accuracy_baseline}, on {plural(check.samples, 'sample')}"
         title += f", and {' and '.join(check.variants)} inputs made from them" if check.variants else ""
         yield Table(title, ["Figure", "Value", "Limit", "Result"], rows).keyed("accuracy")
+
+
+def figure_columns(has_baseline: bool) -> list[str]:
+    """The headings of the figures in a `budget_row`."""
+    return ["Value", "Limit", *(["Baseline", "Increase", "Allowed"] if has_baseline else [])]
+
+
+def increase_cell(result: BudgetResult, number: float) -> Cell:
+    """How far a number is above the baseline: in percent, unless it is a count of pieces or the baseline is 0."""
+    if result.baseline is None:
+        return Cell("")
+    rise = number - result.baseline
+    sign = "−" if rise < 0 else "+"
+    if result.provider or not result.baseline:
+        return Cell(sign + figure(result.quantity, abs(rise)).text, rise)
+    return Cell(sign + percent(abs(rise) / result.baseline), rise / result.baseline)
 
 
 def budget_row(result: BudgetResult, check: CheckFindings) -> list[str | Cell]:
@@ -63,6 +80,8 @@ def budget_row(result: BudgetResult, check: CheckFindings) -> list[str | Cell]:
         cells[:2] = (_in_full(result.quantity, number) for number in (result.value, result.limit))
     if result.quantity in check.cost.lower_bounds:
         cells[0] = cells[0]._replace(text=f"≥ {cells[0].text}", lower_bound=True)
+    if check.baseline:
+        cells += (increase_cell(result, number) for number in (result.value, result.limit))
     if result.is_too_noisy:
         return [result.label, *cells, Cell("unclear", "unclear")]
     failure = Cell("over", "over", tone="bad") if result.value > result.limit else FAILS

@@ -38,6 +38,8 @@ class PartitionReport(Report):
     failures: tuple[str, ...] = ()
     """Why the release that was named would not load the model, with any of the providers."""
     explain: bool = False
+    _planned: tuple[str, ...] | None = None
+    """If plans were made, the providers that one of them makes worth trying."""
     _narrowed: bool = False
     """Whether the given sizes fix axes that the file leaves open."""
 
@@ -55,7 +57,8 @@ class PartitionReport(Report):
         """Whether any provider is worth trying."""
         now = [result.name for result in self.providers if result.verdict != "no"]
         fixed = [r.name for r in self.providers if r.name not in now and r.if_fixed and r.if_fixed.verdict != "no"]
-        ways = {self._as_judged: now, "with fixed shapes": fixed}
+        planned = [name for name in self._planned or () if name not in (*now, *fixed)]
+        ways = {self._as_judged: now, "with fixed shapes": fixed, "after the plan below": planned}
         if parts := [f"{', '.join(names)} {way}" for way, names in ways.items() if names]:
             is_loaded = self.optimized or all(result.live for result in self.providers)
             return f"Worth trying: {'; '.join(parts)}.{'' if is_loaded else ' Whether the model loads was not tested.'}"
@@ -63,6 +66,8 @@ class PartitionReport(Report):
             return "No provider is worth trying: some nodes are taken and then fail to run."
         if self.providers and all(r.failure and r._answered and not r._failing_ops for r in self.providers):
             return "No provider is worth trying: the model does not load."
+        if self._planned is not None:
+            return "No provider is worth trying, and no plan changes that."
         return "No provider is worth trying yet. The advise command looks for changes."
 
     def sections(self) -> Sequence[Section]:
@@ -99,10 +104,11 @@ class PartitionReport(Report):
             yield Table(f"What {result.name} copies", ("Size", "To", "Value"), copies).keyed("copies")
 
     def _failures(self, result: ProviderResult) -> Iterator[str]:
-        """A checker's own are among its warnings, and the runtime's are in the notes."""
-        if result.live and result.failure:
+        """A checker's own are among its warnings, and what stops every provider is in the conclusion."""
+        is_said = any(text.startswith(result.failure or "") for text in (*result.warnings, *self.failures))
+        if result.failure and not is_said:
             yield result.failure
-        if result.live and result.if_fixed and result.if_fixed.failure not in (None, result.failure):
+        if result.if_fixed and result.if_fixed.failure not in (None, result.failure):
             yield f"With fixed shapes: {result.if_fixed.failure}"
 
     def _fields(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from onnxlens_commands.lint.command import Linter
 from onnxlens_commands.partition.command import report_partitions
 from onnxlens_commands.providers.choice import Ep, choose_providers
 from onnxlens_commands.providers.provider_input import provider_input_of
+from onnxlens_commands.report.rehearsal import rehearsed
 from onnxlens_commands.report.report import FullReport
 
 _MOST_NODES_TO_SIMPLIFY = 2000  # beyond it, those trials take longer than the rest of the advice
@@ -55,6 +56,9 @@ def report(
     needs_plans = advice and needy and not partition.failures
     planner = Planner(sized, optimize, progress, without=too_slow) if needs_plans else None
     plans = tuple(advice_for(planner, provider) for provider in needy if planner)
+    if planner:
+        plans = rehearsed(plans, planner)
+        partition = replace(partition, _planned=tuple(plan.provider for plan in plans if plan._is_worth_following))
     progress("looking for faults", 2, 3)
     return FullReport(
         lint=Linter.of(registry, None).report(sized),

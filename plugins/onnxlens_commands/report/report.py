@@ -1,6 +1,6 @@
 """Cost, partitions and advice, with the detail that a page needs to recompute figures."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -47,7 +47,7 @@ class FullReport(Report):
     def sections(self) -> Sequence[Section]:
         plans = [section for advice in self.advice for section in _plan_sections(advice)]
         said = {*self.partition.notes, *(note for result in self.partition.providers for note in result.notes)}
-        remarks = dict.fromkeys(line for a in self.advice for line in a._remarks() if line not in said)
+        remarks = dict.fromkeys(line for a in self.advice for line in _remarks(a) if line not in said)
         notes = [Note("About the plans", [*remarks, CAVEAT]).keyed("plan_notes")] if plans else []
         return [*self.lint.sections(), *self.cost.sections(), *self.partition.sections(), *plans, *notes]
 
@@ -116,6 +116,13 @@ class FullReport(Report):
         }
 
 
+def _remarks(advice: AdviceReport) -> Iterable[str]:
+    return advice._remarks() if advice._is_worth_following or not advice.steps else advice.notes
+
+
 def _plan_sections(advice: AdviceReport) -> list[Section]:
-    without_steps = [] if advice.steps else [Note(f"Plan for {advice.provider}", [advice.conclusion]).keyed("plan")]
-    return [*without_steps, *advice._plan()]
+    """A plan that leads nowhere has no commands to copy."""
+    if advice._is_worth_following:
+        return list(advice._plan())
+    blockers = [section for section in advice._plan() if section.key == "blockers"]
+    return [Note(f"Plan for {advice.provider}", [advice.conclusion]).keyed("plan"), *blockers]

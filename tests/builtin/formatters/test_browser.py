@@ -247,3 +247,61 @@ def test_a_phone_hides_no_column_and_breaks_no_number(show, command):
         return range.getClientRects().length > 1;
     })"""
     assert page.execute_script(broken) == []
+
+
+def in_modules(*names):
+    """A chain of products, each in the module of that name."""
+    proto = model(
+        f"(float[n,8] v0) => (v{len(names)}) {{ {' '.join(f'v{n + 1} = MatMul(v{n}, w)' for n in range(len(names)))} }}",
+        w=(8, 8),
+    )
+    for node, name in zip(proto.graph.node, names, strict=True):
+        node.name = f"/{name}/MatMul"
+    return proto
+
+
+def test_back_leaves_the_module_and_keeps_the_sizes(show):
+    page = show(onnxlens.report(in_modules("encoder/a", "encoder/b", "head"), advice=False))
+    press(page, "#modules button", "encoder")
+    enter(page, "input[name=n]", 5)
+    assert texts(page, "#nodes-title") == ["Nodes in encoder"]
+    page.back()
+    settle(page)
+    assert texts(page, "#nodes-title") == ["Nodes"]
+    assert figure(page, "macs") == 3 * 5 * 8 * 8
+    page.forward()
+    settle(page)
+    assert texts(page, "#nodes-title") == ["Nodes in encoder"]
+
+
+def test_layers_with_gaps_between_them_are_no_range(show):
+    page = show(onnxlens.report(in_modules("model.2", "model.4", "model.5", "model.21", "head"), advice=False))
+    assert texts(page, "#modules .box")[0].startswith("model.{2, 4–5, 21} ×4")
+
+
+def test_a_module_that_rests_on_a_guess_is_marked(show):
+    proto = model(
+        """(float[300,8] x, bool[300] keep) => (y) { a = MatMul(x, w) k = Compress<axis=0>(a, keep) y = MatMul(k, w) }""",
+        w=(8, 8),
+    )
+    proto.graph.node[0].name, proto.graph.node[2].name = "/encoder/MatMul", "/decoder/MatMul"
+    page = show(onnxlens.report(proto, advice=False))
+    assert ["≈" in text for text in texts(page, "#modules button.box")] == [False, True]
+
+
+def test_the_reason_with_most_macs_comes_first(show):
+    nodes = "a = Erf(x) b = Erf(a) c = Erf(b) y = Conv(c, w)"
+    proto = model(f"(float[1,2,8] x) => (y) {{ {nodes} }}", w=(2, 2, 1))
+    page = show(onnxlens.report(proto, "nnapi", advice=False))
+    first = texts(page, ".provider li")[0]
+    assert first.startswith("1 × Conv")
+    assert first.endswith("(100% of MACs)")
+
+
+def test_a_plan_that_ends_in_no_has_nothing_to_copy(show):
+    nodes = " ".join(f"r{n} = Relu(v{n}) v{n + 1} = Erf(r{n})" for n in range(4))
+    report = onnxlens.report(model(f"(float[n,4] v0) => (v4) {{ {nodes} }}"), "nnapi")
+    assert report.advice[0].steps
+    page = show(report)
+    assert page.find_elements(By.CSS_SELECTOR, ".commands") == []
+    assert texts(page, "#conclusion") == ["No provider is worth trying, and no plan changes that."]

@@ -149,3 +149,20 @@ def test_mistakes_in_pyproject_name_their_line(cli, here, old, new, words):
     code, _, err = cli("check", "new.onnx")
     assert code == 2
     assert words in err
+
+
+@pytest.mark.parametrize("form", ["text", "markdown", "html", "json", "csv", "csv-table"])
+def test_every_format_says_why_a_budget_fails_though_it_is_not_over(form):
+    proto = model("(float[2] x) => (float[2] y) { y = Erf(x) }")
+    report = onnxlens.check(proto, max={"partitions": 5}, ep="nnapi")
+    assert "the provider takes nothing" in report.render(form)
+
+
+def test_an_increase_is_shown_with_its_limit_and_baseline(tmp_path):
+    def product(columns):
+        return model("(float[1,10] x) => (y) { y = MatMul(x, w) }", w=(10, columns))
+
+    old = saved(product(10), tmp_path / "old.onnx")
+    report = onnxlens.check(product(12), baseline=old, max_increase={"macs": "5%"})
+    assert "120 against a limit of 105, or +20.0% on old.onnx where +5.0% is allowed" in report.failures[0]
+    assert "macs increase 120 105 100 +20.0% +5.0% over" in " ".join(str(report).split())

@@ -269,3 +269,11 @@ def test_a_verdict_at_given_sizes_is_not_called_the_files():
     report = onnxlens.partition(model("(float[n] x) => (y) {y = Relu(x)}"), "nnapi", dims={"n": 1})
     assert report.conclusion == "Worth trying: nnapi with the given sizes fixed."
     assert "fix-shapes" in report.notes[0]
+
+
+def test_a_model_that_does_not_load_has_its_reason_under_each_provider():
+    proto = model("(float[n] x) => (y) { r = Relu(x) y = com.example.Odd(r) }")
+    report = onnxlens.partition(proto, "nnapi")
+    (card,) = (section for section in report.sections() if section.key == "provider")
+    assert card.title == "nnapi: no, does not load"
+    assert any("Odd" in line and "not a registered" in line for line in card.lines)

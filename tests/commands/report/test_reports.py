@@ -44,3 +44,19 @@ def test_a_cell_says_whether_it_is_a_lower_bound():
     cells = dict(next(section for section in report.sections() if section.key == "totals").rows)
     assert (cells["MACs"].lower_bound, cells["Parameters"].lower_bound) == (True, False)
     assert "MACs,≥ 2000" in report.render("csv")
+
+
+HARD = model("(float[1,4] x) => (float[1,4] y) { y = HardSigmoid(x) }")
+
+
+def test_the_conclusion_counts_a_plan_that_ends_in_yes():
+    assert onnxlens.report(HARD, "nnapi").partition.conclusion == "Worth trying: nnapi after the plan below."
+
+
+def test_a_plan_whose_first_command_fails_is_not_offered():
+    proto = model("(float[1,4] x) => (float[1,4] y) { z = Sub(x, x) n = Div(z, z) y = HardSigmoid(n) }")
+    with pytest.raises(onnxlens.VerificationError, match="No output is finite"):
+        onnxlens.transform(proto, "expand-hard-sigmoid")
+    report = onnxlens.report(proto, "nnapi")
+    assert "onnxlens transform" not in str(report)
+    assert "No output is finite" in report.advice[0].refusal

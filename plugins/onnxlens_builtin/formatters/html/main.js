@@ -13,6 +13,7 @@ const telling = freeSymbols.findIndex((name) => cost.reference_sizes[name] > 1);
 const unfolded = toggle("module-folding", canFold ? ["Fold repeated layers", "Each layer"] : [], () => {
   openPath = [];
   cameFrom = [];
+  remember("replaceState");
   update();
 });
 const byWeights = toggle("module-measure", ["MACs", "Weights"], update);
@@ -64,8 +65,8 @@ function update() {
   const [quantity, , text] = CURVES[curveMeasure()];
   if (freeSymbols.length) drawCurve(sizes, typedSizes(), freeSymbols[curveSymbol()], quantity, text);
   const measure = byWeights()
-    ? { weigh: (node) => node.weight_bytes, isPartial: mayHideWeights, text: bytesText }
-    : { weigh: (node) => values[node.macs], isPartial: (node) => !node.counted, text: countText };
+    ? { weigh: (node) => node.weight_bytes, isPartial: mayHideWeights, isGuess: () => false, text: bytesText }
+    : { weigh: (node) => values[node.macs], isPartial: (node) => !node.counted, isGuess: hasGuessedMacs, text: countText };
   drawModules(pathsByFolding[unfolded()], measure, update);
   return drawNodes(pathsByFolding[unfolded()], values, update);
 }
@@ -76,13 +77,21 @@ addEventListener("resize", () => {
   if (innerWidth !== drawnWidth) update();
   drawnWidth = innerWidth;
 });
+addEventListener("popstate", () => {
+  // A step between modules keeps the sizes that are typed. An address that was typed in has no state, and brings its own.
+  if (!history.state) readSizesFromUrl();
+  recall();
+  update();
+});
 byId("search").addEventListener("input", () => {
   table.rows = PAGE_ROWS;
   update();
 });
 byId("curve-card").hidden = !freeSymbols.length;
-byId("conclusion").textContent = data.partition.conclusion;
+byId("conclusion").textContent = [data.partition.conclusion, ...data.partition.failures].join(" ");
 byId("node-counts").textContent = nodeCounts();
 showSizeFields(update);
 drawProviders(false);
+recall();
+remember("replaceState");
 update();

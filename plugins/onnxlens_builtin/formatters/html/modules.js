@@ -26,6 +26,20 @@ function moduleContents() {
   return new Map([...contents].map(([module, ops]) => [module, ops.sort().join()]));
 }
 
+// Only numbers that follow one another are a range. Others are spelt out, as in "model.{2, 4, 6–8} ×5".
+function familyLabel(names) {
+  const numberOf = (name) => Number(name.match(/\d+$/)[0]);
+  const sorted = [...names].sort((a, b) => numberOf(a) - numberOf(b));
+  const runs = [];
+  for (const number of sorted.map(numberOf)) {
+    if (runs.at(-1)?.last === number - 1) runs.at(-1).last = number;
+    else runs.push({ first: number, last: number });
+  }
+  if (runs.length === 1) return `${sorted[0]} … ${sorted.at(-1)} ×${names.length}`;
+  const numbers = runs.map(({ first, last }) => (first === last ? first : `${first}–${last}`));
+  return `${names[0].replace(/\d+$/, "")}{${numbers.join(", ")}} ×${names.length}`;
+}
+
 // For each node, its path with repeated layers as one, such as "layers.0 … layers.29 ×30".
 function foldedPaths() {
   const [contents, families] = [moduleContents(), new Map()];
@@ -37,9 +51,8 @@ function foldedPaths() {
   }
   const paths = graph.nodes.map(writtenPath);
   const kin = paths.map((path) => path.map((_, depth) => familyOf(path, depth)));
-  const label = (names) => `${names[0]} … ${names.at(-1)} ×${names.length}`;
   const repeated = [...families.values()].filter(({ size }) => size >= FOLD_FROM);
-  const labels = new Map(repeated.map((names) => [names, label([...names])]));
+  const labels = new Map(repeated.map((names) => [names, familyLabel([...names])]));
   return paths.map((path, index) => path.map((name, depth) => labels.get(kin[index][depth]) ?? name));
 }
 
@@ -49,8 +62,8 @@ const isInside = (path, module) => module.every((name, depth) => path[depth] ===
 const isOpen = (path) => isInside(path, openPath);
 
 // A module. Its own nodes are boxes too, by op. What is unknown gets some room, or it would vanish.
-function moduleTree(paths, { weigh, isPartial }, top) {
-  const box = (name, path) => ({ name, path, value: 0, room: 0, nodes: 0, partial: false, children: new Map() });
+function moduleTree(paths, { weigh, isPartial, isGuess }, top) {
+  const box = (name, path) => ({ name, path, value: 0, room: 0, nodes: 0, partial: false, guessed: false, children: new Map() });
   const root = box(top.at(-1) ?? cost.model, top);
   const inside = graph.nodes.map((node, index) => [node, paths[index]]).filter(([, path]) => isInside(path, top));
   const known = inside.reduce((sum, [node]) => sum + weigh(node), 0);
@@ -68,6 +81,7 @@ function moduleTree(paths, { weigh, isPartial }, top) {
       each.room += weigh(node) + (isPartial(node) ? roomForUnknown : 0);
       each.nodes++;
       each.partial ||= isPartial(node);
+      each.guessed ||= isGuess(node);
     }
   }
   return root;
@@ -78,6 +92,8 @@ function innermost(module) {
   const [only, ...others] = module.children.values();
   return only?.path && !others.length ? innermost(only) : module;
 }
+
+const amount = (module, text) => atLeast(module.partial, `${module.guessed ? "≈ " : ""}${text(module.value)}`);
 
 function boxName(module) {
   if (!module.path) return `${module.name} (${plural(module.nodes, "node")})`;
@@ -94,7 +110,7 @@ function icicle(tree, text, open) {
       const ownHue = parent.room > tree.room / 2 ? (225 + 47 * (index + row)) % 360 : hue;
       if (module.room * pixels >= 2) {
         const style = `left:${100 * left / tree.room}%;width:${100 * module.room / tree.room}%;top:${row * ROW_HEIGHT}px;--hue:${ownHue}`;
-        const label = `${boxName(module)} · ${atLeast(module.partial, text(module.value))}`;
+        const label = `${boxName(module)} · ${amount(module, text)}`;
         const isWide = module.room * pixels >= LABEL_PIXELS;
         const look = { class: `box${module.partial ? " partial" : ""}${module.path ? "" : " own"}`, style, title: label };
         const action = { click: () => open(inner.path), "aria-label": label, tabindex: isWide ? 0 : -1 };
@@ -116,7 +132,7 @@ function moduleList(tree, text, open) {
   const line = (module) => {
     const name = module.path ? button("", { click: () => open(innermost(module).path) }, boxName(module)) : boxName(module);
     const share = tree.partial ? "" : `, ${percent(module.value / tree.value)}`;
-    return html("span", {}, name, ` ${atLeast(module.partial, text(module.value))} (${exactText(module.value)}${share})`);
+    return html("span", {}, name, ` ${amount(module, text)} (${exactText(module.value)}${share})`);
   };
   return opening("As a list, with exact values", () => [...tree.children.values()].sort((a, b) => b.room - a.room).map(line));
 }
@@ -132,16 +148,27 @@ function stops(paths, measure) {
   return depths;
 }
 
+// The open module is part of the browser's history, so that Back leaves it. A notebook's frame has no history.
+function remember(how) {
+  if (location.protocol !== "about:") history[how]({ openPath, cameFrom, folding: unfolded() }, "");
+}
+
+function recall() {
+  const isKnown = history.state?.folding === unfolded();
+  ({ openPath, cameFrom } = isKnown ? history.state : { openPath: [], cameFrom: [] });
+}
+
 function drawModules(paths, measure, onOpen) {
   const open = (path) => {
     cameFrom = openPath;
     openPath = path;
+    remember("pushState");
     byId("search").value = "";
     onOpen();
     byId("trail").lastChild.focus();
   };
   const tree = moduleTree(paths, measure, openPath);
-  const total = ` · ${atLeast(tree.partial, measure.text(tree.value))}`;
+  const total = ` · ${amount(tree, measure.text)}`;
   const depths = stops(paths, measure);
   const goTo = (depth) => () => open(openPath.slice(0, depth));
   const steps = depths.map((depth, index) => {
@@ -156,6 +183,7 @@ function drawModules(paths, measure, onOpen) {
   redraw("trail", ...back, ...up, ...steps);
   if (!tree.room) return redraw("modules", "There are none.");
   const hatched = tree.partial ? " Hatched boxes hold uncounted nodes, so their widths are not to scale." : "";
-  const hint = html("p", { class: "hint" }, `Choose a module to see what is inside it, and its nodes below.${hatched}`);
+  const guessed = tree.guessed ? " ≈ marks a figure that rests on a guessed size." : "";
+  const hint = html("p", { class: "hint" }, `Choose a module to see what is inside it, and its nodes below.${hatched}${guessed}`);
   return redraw("modules", icicle(tree, measure.text, open), hint, moduleList(tree, measure.text, open));
 }

@@ -5,8 +5,8 @@ const table = { column: 2, descending: true, rows: PAGE_ROWS };
 const nodeColumns = (values) => [
   { title: "Node", value: (node) => node.name },
   { title: "Op", value: (node) => node.op },
-  { title: "MACs", value: (node) => (node.counted ? values[node.macs] : Infinity), text: countText },
-  { title: "Traffic", value: (node) => values[node.traffic], text: bytesText, isPartial: (node) => !node.sized },
+  { title: "MACs", value: (node) => (node.counted ? values[node.macs] : Infinity), text: countText, isGuess: hasGuessedMacs },
+  { title: "Traffic", value: (node) => values[node.traffic], text: bytesText, isPartial: (node) => !node.sized, isGuess: (node) => guessedFormulas[node.traffic] },
   { title: "Weights", value: (node) => node.weight_bytes, text: bytesText, isPartial: mayHideWeights },
   { title: "Order", value: (node) => node.position, text: exactText },
 ];
@@ -22,10 +22,10 @@ function columnHeading({ title, text }, index, onChange) {
   return html("th", attributes, button(title, { click }, title, isSorted ? arrow : ""));
 }
 
-function nodeCell(node, { value, text, isPartial }) {
+function nodeCell(node, { value, text, isPartial, isGuess }) {
   if (!text) return html("td", {}, value(node));
   if (value(node) === Infinity) return html("td", { class: "figure bad" }, "uncounted");
-  return figureCell(value(node), text, isPartial?.(node));
+  return figureCell(value(node), isGuess?.(node) ? (number) => `≈ ${text(number)}` : text, isPartial?.(node));
 }
 
 function drawNodes(paths, values, onChange) {

@@ -29,15 +29,18 @@ function strip(provider) {
   return svg("svg", { class: "strip", ...frame }, ...boxes);
 }
 
+// Ranked by the MACs, and then the nodes, that each keeps on the CPU.
 function reasonList(provider) {
   const counts = new Map();
-  for (const { op, reason } of provider.rejected.filter(({ free }) => !free)) {
-    if (!counts.has(reason)) counts.set(reason, { reason, ops: new Set(), nodes: 0 });
+  for (const { op, reason, macs } of provider.rejected.filter(({ free }) => !free)) {
+    if (!counts.has(reason)) counts.set(reason, { reason, ops: new Set(), nodes: 0, macs: 0 });
     counts.get(reason).ops.add(op);
     counts.get(reason).nodes++;
+    counts.get(reason).macs += macs ?? 0;
   }
-  const lines = [...counts.values()].sort((a, b) => b.nodes - a.nodes)
-    .map(({ reason, ops, nodes }) => html("li", {}, `${exactText(nodes)} × ${[...ops].join(", ")}: ${reason}`));
+  const share = (macs) => (macs && provider.macs ? ` (${percent(macs / provider.macs)} of MACs)` : "");
+  const lines = [...counts.values()].sort((a, b) => b.macs - a.macs || b.nodes - a.nodes)
+    .map(({ reason, ops, nodes, macs }) => html("li", {}, `${exactText(nodes)} × ${[...ops].join(", ")}: ${reason}${share(macs)}`));
   const rest = html("details", {}, html("summary", {}, plural(lines.length - 3, "more reason")), html("ul", {}, ...lines.slice(3)));
   return [html("ul", {}, ...lines.slice(0, 3)), ...(lines.length > 3 ? [rest] : [])];
 }
@@ -50,6 +53,7 @@ function standing({ partitions, copies, node_by_node, mac_share }) {
 function plan(name) {
   const advice = data.advice.find((each) => each.provider === name);
   if (!advice?.steps.length) return [];
+  if (advice.refusal || advice.after.verdict === "no") return [html("p", { class: "hint" }, advice.conclusion)];
   const summary = `Plan: ${advice.steps.map((step) => step.transform).join(", then ")} → ${advice.after.verdict}: ${advice.after.why}`;
   const commands = advice.steps.map((step) => step.command).join("\n");
   const copyable = html("div", { class: "commands" }, html("pre", { tabindex: 0 }, commands), button("", { class: "copy" }, "Copy"));
@@ -73,6 +77,12 @@ function writeCommands(sizes) {
   }
 }
 
+// A checker's own failure is the start of one of its warnings.
+function troubles({ failure, warnings, live }) {
+  if (!failure || warnings.some((warning) => warning.startsWith(failure))) return warnings;
+  return live ? [failure] : [failure, ...warnings];
+}
+
 function drawProviders(fixed) {
   const sizes = Object.entries(data.partition.reference_sizes).map(([name, size]) => `${name}=${size}`).join(", ");
   const cards = data.partition.providers.map((asItIs) => {
@@ -87,7 +97,7 @@ function drawProviders(fixed) {
       strip(provider),
       ...reasonList(provider),
       opening("Each stretch, in order", () => runsOf(provider).map((run) => runText(run, provider))),
-      ...(provider.live && provider.failure ? [provider.failure] : provider.warnings).map((warning) => html("p", { class: "bad" }, warning)),
+      ...troubles(provider).map((warning) => html("p", { class: "bad" }, warning)),
       ...plan(provider.name),
       html("p", { class: "hint" }, [...provider.notes, ...estimates].join(" ")));
   });

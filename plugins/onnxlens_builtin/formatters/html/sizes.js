@@ -1,6 +1,9 @@
 // The fields for sizes, what is wrong with them, and their place in the URL.
 const isGuessed = (index) => [...namesIn(index)].some((name) => guesses.has(name));
 
+const guessedFormulas = graph.formulas.map((_, index) => guesses.size > 0 && isGuessed(index));
+const hasGuessedMacs = (node) => guessedFormulas[node.macs];
+
 // Inputs come first, and then the sizes from data that MACs depend on.
 function rank({ name }) {
   if (!guesses.has(name)) return 0;
@@ -86,7 +89,7 @@ function noteSizes() {
   const isKept = ([name, size]) => (following.has(name) ? !isLoose(name) : size !== fields.get(name).defaultValue);
   const changed = String(new URLSearchParams(pairs.filter(isKept)));
   // A notebook's frame has no address of its own.
-  if (location.protocol !== "about:" && changed !== location.hash.slice(1)) history.replaceState(null, "", `#${changed}`);
+  if (location.protocol !== "about:" && changed !== location.hash.slice(1)) history.replaceState(history.state, "", `#${changed}`);
 }
 
 function sizeLabel([name, field]) {
