@@ -53,8 +53,10 @@ function standing({ partitions, copies, node_by_node, mac_share }) {
 function plan(name) {
   const advice = data.advice.find((each) => each.provider === name);
   if (!advice?.steps.length) return [];
-  if (advice.refusal || advice.after.verdict === "no") return [html("p", { class: "hint" }, advice.conclusion)];
-  const summary = `Plan: ${advice.steps.map((step) => step.transform).join(", then ")} → ${advice.after.verdict}: ${advice.after.why}`;
+  if (advice.refusal) return [html("p", { class: "hint" }, advice.conclusion)];
+  const steps = advice.steps.map((step) => step.transform).join(", then ");
+  if (advice.after.verdict === "no") return [html("p", { class: "hint" }, `Even after ${steps}, the verdict is no: ${advice.after.why}.`)];
+  const summary = `Plan: ${steps} → ${advice.after.verdict}: ${advice.after.why}`;
   const commands = advice.steps.map((step) => step.command).join("\n");
   const copyable = html("div", { class: "commands" }, html("pre", { tabindex: 0 }, commands), button("", { class: "copy" }, "Copy"));
   const tied = Object.keys(advice.fixed_shapes).length ? html("p", { class: "hint" }, "fix-shapes ties the model to the sizes typed above.") : "";
