@@ -288,3 +288,15 @@ def test_transposes_cancel_across_elementwise_ops(body, left):
     result = simplified(proto)
     assert op_types(result.graph).count("Transpose") == left
     np.testing.assert_allclose(run(result, x=floats(2, 3, 4))[0], run(proto, x=floats(2, 3, 4))[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("heads", "gemms"), [([1, 3, 2, 2], 2), ([0, 0, 2, 2], 0)])
+def test_projections_into_heads_become_gemms(heads, gemms):
+    body = """a = MatMul(x, wq) b = Add(bq, a) q = Reshape(b, heads) c = MatMul(x, wk) d = Add(c, bk)
+        k = Reshape(d, heads) y = Mul(q, k)"""
+    sizes = "1,3" if gemms else "b,n"
+    proto = toy(f"float[{sizes},8] x", body, wq=(8, 4), wk=floats(8, 4) + 1, bq=(4,), bk=floats(4) + 1, heads=heads)
+    result = simplified(proto)
+    assert op_types(result.graph).count("Gemm") == gemms
+    assert len(result.graph.node) == (6 if gemms else 7)
+    np.testing.assert_allclose(run(result, x=floats(1, 3, 8))[0], run(proto, x=floats(1, 3, 8))[0], rtol=1e-4)

@@ -15,6 +15,7 @@ from onnxlens_builtin.transforms.simplify import (
     folds,
     fusions,
     no_ops,
+    projections,
     rows,
     sizes,
     steps,
@@ -31,9 +32,10 @@ PASSES: dict[str, Callable[[Editor], None]] = {
     "fusions": fusions.fuse,
     "folds": folds.fold,
     "rows": rows.narrow,
+    "projections": projections.flatten,
     "weights": duplicates.merge_weights,
 }
-_LAST = ("rows", "weights")  # these wait until the others are done, as each would stand in the way of some
+_LAST = ("rows", "projections", "weights")  # these wait, as each would stand in the way of some others
 _FIRST_OPSET = 7  # before it, ops broadcast by other rules
 
 

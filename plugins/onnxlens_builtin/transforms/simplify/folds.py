@@ -99,12 +99,12 @@ def _gemm(draft: Draft) -> str | None:
             require(draft.shape(other) in ((product.shape(1)[1],), (1, product.shape(1)[1])), "its addend is no bias")
             require(graph.at_least(product.shape(1)[0], 1), "the runtime's Gemm may skip the bias of an empty sum")
             draft.become(draft.Gemm(*product.node.input, draft.input(other)))
-            _keep_identity(product, draft.node.output[0])
+            keep_identity(product, draft.node.output[0])
             return "MatMul and Add merged into a Gemm"
     return None
 
 
-def _keep_identity(layer: Draft, result: str) -> None:
+def keep_identity(layer: Draft, result: str) -> None:
     """The node that now does a layer's product goes by its name, and lies in its module."""
     node = layer.graph.producer(result)
     if node is not None:
@@ -127,7 +127,7 @@ def _batched_gemm(draft: Draft) -> str:
     if gemm.input(2):
         draft.Add(product, gemm.input(2))
     draft.commit()
-    _keep_identity(gemm, product if gemm.input(2) else draft.node.output[0])
+    keep_identity(gemm, product if gemm.input(2) else draft.node.output[0])
     return "Gemm between two Reshapes written as a MatMul"
 
 
