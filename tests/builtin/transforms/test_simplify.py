@@ -1,9 +1,12 @@
+import random
+
 import numpy as np
 import onnx
 import pytest
 
 import onnxlens
 from onnxlens.testing import assert_transform
+from onnxlens_builtin.transforms.simplify import PASSES
 from toys import floats, model, op_types, run, saved
 
 END = 2**63 - 1
@@ -249,8 +252,10 @@ def test_only_a_softmax_loses_its_guard_against_nan():
     assert not onnxlens.transform(guarded("Log"), "drop-nan-guards").applied[0].changes
 
 
-def test_a_division_before_a_floor_is_not_folded():
-    proto = toy("float[n,1] x", "h = MatMul(x, w) d = Div(h, k) y = Floor(d)", w=np.float32([[1]]), k=np.float32(41))
+@pytest.mark.parametrize("between", ["Identity", "LeakyRelu"])
+def test_a_division_before_a_floor_is_not_folded(between):
+    body = f"h = MatMul(x, w) d = Div(h, k) e = {between}(d) y = Floor(e)"
+    proto = toy("float[n,1] x", body, w=np.float32([[1]]), k=np.float32(41))
     multiples = 41 * np.arange(200, dtype=np.float32)[:, None]
     assert run(simplified(proto), x=multiples)[0].ravel().tolist() == list(range(200))
 
@@ -300,3 +305,36 @@ def test_projections_into_heads_become_gemms(heads, gemms):
     assert op_types(result.graph).count("Gemm") == gemms
     assert len(result.graph.node) == (6 if gemms else 7)
     np.testing.assert_allclose(run(result, x=floats(1, 3, 8))[0], run(proto, x=floats(1, 3, 8))[0], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(float[4,4] x) => (y, r) { t = Transpose<perm=[1,0]>(x) r = Relu(t) y = Transpose<perm=[1,0]>(r) }",
+        "(float[4,4] x) => (y) { a = Mul(x, x) u = Transpose<perm=[1,0]>(a) b = Add(a, u) y = Transpose<perm=[1,0]>(b) }",
+    ],
+)
+def test_transposes_with_other_readers(text):
+    proto = model(text)
+    np.testing.assert_array_equal(run(simplified(proto), x=floats(4, 4)), run(proto, x=floats(4, 4)))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_tangle_of_transposes_keeps_its_numbers_and_gains_no_node(seed):
+    chance = random.Random(seed)
+    ops = ["Transpose<perm=[1,2,0]>({})", "Transpose<perm=[2,0,1]>({})", "Transpose<perm=[0,2,1]>({})"]
+    ops += ["Relu({})", "Add({}, {})", "Mul({}, w)"]
+    names, lines = ["x"], []
+    for name in (f"v{index}" for index in range(12)):
+        lines.append(f"{name} = {chance.choice(ops).format(chance.choice(names[-2:]), chance.choice(names))}")
+        names.append(name)
+    outputs = ", ".join([names[-1], *chance.sample(names[1:-1], 2)])
+    proto = model(f"(float[3,3,3] x) => ({outputs}) {{ {' '.join(lines)} }}", w=floats(3))
+    result = simplified(proto)
+    assert len(result.graph.node) <= len(lines)
+    np.testing.assert_allclose(run(result, x=floats(3, 3, 3)), run(proto, x=floats(3, 3, 3)), rtol=1e-5)
+
+
+def test_a_pass_that_never_settles_is_stopped(monkeypatch):
+    monkeypatch.setitem(PASSES, "chains", lambda editor: editor.changed("undone again"))
+    assert op_types(simplified(toy("float[2] x", "h = Identity(x) y = Relu(h)")).graph) == ["Relu"]

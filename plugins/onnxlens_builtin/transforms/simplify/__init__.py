@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from onnxlens.api import Editor, Transform, Unsuitable, UsageError
@@ -36,6 +37,7 @@ PASSES: dict[str, Callable[[Editor], None]] = {
     "weights": duplicates.merge_weights,
 }
 _LAST = ("rows", "projections", "weights")  # these wait, as each would stand in the way of some others
+_IDLE_ROUNDS = 50
 _FIRST_OPSET = 7  # before it, ops broadcast by other rules
 
 
@@ -82,13 +84,26 @@ def _raise_opset(editor: Editor, opset: int) -> None:
 def _until_settled(editor: Editor, passes: list[str]) -> None:
     early = [name for name in passes if name not in _LAST]
     last = [name for name in passes if name in _LAST]
-    while True:
+    rounds = _rounds(editor)
+    for _ in rounds:
         unused.drop(editor)  # first, so that nothing is learnt from nodes that need not run
         editor.doubt_declarations()
         if not (_run(editor, early) or _run(editor, last)):
             return
-        while _run(editor, early):  # cheaper than walking the shapes again
-            pass
+        for _ in rounds:  # cheaper than walking the shapes again
+            if not _run(editor, early):
+                break
+
+
+def _rounds(editor: Editor) -> Iterator[None]:
+    """They end once many in a row save no node, so that rewrites which undo each other cannot go on for ever."""
+    fewest = math.inf
+    idle = 0
+    while idle < _IDLE_ROUNDS:
+        yield
+        count = sum(len(graph.nodes()) for graph in editor.graphs())
+        idle = 0 if count < fewest else idle + 1
+        fewest = min(fewest, count)
 
 
 def _run(editor: Editor, passes: Iterable[str]) -> bool:

@@ -9,11 +9,11 @@ from onnxlens.api import Editor, GraphEditor, is_float, parts_of
 from onnxlens_builtin.transforms.simplify.sweeping import is_op
 
 _STEPS = "Ceil Equal Floor Greater GreaterOrEqual Less LessOrEqual Mod Round Sign".split()
-_KEEPING_WHOLE_NUMBERS = """
-    Abs Add Cast CastLike Clip Concat CumSum Div Expand Flatten Gather GatherElements GatherND Identity If Loop Max
-    MaxPool Mean Min Mul Neg Pad Pow ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Scan Slice Split Sqrt Squeeze
-    Sub Sum Tile Transpose Unsqueeze Where
+_CURVES = """
+    Acos Asin Atan BatchNormalization Cos Erf Exp Gelu GroupNormalization InstanceNormalization LayerNormalization Log
+    LogSoftmax Mish RMSNormalization Sigmoid Sin Softmax Softplus Tan Tanh
 """.split()
+_FRACTIONS = 256  # a weight that is written by hand is a multiple of one of these
 _LAYERS = "Conv", "ConvTranspose", "Gemm", "MatMul"
 
 
@@ -35,7 +35,7 @@ def before_steps(editor: Editor) -> set[str]:
             continue
         found.add(name)
         node = graph.producer(name)
-        if node and (_keeps_whole_numbers(graph, node) or (node.domain, node.op_type) in functions):
+        if node and _keeps_whole_numbers(graph, node):
             pending += [(graph, source) for source in node.input if source]
             pending += [(body, value.name) for body in graph.inner(node).values() for value in body.proto.output]
     return found
@@ -63,5 +63,5 @@ def _is_step(graph: GraphEditor, node: NodeProto) -> bool:
 def _keeps_whole_numbers(graph: GraphEditor, node: NodeProto) -> bool:
     if is_op(node, *_LAYERS):
         weight = graph.constant(node.input[1])
-        return weight is not None and np.array_equal(weight, np.rint(weight))
-    return is_op(node, *_KEEPING_WHOLE_NUMBERS)
+        return weight is not None and not np.any(weight.astype(np.float64) * _FRACTIONS % 1)
+    return not is_op(node, *_CURVES)

@@ -73,7 +73,8 @@ class _Region:
 
     def _cancelled(self, name: str) -> list[NodeProto]:
         """The Transposes of a result that would have nothing left to do."""
-        return [node for node in self._readers_outside(name) if _order(node) == self._order and self._graph.owns(node)]
+        alike = (node for node in self._readers_outside(name) if _order(node) == self._order)
+        return [node for node in alike if self._graph.owns(node) and node.output[0] not in self._sources]
 
     def _is_needed_as_it_is(self, name: str) -> bool:
         return self._graph.is_output(name) or len(self._readers_outside(name)) > len(self._cancelled(name))
@@ -101,11 +102,13 @@ class _Region:
             twin.input[:] = [turned.get(name, name) for name in node.input]
             twin.output[0] = turned[node.output[0]]
             graph.insert(graph.position(node), new)
-        for node in cancelled:
-            graph.bypass(node, [turned[node.input[0]]])
-        for node in filter(graph.owns, reversed(self.nodes)):
+        for node in self.nodes:
             name = node.output[0]
-            graph.replace(node, [self._transpose(turned[name], name, self._back)] if graph.is_used(name) else [])
+            graph.replace(node, [self._transpose(turned[name], name, self._back)])
+        for node in cancelled:
+            back = graph.producer(node.input[0]) or node  # its input has a new name, if that became an output
+            graph.bypass(node, [back.input[0]])
+        graph.remove_dead([*self._results, *self._sources])
 
     def _turned_sources(self, node: NodeProto, turned: dict[str, str]) -> Iterator[NodeProto]:
         """Enters them in `turned`, and gives the nodes that they need."""
