@@ -363,6 +363,8 @@ MIXING = {
     "a floor under the loudest": "[culprit] top = ReduceMax<keepdims=0>(x) y = Sub(x, top)",
     "a mean of each feature": "[culprit] mean = ReduceMean<axes=[0]>(x) y = Sub(x, mean)",
     "a softmax down the columns": "[culprit] y = Softmax<axis=0>(x)",
+    "the first sample's row": "z = Constant<value_ints=[0]>() [culprit] a = Gather(x, z) y = Sub(x, a)",
+    "attention over the batch": "t = Transpose(x) q = MatMul(x, t) [culprit] y = MatMul(q, x)",
     "a covariance": "t = Transpose(x) [culprit] c = MatMul(t, x) y = MatMul(x, c)",
 }
 
@@ -371,7 +373,7 @@ MIXING = {
 def test_samples_that_mix(nodes):
     proto = model(f"(float[batch,4] x) => (float[batch,4] y) {{ {nodes} }}", 17)
     x = np.arange(8, dtype=np.float32).reshape(2, 4)
-    assert not np.allclose(run(proto, x=x)[0][:1], run(proto, x=x[:1])[0])
+    assert not np.allclose(run(proto, x=x)[0], [run(proto, x=row[None])[0][0] for row in x])
     assert found(proto) == [("mixed-samples", "culprit")]
 
 
@@ -393,6 +395,13 @@ def test_an_opset_that_is_too_old_is_raised(mend):
     with pytest.raises(Exception, match="Could not find an implementation"):
         run(proto, x=floats(2, 3))
     assert run(onnx.load(mend(proto)), x=np.zeros((2, 3), np.float32))[0].tolist() == [[1, 2, 3]] * 2
+
+
+@pytest.mark.parametrize("node", ["PRelu(x, b)", "Mul<broadcast=1, axis=1>(x, b)"])
+def test_an_old_operand_stays_on_the_channels(node, mend):
+    proto = model(f"(float[n,3,3] x) => (float[n,3,3] y) {{ y = {node} }}", 6, 4, b=f32(1, 2, 3))
+    (y,) = run(onnx.load(mend(proto)), x=np.full((1, 3, 3), -1, np.float32))
+    assert y.tolist() == [[[-1] * 3, [-2] * 3, [-3] * 3]]
 
 
 def test_no_mend_is_offered_after_which_it_still_does_not_load():
