@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
 from onnxlens.api import Fault, Fix, LintRule, ReadOnlyModel, parts_of, plural
-from onnxlens_builtin.transforms.strip.notes import DOC_STRING, exporters_entries, metadata_of, own_fields
+from onnxlens_builtin.transforms.strip.notes import DOC_STRING, exporters_entries, is_the_users, metadata_of, own_fields
 from onnxlens_builtin.transforms.strip.paths import Paths, decoded
 
 _BY_EXPORTER = ""
@@ -39,8 +39,8 @@ def _in_notes(part: Any, paths: Paths) -> Iterator[_Found]:
     for field in own_fields(part):
         if text := getattr(part, field):
             yield from (_Found(part, path, _BY_EXPORTER) for path in paths.in_text(decoded(text)))
-    if isinstance(part, ModelProto):
-        remark = f", in its doc string. `transform strip --remove {DOC_STRING}` removes that."
+    if is_the_users(part):
+        remark = f", in a doc string. `transform strip --remove {DOC_STRING}` removes that."
         yield from (_Found(part, path, remark) for path in paths.in_text(decoded(part.doc_string)))
     entries = metadata_of(part)
     removed = exporters_entries(part) if entries else ()

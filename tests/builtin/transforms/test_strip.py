@@ -109,3 +109,18 @@ def test_a_model_that_cannot_run_is_stripped():
     proto = model("(float[2] x) => (float[2] y) { y = com.example.Mine(x) }")
     proto.graph.node[0].doc_string = TRACE
     assert onnxlens.transform(proto, "strip").to_proto().graph.node[0].doc_string == ""
+
+
+def test_what_an_output_says_of_itself_is_the_users():
+    proto = exported()
+    proto.graph.output[0].doc_string = "0 is /home/kitchen/sink"
+    assert onnxlens.transform(proto, "strip").to_proto().graph.output[0].doc_string == "0 is /home/kitchen/sink"
+
+
+def test_all_leaves_no_path_in_the_graphs_name_and_keeps_the_target():
+    proto = exported()
+    proto.graph.name = "/home/someone/secret/m.onnx"
+    proto.metadata_props.add(key="onnxlens.target", value="arm")
+    result = onnxlens.transform(proto, "strip", options={"all": True}).to_proto()
+    assert b"secret" not in result.SerializeToString()
+    assert [entry.key for entry in result.metadata_props] == ["onnxlens.target"]

@@ -6,22 +6,27 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
-from onnxlens.api import Editor, UsageError, parts_of
+from onnxlens.api import TARGET_KEY, Editor, UsageError, parts_of
 from onnxlens_builtin.transforms.strip.paths import Paths, decoded
 
 DOC_STRING = "doc_string"
-"""What names the model's own doc string among the keys of metadata."""
+"""What names the user's doc strings among the keys of metadata."""
 _FRAME = re.compile(r'File ".*", line \d+|\.py\(\d+\): ')  # as Python and TorchScript write one
 _EXPORTERS_PREFIXES = ("pkg.torch.", "pkg.onnxscript.")
 _EXPORTERS_NODE_KEY = "namespace"
 _MODULE_NAMES = "pkg.torch.onnx.name_scopes"
 
 
+def is_the_users(part: Any) -> bool:
+    """Whether its doc string is one that people write: that of the model, or of an input, an output or a value."""
+    return isinstance(part, ModelProto | ValueInfoProto)
+
+
 def own_fields(part: Any) -> tuple[str, ...]:
     """The texts of one of a model's `parts_of` that exporters write, and that nothing refers to."""
-    if isinstance(part, ModelProto):
+    if is_the_users(part):
         return ()
     return (DOC_STRING, "name") if isinstance(part, GraphProto) else (DOC_STRING,)
 
@@ -30,7 +35,7 @@ def strip_notes(editor: Editor) -> None:
     """Remove what the exporter wrote for its own debugging, and cut the folders from the paths that it left."""
     paths = Paths(editor.proto)
     for part in parts_of(editor.proto):
-        if own_fields(part) and _FRAME.search(decoded(part.doc_string)):
+        if not isinstance(part, ModelProto) and _FRAME.search(decoded(part.doc_string)):
             part.ClearField(DOC_STRING)
             editor.changed("stack trace removed")
         entries = metadata_of(part)
@@ -48,10 +53,11 @@ def strip_notes(editor: Editor) -> None:
 def remove_named_notes(editor: Editor, keys: Collection[str]) -> None:
     """Wherever in the model they are."""
     removed = set()
-    if DOC_STRING in keys and editor.proto.doc_string:
-        editor.proto.ClearField(DOC_STRING)
-        editor.changed("doc string removed")
-        removed.add(DOC_STRING)
+    for part in filter(is_the_users, parts_of(editor.proto)):
+        if DOC_STRING in keys and part.doc_string:
+            part.ClearField(DOC_STRING)
+            editor.changed("doc string removed")
+            removed.add(DOC_STRING)
     for entries in map(metadata_of, parts_of(editor.proto)):
         for entry in [entry for entry in entries if decoded(entry.key) in keys]:
             removed.add(decoded(entry.key))
@@ -64,7 +70,7 @@ def remove_named_notes(editor: Editor, keys: Collection[str]) -> None:
 def report_own_paths(editor: Editor) -> None:
     """So that nobody takes a stripped model to be free of them."""
     paths = Paths(editor.proto)
-    notes = [(DOC_STRING, editor.proto.doc_string)]
+    notes = [(DOC_STRING, part.doc_string) for part in filter(is_the_users, parts_of(editor.proto))]
     notes += [(entry.key, entry.value) for part in parts_of(editor.proto) for entry in metadata_of(part)]
     for key, text in notes:
         if any(paths.in_text(decoded(text))):
@@ -72,13 +78,17 @@ def report_own_paths(editor: Editor) -> None:
 
 
 def strip_all_notes(editor: Editor) -> None:
-    """Remove every doc string and all metadata."""
+    """Remove every doc string, and all metadata but the CPUs that the model's weights are for."""
     for part in parts_of(editor.proto):
         editor.changed("doc string removed", bool(part.doc_string))
-        editor.changed("metadata entry removed", len(metadata_of(part)))
         if part.doc_string:
             part.ClearField("doc_string")
-        del metadata_of(part)[:]
+        entries = metadata_of(part)
+        for position in reversed(range(len(entries))):
+            if entries[position].key != TARGET_KEY:
+                del entries[position]
+                editor.changed("metadata entry removed")
+    strip_notes(editor)  # a graph's name may be a path
 
 
 def exporters_entries(part: Any) -> list[int]:
