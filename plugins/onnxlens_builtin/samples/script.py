@@ -32,9 +32,15 @@ def read(files: Sequence[Path], target: SampleTarget) -> Iterator[Sample]:
         script.close()
         raise
     if has_agree:
-        target.agree = partial(script.call, "agreement")
+        target.agree = partial(_agreement, script, target)
     else:
         script.close()
+
+
+def _agreement(script: UserCode, target: SampleTarget, *outputs: object) -> float:
+    score: float = script.call("agreement", *outputs)
+    target.also_read(script.call("opened"))
+    return score
 
 
 def _yielded(path: Path, script: UserCode) -> Iterator[tuple[int, dict[str, Array]]]:

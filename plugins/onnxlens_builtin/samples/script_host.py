@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import random
-import runpy
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,14 @@ from numpy.typing import NDArray
 from onnxlens.api import UsageError
 
 _END = object()
+_MODULE = "onnxlens_samples"
+
+
+def _files_named(code: ast.AST, folder: Path) -> Iterator[str]:
+    """Python is not told of the files that a library's C code or a child process opens, but most are spelt out."""
+    texts = (node.value for node in ast.walk(code) if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    paths = (start / text for text in texts for start in (Path.cwd(), folder))
+    return map(str, filter(os.path.isfile, paths))
 
 
 class Script:
@@ -37,7 +46,12 @@ class Script:
         random.seed(0)  # so that a script which shuffles gives every command the same samples
         np.random.seed(0)
         with self._running():
-            self._defined = runpy.run_path(self._file)
+            code = ast.parse(Path(self._file).read_bytes(), self._file)
+            self._opened.update(_files_named(code, Path(self._file).parent))
+            module = sys.modules[_MODULE] = ModuleType(_MODULE)  # so that multiprocessing finds its functions
+            module.__file__ = self._file
+            exec(compile(code, self._file, "exec", dont_inherit=True), vars(module))
+            self._defined = vars(module)
         if not callable(self._defined.get("samples")):
             raise UsageError(f"{self._name} has no function samples(). It should yield a dict of arrays for each one.")
         with self._running():
@@ -64,8 +78,9 @@ class Script:
         return score
 
     def opened(self) -> list[Path]:
-        """The files that it has opened through Python, its imports among them."""
-        return list(map(Path, self._opened))
+        """The files that it names or has opened, its imports among them, since this was last asked."""
+        files, self._opened = self._opened, set()
+        return list(map(Path, files))
 
     def _note_opening(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and not isinstance(arguments[0], int):

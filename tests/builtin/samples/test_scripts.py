@@ -82,3 +82,20 @@ def test_it_gets_to_tidy_up():
         "m.onnx", inputs=script("import atexit\natexit.register(os.mkdir, 'done')\ndef samples(): yield one()")
     )
     assert Path("done").is_dir()
+
+
+READING = {
+    "in agree": "def agree(a, b):\n    return len(open('labels' + '.json').read()) / 3",
+    "by a child": "import subprocess\nsubprocess.run(['cat', 'labels.json'])",
+}
+
+
+@pytest.mark.parametrize("code", READING.values(), ids=READING)
+def test_a_file_that_a_script_reads_out_of_sight_is_kept(code, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = saved(model("(float[2] x) => (float[2] y) { y = Relu(x) }"), "m.onnx")
+    (tmp_path / "labels.json").write_text("[1]")
+    (tmp_path / "s.py").write_text(f"def samples():\n    yield [1.0, 2.0]\n{code}\n")
+    result = cli("diff", path, path, "--run", "--inputs=s.py", "-o", "labels.json")
+    assert "which this command reads" in result.err
+    assert (tmp_path / "labels.json").read_text() == "[1]"
