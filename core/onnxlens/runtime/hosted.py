@@ -329,10 +329,10 @@ def _failing(work: str, kind: type[RunError] = RunError) -> Iterator[None]:
 
 
 def _reason(error: Exception) -> str:
-    """The runtime's message without its status codes, scratch paths and C++ source locations."""
+    """The runtime's message without its status codes, scratch paths, C++ source locations and a sample's index."""
     noise = (
         r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:|Non-zero status code returned "
-        r"|\S+\.(?:cc|h|cpp):\d+ .*?\)(?: const)?(?: \[with .*?\])? "
+        r"|\S+\.(?:cc|h|cpp):\d+ .*?\)(?: const)?(?: \[with .*?\])? |(?<= idx)=-?\d+"
     )
     return " ".join(re.sub(noise, "", str(error)).split())[:300].rstrip(". ")
 

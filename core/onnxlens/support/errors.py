@@ -11,6 +11,12 @@ NO_MEMORY = re.compile(
     re.IGNORECASE,
 )
 """What libraries say when they are refused memory."""
+_QUOTED = re.compile(r"(?<=failed with )(\w+): .*|(?<=\bindex )-?\d+|(?<=\bposition )-?\d+", re.DOTALL)
+
+
+def without_contents(error: Exception) -> str:
+    """Its message for a report: without an index, or the words of a script's exception, which may be a sample's."""
+    return _QUOTED.sub(lambda found: f"{found[1]}. Name one model to see its message." if found[1] else "…", str(error))
 
 
 class OnnxLensError(Exception):

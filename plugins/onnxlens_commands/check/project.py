@@ -14,7 +14,7 @@ from typing import Any
 
 from onnxlens.given import Given
 from onnxlens.registry import Registry
-from onnxlens.support.errors import OnnxLensError, UsageError
+from onnxlens.support.errors import OnnxLensError, UsageError, without_contents
 from onnxlens.support.files import atomic, read_text, require_writable, writing
 from onnxlens_commands.check.config import Config, Project, nearest_config, read_project
 from onnxlens_commands.check.gate import Gate, require_names, require_shared_names
@@ -111,7 +111,7 @@ def _outcome(path: Path, gate: Gate, updating: bool) -> ModelOutcome:
             return ModelOutcome(name, written=_update_baseline(gate))
         return ModelOutcome(name, check=gate.judge())
     except OnnxLensError as error:
-        return ModelOutcome(name, error=str(error))
+        return ModelOutcome(name, error=without_contents(error))
 
 
 def _update_baseline(gate: Gate) -> str | None:

@@ -16,8 +16,8 @@ from onnxlens.shapes.conditions import conditions_of
 from onnxlens.shapes.reference import open_symbols
 from onnxlens.sized_model import SizedModel
 
-CHECKSUM_RANGE = 1 << 16
-"""It tells samples apart, and has no room for one. From all 32 bits of a CRC, a float or two tokens could be read."""
+CHECKSUM_RANGE = 1 << 8
+"""It tells most samples apart, and has no room for one. From 16 bits, a token or a PIN could be read."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from onnxlens.reporting.report import SCHEMA_VERSION, Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.symbols import identifier
-from onnxlens.support.errors import OnnxLensError, UsageError, unknown_name
+from onnxlens.support.errors import OnnxLensError, UsageError, unknown_name, without_contents
 from onnxlens.support.files import FilePath
 from onnxlens.support.text import plural
 from onnxlens_commands.cost.breakdown import Ranking
@@ -125,7 +125,7 @@ def compare(
             report = report_costs(model.measured if run else model, Ranking(top=0), device)
             results.append(replace(report, model=name))
         except OnnxLensError as error:
-            results.append(Failure(name, str(error)))
+            results.append(Failure(name, without_contents(error)))
     comparison = Comparison(tuple(results))
     if comparison.failures:
         return comparison

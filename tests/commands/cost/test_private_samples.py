@@ -59,3 +59,14 @@ def test_a_baseline_with_whole_checksums_still_serves(tmp_path):
     assert onnxlens.check(SIZED, inputs=sample(5), **arguments).passed
     with pytest.raises(onnxlens.UsageError, match="other contents of 'size'"):
         onnxlens.check(SIZED, inputs=sample(4), **arguments)
+
+
+@pytest.mark.parametrize("sample", ["float('my secret')", "np.array([[1, 78131]])"])
+def test_an_error_that_is_stored_quotes_no_sample(sample, tmp_path, cli):
+    (tmp_path / "s.py").write_text(f"import numpy as np\ndef samples():\n    yield {sample}\n")
+    models = [saved(EMBEDDER, tmp_path / name) for name in ("a.onnx", "b.onnx")]
+    cli("cost", *models, "--inputs", tmp_path / "s.py", "-o", tmp_path / "r.json")
+    errors = " ".join(each["error"] for each in json.loads((tmp_path / "r.json").read_text()))
+    assert "ValueError" in errors or "is outside" in errors
+    assert "my secret" not in errors
+    assert "78131" not in errors
