@@ -17,6 +17,9 @@ LEAST_MASK = 9e3
 _MASKED = -LEAST_MASK
 _UNMASKED = -1e3
 _MASK_SPREAD = 1.02
+_LEAST_POSITIVE_FILLER = 1e9
+_MOST_KINDS = 4
+_FILLER_RTOL = 5e-3  # a score is added to the mask
 
 
 class Powers(NamedTuple):
@@ -88,7 +91,8 @@ class Pair(NamedTuple):
         b = actual.astype(np.float64)
         if kept is not None:
             a, b = np.where(kept, a, 0), np.where(kept, b, 0)
-        if a.size and not (a.min() > _MASKED and np.isfinite([a.max(), b.min(), b.max()]).all()):
+        is_ordinary = not a.size or (a.min() > _MASKED and a.max() < _LEAST_POSITIVE_FILLER and np.isfinite(b).all())
+        if not is_ordinary:
             comparable = _comparable(a, b)
             kept = comparable if kept is None else comparable & kept
             a, b = np.where(kept, a, 0), np.where(kept, b, 0)
@@ -118,7 +122,19 @@ def _comparable(expected: Array, actual: Array) -> Array:
     comparable = np.isfinite(expected) & np.isfinite(actual)
     if not np.all(comparable | same | masked):
         raise Spoilt("is NaN or infinite in only one of the models")
-    return np.asarray(comparable & ~masked)
+    return np.asarray(comparable & ~masked & ~_fillers(expected, actual))
+
+
+def _fillers(expected: Array, actual: Array) -> Array:
+    """Huge numbers of a few sizes, far from all the rest, on which both agree: masks of two kinds, say."""
+    is_finite = np.isfinite(expected)
+    is_huge = is_finite & ((expected <= _MASKED) | (expected >= _LEAST_POSITIVE_FILLER))
+    rest = abs(expected[is_finite & ~is_huge])
+    sizes = abs(expected[is_huge])
+    for _ in range(_MOST_KINDS):
+        sizes = sizes[sizes * _MASK_SPREAD < sizes.max(initial=0)]
+    stand_apart = rest.size and rest.max() < -_UNMASKED and not sizes.size
+    return np.asarray(is_huge & bool(stand_apart) & np.isclose(actual, expected, rtol=_FILLER_RTOL))
 
 
 def _masks(values: Array) -> Array:

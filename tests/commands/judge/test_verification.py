@@ -161,3 +161,14 @@ def test_a_masked_score_does_not_widen_the_tolerance():
         return model(f"(float[4] x) => (float[4] y) {{ s = {op}(x) y = Add(s, mask) }}", mask=mask)
 
     assert onnxlens.diff(masking("Sin"), masking("Cos"), run=True).outputs.status == "failed"
+
+
+@pytest.mark.parametrize("masks", [(-3.4e38, -1e4), (-1e9, -1e4), (3.4e38, 0)])
+def test_masks_of_two_kinds_do_not_carry_the_cosine(masks):
+    def masking(op):
+        mask = np.float32([*masks, 0, 0, 0, 0])
+        return model(f"(float[1,6] x) => (float[1,6] y) {{ s = {op}(x) y = Add(s, mask) }}", mask=mask)
+
+    gate = {"inputs": [{"x": floats(1, 6)}], "min": {"cosine": 0.9}}
+    assert not onnxlens.check(masking("Neg"), baseline=masking("Identity"), **gate).passed
+    assert onnxlens.check(masking("Identity"), baseline=masking("Identity"), **gate).passed
