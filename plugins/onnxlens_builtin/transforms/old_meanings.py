@@ -77,6 +77,39 @@ def _batch_normalization(nodes: _Nodes, new: NodeProto, site: Site) -> None:
     nodes.append(new)
 
 
+_BROADCAST_BY_ATTRIBUTES = "Add And Div Equal Gemm Greater Less Mul Or Pow PRelu Sub Xor".split()
+_BROADCASTS_AS_NUMPY = 7  # opsets
+_TAKES_AXES_AS_INPUT = 13
+
+
+def broadcasts_the_old_way(node: NodeProto, source: int) -> bool:
+    """onnx's converter takes these only at fixed sizes, and lays a PRelu's slopes along the wrong axis."""
+    return source < _BROADCASTS_AS_NUMPY and node.op_type in _BROADCAST_BY_ATTRIBUTES
+
+
+def with_new_broadcasting(editor: Editor, site: Site, target: int) -> list[NodeProto]:
+    """The second operand was laid along `axis`, or a PRelu's along the channels. Now their last axes meet."""
+    old = site.node
+    new = NodeProto()
+    new.CopyFrom(old)
+    del new.attribute[:]
+    new.attribute.extend(each for each in old.attribute if each.name not in ("axis", "broadcast", "consumed_inputs"))
+    nodes = _Nodes(editor, old.name or old.output[0])
+    settings = attributes(old)
+    if old.op_type == "PRelu" or (settings.get("broadcast") and "axis" in settings):
+        first, second = (site.known(name).shape for name in old.input)
+        require(first is not None and second is not None, f"the ranks at a {old.op_type} are not known")
+        rank, own_rank = len(first or ()), len(second or ())
+        axis = settings.get("axis", 1) % max(rank, 1)
+        if own_rank and (missing := rank - axis - own_rank) > 0:
+            added = range(own_rank, own_rank + missing)
+            if target < _TAKES_AXES_AS_INPUT:
+                new.input[1] = nodes.add("Unsqueeze", old.input[1], axes=list(added))
+            else:
+                new.input[1] = nodes.add("Unsqueeze", old.input[1], nodes.add("Constant", value_ints=list(added)))
+    return [*nodes, new]
+
+
 _CHANGES = {
     "BatchNormalization": (14, _batch_normalization),
     "Clip": (11, _typed_operands),

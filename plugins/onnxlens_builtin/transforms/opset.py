@@ -13,7 +13,13 @@ import onnx
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, defs, helper, version_converter
 
 from onnxlens.api import Editor, Unsuitable, attributes, dtype_code, require
-from onnxlens_builtin.transforms.old_meanings import Site, changes_meaning, same_meaning
+from onnxlens_builtin.transforms.old_meanings import (
+    Site,
+    broadcasts_the_old_way,
+    changes_meaning,
+    same_meaning,
+    with_new_broadcasting,
+)
 
 _ONLY_GAINED_TYPES = ("Constant", "If", "Loop", "Scan")
 _FLATTENED = ("Hardmax", "LogSoftmax", "Softmax")
@@ -75,6 +81,9 @@ def _convert_body(editor: Editor, body: FunctionProto | GraphProto, source: int,
 def _convert(editor: Editor, sites: Sequence[Site], source: int, target: int) -> dict[int, list[NodeProto]]:
     """By the id of each node that cannot stay as it is, the nodes that replace it."""
     sites = [site for site in sites if _has_changed(site.node, source, target)]
+    by_hand = [site for site in sites if broadcasts_the_old_way(site.node, source)]
+    replacements = {id(site.node): with_new_broadcasting(editor, site, target) for site in by_hand}
+    sites = [site for site in sites if id(site.node) not in replacements]
     loose = GraphProto(name="loose")
     for number, site in enumerate(sites):
         _add_loose(loose, site, f"{number}:")
@@ -86,7 +95,6 @@ def _convert(editor: Editor, sites: Sequence[Site], source: int, target: int) ->
         raise Unsuitable(f"onnx cannot convert it from opset {source} ({said})") from error
     constants = [helper.make_node("Constant", [], [tensor.name], value=tensor) for tensor in graph.initializer]
     makers = {name: node for node in (*constants, *graph.node) for name in node.output if name}
-    replacements = {}
     for number, (site, before) in enumerate(zip(sites, loose.node, strict=True)):
         nodes = list({id(node): node for name in before.output for node in _ancestry(name, makers)}.values())
         same = [(n.op_type, n.input, attributes(n)) for n in nodes] == [
