@@ -61,8 +61,15 @@ def _mixed_samples(model: ReadOnlyModel) -> Iterator[Fault]:
                 continue
             reached = reached_from(model, node) if _works_across(node, name) else set()
             if output := next((each for each in by_sample if each in reached), None):
-                message = f"This {node.op_type} works across {name}, so a sample's '{output}' depends on the others."
-                yield Fault(f"{message} Run one sample at a time.", node.name, axis.input, axis.position)
+                yield Fault(_message(node, name, output), node.name, axis.input, axis.position)
+
+
+def _message(node: NodeView, batch: str, output: str) -> str:
+    if node.op_type == "Gather":  # often a loop over the batch that was traced, and skips the samples past its end
+        harm = f"picks fixed rows of {batch}, so a sample's '{output}' depends on its place"
+    else:
+        harm = f"works across {batch}, so a sample's '{output}' depends on the others"
+    return f"This {node.op_type} {harm}. Run one sample at a time."
 
 
 def _may_be_a_batch(model: ReadOnlyModel, axis: Axis) -> bool:

@@ -390,6 +390,14 @@ def test_samples_that_stay_apart(text):
     assert found(model(text, 17)) == []
 
 
+def test_a_traced_loop_over_the_batch_skips_later_samples():
+    body = "row = Gather(x, first) zeros = Sub(x, x) y = ScatterND(zeros, place, row)"
+    proto = model(f"(float[batch,4] x) => (float[batch,4] y) {{ {body} }}", first=[0], place=[[0]])
+    assert run(proto, x=np.ones((2, 4), np.float32))[0].sum(axis=1).tolist() == [4, 0]
+    (finding,) = onnxlens.lint(proto).findings
+    assert "depends on its place" in finding.message
+
+
 def test_an_opset_that_is_too_old_is_raised(mend):
     proto = model("(float[2,3] x) => (float[2,3] y) { y = Add<broadcast=1>(x, b) }", 6, 4, b=f32(1, 2, 3))
     with pytest.raises(Exception, match="Could not find an implementation"):
