@@ -9,6 +9,7 @@ import numpy as np
 from onnx import NodeProto, helper, numpy_helper
 
 from onnxlens.api import Editor, Tensor, attributes, dtype_code, require
+from onnxlens_builtin.transforms.rewriting import BROADCASTS_AS_NUMPY
 
 
 class Site(NamedTuple):
@@ -78,13 +79,12 @@ def _batch_normalization(nodes: _Nodes, new: NodeProto, site: Site) -> None:
 
 
 _BROADCAST_BY_ATTRIBUTES = "Add And Div Equal Gemm Greater Less Mul Or Pow PRelu Sub Xor".split()
-_BROADCASTS_AS_NUMPY = 7  # opsets
-_TAKES_AXES_AS_INPUT = 13
+_TAKES_AXES_AS_INPUT = 13  # the opset
 
 
 def broadcasts_the_old_way(node: NodeProto, source: int) -> bool:
     """onnx's converter takes these only at fixed sizes, and lays a PRelu's slopes along the wrong axis."""
-    return source < _BROADCASTS_AS_NUMPY and node.op_type in _BROADCAST_BY_ATTRIBUTES
+    return source < BROADCASTS_AS_NUMPY and node.op_type in _BROADCAST_BY_ATTRIBUTES
 
 
 def with_new_broadcasting(editor: Editor, site: Site, target: int) -> list[NodeProto]:

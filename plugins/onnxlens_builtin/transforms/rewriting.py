@@ -18,6 +18,9 @@ from onnxlens.api import (
     require,
 )
 
+BROADCASTS_AS_NUMPY = 7
+"""The first opset whose ops do. Before it, attributes said how operands meet."""
+
 
 def optional_input(node: NodeProto, index: int) -> str:
     return node.input[index] if index < len(node.input) else ""
@@ -37,7 +40,8 @@ def rewrite_nodes(editor: Editor, ops: str, rewrite: Callable[[Draft], str | Non
                 draft = Draft(graph, node)
                 try:
                     what = rewrite(draft)
-                    require(not what or model.opset >= 7, "the model's opset is below 7")
+                    is_recent = model.opset >= BROADCASTS_AS_NUMPY
+                    require(not what or is_recent, f"the model's opset is below {BROADCASTS_AS_NUMPY}")
                 except Unsuitable as reason:
                     model.left(node, str(reason))
                     continue

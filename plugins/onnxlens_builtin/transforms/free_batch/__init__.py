@@ -31,8 +31,8 @@ from onnxlens_builtin.transforms.free_batch.inputs import (
 from onnxlens_builtin.transforms.free_batch.planning import Plan, Planner
 from onnxlens_builtin.transforms.free_batch.writing import write
 from onnxlens_builtin.transforms.functions import inline_functions
+from onnxlens_builtin.transforms.rewriting import BROADCASTS_AS_NUMPY
 
-_LEAST_OPSET = 7  # before it, ops did not broadcast as numpy does
 _NAMED_ALIKE = 0.6  # as h and hn are, or cache and cache_out
 
 
@@ -62,8 +62,8 @@ def _apply(editor: Editor, options: FreeBatchOptions) -> None:
     if frozen == 1 and _takes_any_batch(freed, facts, axes, sizes):
         editor.left(first, "its batch is free already")
         return
-    if editor.opset < _LEAST_OPSET:
-        raise ModelError(f"free-batch needs opset {_LEAST_OPSET} or later, and the model has {editor.opset}.")
+    if editor.opset < BROADCASTS_AS_NUMPY:
+        raise ModelError(f"free-batch needs opset {BROADCASTS_AS_NUMPY} or later, and the model has {editor.opset}.")
     plan = Planner(facts, frozen).main(axes, fed_back)
     _require_batched_states(plan, fed_back, {*axes, *options.axis})
     if _is_open(freed, axes):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from onnxlens.api import Editor, Transform, Unsuitable, UsageError
 from onnxlens_builtin.transforms.opset import raise_opset
+from onnxlens_builtin.transforms.rewriting import BROADCASTS_AS_NUMPY
 from onnxlens_builtin.transforms.simplify import (
     branches,
     chains,
@@ -38,7 +39,6 @@ PASSES: dict[str, Callable[[Editor], None]] = {
 }
 _LAST = ("rows", "projections", "weights")  # these wait, as each would stand in the way of some others
 _IDLE_ROUNDS = 50
-_FIRST_OPSET = 7  # before it, ops broadcast by other rules
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ def simplify(editor: Editor, options: SimplifyOptions) -> None:
     """The `apply` of the transform."""
     if options.opset is not None:
         _raise_opset(editor, options.opset)
-    if editor.opset < _FIRST_OPSET and any(not node.domain for node in editor.main.nodes()):
-        editor.left(editor.proto.graph.name or "the graph", f"its opset is below {_FIRST_OPSET}; give --opset")
+    if editor.opset < BROADCASTS_AS_NUMPY and any(not node.domain for node in editor.main.nodes()):
+        editor.left(editor.proto.graph.name or "the graph", f"its opset is below {BROADCASTS_AS_NUMPY}; give --opset")
         return
     passes = [name for name in PASSES if name not in options.skip]
     in_bodies = [name for name in passes if name != "folds" or not steps.follow_a_call(editor)]
