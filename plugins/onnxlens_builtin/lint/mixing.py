@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from onnxlens.api import Dim, Fault, LintRule, NodeView, ReadOnlyModel, Tensor, is_float, symbol_names
+from onnxlens.api import Dim, Fault, LintRule, NodeView, ReadOnlyModel, is_float, symbol_names
 from onnxlens_builtin.lint.axes import Axis, open_axes, reached_from
 
 _DROPPING = """
@@ -55,7 +55,7 @@ def _mixed_samples(model: ReadOnlyModel) -> Iterator[Fault]:
     named = {name: axis for name, axis in axes.items() if "batch" in axis.label.lower()}
     guessed = {name: axis for name, axis in axes.items() if _may_be_a_batch(model, axis)}
     for name, axis in (named or guessed).items():
-        by_sample = [output for output, tensor in model.outputs.items() if _has(tensor, name)]
+        by_sample = [output for output, tensor in model.outputs.items() if _has(tensor.shape, name)]
         for node in model.nodes(*_DROPPING, *_SIZES_WORKED_ON):
             if not named and node.op_type in ("Gather", "MatMul", *_RECURRENT):  # as they do on sequences and graphs
                 continue
@@ -79,16 +79,17 @@ def _may_be_a_batch(model: ReadOnlyModel, axis: Axis) -> bool:
 
 def _works_across(node: NodeView, batch: str) -> bool:
     """Integers are left out: the longest of a batch's lengths only decides how far all are padded."""
-    if not is_float(node.dtype(0)) or not _has(node.input(0), batch):
+    if not is_float(node.dtype(0)) or not _has(node.input(0).shape, batch):
         return False
     if node.op_type in _SIZES_WORKED_ON:
-        return any(batch in symbol_names(size) for size in _SIZES_WORKED_ON[node.op_type](node))
+        return _has(_SIZES_WORKED_ON[node.op_type](node), batch)
     picks_by_data = node.op_type == "Gather" and node.contents(1) is None
-    return node.outputs[0].shape is not None and not _has(node.outputs[0], batch) and not picks_by_data
+    result = node.outputs[0].shape
+    return result is not None and not _has(result, batch) and not picks_by_data
 
 
-def _has(tensor: Tensor, batch: str) -> bool:
-    return any(batch in symbol_names(size) for size in tensor.shape or ())
+def _has(sizes: Sequence[Dim] | None, batch: str) -> bool:
+    return any(batch in symbol_names(size) for size in sizes or ())
 
 
 RULES = [LintRule(name="mixed-samples", severity="warning", find=_mixed_samples)]

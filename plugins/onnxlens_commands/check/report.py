@@ -76,8 +76,8 @@ def _failure(result: BudgetResult, baseline: str | None) -> str:
     is_timed = result.quantity == "latency"
     value, limit = (seconds_text(n) if is_timed else f"{n:,}" for n in (result.value, result.limit))
     also = f" Also, {result.problem}." if result.problem else ""
+    over = f"{result.label} is over budget: {value} against a limit of {limit}"
     if result.baseline is None:
-        return f"{result.label} is over budget: {value} against a limit of {limit}.{also}"
+        return f"{over}.{also}"
     rise, most = (increase_cell(result, n).text for n in (result.value, result.limit))
-    figures = f"{value} against a limit of {limit}"
-    return f"{result.label} is over budget: {figures}, or {rise} on {baseline} where {most} is allowed.{also}"
+    return f"{over}, or {rise} on {baseline} where {most} is allowed.{also}"
