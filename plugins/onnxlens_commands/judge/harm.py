@@ -20,7 +20,8 @@ from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.layers import OWN, counterparts, exposed, principal_nodes
 from onnxlens_commands.judge.powers import Powers
 from onnxlens_commands.judge.purposes import Outputs, Reading
-from onnxlens_commands.judge.rounding import as_on_target, is_worth_packing
+from onnxlens_commands.judge.rounding import is_worth_packing
+from onnxlens_commands.judge.saturation import as_on_target
 from onnxlens_commands.judge.seeding import seeded
 from onnxlens_commands.judge.tally import Tally
 
@@ -43,7 +44,7 @@ def layer_harm(
     harm: dict[str, float] = defaultdict(float)
     with (
         Session(exposed(before, pairs)) as first,
-        Session(exposed(after, pairs.values(), cut=True), as_on_target(after.view, Setup())) as pieces,
+        Session(as_on_target(after.view, exposed(after, pairs.values(), cut=True))) as pieces,
         Session(_with_noise(before, nodes, meter.values), Setup(deployed=is_worth_packing(before.view))) as noisy,
     ):
         for done, feed in enumerate(feeds):

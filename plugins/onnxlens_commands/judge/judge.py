@@ -18,7 +18,8 @@ from onnxlens.support.progress import Progress
 from onnxlens.support.text import capped
 from onnxlens_commands.judge.differences import Differences, Focus, Results, arrays_in
 from onnxlens_commands.judge.goals import Goal, limit_text
-from onnxlens_commands.judge.rounding import deployed_session, judged_session, needs_rounding, target_notes
+from onnxlens_commands.judge.rounding import deployed_session, judged_session, needs_rounding
+from onnxlens_commands.judge.saturation import target_notes
 from onnxlens_commands.judge.seeding import random_nodes
 from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Shares, Unseen
 from onnxlens_commands.judge.variants import variants

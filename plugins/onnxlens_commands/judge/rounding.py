@@ -7,17 +7,15 @@ widened too.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from onnx import GraphProto, NodeProto, TensorProto, helper
 
-from onnxlens.editing.runs import TARGET_KEY
 from onnxlens.model.flatten import flattened
 from onnxlens.model.graph import Graph
 from onnxlens.model.protos import dense_tensors, replace_nodes, subgraphs
 from onnxlens.model.view import ModelView
 from onnxlens.runtime.hosted import Setup
 from onnxlens.runtime.session import Session
+from onnxlens_commands.judge.saturation import as_on_target
 from onnxlens_commands.judge.seeding import seeded
 
 _MAX_PACKED_BYTES = 1 << 30
@@ -41,7 +39,7 @@ def has_float16(view: ModelView) -> bool:
 def judged_session(view: ModelView) -> Session:
     """The model as its accuracy is judged: as deployed, or with every float16 value rounded."""
     if needs_rounding(view):
-        return Session(seeded(flattened(view, _round_values)), Setup("DISABLE_ALL"))
+        return Session(as_on_target(view, seeded(flattened(view, _round_values))), Setup("DISABLE_ALL"))
     return deployed_session(view, packed=is_worth_packing(view))
 
 
@@ -53,25 +51,7 @@ def is_worth_packing(view: ModelView) -> bool:
 def deployed_session(view: ModelView, packed: bool = False) -> Session:
     """With the runtime's default optimisation, on the user's provider."""
     setup = Setup("ENABLE_ALL", provider=view.model.run_settings.provider, deployed=packed)
-    return Session(seeded(view.model), as_on_target(view, setup))
-
-
-def target_of(view: ModelView) -> str | None:
-    """The CPUs that the model was quantized for, if it is not for any."""
-    return next((str(entry.value) for entry in view.model.proto.metadata_props if entry.key == TARGET_KEY), None)
-
-
-def as_on_target(view: ModelView, setup: Setup) -> Setup:
-    """An x86 CPU without VNNI saturates in products of 8-bit weights, unless the runtime's optimiser avoids it."""
-    if target_of(view) is None:
-        return setup
-    return replace(setup, level="ENABLE_ALL", entries={**setup.entries, "session.x64quantprecision": "1"})
-
-
-def target_notes(view: ModelView) -> tuple[str, ...]:
-    """For a report of runs on which `as_on_target` had an effect."""
-    target = target_of(view)
-    return (f"integer products were exact, as on the {target} CPUs that the model is for",) if target else ()
+    return Session(as_on_target(view, seeded(view.model)), setup)
 
 
 def _round_values(graph: Graph, proto: GraphProto) -> None:

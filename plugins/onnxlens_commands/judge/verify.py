@@ -16,7 +16,8 @@ from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, SizeError, UsageError
 from onnxlens.support.progress import Progress, no_progress
 from onnxlens_commands.judge.differences import Differences, Focus, Results
-from onnxlens_commands.judge.rounding import deployed_session, has_float16, judged_session, needs_rounding, target_notes
+from onnxlens_commands.judge.rounding import deployed_session, has_float16, judged_session, needs_rounding
+from onnxlens_commands.judge.saturation import target_notes
 from onnxlens_commands.judge.seeding import seeded
 from onnxlens_commands.judge.trials import (
     Attempts,

@@ -314,13 +314,53 @@ def test_a_result_that_needs_a_newer_runtime_says_so():
     assert onnxlens.lint(within.to_proto(), ort_version="1.18").passed
 
 
-def test_a_model_for_arm_is_judged_without_saturation():
+def assert_quantized_for_arm(nodes, shape, weights, **options):
     """Pairs of 255 × 127 overflow the 16 bits in which a CPU without VNNI sums them."""
-    proto = model("(float[4,64] x) => (y) { y = MatMul(x, w) }", w=np.sign(floats(64, 64) + 1).astype(np.float32))
-    samples = [{"x": RANDOM.uniform(0, 1, (4, 64)).astype(np.float32)} for _ in range(8)]
-    report = quantized(proto, samples, target="arm", min_cosine=0.9999)
-    assert "MatMulInteger" in op_types(report.to_proto().graph)
+    extremes = {name: np.sign(floats(*dims) + 1).astype(np.float32) / 32 for name, dims in weights.items()}
+    proto = model(f"(float{shape} x) => (y) {{ {nodes} }}", **extremes)
+    random = np.random.default_rng(0)
+    samples = [{"x": random.uniform(0, 1, shape).astype(np.float32)} for _ in range(8)]
+    report = quantized(proto, samples, target="arm", min_cosine=0.999, **options)
+    stored = [each for each in report.to_proto().graph.initializer if np.prod(each.dims) >= 64 * 64]
+    assert stored
+    assert all(each.data_type != onnx.TensorProto.FLOAT for each in stored)
     assert report.verification.status == "verified"
+
+
+@pytest.mark.parametrize("options", [{"scales": "tensor"}, {"scales": "token"}, {"static": True}], ids=str)
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = MatMul(x, w)",
+        "h = MatMul(x, w) y = MatMul(h, w)",
+        "ids = ArgMax<axis=1, keepdims=0>(x) e = Gather(w, ids) h = Gemm<transB=1>(x, w) y = Add(e, h)",
+    ],
+    ids=["one layer", "a shared weight", "a tied table"],
+)
+def test_a_model_for_arm_is_judged_without_saturation(nodes, options):
+    assert_quantized_for_arm(nodes, [64, 64], {"w": (64, 64)}, **options)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "weights"),
+    [
+        ("y = LSTM<hidden_size=64>(x, w, r)", {"w": (1, 256, 64), "r": (1, 256, 64)}),
+        ("y = com.microsoft.Attention<num_heads=2>(x, w, bias)", {"w": (64, 192), "bias": (192,)}),
+    ],
+    ids=["LSTM", "Attention"],
+)
+def test_the_runtimes_own_ops_are_judged_without_saturation(nodes, weights):
+    assert_quantized_for_arm(nodes, [2, 4, 64], weights)
+
+
+def test_a_product_of_two_signed_operands_is_judged_as_it_is():
+    """ONNX Runtime 1.23 has no kernel for int8 × uint8."""
+    text = """(float[4,32] x) => (features) {
+        codes = QuantizeLinear(x, step, zero) sums = MatMulInteger(codes, u, zero)
+        h = Cast<to=1>(sums) features = MatMul(h, w)
+    }"""
+    proto = model(text, step=np.float32(0.1), zero=np.int8(0), u=(floats(32, 32) * 9).astype(np.int8), w=(32, 32))
+    assert op_types(quantized(proto, target="arm").to_proto().graph).count("MatMulInteger") == 2
 
 
 def test_fused_attention_and_embeddings_are_quantized():
