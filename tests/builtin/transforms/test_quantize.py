@@ -10,8 +10,14 @@ from onnxlens.api import Transform
 from onnxlens_builtin.transforms.quantize.codes import fitted_codes, in_int8
 from toys import cosine, floats, model, op_types, ort, run, saved
 
-RANDOM = np.random.default_rng(5)
-SAMPLES = [{"x": RANDOM.standard_normal((4, 32), np.float32)} for _ in range(8)]
+
+def normal_samples(*shape):
+    """From a generator of their own, so that they do not depend on which tests ran before."""
+    random = np.random.default_rng(5)
+    return [{"x": random.standard_normal(shape, np.float32)} for _ in range(8)]
+
+
+SAMPLES = normal_samples(4, 32)
 
 
 def layers(fragile=None):
@@ -79,7 +85,7 @@ def test_static_quantization_of_an_old_model_with_unnamed_nodes(capfd):
         k=(8, 8, 3, 3),
         j=(8, 8, 3, 3),
     )
-    samples = [{"x": RANDOM.standard_normal((1, 8, 6, 6), np.float32)} for _ in range(8)]
+    samples = normal_samples(1, 8, 6, 6)
     report = quantized(proto, samples, static=True, min_cosine=0.99)
     assert op_types(report.to_proto().graph).count("QuantizeLinear") == 3
     assert worst_cosine(proto, report.to_proto(), samples) >= 0.99
@@ -165,7 +171,7 @@ def test_a_stack_of_weights_and_an_lstm():
         w=floats(2, 64, 32) / 6,
         r=floats(2, 64, 16) / 6,
     )
-    samples = [{"x": RANDOM.standard_normal((4, 5, 32), np.float32)} for _ in range(8)]
+    samples = normal_samples(4, 5, 32)
     result = quantized(proto, samples).to_proto()
     assert {"MatMulInteger", "DynamicQuantizeLSTM"} <= set(op_types(result.graph))
     assert worst_cosine(proto, result, samples) > 0.999
@@ -371,7 +377,8 @@ def test_fused_attention_and_embeddings_are_quantized():
         }""",
         words=(200, 32), places=(8, 32), gain=np.ones(32, np.float32), shift=(32,), w=floats(32, 96) / 8, bias=(96,),
     )  # fmt: skip
-    samples = [{"ids": RANDOM.integers(0, 200, (1, 6), np.int32)} for _ in range(8)]
+    random = np.random.default_rng(5)
+    samples = [{"ids": random.integers(0, 200, (1, 6), np.int32)} for _ in range(8)]
     result = quantized(proto, samples).to_proto()
     large = [each for each in result.graph.initializer if np.prod(each.dims) > 1000]
     assert [each.data_type for each in large] == [onnx.TensorProto.INT8] * 2
