@@ -7,14 +7,20 @@ fails on a weight that two nodes share, and in 1.23 it passes over one that has 
 
 from __future__ import annotations
 
+from collections.abc import Callable, Container, Mapping
+from functools import partial
+from typing import TypeAlias
+
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto
 
 from onnxlens.editing.runs import TARGET_KEY
-from onnxlens.model.protos import graphs_in
+from onnxlens.model.protos import subgraphs
 from onnxlens.model.save import copy_of
 from onnxlens.model.storage import Array, Model
 from onnxlens.model.view import ModelView
+
+_Reader: TypeAlias = Callable[[], Array]
 
 _UNSIGNED = "/onnxlens_unsigned"
 _ZERO = "onnxlens_zero"
@@ -32,9 +38,7 @@ def as_on_target(view: ModelView, runnable: Model) -> Model:
     if _emulated_target(view) is None:
         return runnable
     model = copy_of(runnable)
-    signed = _SignedTensors(model)
-    for graph in graphs_in(model.proto.graph):
-        _make_unsigned(model, graph, signed)
+    _make_unsigned(model, model.proto.graph, {_ZERO: lambda: np.array(0, np.int8)})
     return model
 
 
@@ -51,40 +55,34 @@ def _emulated_target(view: ModelView) -> str | None:
     return next((str(entry.value) for entry in view.model.proto.metadata_props if entry.key == TARGET_KEY), None)
 
 
-class _SignedTensors:
-    """The stored int8 tensors, and their transposes, which is how a product reads a tied table."""
-
-    def __init__(self, model: Model) -> None:
-        graphs = graphs_in(model.proto.graph)
-        tensors = (tensor for graph in graphs for tensor in graph.initializer)
-        transposes = (node for graph in graphs for node in graph.node if node.op_type == "Transpose")
-        self._model = model
-        self._stored = {tensor.name: tensor for tensor in tensors if tensor.data_type == TensorProto.INT8}
-        self._stored[_ZERO] = model.stored(np.array(0, np.int8), _ZERO)
-        self._transposes = {node.output[0]: node for node in transposes if node.input[0] in self._stored}
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._stored or name in self._transposes
-
-    def array(self, name: str) -> Array:
-        if transpose := self._transposes.get(name):
-            order = next((attribute.ints for attribute in transpose.attribute), None)
-            return self.array(transpose.input[0]).transpose(order)
-        return self._model.array(self._stored[name])
-
-
-def _make_unsigned(model: Model, graph: GraphProto, signed: _SignedTensors) -> None:
+def _make_unsigned(model: Model, graph: GraphProto, outer: Mapping[str, _Reader]) -> None:
+    """`outer` has the constant int8 values of the graphs around this one."""
+    signed = dict(outer)
+    for tensor in graph.initializer:
+        if tensor.data_type == TensorProto.INT8:
+            signed[tensor.name] = partial(model.array, tensor)
     shifted = set()
     for node in graph.node:
+        if node.op_type in ("Identity", "Transpose") and node.input[0] in signed:  # on the way from a tied table
+            signed[node.output[0]] = partial(_moved, node, signed[node.input[0]])
+        for body in subgraphs(node):
+            _make_unsigned(model, body, signed)
         for place, name in _signed_operands(node, signed).items():
             shifted.add(name)
             node.input[place : place + 1] = [name + _UNSIGNED]
     for name in sorted(shifted):
-        unsigned = np.asarray(signed.array(name).view(np.uint8) ^ np.uint8(128))
+        unsigned = np.asarray(signed[name]().view(np.uint8) ^ np.uint8(128))
         graph.initializer.append(model.stored(unsigned, name + _UNSIGNED))
 
 
-def _signed_operands(node: NodeProto, signed: _SignedTensors) -> dict[int, str]:
+def _moved(node: NodeProto, read_input: _Reader) -> Array:
+    if node.op_type == "Identity":
+        return read_input()
+    order = next((attribute.ints for attribute in node.attribute), None)
+    return read_input().transpose(order)
+
+
+def _signed_operands(node: NodeProto, signed: Container[str]) -> dict[int, str]:
     """By place. There are none unless all can be shifted."""
     inputs = dict(enumerate(node.input))
     if node.op_type == "MatMulInteger":

@@ -369,6 +369,26 @@ def test_a_product_of_two_signed_operands_is_judged_as_it_is():
     assert op_types(quantized(proto, target="arm").to_proto().graph).count("MatMulInteger") == 2
 
 
+def test_a_tied_table_beside_float16_is_judged_without_saturation():
+    nodes = """ids = ArgMax<axis=1, keepdims=0>(x) e = Gather(w, ids) h = Gemm<transB=1>(x, w) sum = Add(e, h)
+        half = Cast<to=10>(sum) y = Cast<to=1>(half)"""
+    assert_quantized_for_arm(nodes, [64, 64], {"w": (64, 64)})
+
+
+def test_branches_that_give_their_weights_one_name_keep_their_own():
+    def branch(name, code):
+        return f"""{name}_branch = g () => (float[4,32] {name}) <int8[1] u = {{{code}}}, int8 zero = {{0}}> {{
+            gain = DequantizeLinear(u, step, zero) {name} = Mul(h, gain)
+        }}"""
+
+    text = f"""(float[4,32] x, bool c) => (features) {{
+        h = MatMul(x, w) features = If<{branch("then", 10)}, {branch("else", -10)}>(c)
+    }}"""
+    proto = model(text, w=(32, 32), step=np.float32(0.1))
+    samples = [{**sample, "c": np.array(number % 4 < 2)} for number, sample in enumerate(SAMPLES)]
+    assert "MatMulInteger" in op_types(quantized(proto, samples, target="arm").to_proto().graph)
+
+
 def test_fused_attention_and_embeddings_are_quantized():
     proto = model(
         """(int32[1,6] ids) => (y) {
