@@ -10,6 +10,11 @@ from onnxlens.algebra.dims import symbol_names as symbol_names
 from onnxlens.algebra.dims import total as total
 from onnxlens.algebra.types import Dim as Dim
 from onnxlens.algebra.types import Shape as Shape
+from onnxlens.answers.task import Claim as Claim
+from onnxlens.answers.task import Metric as Metric
+from onnxlens.answers.task import Run as Run
+from onnxlens.answers.task import Sureness as Sureness
+from onnxlens.answers.task import Task as Task
 from onnxlens.cli.command import Call as Call
 from onnxlens.cli.command import command as command
 from onnxlens.cli.flags import JUDGE_FLAGS as JUDGE_FLAGS
@@ -32,7 +37,6 @@ from onnxlens.editing.rewrite import rewrite as rewrite
 from onnxlens.editing.runs import FLOAT16_GOAL as FLOAT16_GOAL
 from onnxlens.editing.runs import INTEGER_GOAL as INTEGER_GOAL
 from onnxlens.editing.runs import TARGET_KEY as TARGET_KEY
-from onnxlens.editing.runs import Accuracy as Accuracy
 from onnxlens.editing.runs import GoalOptions as GoalOptions
 from onnxlens.editing.runs import Runs as Runs
 from onnxlens.editing.transform import Recipe as Recipe
@@ -72,7 +76,9 @@ from onnxlens.shapes.node_view import attributes as attributes
 from onnxlens.shapes.roles import AxisRoles as AxisRoles
 from onnxlens.shapes.roles import OpenAxis as OpenAxis
 from onnxlens.shapes.roles import Role as Role
+from onnxlens.shapes.roles import is_mask as is_mask
 from onnxlens.shapes.rule import ShapeRule as ShapeRule
+from onnxlens.shapes.samples import Padding as Padding
 from onnxlens.shapes.samples import Sample as Sample
 from onnxlens.shapes.samples import SampleReader as SampleReader
 from onnxlens.shapes.tensor import Tensor as Tensor
@@ -90,6 +96,10 @@ from onnxlens.support.temporary import temporary_folder as temporary_folder
 from onnxlens.support.text import plural as plural
 from onnxlens.support.text import printable as printable
 from onnxlens_commands.analyse.command import CostModel as CostModel
+from onnxlens_commands.judge.numbers import COSINE as COSINE
+from onnxlens_commands.judge.numbers import SMALL_CHANNELS as SMALL_CHANNELS
+from onnxlens_commands.judge.numbers import SQNR as SQNR
+from onnxlens_commands.judge.readings import TaskTarget as TaskTarget
 from onnxlens_commands.providers.qdq import Quantized as Quantized
 from onnxlens_commands.providers.qdq import qdq_units as qdq_units
 from onnxlens_commands.providers.table import ProviderTable as ProviderTable

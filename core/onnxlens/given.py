@@ -83,9 +83,17 @@ class JudgeArguments(MeasureArguments, total=False):
     """For a command that compares two models' outputs."""
 
     judge: Sequence[str] | None
-    """The outputs that count. By default, all."""
+    """The outputs that count, or rows of them such as "states[0]". By default, all."""
     mask: str | None
     """An input whose zeros mark padding, which is left out of the outputs."""
+    task: str | Mapping[str, str] | Sequence[str] | None
+    """What the answers are, such as "classification", or that by output. By default, what the model shows."""
+    labels: str | os.PathLike[str] | None
+    """The file with the samples' labels, if they lie elsewhere."""
+    max_drop: Mapping[str, object] | None
+    """How far a score against the labels may fall, such as `{"accuracy": "1%"}`."""
+    batch: int | None
+    """How many samples run at a time, where the model is judged and timed."""
 
 
 def takes(*groups: type) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -153,12 +161,13 @@ class Given:
         model = SizedModel.open(source, sizes, self.registry, self.run_settings)
         if output:
             check_target(Path(output), model.view.model)
-        inputs, preprocess = self.arguments.get("inputs"), self.arguments.get("preprocess")
+        inputs, preprocess, labels = map(self.arguments.get, ("inputs", "preprocess", "labels"))
         if not inputs:
-            if preprocess:
-                raise UsageError("--preprocess is for samples. Give some with --inputs.")
+            for name in filter(self.arguments.get, ("preprocess", "labels", "task", "max_drop", "batch")):
+                raise UsageError(f"--{name.replace('_', '-')} is for samples. Give some with --inputs.")
             return model
         from onnxlens.sampling.listing import read_samples
 
         kin = list(filter(None, map(path_of, self.kin)))
-        return model.at(sizes.with_samples(read_samples(model, inputs, preprocess, self.may_run_code, kin)))
+        found = read_samples(model, inputs, preprocess, labels, self.may_run_code, kin)
+        return model.at(sizes.with_samples(found))

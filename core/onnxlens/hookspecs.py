@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
+    from onnxlens.answers.task import Task
     from onnxlens.costs.counter import MacCounter
     from onnxlens.costs.latency import LatencyModel
     from onnxlens.editing.transform import Transform
@@ -53,6 +54,12 @@ def onnxlens_sample_readers() -> Iterable[SampleReader]:
 
 
 @hookspec
+def onnxlens_tasks() -> Iterable[Task]:
+    """Say what a model's answer is, and how two answers are scored, wherever models are judged."""
+    return ()
+
+
+@hookspec
 def onnxlens_transforms() -> Iterable[Transform]:
     """Add rewrites for `onnxlens transform` and `onnxlens advise`."""
     return ()
@@ -93,6 +100,7 @@ RECORDS = {
     "onnxlens_shape_rules": "onnxlens.shapes.rule:ShapeRule",
     "onnxlens_axis_roles": "onnxlens.shapes.roles:AxisRoles",
     "onnxlens_sample_readers": "onnxlens.shapes.samples:SampleReader",
+    "onnxlens_tasks": "onnxlens.answers.task:Task",
     "onnxlens_transforms": "onnxlens.editing.transform:Transform",
     "onnxlens_ep_checkers": "onnxlens.providers.checker:EpChecker",
     "onnxlens_formatters": "onnxlens.reporting.report:Formatter",

@@ -27,6 +27,7 @@ from onnxlens.support.errors import PluginError, UsageError, first_line, unknown
 from onnxlens.support.records import Plugin, Record, adopted, label
 
 if TYPE_CHECKING:
+    from onnxlens.answers.task import Task
     from onnxlens.costs.latency import LatencyModel
     from onnxlens.editing.transform import Transform
     from onnxlens.providers.checker import EpChecker
@@ -93,6 +94,11 @@ class Registry:
     def sample_readers(self) -> Mapping[str, SampleReader]:
         """The readers of samples, by name."""
         return self._catalogue("onnxlens_sample_readers")
+
+    @cached_property
+    def tasks(self) -> Mapping[str, Task]:
+        """The tasks, by name."""
+        return self._catalogue("onnxlens_tasks")
 
     @cached_property
     def formatters(self) -> Mapping[str, Formatter]:

@@ -67,10 +67,21 @@ def _timeout(
 
 
 def _judging(
-    judge: Annotated[list[str] | None, Option(metavar="OUTPUT", help="Judge only this output.")] = None,
+    task: Annotated[
+        list[str] | None, Option(metavar="[OUTPUT=]NAME", help="What the answers are, such as classification.")
+    ] = None,
+    labels: Annotated[Path | None, Option(metavar="FILE", help="The samples' labels, if they lie elsewhere.")] = None,
+    max_drop: Annotated[
+        list[str] | None, Option(metavar="K=V", help="The points that a true score may lose, such as accuracy=1%.")
+    ] = None,
+    batch: Annotated[int | None, Option(min=1, metavar="N", help="How many samples run at a time.")] = None,
+    judge: Annotated[
+        list[str] | None, Option(metavar="OUTPUT", help="Judge only this output, or a row such as states[0].")
+    ] = None,
     mask: Annotated[str | None, Option(metavar="INPUT", help="Leave out the positions where this input is 0.")] = None,
 ) -> dict[str, Any]:
-    return {"judge": judge, "mask": mask}
+    drops = dict(pairs("--max-drop", max_drop, "accuracy=1%"))
+    return {"task": task, "labels": labels, "max_drop": drops, "batch": batch, "judge": judge, "mask": mask}
 
 
 def _format(

@@ -14,7 +14,7 @@ from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, helper
 
 from onnxlens.algebra.types import Dim
 from onnxlens.editing import bodies
-from onnxlens.editing.runs import Accuracy, OwnGoal, Runs
+from onnxlens.editing.runs import Runs
 from onnxlens.editing.wiring import Wiring
 from onnxlens.model.dtypes import numpy_dtype
 from onnxlens.model.graph import op_key, opset_versions, plain_domain
@@ -39,7 +39,6 @@ class EditLog:
 
     changes: Counter[str] = field(default_factory=Counter)
     left_alone: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
-    goal: OwnGoal | None = None
 
     def add(self, other: EditLog) -> None:
         """Take in what was reported of a candidate."""
@@ -161,13 +160,6 @@ class Editor:
         """
         self._basis = "graph"
         self.refresh()
-
-    def judge_by(self, goal: str, is_met: Callable[[Accuracy], bool], *, required: bool = True) -> None:
-        """Have the result judged by its accuracy, in place of a tolerance. `goal` says how, as "cosine ≥ 0.99" does.
-
-        It needs real samples. A required goal is judged even with --no-verify.
-        """
-        self._log.goal = OwnGoal(goal, is_met, required)
 
     def fresh(self, stem: str) -> str:
         """A name that no value or node in the model has."""

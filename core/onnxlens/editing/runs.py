@@ -19,26 +19,6 @@ TARGET_KEY = "onnxlens.target"
 """In a model's metadata, it names the CPUs that the model is for, on which products of 8-bit integers are exact."""
 
 
-@dataclass(frozen=True)
-class Accuracy:
-    """Of a candidate against the model that it was made from. A figure is None if no output has a meaning for it."""
-
-    cosine: float | None
-    """Of the worst output on the worst sample, as is `sqnr_db`."""
-    sqnr_db: float | None
-    top1: float | None
-    """Over all samples."""
-
-
-@dataclass(frozen=True)
-class OwnGoal:
-    """A transform's own measure of success."""
-
-    text: str
-    is_met: Callable[[Accuracy], bool]
-    required: bool
-
-
 def _flag(help: str, metavar: str) -> dict[str, str]:
     return {"help": help, "metavar": metavar}
 
@@ -48,9 +28,9 @@ class GoalOptions:
     """The options of a transform with a `default_goal`. Subclass it to add more."""
 
     min: Mapping[str, str] = field(
-        default_factory=dict, metadata=_flag("A floor under cosine, sqnr_db or top1, such as top1=99%.", "K=V")
+        default_factory=dict, metadata=_flag("The least that a metric may be, such as top1=99%.", "K=V")
     )
-    max: Mapping[str, str] = field(default_factory=dict, metadata=_flag("A ceiling, such as kl=0.01.", "K=V"))
+    max: Mapping[str, str] = field(default_factory=dict, metadata=_flag("The most, such as kl=0.01.", "K=V"))
     min_cosine: float | None = field(default=None, metadata=_flag("The same as --min cosine=X.", "X"))
     exclude: tuple[str, ...] = field(
         default=(), metadata=_flag("Leave this node or module alone; * and ? are wildcards.", "PATTERN")
@@ -93,22 +73,6 @@ class Runs(ABC, Generic[Candidate]):
         """For each sample, these values of the main graph, without optimisation.
 
         A rule with a wide margin, such as float16's on ranges, may say `tunes=False`. It then sees all the samples.
-        """
-
-    @abstractmethod
-    def accuracy(self, candidate: Candidate) -> Accuracy:
-        """On the samples, as the verdict will measure it."""
-
-    @abstractmethod
-    def harm(self, candidate: Candidate) -> dict[str, float]:
-        """By node of the main graph, what its error in the candidate alone costs the outputs, as 1 - cosine."""
-
-    @abstractmethod
-    def convert(self, candidate: Candidate, tool: Callable[..., object], *arguments: object) -> None:
-        """Put a candidate through `tool(source_path, target_path, *arguments)`, which reads and writes model files.
-
-        It is called in a child process, whose output is not shown, so it must be importable. The candidate's
-        nodes, weights and opsets become those of the result.
         """
 
     @abstractmethod

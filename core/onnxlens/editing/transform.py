@@ -41,7 +41,7 @@ class Transform(NamedRecord):
     approximate: bool = False
     """Whether outputs are meant to change a little."""
     default_goal: Mapping[str, float] | None = None
-    """For a lossy one: the floors that its result must reach on real samples, such as `INTEGER_GOAL`.
+    """For a lossy one: its result is judged on real samples, with these default limits in place of a task's own.
 
     Options that subclass `GoalOptions` let the user set others.
     """

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Container, Mapping, Sequence
 from typing import Literal
 
@@ -135,18 +134,6 @@ def share_cell(part: float, whole: float) -> Cell:
     """A percentage with its bar."""
     share = part / whole if whole else 0.0
     return Cell(percent(share), share, share)
-
-
-def accuracy_text(figure: str, value: float) -> str:
-    """A cosine gets the digits that tell it from 1, and is never rounded up."""
-    if figure in ("top1", "agree"):
-        return percent(value)
-    if figure == "kl":
-        return f"{value:.2g}"
-    if figure == "sqnr_db":
-        return "exact" if value >= 200 else f"{value:.1f} dB"
-    digits = next((n for n in range(3, 7) if 1 - value >= 10 ** (1 - n)), 6)
-    return "1" if value == 1 else f"{math.floor(round(value * 10**digits, 6)) / 10**digits:.{digits}f}"
 
 
 def amount_cell(amount: float, unit: Literal["count", "bytes", "seconds"] = "count") -> Cell:

@@ -33,14 +33,3 @@ QUANTITIES = {
 }
 ON_PROVIDER = "partitions", "copies"
 """The quantities that a model has once for each provider."""
-
-ACCURACY = {
-    "cosine": Quantity("Cosine", "ratio"),
-    "sqnr_db": Quantity("SQNR", "ratio"),
-    "top1": Quantity("Top-1", "ratio"),
-    "agree": Quantity("Agreement", "ratio"),
-    "kl": Quantity("KL divergence", "ratio"),
-}
-"""These are measured on samples, and a budget is the least that they may be."""
-CEILINGS = ("kl",)
-"""But for these, of which less is better."""

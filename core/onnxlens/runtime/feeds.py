@@ -13,6 +13,7 @@ from onnxlens.model.dtypes import is_float, numpy_dtype
 from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array
 from onnxlens.shapes.binding import Sizes, bind_inputs, fill
+from onnxlens.shapes.roles import is_mask
 from onnxlens.shapes.samples import Sample
 from onnxlens.shapes.symbols import SymbolTable
 from onnxlens.shapes.tensor import Tensor
@@ -44,7 +45,7 @@ def _made_up(name: str, tensor: Tensor, random: np.random.Generator, integer: in
     shape = tuple(map(int, tensor.shape or ()))
     if tensor.dtype == "string":
         return np.full(shape, "a", dtype=object)
-    if "mask" in name.lower():
+    if is_mask(name):
         contents: Array = np.ones(shape)
     elif is_float(tensor.dtype):
         contents = random.standard_normal(shape, np.float32)

@@ -6,8 +6,7 @@ import importlib
 import importlib.util
 import os
 import re
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -335,17 +334,3 @@ def _reason(error: Exception) -> str:
         r"|\S+\.(?:cc|h|cpp):\d+ .*?\)(?: const)?(?: \[with .*?\])? |(?<= idx)=-?\d+"
     )
     return " ".join(re.sub(noise, "", str(error)).split())[:300].rstrip(". ")
-
-
-class Tool:
-    """Calls someone else's function where its log and its crashes do no harm."""
-
-    def __init__(self, folder: Path, function: Callable[..., object], *arguments: object) -> None:
-        """Its own temporary files go into `folder`, so that they go when that does."""
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        tempfile.tempdir = str(folder)
-        try:
-            with _failing("convert the model"):
-                function(*arguments)
-        finally:
-            tempfile.tempdir = None

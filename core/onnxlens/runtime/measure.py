@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from typing import Any
 from onnx import GraphProto, TensorProto, helper
 
 from onnxlens.model.flatten import flattened, forget_shapes
-from onnxlens.model.graph import Graph
+from onnxlens.model.graph import Graph, Node
 from onnxlens.model.storage import Array, Model
 from onnxlens.model.view import ModelView
 from onnxlens.runtime.feeds import feeds
@@ -45,10 +45,10 @@ def measure(inference: Inference, given: Sizes, sizes: Mapping[str, int]) -> Tra
         raise RunError(f"{tagged.with_real_names(str(error))}. {advice}") from error
 
 
-def subgraphs_not_run(view: ModelView, runs: Iterable[Mapping[str, Array]]) -> list[str]:
-    """Such as "else_branch of 'If_3'", for each outermost branch that none of these feeds reaches."""
+def subgraphs_not_run(view: ModelView, runs: Iterable[Mapping[str, Array]]) -> dict[str, Sequence[Node]]:
+    """The nodes of each outermost branch that none of these feeds reaches, under such as "else_branch of 'If_3'"."""
     if all(node.op != ("", "If") for node in view.graph.all_nodes()):
-        return []
+        return {}
     tagged = _Tagged(view, ())
     reached = {view.graph}
     pending = iter(runs)
@@ -56,11 +56,10 @@ def subgraphs_not_run(view: ModelView, runs: Iterable[Mapping[str, Array]]) -> l
         while (batch := list(islice(pending, _RUNS_AT_ONCE))) and not reached.issuperset(view.graph.graphs()):
             reached |= tagged.graphs_run(_profile(tagged.model, batch))
     except RunError:
-        return ["possibly some, as the runs could not be traced"]
+        return {"possibly some, as the runs could not be traced": []}
     nodes = (node for graph in view.graph.graphs() if graph in reached for node in graph.nodes)
-    return [
-        f"{name} of '{node.name}'" for node in nodes for name, body in node.subgraphs.items() if body not in reached
-    ]
+    bodies = {f"{name} of '{node.name}'": body for node in nodes for name, body in node.subgraphs.items()}
+    return {name: body.all_nodes() for name, body in bodies.items() if body not in reached}
 
 
 def _first_profile(model: Model, attempts: Iterable[Mapping[str, Array]]) -> list[dict[str, Any]]:

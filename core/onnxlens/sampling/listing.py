@@ -19,25 +19,37 @@ from onnxlens.support.records import Guard
 
 # What systems and tools leave in a folder, and what lies beside a model.
 _STRAY = re.compile(
-    r"[.~].*|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|(README|LICEN[CS]E)(\.\w+)?|.*\.(onnx|data|onnx_data|json|md)",
+    r"[.~].*|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|(README|LICEN[CS]E)(\.\w+)?|.*\.(onnx|data|onnx_data|md)",
     re.IGNORECASE,
 )
 
 
 def read_samples(
-    model: SizedModel, inputs: Samples, preprocess: FilePath | None, may_run_code: bool, kin: Sequence[Path]
+    model: SizedModel,
+    inputs: Samples,
+    preprocess: FilePath | None,
+    labels: FilePath | None,
+    may_run_code: bool,
+    kin: Sequence[Path],
 ) -> SampleSet:
     """`model` has the sizes and values that were given apart from the samples."""
-    if preprocess and not Path(preprocess).exists():
-        raise UsageError(f"--preprocess names {preprocess}, which does not exist. Check the path.")
+    for flag, path in ("preprocess", preprocess), ("labels", labels):
+        if path and not Path(path).exists():
+            raise UsageError(f"--{flag} names {path}, which does not exist. Check the path.")
     target = SampleTarget(model, Path(preprocess) if preprocess else None, kin)
+    target.labels = Path(labels) if labels else None
+    ledger.reads([target.labels] if target.labels else [])
+    sources = [inputs] if isinstance(inputs, Mapping | str | os.PathLike) else inputs
+    if labels and len(sources) > 1:
+        raise UsageError("--labels is for one file or folder of samples, and --inputs names several.")
     samples: list[Sample] = []
-    for source in [inputs] if isinstance(inputs, Mapping | str | os.PathLike) else inputs:
+    for source in sources:
         if isinstance(source, Mapping):
             samples += target.samples_in(f"sample {len(samples) + 1}", partial(dict, source))
             continue
-        reader, files = _reader_and_files(Path(source), list(model.registry.sample_readers.values()))
-        ledger.reads(files)
+        reader, files, target.label_files = _reader_and_files(Path(source), model.registry.sample_readers, labels)
+        target.folder = Path(source) if Path(source).is_dir() else None
+        ledger.reads([*files, *target.label_files])
         if reader.runs_code and not may_run_code:
             raise UsageError(f"{source} is code, so a config file cannot have it run. Name it with --inputs.")
         if not (found := _read(reader, files, target)):
@@ -45,7 +57,11 @@ def read_samples(
         samples += found
     if preprocess and not target._companions:
         raise UsageError("--preprocess is for pictures and text. These samples are used as they are, so leave it out.")
-    return SampleSet(tuple(samples), tuple(target._notes), target.agree, target._preprocess_used)
+    if labels and not any(sample.label for sample in samples):
+        raise UsageError(f"No sample got a label from {labels}. Arrays and scripts hold theirs under the key 'label'.")
+    used = target._preprocess_used
+    folders = [*target._folders, *([used if used.is_dir() else used.parent] if used else [])]
+    return SampleSet(tuple(samples), tuple(target._notes), target.agree, used, folders, target.padding)
 
 
 def _read(reader: SampleReader, files: Sequence[Path], target: SampleTarget) -> list[Sample]:
@@ -56,24 +72,37 @@ def _read(reader: SampleReader, files: Sequence[Path], target: SampleTarget) -> 
         raise PluginError(f"The samples cannot be read: {fault}") from fault
 
 
-def _reader_and_files(path: Path, readers: Sequence[SampleReader]) -> tuple[SampleReader, list[Path]]:
+def _reader_and_files(
+    path: Path, readers: Mapping[str, SampleReader], labels: FilePath | None
+) -> tuple[SampleReader, list[Path], list[Path]]:
+    """Its samples, and the files among them that may hold labels."""
     if not path.exists():
         raise UsageError(f"{path} does not exist. Check the path.")
-    builtin_first = sorted(readers, key=lambda reader: not (reader._plugin and reader._plugin.builtin))
+    builtin_first = sorted(readers.values(), key=lambda reader: not (reader._plugin and reader._plugin.builtin))
     by_suffix = {suffix: reader for reader in builtin_first for suffix in reader.suffixes}
+    listed = sorted(_files_in(path), key=_natural) if path.is_dir() else [path]
+    present = {file.suffix.lower() for file in listed}
+    of_labels = {suffix for each in present & by_suffix.keys() for suffix in by_suffix[each].label_suffixes}
+    label_files = []
     kinds = defaultdict(list)
-    for file in sorted(_files_in(path), key=_natural) if path.is_dir() else [path]:
-        reader = by_suffix.get(file.suffix.lower())
-        if reader is None or (reader.runs_code and file != path):
+    for file in listed:
+        suffix = file.suffix.lower()
+        reader = by_suffix.get(suffix)
+        if suffix in of_labels:
+            label_files.append(file)
+        elif file != path and (suffix == ".json" or (labels and file.samefile(labels))):
+            continue
+        elif reader is None or (reader.runs_code and file != path):
             raise UsageError(_unreadable(file, path, by_suffix))
-        kinds[reader.name].append(file)
+        else:
+            kinds[reader.name].append(file)
     if not kinds:
         raise UsageError(f"The folder {path} holds no sample file.")
     if len(kinds) > 1:
         examples = " and ".join(f"{kind}, such as {files[0].name}," for kind, files in list(kinds.items())[:2])
         raise UsageError(f"The folder {path} mixes {examples} so it is not clear which are meant. Keep one kind in it.")
     (files,) = kinds.values()
-    return by_suffix[files[0].suffix.lower()], files
+    return by_suffix[files[0].suffix.lower()], files, label_files
 
 
 def _files_in(folder: Path) -> Iterator[Path]:

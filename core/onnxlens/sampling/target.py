@@ -13,7 +13,7 @@ from onnxlens.model.dtypes import dtype_name, is_float
 from onnxlens.model.storage import Array
 from onnxlens.readonly import ReadOnlyModel
 from onnxlens.shapes.binding import Sizes, axes_text, declared_axes
-from onnxlens.shapes.samples import Agree, Sample
+from onnxlens.shapes.samples import Agree, Padding, Sample
 from onnxlens.sized_model import SizedModel
 from onnxlens.support import ledger
 from onnxlens.support.errors import SizeError, UsageError
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 Loader: TypeAlias = Callable[[], Mapping[str, object]]
 
+_LABEL_KEYS = "label", "labels"
 _BRIGHT = 128  # a grey level that nearly every picture reaches
 
 
@@ -40,8 +41,17 @@ class SampleTarget:
 
     def __init__(self, model: SizedModel, preprocess: Path | None, kin: Sequence[Path] = ()) -> None:
         self._model = model
-        self._kin = kin
         self._preprocess = preprocess
+        paths = filter(None, (model.view.model.path, *kin))
+        self._folders = [folder for path in paths for folder in (path.parent, path.absolute().parent.parent)]
+        self.labels: Path | None = None
+        """The file that --labels names."""
+        self.label_files: Sequence[Path] = ()
+        """Those among the samples that have one of the reader's `label_suffixes`."""
+        self.folder: Path | None = None
+        """The folder that the files were found in, if one was named."""
+        self.padding = Padding()
+        """A reader of sequences may set it."""
         self.model = ReadOnlyModel(model)
         self.inputs: Mapping[str, Port] = {
             value.name: Port(
@@ -68,19 +78,19 @@ class SampleTarget:
         """Have the report say this, once."""
         self._notes[text] = None
 
-    def companion(self, name: str) -> Path | None:
-        """The file that --preprocess names, or else the one of this name beside the model or a folder up."""
-        found = self._companion(name)
+    def companion(self, name: str, *other_names: str) -> Path | None:
+        """The file that --preprocess names, or else the one of such a name beside the model or a folder up."""
+        found = self._companion([name, *other_names])
         self._companions.append(found)
         ledger.reads([found] if found else [])
         return found
 
-    def _companion(self, name: str) -> Path | None:
-        if self._preprocess:
-            return self._preprocess / name if self._preprocess.is_dir() else self._preprocess
-        paths = filter(None, (self.model.path, *self._kin))
-        folders = (folder for path in paths for folder in (path.parent, path.absolute().parent.parent))
-        return next((folder / name for folder in folders if (folder / name).is_file()), None)
+    def _companion(self, names: Sequence[str]) -> Path | None:
+        if self._preprocess and not self._preprocess.is_dir():
+            return self._preprocess
+        folders = [self._preprocess] if self._preprocess else self._folders
+        paths = (folder / name for folder in folders for name in names)
+        return next(filter(Path.is_file, paths), self._preprocess and self._preprocess / names[0])
 
     @property
     def _preprocess_used(self) -> Path | None:
@@ -110,14 +120,21 @@ class SampleTarget:
         """The samples in some arrays, which `load` gives by name. `name` is what errors call them.
 
         A lone input's name does not matter, a missing batch axis is added, and a stack is split into its rows.
+        The key `label` holds their labels.
         """
-        count = len(self._loaded(name, load))
-        if count == 1:
-            return [Sample(name, partial(self._row, name, load, 0))]
-        return [Sample(f"{name}, row {row + 1}", partial(self._row, name, load, row)) for row in range(count)]
+        stack = self._loaded(name, load)
+        samples = []
+        for row in range(len(stack)):
+            label = None if stack.labels is None else partial(self._label, name, load, row)
+            own_name = f"{name}, row {row + 1}" if len(stack) > 1 else name
+            samples.append(Sample(own_name, partial(self._row, name, load, row), label))
+        return samples
 
     def _row(self, name: str, load: Loader, row: int) -> dict[str, Array]:
         return self._loaded(name, load)[row]
+
+    def _label(self, name: str, load: Loader, row: int) -> Array:
+        return self._loaded(name, load).label(row)
 
     def _loaded(self, name: str, load: Loader) -> _Stack:
         """Only the latest is kept, as the rows of a stack come one after the other."""
@@ -126,14 +143,17 @@ class SampleTarget:
         return self._latest[1]
 
     def _stack(self, name: str, arrays: Mapping[str, object]) -> _Stack:
-        matched = self._matched(name, {key: np.asarray(array) for key, array in arrays.items()})
+        named = {key: np.asarray(array) for key, array in arrays.items()}
+        label_keys = [key for key in _LABEL_KEYS if key in named and key not in self.inputs and len(named) > 1]
+        labels = named.pop(label_keys[0]) if label_keys else None
+        matched = self._matched(name, named)
         stacks = {key: self._stacked(name, key, array) for key, array in matched.items()}
         counts = {len(stack) for stack in stacks.values()}
         if len(counts - {1}) > 1 or 0 in counts:
             raise UsageError(
                 f"The arrays of {name} hold {' and '.join(map(str, sorted(counts)))} samples. Give each as many."
             )
-        return _Stack(stacks, max(counts, default=1))
+        return _Stack(stacks, max(counts, default=1), labels)
 
     def _matched(self, name: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
         matched = {key: array for key, array in arrays.items() if key in self.inputs}
@@ -177,8 +197,16 @@ class SampleTarget:
 class _Stack:
     """An array with one row serves every run."""
 
-    def __init__(self, stacks: Mapping[str, Array], count: int) -> None:
-        self._stacks, self._count = stacks, count
+    def __init__(self, stacks: Mapping[str, Array], count: int, labels: Array | None) -> None:
+        self._stacks, self._count, self.labels = stacks, count, labels
+
+    def label(self, row: int) -> Array:
+        labels = np.asarray(self.labels)
+        if self._count == 1:
+            return labels
+        if not labels.ndim or len(labels) % self._count:
+            raise UsageError(f"There are {labels.size:,} labels for {self._count:,} samples.")
+        return np.asarray(labels.reshape(self._count, -1, *labels.shape[1:])[row])
 
     def __len__(self) -> int:
         return self._count

@@ -16,7 +16,7 @@ from onnxlens.algebra.types import Dim
 from onnxlens.model.dtypes import dtype_name, numpy_dtype
 from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array
-from onnxlens.shapes.samples import Agree, Sample, SampleSet
+from onnxlens.shapes.samples import Agree, Padding, Sample, SampleSet
 from onnxlens.shapes.symbols import SymbolTable
 from onnxlens.shapes.tensor import Tensor, as_elements
 from onnxlens.support.errors import SizeError, UsageError, unknown_name
@@ -47,6 +47,8 @@ class Sizes:
     sample_notes: tuple[str, ...] = ()
     agree: Agree | None = None
     preprocess: Path | None = None
+    folders: Sequence[Path] = ()
+    padding: Padding = field(default_factory=Padding)
     fixed_values: frozenset[str] = frozenset()
     """The inputs whose values were given apart from the samples, and hold for all of them."""
 
@@ -81,6 +83,8 @@ class Sizes:
             sample_notes=found.notes,
             agree=found.agree,
             preprocess=found.preprocess,
+            folders=found.folders,
+            padding=found.padding,
         )
 
     def of_sample(self, sample: Sample) -> Sizes:
@@ -91,13 +95,6 @@ class Sizes:
             raise UsageError(f"It lacks '{name}', which the first sample has.")
         shapes = {name: array.shape for name, array in arrays.items()}
         return Sizes(shapes=shapes, values={**arrays, **fixed}, shared=self.shared)
-
-    def with_at_most(self, count: int) -> Sizes:
-        """With so many of the samples, taken evenly."""
-        total = len(self.samples)
-        if total <= count:
-            return self
-        return replace(self, samples=[self.samples[number * total // count] for number in range(count)])
 
     def with_dims(self, dims: Mapping[str, int]) -> Sizes:
         """With these sizes bound too."""

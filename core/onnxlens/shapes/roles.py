@@ -29,3 +29,8 @@ class AxisRoles(NamedRecord):
 
     role_of: Callable[[OpenAxis], Role | None]
     """None if it cannot tell. The axis's position then decides."""
+
+
+def is_mask(name: str) -> bool:
+    """Whether an input says which positions of another one count."""
+    return "mask" in name.lower()

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from onnxlens.model.storage import Array
-from onnxlens.support.errors import UsageError
 from onnxlens.support.records import NamedRecord
 
 _Source: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
@@ -28,20 +27,22 @@ class Sample(NamedTuple):
     name: str
     """What an error calls it, such as its file."""
     load: Callable[[], Mapping[str, Any]]
+    label: Callable[[], Any] | None = None
+    """Gives the right answer, or a list of them if the inputs have several rows."""
+    parts: Sequence[Sample] = ()
+    """For a pair of texts, each alone."""
 
     def read(self) -> dict[str, Array]:
-        """The arrays, by input name. One that is not finite is an error."""
-        arrays = {name: np.asarray(array) for name, array in self.load().items()}
-        for name, array in arrays.items():
-            if array.dtype.kind == "f" and not _is_finite(name, array):
-                raise UsageError(f"{self.name} has NaN or an infinity in '{name}'. Mend that sample, or leave it out.")
-        return arrays
+        """The arrays, by input name."""
+        return {name: np.asarray(array) for name, array in self.load().items()}
 
 
-def _is_finite(name: str, array: Array) -> bool:
-    """A mask that is added to scores may hold minus infinity."""
-    is_mask = "mask" in name.lower() or "bias" in name.lower()
-    return bool(np.all(array < np.inf) if is_mask else np.all(np.isfinite(array)))
+class Padding(NamedTuple):
+    """How short samples are filled up in a batch."""
+
+    values: Mapping[str, int] = {}
+    """By input. Others get 0."""
+    on_left: bool = False
 
 
 class SampleSet(NamedTuple):
@@ -53,6 +54,9 @@ class SampleSet(NamedTuple):
     agree: Agree | None = None
     preprocess: Path | None = None
     """The tokenizer or the preprocessor that was used."""
+    folders: Sequence[Path] = ()
+    """Where the files lie that describe the model."""
+    padding: Padding = Padding()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,3 +69,5 @@ class SampleReader(NamedRecord):
     """Gets the files and a `SampleTarget`. It raises `UsageError` for a bad file, and names the file."""
     runs_code: bool = False
     """Such a file is read only if it is named itself, and never from a config file."""
+    label_suffixes: Collection[str] = ()
+    """Of files that may lie among its own and hold their labels. They are in the target's `label_files`."""

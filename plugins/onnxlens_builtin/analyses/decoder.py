@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxlens.api import CostModel, NodeView, UsageError, is_static, numpy_dtype
+from onnxlens.api import CostModel, NodeView, UsageError, is_mask, is_static, numpy_dtype
 from onnxlens_builtin.analyses.flow import cache_inputs, position_limit
 
 _ENCODER = re.compile(r"encoder|cross", re.IGNORECASE)
@@ -57,13 +57,12 @@ class Decoder:
             )
 
     def _name_axes(self, name: str, shape: Any) -> None:
-        is_mask = "mask" in name.lower()
         names = list(_open(shape))
-        if names and (is_mask or _TOKENS.search(name)):
+        if names and (is_mask(name) or _TOKENS.search(name)):
             if len(names) > 1 or "batch" in names[0]:
                 self._roles.setdefault(names.pop(0), "batch")
             for symbol in names:
-                is_total = is_mask and symbol == names[-1]
+                is_total = is_mask(name) and symbol == names[-1]
                 self._roles[symbol] = self._roles.get(symbol, "total") if is_total else "new"
 
     def _name_length(self, shape: Any) -> bool:

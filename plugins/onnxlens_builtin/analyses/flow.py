@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from onnxlens.api import NodeView, ReadOnlyModel, Tensor, is_static
+from onnxlens.api import NodeView, ReadOnlyModel, Tensor, is_mask, is_static
 
 _MOVING = {"Cast", "DequantizeLinear", "Identity", "QuantizeLinear", "Reshape", "Slice", "Transpose", "Unsqueeze"}
 _WRITING = {"Concat", "ScatterElements", "ScatterND", "TensorScatter", "Where"}
@@ -83,7 +83,7 @@ def _running_counts(model: ReadOnlyModel) -> Iterator[str]:
 
 def _masks(model: ReadOnlyModel) -> set[str]:
     """The inputs that are named so, RoBERTa's test of its ids for padding, and those in other types."""
-    given = {name for name in model.inputs if "mask" in name.lower()}
+    given = {name for name in model.inputs if is_mask(name)}
     is_padding = (node.output_names[0] for node in _readers(model, model.inputs, "Equal"))
     given |= {node.output_names[0] for node in _readers(model, is_padding, "Not")}
     return given | {node.output_names[0] for node in _readers(model, given, "Cast")}

@@ -16,6 +16,7 @@ _KINDS = {
     "text": ("text", "read", ".csv .jsonl .tsv .txt"),
     "a script": ("script", "read", ".py"),
 }
+_PICTURES_LABELS = ".csv .json .jsonl .tsv .txt .yaml .cache"  # Ultralytics leaves the last two beside its labels
 
 
 def _reader(module: str, function: str) -> Callable[..., Any]:
@@ -28,4 +29,7 @@ def onnxlens_sample_readers() -> Iterator["SampleReader"]:
 
     for name, (module, function, suffixes) in _KINDS.items():
         read = _reader(module, function)
-        yield SampleReader(name=name, suffixes=suffixes.split(), read=read, runs_code=module == "script")
+        labels = _PICTURES_LABELS.split() if module == "pictures" else ()
+        yield SampleReader(
+            name=name, suffixes=suffixes.split(), read=read, runs_code=module == "script", label_suffixes=labels
+        )

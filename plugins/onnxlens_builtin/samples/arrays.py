@@ -12,12 +12,30 @@ import numpy as np
 import onnx
 
 from onnxlens.api import Array, Sample, SampleTarget, UsageError
+from onnxlens_builtin.samples.lines import labels_in_order
 from onnxlens_builtin.samples.reading import naming
 
 
 def read_arrays(files: Sequence[Path], target: SampleTarget) -> Iterator[Sample]:
-    for file in files:
-        yield from target.samples_in(str(file), partial(_load, file, target.inputs))
+    labels = _labels(target.labels, files, target) if target.labels else [None] * len(files)
+    for file, own in zip(files, labels, strict=True):
+        yield from target.samples_in(str(file), partial(_labelled, file, target.inputs, own))
+
+
+def _labels(path: Path, files: Sequence[Path], target: SampleTarget) -> Sequence[Array | None]:
+    """For each file, from --labels: all of them for a lone stack, and otherwise one each."""
+    if path.suffix.lower() == ".npy":
+        (labels,) = _load(path, ()).values()
+    else:
+        rows = len(next(iter(_load(files[0], target.inputs).values()))) if len(files) == 1 else len(files)
+        labels = np.array(labels_in_order(path, rows, target), object)
+    if len(files) > 1 and labels.shape[:1] != (len(files),):
+        raise UsageError(f"{path} does not have one label for each of the {len(files):,} files of samples.")
+    return [labels] if len(files) == 1 else list(labels)
+
+
+def _labelled(path: Path, inputs: Container[str], labels: Array | None) -> dict[str, Array]:
+    return _load(path, inputs) | ({} if labels is None else {"label": labels})
 
 
 def _load(path: Path, inputs: Container[str]) -> dict[str, Array]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from onnxlens.api import OnnxLensError, Port, UsageError
 
@@ -29,3 +29,10 @@ def batches(items: Sequence[T], port: Port, has_batch: bool) -> Iterator[Sequenc
     size = (port.shape[0] if has_batch and port.shape else None) or 1
     for start in range(0, len(items), size):
         yield [items[index % len(items)] for index in range(start, start + size)]
+
+
+def labelled(rows: Sequence[Callable[[], Any] | None]) -> Callable[[], Any] | None:
+    """The label of a sample, from those of its rows."""
+    if len(rows) == 1 or not any(rows):
+        return rows[0]
+    return lambda: [label and label() for label in rows]

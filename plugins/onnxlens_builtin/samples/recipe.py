@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +16,11 @@ from onnxlens_builtin.samples.reading import naming
 _BILINEAR, _BICUBIC = 2, 3
 _HALVES = {"image_mean": 0.5, "image_std": 0.5}
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
-_CLIP = {"image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]}
+_CLIP = {
+    "image_mean": [0.48145466, 0.4578275, 0.40821073],
+    "image_std": [0.26862954, 0.26130258, 0.27577711],
+    "do_convert_rgb": True,
+}
 _CROPPED = {"by_shortest": True, "do_center_crop": True, "crop_size": 224}
 _DETR = {**_IMAGENET, "by_shortest": True, "size": 800, "max_size": 1333}
 _FAMILIES: dict[str, dict[str, Any]] = {
@@ -38,13 +43,20 @@ _FAMILIES: dict[str, dict[str, Any]] = {
 
 _CARRIED_OUT = """
     size max_size resample do_resize crop_pct crop_size do_center_crop do_rescale rescale_factor do_normalize image_mean
-    image_std do_pad pad_size do_flip_channel_order do_convert_rgb default_to_square
+    image_std do_pad pad_size do_flip_channel_order do_convert_rgb default_to_square size_divisor pad_center pad_value
 """.split()
 _OF_NO_EFFECT = """
     image_processor_type feature_extractor_type processor_class format do_convert_annotations do_reduce_labels
     reduce_labels _valid_processor_keys _processor_class data_format device return_tensors disable_grouping
 """.split()
-_SIZE_FORMS = {"height width", "shortest_edge", "longest_edge shortest_edge", "max_height max_width"}
+_SIZE_FORMS = {
+    "height",
+    "longest_edge",
+    "height width",
+    "shortest_edge",
+    "longest_edge shortest_edge",
+    "max_height max_width",
+}
 _WARPED_FROM = 384  # ConvNeXt was trained on squeezed pictures from this size on, and on crops below it
 
 
@@ -60,12 +72,22 @@ class Recipe:
     deviation: Any
     padded: tuple[int, int] | None
     is_bgr: bool
+    divisor: int
+    on_white: bool
+    """Whether what is transparent is white. Otherwise it keeps the colour that is stored under it."""
+    is_centred: bool
+    pad_value: int | None
+    """A grey level. Without one, the padding is 0 after normalising."""
 
     @classmethod
     def read(cls, path: Path) -> Recipe:
         """A setting that would not be carried out is an error."""
         with naming(path, "a preprocessor_config.json", "docs/accuracy.md shows how to write one."):
-            written = {key: value for key, value in json.loads(read_text(path)).items() if value is not None}
+            content = json.loads(read_text(path))
+            own = content.get("image_processor", content)  # a processor_config.json holds it beside others
+            if list(own) == ["processor_class"]:
+                raise UsageError(f"{path} has no settings for pictures. Name the file that has with --preprocess.")
+            written = {key: value for key, value in own.items() if value is not None}
             for key in written:
                 if key not in (*_CARRIED_OUT, *_OF_NO_EFFECT) and written[key] is not False:
                     raise UsageError(
@@ -93,11 +115,30 @@ class Recipe:
             deviation=settings["image_std"] if normalises else 1,
             padded=_height_and_width(settings["pad_size"]) if is_padded else None,
             is_bgr=bool(settings.get("do_flip_channel_order")),
+            divisor=int(settings.get("size_divisor", 1)) or 1,
+            on_white=bool(settings.get("do_convert_rgb")),
+            is_centred=bool(settings.get("pad_center")),
+            pad_value=int(settings["pad_value"]) if "pad_value" in settings else None,
         )
 
-    def resized(self, height: int, width: int) -> tuple[int, int]:
-        """The height and width that a picture is resized to."""
+    @property
+    def fills_input(self) -> bool:
+        """Whether a picture that keeps its proportions is padded to the size that the model fixes."""
+        return list(self.size or ()) in (["height"], ["longest_edge"])
+
+    def resized(self, height: int, width: int, widest: int | None) -> tuple[int, int]:
+        """The height and width that a picture is resized to. A line of text is squeezed if it is above the `widest`."""
+        height, width = self._scaled(height, width, widest)
+        return max(height // self.divisor, 1) * self.divisor, max(width // self.divisor, 1) * self.divisor
+
+    def _scaled(self, height: int, width: int, widest: int | None) -> tuple[int, int]:
         size = self.size or {"height": height, "width": width}
+        if list(size) == ["height"]:
+            own = math.ceil(size["height"] * width / height)
+            return size["height"], min(own, widest or own)
+        if list(size) == ["longest_edge"]:
+            factor = size["longest_edge"] / max(height, width)
+            return int(height * factor + 0.5), int(width * factor + 0.5)
         if "height" in size:
             return size["height"], size["width"]
         if "max_height" in size:

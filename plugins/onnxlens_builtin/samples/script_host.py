@@ -64,11 +64,13 @@ class Script:
             sample = next(self._remaining, _END)
             if sample is _END:
                 return None
+            sample, label = sample if isinstance(sample, tuple) and len(sample) == 2 else (sample, None)
             named = sample if isinstance(sample, Mapping) else {"array": sample}
             arrays = {name: np.asarray(array) for name, array in named.items() if array is not None}
         if not arrays:
             raise UsageError(f"{self._place([])} gave nothing for sample {number}. To leave one out, do not yield it.")
-        return arrays
+        with self._running():
+            return arrays if label is None else {**arrays, "label": np.asarray(label)}
 
     def agreement(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> float:
         with self._running():

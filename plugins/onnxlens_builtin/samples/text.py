@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import json
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
 
-from onnxlens.api import Array, Port, Sample, SampleTarget, SizeError, UsageError, read_text
+from onnxlens.api import Array, Padding, Port, Sample, SampleTarget, SizeError, UsageError, read_text
 from onnxlens_builtin.analyses.flow import position_limit
-from onnxlens_builtin.samples.lines import Line, lines_in
-from onnxlens_builtin.samples.reading import batches, naming
+from onnxlens_builtin.samples.lines import Line, labels_in_order, lines_in
+from onnxlens_builtin.samples.reading import batches, labelled, naming
 
 _ROLES = {
     "cache": r"past|cache(?!_position)",
@@ -34,16 +37,25 @@ def read(files: Sequence[Path], target: SampleTarget) -> Iterator[Sample]:
     if all(str(port.dtype).startswith("float") for port in target.inputs.values()):
         raise UsageError(f"{files[0]} is read as text, and the model takes only floats. Save numbers with numpy.save.")
     lines = [line for file in files for line in lines_in(file, target)]
+    if target.labels:
+        labels = labels_in_order(target.labels, len(lines), target)
+        lines = [line._replace(label=label) for line, label in zip(lines, labels, strict=True)]
+    lines = [line for line in lines if any(line.texts)]
     strings = {name: port for name, port in target.inputs.items() if port.dtype == "string"}
     if len(strings) == 1:  # the tokenizer is in the model
         ((name, port),) = strings.items()
         for line in lines:
-            array = np.array(" ".join(line.texts), object).reshape([1] * len(port.shape or ()))
-            yield Sample(line.name, partial(dict, {name: array}))
+            array = np.array(" ".join(np.hstack(line.texts)), object).reshape([1] * len(port.shape or ()))
+            yield Sample(
+                line.name, partial(dict, {name: array}), None if line.label is None else partial(copy, line.label)
+            )
     elif lines:
         feeder = _Feeder(files[0], lines, target)
         for batch in batches(lines, feeder.ids, has_batch=len(feeder.ids.shape or ()) == 2):
-            yield Sample(batch[0].name, partial(feeder.feed, batch))
+            labels = [None if line.label is None else partial(feeder.label, line) for line in batch]
+            sides = range(2) if len(batch[0].texts) == 2 else ()
+            parts = [Sample(batch[0].name, partial(feeder.feed, batch, side)) for side in sides]
+            yield Sample(batch[0].name, partial(feeder.feed, batch), labelled(labels), parts)
 
 
 class _Feeder:
@@ -58,12 +70,13 @@ class _Feeder:
             raise UsageError(f"{file} holds text, and it is not clear which input takes its tokens. Use a script.")
         self._roles = {name: role for name, role in self._roles.items() if role != "ids" or name in takers}
         self.ids = target.inputs[takers[0]]
-        self._tokenizer = _tokenizer(file, target)
+        self._tokenizer, self._pads_left = _tokenizer(file, target)
         self._pad = _pad_id(self._tokenizer)
+        target.padding = Padding({takers[0]: self._pad}, self._pads_left)
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._length = (self.ids.shape or (None,))[-1]
-        self._cut_to_fit([len(self._tokenizer.encode(*line.texts)) for line in lines], target)
+        self._cut_to_fit([len(self._encoded(line.texts)) for line in lines], target)
 
     def _cut_to_fit(self, lengths: Sequence[int], target: SampleTarget) -> None:
         most = self._length or self._longest(max(lengths), target)
@@ -82,17 +95,33 @@ class _Feeder:
             return needed
         return bisect_left(range(1, needed), True, key=is_too_long) or needed
 
-    def feed(self, lines: Sequence[Line]) -> dict[str, Array]:
-        encodings = [self._tokenizer.encode(*line.texts) for line in lines]
+    def _encoded(self, texts: Sequence[Any]) -> Any:
+        return self._tokenizer.encode(*texts, is_pretokenized=isinstance(texts[0], list))
+
+    def label(self, line: Line) -> Any:
+        """A word's label goes to its first token."""
+        words = line.texts[0]
+        if not (isinstance(words, list) and isinstance(line.label, list)):
+            return line.label
+        if len(words) != len(line.label):
+            raise UsageError(f"It has {len(line.label)} tags for {len(words)} words.")
+        places = self._encoded(line.texts).word_ids
+        return [None if word in (None, earlier) else line.label[word] for earlier, word in pairwise([None, *places])]
+
+    def feed(self, lines: Sequence[Line], side: int | None = None) -> dict[str, Array]:
+        """With a `side`, only that text of each pair."""
+        encodings = [self._encoded(line.texts if side is None else [line.texts[side]]) for line in lines]
         length = self._length or max(map(len, encodings))
         for encoding in encodings:
-            encoding.pad(length, pad_id=self._pad)
+            encoding.pad(length, pad_id=self._pad, direction="left" if self._pads_left else "right")
+        mask = np.array([encoding.attention_mask for encoding in encodings])
+        counted = np.maximum(mask.cumsum(1) - 1, 0) if self._pads_left else np.tile(np.arange(length), (len(lines), 1))
         return self._arrays(
             {
                 "ids": np.array([encoding.ids for encoding in encodings]),
-                "mask": np.array([encoding.attention_mask for encoding in encodings]),
+                "mask": mask,
                 "types": np.array([encoding.type_ids for encoding in encodings]),
-                "positions": np.tile(np.arange(length), (len(lines), 1)),
+                "positions": counted,
             }
         )
 
@@ -125,7 +154,8 @@ def _empty_cache(name: str, port: Port, rows: int) -> Array:
     return np.zeros([size or 0 for size in shape], np.float32)
 
 
-def _tokenizer(file: Path, target: SampleTarget) -> Any:
+def _tokenizer(file: Path, target: SampleTarget) -> tuple[Any, bool]:
+    """And whether it pads on the left, which its own file says or the tokenizer_config.json beside it."""
     path = target.companion("tokenizer.json")
     if path is None:
         raise UsageError(
@@ -133,7 +163,12 @@ def _tokenizer(file: Path, target: SampleTarget) -> Any:
         )
     target.note(f"Text was tokenized by {path}")
     with naming(path, "a tokenizer.json", "Name the one that the model was published with."):
-        return Tokenizer.from_str(read_text(path))
+        tokenizer = Tokenizer.from_str(read_text(path))
+    side = (tokenizer.padding or {}).get("direction")
+    if (config := path.with_name("tokenizer_config.json")).is_file():
+        with naming(config, "JSON", "Mend it, or move it out."):
+            side = json.loads(read_text(config)).get("padding_side", side)
+    return tokenizer, side == "left"
 
 
 def _pad_id(tokenizer: Any) -> int:

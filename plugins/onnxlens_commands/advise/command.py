@@ -16,14 +16,14 @@ from onnxlens.support.shell import command_line
 from onnxlens_commands.advise.blockers import blockers
 from onnxlens_commands.advise.planning import Planner, State, application
 from onnxlens_commands.advise.report import AdviceReport, AdviceStep, Standing
-from onnxlens_commands.judge.differences import Focus
+from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.verification import Tolerance
 from onnxlens_commands.partition.command import release_failures
 from onnxlens_commands.partition.result import ProviderResult
 from onnxlens_commands.providers.choice import Ep, choose_providers
 from onnxlens_commands.providers.grouping import Provider
 from onnxlens_commands.transform.command import Job
-from onnxlens_commands.transform.replaying import option_flags, plugin_flags, sample_flags
+from onnxlens_commands.transform.replaying import drop_flags, option_flags, plugin_flags, sample_flags
 
 
 @takes(JudgeArguments)
@@ -58,7 +58,8 @@ def advise(
     sized = given.open(model, output=output)
     planner = Planner(sized.runnable, optimize, progress, Focus.of(arguments))
     with planner.model.view.model.workspace.emptied_after():
-        report = advice_for(planner, providers[0], allow_approximate, list(sample_flags(arguments, sized)))
+        flags = [*sample_flags(arguments, sized), *drop_flags(arguments)]
+        report = advice_for(planner, providers[0], allow_approximate, flags)
         failures = release_failures(sized, ort_version, planner.start.result(providers[0])) if ort_version else ()
     if failures:
         return replace(report, failures=failures)

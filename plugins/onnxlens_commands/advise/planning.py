@@ -14,7 +14,7 @@ from onnxlens.shapes.reference import dynamic_inputs
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import OnnxLensError, PluginError
 from onnxlens.support.progress import Progress
-from onnxlens_commands.judge.differences import Focus
+from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.shares import Shares
 from onnxlens_commands.judge.verification import Tolerance, Verification
@@ -92,7 +92,7 @@ class Planner:
         self.model = model = model.unbound if overridden(model.view.graph, model.inference.inputs) else model
         self.registry = model.registry
         self.sizes = model.at_reference.sizes
-        self.has_samples = bool(Shares(model).all)
+        self.has_samples = Shares(model).are_real
         self.focus = focus or Focus()
         self._optimize = optimize
         self._progress = progress
@@ -190,9 +190,8 @@ class Planner:
                 if not outcome.applied.changes:
                     return None
                 model = before.beside(outcome.model, Sizes())
-                if transform.approximate or step.goal or outcome.own_goal:
-                    own_goals = [outcome.own_goal] if outcome.own_goal else []
-                    error = Standard([step], Tolerance()).verdict(judge, model.at(self.sizes), own_goals)
+                if transform.approximate or step.goal:
+                    error = Standard([step], Tolerance()).verdict(judge, model.at(self.sizes))
             awaits_samples = error and error.outputs and not self.has_samples
             if error and error.status != "verified" and not awaits_samples:
                 return None

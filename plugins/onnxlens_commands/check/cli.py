@@ -50,7 +50,7 @@ def check(
 
     config = config or nearest_config(Path.cwd())
     if config and ledger.has_outputs():
-        ledger.reads(read_project(config).files(models or ()))
+        ledger.reads(read_project(config, call.registry).files(models or ()))
     call.arguments.update(
         max=dict(pairs("--max", max, "macs=2G")),
         max_increase=dict(pairs("--max-increase", max_increase, "macs=5%")),

@@ -49,13 +49,14 @@ def check(
         lint_ignore: The rules of `lint` to leave out.
         profile: Measure latency on this machine, in place of estimating it.
         max_increase: How far quantities may grow from the baseline, such as `{"macs": "5%"}`.
-        min: The least accuracy against a baseline model on `inputs`, such as `{"cosine": 0.99}`. Also sqnr_db, top1.
+        min: The least accuracy against a baseline model on `inputs`, such as `{"top1": "99%"}`.
         device: A device file, for a budget such as `{"latency": "20ms"}`.
         partitions_as_is: Judge partitions on the file as it is, and not on a copy with the given sizes fixed.
         config: A pyproject.toml whose `[tool.onnxlens]`, with any entry for this model, gives what arguments do not.
     """
     given = Given.of(arguments)
     flags = Config.given(
+        given.registry,
         max=max,
         max_increase=max_increase,
         min=min,
@@ -71,7 +72,7 @@ def check(
         device=device,
         **arguments,
     )
-    project = read_project(Path(config)) if config else Project()
+    project = read_project(Path(config), given.registry) if config else Project()
     path = path_of(model)
     if project.entries and not project.lists(path):
         warnings.warn(f"{config} has no entry for this model, so only its shared settings apply.", stacklevel=2)

@@ -6,25 +6,27 @@ import glob
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
 from onnxlens.given import RunArguments
 from onnxlens.model.load import ModelSource
-from onnxlens.reporting.quantities import ACCURACY
+from onnxlens.registry import Registry
+from onnxlens.reporting.quantities import QUANTITIES
 from onnxlens.shapes.samples import Samples
 from onnxlens.support.errors import UsageError, unknown_name
 from onnxlens.support.files import FilePath
 from onnxlens.support.toml_file import TomlFile
 from onnxlens_commands.check.budgets import Budget
-from onnxlens_commands.judge.goals import read_limit
+from onnxlens_commands.judge.focus import Focus
+from onnxlens_commands.judge.goals import known_metrics, read_drop, read_limit
 from onnxlens_commands.providers.choice import Ep
 
 _SECTION = ("tool", "onnxlens")
 _SETTINGS = """
-    accuracy_baseline baseline device ep inputs judge lint lint_ignore mask ort_version partitions_as_is preprocess
-    profile
+    accuracy_baseline baseline batch device ep inputs judge labels lint lint_ignore mask ort_version partitions_as_is
+    preprocess profile task
 """.split()
 
 
@@ -35,6 +37,7 @@ class Config:
     max: Mapping[str, Budget | float] = field(default_factory=dict)
     max_increase: Mapping[str, Budget] = field(default_factory=dict)
     min: Mapping[str, float] = field(default_factory=dict)
+    max_drop: Mapping[str, float] = field(default_factory=dict)
     dims: Mapping[str, int] = field(default_factory=dict)
     shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
     values: Mapping[str, Any] = field(default_factory=dict)
@@ -47,6 +50,9 @@ class Config:
     partitions_as_is: bool | None = None
     inputs: Samples | None = None
     preprocess: FilePath | None = None
+    labels: FilePath | None = None
+    task: str | Mapping[str, str] | Sequence[str] | None = None
+    batch: int | None = None
     mask: str | None = None
     judge: Sequence[str] | None = None
     device: FilePath | None = None
@@ -54,14 +60,16 @@ class Config:
     lint_ignore: Sequence[str] | None = None
 
     @classmethod
-    def given(cls, **arguments: Any) -> Config:
+    def given(cls, plugins: Registry, /, **arguments: Any) -> Config:
         """From a caller's arguments, less those that say how to run a model."""
         arguments = {name: value for name, value in arguments.items() if name not in RunArguments.__annotations__}
         for name in arguments.keys() - {*_TABLES, *_SETTINGS}:
             raise unknown_name("argument", name, [*_TABLES, *_SETTINGS])
         given: dict[str, Any] = {name: value for name, value in arguments.items() if value or value is False}
-        for name in given.keys() & {"max", "max_increase", "min"}:
-            given[name] = {quantity: _TABLES[name](quantity, amount) for quantity, amount in given[name].items()}
+        for name in given.keys() & {"max", "max_drop", "max_increase", "min"}:
+            given[name] = {
+                quantity: _TABLES[name](plugins, quantity, amount) for quantity, amount in given[name].items()
+            }
         if "lint" in given:
             given["lint"] = _severity(given["lint"])
         return cls(**given)
@@ -72,7 +80,12 @@ class Config:
         return [each for each in (*self.max.values(), *self.max_increase.values()) if isinstance(each, Budget)]
 
     @property
-    def accuracy(self) -> dict[str, float]:
+    def judges_answers(self) -> bool:
+        """Whether anything is asked that is measured on samples."""
+        return bool(self.limits or self.max_drop)
+
+    @property
+    def limits(self) -> dict[str, float]:
         """The floors and the ceilings that are measured on samples."""
         return {**self.min, **{name: limit for name, limit in self.max.items() if isinstance(limit, float)}}
 
@@ -117,7 +130,7 @@ class Project:
             return config
         paths = {
             name: _with_stem(getattr(config, name), model.stem)
-            for name in ("accuracy_baseline", "baseline", "inputs", "preprocess")
+            for name in ("accuracy_baseline", "baseline", "inputs", "labels", "preprocess")
         }
         return replace(config, **paths)
 
@@ -125,7 +138,14 @@ class Project:
         """What a check of these models, or else of all, may read by this file's settings."""
         for model in models or self.models:
             config = self.config_for(model, Config())
-            named = config.baseline, config.accuracy_baseline, config.device, config.preprocess, config.inputs
+            named = (
+                config.baseline,
+                config.accuracy_baseline,
+                config.device,
+                config.preprocess,
+                config.inputs,
+                config.labels,
+            )
             yield model
             for each in named:
                 yield from (
@@ -159,31 +179,33 @@ def nearest_config(folder: Path) -> Path | None:
     return next(filter(Path.is_file, (parent / "pyproject.toml" for parent in (folder, *folder.parents))), None)
 
 
-def read_project(path: Path) -> Project:
+def read_project(path: Path, registry: Registry) -> Project:
     """Paths in it are relative to the file."""
     file = TomlFile(path)
     tools = file.table(["tool"], file.content.get("tool", {}))
     written = dict(file.table(_SECTION, tools.get("onnxlens", {})))
     models = file.table([*_SECTION, "models"], written.pop("models", {}))
-    entries = {pattern.replace("\\", "/"): _entry(file, pattern, content) for pattern, content in models.items()}
-    return Project(path.parent, _config(file, _SECTION, written), entries)
+    entries = {
+        pattern.replace("\\", "/"): _entry(file, registry, pattern, content) for pattern, content in models.items()
+    }
+    return Project(path.parent, _config(file, registry, _SECTION, written), entries)
 
 
-def _entry(file: TomlFile, pattern: str, content: Any) -> Config:
+def _entry(file: TomlFile, registry: Registry, pattern: str, content: Any) -> Config:
     keys = [*_SECTION, "models", pattern]
     if "onnx" in file.table(keys, content):
         raise file.error(keys, f'A model\'s path needs quotes: [tool.onnxlens.models."{pattern}.onnx"].')
-    return _config(file, keys, content)
+    return _config(file, registry, keys, content)
 
 
-def _config(file: TomlFile, section: Sequence[str], written: Mapping[str, Any]) -> Config:
+def _config(file: TomlFile, registry: Registry, section: Sequence[str], written: Mapping[str, Any]) -> Config:
     config: dict[str, Any] = {}
     for key, content in written.items():
         name = key.replace("-", "_")
         keys = [*section, key]
         if name in _TABLES:
             entries = file.table(keys, content).items()
-            config[name] = {k: _checked(file, [*keys, k], _TABLES[name], k, value) for k, value in entries}
+            config[name] = {k: _checked(file, [*keys, k], _TABLES[name], registry, k, value) for k, value in entries}
         elif name in _SETTINGS:
             config[name] = _checked(file, keys, _setting, name, content, file.path.parent)
         else:
@@ -205,16 +227,22 @@ def _setting(name: str, content: Any, folder: Path) -> Any:
         return str(content).lower() == "true"
     if name == "lint":
         return _severity(content)
-    words = content if name in ("ep", "inputs", "judge", "lint_ignore") and isinstance(content, list) else [content]
+    if name == "batch":
+        return Focus.of({name: _size(name, content)}).batch
+    if name == "task" and isinstance(content, Mapping):
+        content = [f"{output}={task}" for output, task in content.items()]
+    words = (
+        content if name in ("ep", "inputs", "judge", "lint_ignore", "task") and isinstance(content, list) else [content]
+    )
     if not all(isinstance(word, str) for word in words):
         raise UsageError(f"'{name}' must be text in quotes.")
     if name == "inputs":
         return [folder / word for word in words]
-    if name in ("judge", "lint_ignore"):
+    if name in ("judge", "lint_ignore", "task"):
         return words
     if name == "ep":
         return [folder / word if Path(word).suffix else word for word in words]
-    return folder / content if name in ("accuracy_baseline", "baseline", "device", "preprocess") else content
+    return folder / content if name in ("accuracy_baseline", "baseline", "device", "labels", "preprocess") else content
 
 
 def _severity(written: object) -> str:
@@ -223,8 +251,10 @@ def _severity(written: object) -> str:
     return str(written)
 
 
-def _ceiling(quantity: str, written: object) -> Budget | float:
-    return read_limit(quantity, written, is_ceiling=True) if quantity in ACCURACY else Budget.read(quantity, written)
+def _ceiling(registry: Registry, quantity: str, written: object) -> Budget | float:
+    if quantity in QUANTITIES or quantity not in known_metrics(registry):
+        return Budget.read(quantity, written)
+    return read_limit(registry, quantity, written, is_ceiling=True)
 
 
 def _size(name: str, written: object) -> int:
@@ -238,12 +268,13 @@ def _shape(name: str, written: object) -> list[int]:
     return [_size(name, axis) for axis in (written if isinstance(written, list) else re.split("[,x×]", str(written)))]
 
 
-_TABLES: dict[str, Callable[[str, Any], Any]] = {
+_TABLES: dict[str, Callable[[Registry, str, Any], Any]] = {
     "max": _ceiling,
-    "max_increase": partial(Budget.read, relative=True),
+    "max_increase": lambda _, name, written: Budget.read(name, written, relative=True),
     "min": read_limit,
-    "dims": _size,
-    "shapes": _shape,
-    "values": lambda _, written: written,
-    "ep_options": lambda _, written: written,
+    "max_drop": lambda _, name, written: read_drop(name, written),
+    "dims": lambda _, name, written: _size(name, written),
+    "shapes": lambda _, name, written: _shape(name, written),
+    "values": lambda _, name, written: written,
+    "ep_options": lambda _, name, written: written,
 }

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from onnxlens.reporting.quantities import QUANTITIES
 from onnxlens_commands.cost.report import CostReport
+from onnxlens_commands.judge.verification import Verification
 from onnxlens_commands.lint.report import LintReport
 from onnxlens_commands.partition.result import ProviderResult
 
@@ -32,7 +34,10 @@ class BudgetResult:
     output: str | None = None
     """For accuracy: the output that comes off worst."""
     decisions: int | None = None
-    """For top1: how many labels it is a share of."""
+    """For accuracy that is a share: of how many answers."""
+    value_text: str = "unknown"
+    """For accuracy: the value in its metric's own terms, such as "58 of 60"."""
+    limit_text: str = ""
     interval: tuple[float, float] | None = None
     """For a latency that was measured: where its median lies, with 95% confidence."""
 
@@ -41,9 +46,9 @@ class BudgetResult:
         """Whether a measurement cannot tell on which side of the limit it is."""
         return self.interval is not None and self.interval[0] <= self.limit < self.interval[1]
 
-    def _count_text(self) -> str:
-        """Such as "58 of 60"."""
-        return f"{round(self.value * (self.decisions or 0)):,} of {self.decisions:,}"
+    @property
+    def _is_accuracy(self) -> bool:
+        return self.quantity not in QUANTITIES
 
     @property
     def label(self) -> str:
@@ -62,17 +67,29 @@ class CheckFindings:
     baseline_complete: bool
     baseline_assumptions: tuple[str, ...] = ()
     """What the baseline alone assumes, in words that cannot be tested."""
-    samples: int = 0
-    """How many samples accuracy was measured on."""
     accuracy_baseline: str | None = None
-    sample_notes: tuple[str, ...] = ()
-    variants: tuple[str, ...] = ()
-    """The inputs that were made from the samples, and tried too."""
+    verification: Verification | None = None
+    """The verdict on its answers, if that was asked for."""
     load_failures: tuple[str, ...] = ()
     """Why the release that was named would not load the model."""
     lint: LintReport | None = None
     """If it was asked for."""
     _providers: tuple[ProviderResult, ...] = field(default=(), compare=False)
+
+    @property
+    def samples(self) -> int:
+        """How many samples accuracy was measured on."""
+        return self.verification.coverage.samples if self.verification and self.verification.coverage else 0
+
+    @property
+    def variants(self) -> tuple[str, ...]:
+        """The inputs that were made from the samples, and tried too."""
+        return self.verification.coverage.variants if self.verification and self.verification.coverage else ()
+
+    @property
+    def sample_notes(self) -> tuple[str, ...]:
+        """How those samples were read and run."""
+        return self.verification.coverage.notes if self.verification and self.verification.coverage else ()
 
     @property
     def _is_in_doubt(self) -> bool:

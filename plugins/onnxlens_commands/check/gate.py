@@ -16,7 +16,7 @@ from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.samples import Samples
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import OnnxLensError, UsageError
-from onnxlens_commands.check.accuracy import AccuracyResults, accuracy_results
+from onnxlens_commands.check.accuracy import accuracy_results, accuracy_verdict
 from onnxlens_commands.check.budgets import Budget
 from onnxlens_commands.check.checked import Checked
 from onnxlens_commands.check.config import Config, Project
@@ -26,6 +26,7 @@ from onnxlens_commands.check.stored import saved_report
 from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.comparison import check_shared_names
 from onnxlens_commands.cost.report import CostReport
+from onnxlens_commands.judge.padding import at_batch
 from onnxlens_commands.lint.command import Linter
 from onnxlens_commands.lint.report import LintReport
 from onnxlens_commands.providers.choice import choose_providers
@@ -55,18 +56,19 @@ class Gate:
         results = [result for each in counted for result in checked.against(each, old if each.relative else None)]
         if timed:
             results += self._timed(checked.model, timed)
-        accuracy = self._accuracy(checked.model)
+        reference = self._reference()
+        verdict = accuracy_verdict(reference, checked.model, config, self.given.progress) if reference else None
+        results += accuracy_results(verdict, config) if verdict else ()
+        reference_name = reference.view.model.name if reference else None
         taken = {name for result in checked.partitions.values() for part in result.partitions for name in part.nodes}
         return CheckReport(
             cost=checked.cost,
-            results=(*results, *accuracy.results),
-            baseline=old.name if old else accuracy.baseline,
+            results=tuple(results),
+            baseline=old.name if old else reference_name,
             baseline_complete=not old or old.complete,
             baseline_assumptions=old.untested if old else (),
-            samples=accuracy.samples,
-            accuracy_baseline=accuracy.baseline,
-            sample_notes=accuracy.notes,
-            variants=accuracy.variants,
+            accuracy_baseline=reference_name,
+            verification=verdict,
             load_failures=load_failures(checked.model, config.ort_version, taken),
             lint=self._lint(checked.model),
             _providers=tuple(checked.partitions.values()),
@@ -83,6 +85,7 @@ class Gate:
     def _timed(self, model: SizedModel, budgets: Sequence[Budget]) -> list[BudgetResult]:
         from onnxlens_commands.check.timed import timed_results
 
+        model = at_batch(model, self.config.batch)
         if names := sorted(model.input_sizes):
             flags = " ".join(f"--dim {name}=N" for name in names)
             raise UsageError(f"The budget depends on unbound sizes. Add {flags}, or give --inputs.")
@@ -92,20 +95,23 @@ class Gate:
             baseline = model.beside(self.config.baseline, replace(model.sizes, shared=True)).runnable
         return list(timed_results(model.runnable, baseline, budgets, self.given.progress))
 
-    def _accuracy(self, model: SizedModel) -> AccuracyResults:
+    def _reference(self) -> SizedModel | None:
+        """The model that accuracy is held against, with the samples."""
         config = self.config
         baseline = config.accuracy_baseline or config.baseline
-        if not (config.accuracy and baseline):
-            return AccuracyResults()
+        if not (config.judges_answers and baseline):
+            return None
         _require_model(baseline, "Accuracy")
         sampled = self._with_samples(config.inputs).but(dims=None, shapes=None)
-        reference = sampled.open(baseline, shared=bool(self.own))
-        return accuracy_results(reference, model, config, self.given.progress)
+        return sampled.open(baseline, shared=bool(self.own))
 
     def _with_samples(self, inputs: Samples | None) -> Given:
         kin = self.model, self.config.accuracy_baseline or self.config.baseline
         given = replace(self.given, may_run_code=bool(self.given.arguments.get("inputs")), kin=kin)
-        return given.but(values=self.config.values, inputs=inputs, preprocess=inputs and self.config.preprocess)
+        about_samples = {name: inputs and getattr(self.config, name) for name in ("preprocess", "labels")}
+        return given.but(
+            values=self.config.values, inputs=inputs, task=None, max_drop=None, batch=None, **about_samples
+        )
 
     def checked(self) -> Checked:
         """The model, open at its sizes, with the providers and the device that its budgets need."""
@@ -122,7 +128,7 @@ class Gate:
                 config.ep, config.ep_options, config.ort_version, self.given.registry.ep_checkers
             )
         # Samples that are there for accuracy give way to sizes that are there for the budgets.
-        inputs = None if config.accuracy and (config.dims or config.shapes) and not self.run else config.inputs
+        inputs = None if config.judges_answers and (config.dims or config.shapes) and not self.run else config.inputs
         given = self._with_samples(inputs).but(dims=config.dims, shapes=config.shapes)
         model = given.open(self.model, shared=bool(self.own))
         device = config.device if "latency" in quantities else None
@@ -159,14 +165,14 @@ def _require_model(baseline: ModelSource, measured: str) -> None:
 
 
 def _check_usage(config: Config) -> None:
-    if not (config.budgets or config.accuracy or config.lint):
+    if not (config.budgets or config.judges_answers or config.lint):
         raise UsageError(
-            "There is no budget to check. Give --max, --max-increase, --min or --lint, "
+            "There is no budget to check. Give --max, --max-increase, --min, --max-drop or --lint, "
             "or [tool.onnxlens] in pyproject.toml."
         )
-    if config.accuracy and not (config.baseline or config.accuracy_baseline):
-        raise UsageError("--min needs the model to compare with. Name it with --baseline.")
-    is_for_accuracy = config.accuracy and not config.accuracy_baseline and not config.max_increase
+    if config.judges_answers and not (config.baseline or config.accuracy_baseline):
+        raise UsageError("--min and --max-drop need the model to compare with. Name it with --baseline.")
+    is_for_accuracy = config.judges_answers and not config.accuracy_baseline and not config.max_increase
     if not is_for_accuracy and bool(config.max_increase) != (config.baseline is not None):
         raise UsageError("--baseline and --max-increase go together, as flags or as keys. Give both or neither.")
     if isinstance(config.baseline, Path) and config.baseline.suffix.lower() == ".json" and not config.baseline.exists():

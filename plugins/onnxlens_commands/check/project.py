@@ -40,9 +40,9 @@ def check_project(
         settings: Other arguments of `check`, which win over the file's for every model.
     """
     file = Path(config) if config else nearest_config(Path.cwd())
-    project = read_project(_shortened(file)) if file else Project()
-    flags = Config.given(**settings)
     given = Given.of({**settings, "registry": registry})
+    project = read_project(_shortened(file), given.registry) if file else Project()
+    flags = Config.given(given.registry, **settings)
     paths = _paths(project, [models] if isinstance(models, str | os.PathLike) else models)
     if update_baselines:
         _require_own_baselines(project, flags, paths)

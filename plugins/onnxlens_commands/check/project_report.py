@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from onnxlens.reporting.figures import sizes_text
-from onnxlens.reporting.quantities import ACCURACY
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.support.text import plural
@@ -119,7 +118,7 @@ def _rows(check: CheckReport | None, figures: int) -> Iterator[list[str | Cell]]
         return
     for result in check.results:
         label, *cells, verdict = budget_row(result, check)
-        if result.quantity in ACCURACY:
+        if result._is_accuracy:
             label = f"{label} (measured)"
         elif result.quantity == "latency":
             label = f"{label} ({'measured' if result.interval else 'estimated'})"

@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 from onnxlens.reporting.figures import seconds_text
-from onnxlens.reporting.quantities import ACCURACY, CEILINGS
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Note, Section
 from onnxlens_commands.check.findings import BudgetResult, CheckFindings
 from onnxlens_commands.check.sections import check_sections, increase_cell
+from onnxlens_commands.judge.verification import answers_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,13 +49,12 @@ class CheckReport(CheckFindings, Report):
             "failures": list(self.failures),
             "baseline": self.baseline,
             "sizes": dict(self.cost.sizes),
-            "budgets": [
-                asdict(result) for result in self.results if result.quantity not in ACCURACY and not result.interval
-            ],
+            "budgets": [asdict(result) for result in self.results if not result._is_accuracy and not result.interval],
             "measured": [_timed(result) for result in self.results if result.interval],
             "accuracy_baseline": self.accuracy_baseline,
             "variants": list(self.variants),
-            "accuracy": [asdict(result) for result in self.results if result.quantity in ACCURACY],
+            "accuracy": [asdict(result) for result in self.results if result._is_accuracy],
+            "answers": answers_of(self.verification),
             "lint": self.lint.data() if self.lint else None,
             "samples": self.samples,
             "uncounted": list(map(asdict, self.cost.uncounted)),
@@ -67,11 +66,9 @@ def _timed(result: BudgetResult) -> dict[str, Any]:
 
 
 def _failure(result: BudgetResult, baseline: str | None) -> str:
-    if result.quantity in ACCURACY and not result.problem:
-        value = f"{result.value:.6g}" + (f" ({result._count_text()})" if result.decisions else "")
-        side, bound = ("high", "most") if result.quantity in CEILINGS else ("low", "least")
-        return f"{result.label} of '{result.output}' is too {side}: {value}, where the {bound} is {result.limit:g}."
-    if result.problem and (result.value <= result.limit or result.quantity in ACCURACY):
+    if result._is_accuracy:
+        return str(result.problem)
+    if result.problem and result.value <= result.limit:
         return f"{result.label} fails: {result.problem}."
     is_timed = result.quantity == "latency"
     value, limit = (seconds_text(n) if is_timed else f"{n:,}" for n in (result.value, result.limit))

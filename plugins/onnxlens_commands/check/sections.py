@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnxlens.reporting.figures import accuracy_text, at_sizes, figure, percent, seconds_text
-from onnxlens.reporting.quantities import ACCURACY, QUANTITIES
+from onnxlens.reporting.figures import at_sizes, figure, percent, seconds_text
+from onnxlens.reporting.quantities import QUANTITIES
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.support.text import capped, plural
 from onnxlens_commands.check.findings import BudgetResult, CheckFindings
 from onnxlens_commands.cost.sections import conditions, gaps
+from onnxlens_commands.judge.sections import answer_notes
 
 FAILS = Cell("fails", "fails", tone="bad")
 COPY_WAS_JUDGED = "The copy was judged, as `transform fix-shapes` would save it. --partitions-as-is judges the file."
@@ -29,14 +30,16 @@ def check_sections(check: CheckFindings) -> list[Section]:
     faults = [*loading, *(check.lint.sections() if check.lint else ())]
     if check.lint and not check.results:  # no figure was asked for, so what figures rest on is beside the point
         return faults
-    return [*faults, *_tables(check), *gaps(check.cost), *module_tables(check), *filled, *conditions(check.cost)]
+    answers = check.verification and check.verification.answers
+    tables = [*_tables(check), *(answer_notes(answers) if answers else ())]
+    return [*faults, *tables, *gaps(check.cost), *module_tables(check), *filled, *conditions(check.cost)]
 
 
 def _tables(check: CheckFindings) -> Iterator[Table]:
     """Counted, estimated and measured figures each have their own."""
     columns = ["Budget", *figure_columns(bool(check.baseline)), "Result"]
     against = f", against {check.baseline}" if check.baseline else ""
-    counted = [result for result in check.results if result.quantity not in (*ACCURACY, "latency")]
+    counted = [result for result in check.results if not result._is_accuracy and result.quantity != "latency"]
     rows = [budget_row(result, check) for result in counted]
     if rows := rows + uncounted_rows(check, figures=len(columns) - 2):
         yield Table(f"Budgets{at_sizes(check.cost.sizes)}{against}", columns, rows).keyed("budgets")
@@ -48,7 +51,7 @@ def _tables(check: CheckFindings) -> Iterator[Table]:
         end = ": the upper end" if estimate.high_seconds and all(each.baseline is None for each in timed) else ""
         rows = [budget_row(result, check) for result in timed]
         yield Table(f"{kind} on {estimate.device}{end}{against}", columns, rows).keyed("estimated_budgets")
-    if rows := [budget_row(result, check) for result in check.results if result.quantity in ACCURACY]:
+    if rows := [budget_row(result, check) for result in check.results if result._is_accuracy]:
         title = f"Accuracy against {check.accuracy_baseline}, on {plural(check.samples, 'sample')}"
         title += f", and {' and '.join(check.variants)} inputs made from them" if check.variants else ""
         yield Table(title, ["Figure", "Value", "Limit", "Result"], rows).keyed("accuracy")
@@ -72,7 +75,7 @@ def increase_cell(result: BudgetResult, number: float) -> Cell:
 
 def budget_row(result: BudgetResult, check: CheckFindings) -> list[str | Cell]:
     """Its label, its figures and its verdict."""
-    if result.quantity in ACCURACY:
+    if result._is_accuracy:
         return _accuracy_row(result)
     numbers = [result.value, result.limit, result.baseline] if check.baseline else [result.value, result.limit]
     cells = [Cell("") if number is None else figure(result.quantity, number) for number in numbers]
@@ -148,12 +151,8 @@ def _in_full(quantity: str, number: float) -> Cell:
 
 
 def _accuracy_row(result: BudgetResult) -> list[str | Cell]:
-    value = Cell(accuracy_text(result.quantity, result.value), result.value)
-    if result.problem and not result.value:
-        value = Cell("unknown")
-    elif result.decisions:
-        value = value._replace(text=f"{value.text} ({result._count_text()})")
-    limit = Cell(accuracy_text(result.quantity, result.limit), result.limit)
+    value = Cell(result.value_text, result.value if result.limit_text else None)
+    limit = Cell(result.limit_text or f"{result.limit:g}", result.limit)
     return [
         f"{result.label} of {result.output}" if result.output else result.label,
         value,

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from onnxlens.reporting.figures import accuracy_text
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.support.shell import command_line
-from onnxlens_commands.judge.layers import LayerError
+from onnxlens_commands.judge.answers import figure_text
+from onnxlens_commands.judge.tuning.layers import LayerError
 
 _MAX_LAYERS = 8
 _MAX_EXCLUDED = 6
@@ -37,7 +37,7 @@ def layer_sections(layers: Sequence[LayerError], limit: int) -> Iterator[Section
 
 
 def _decibels(sqnr: float | None) -> Cell:
-    return Cell("") if sqnr is None else Cell(accuracy_text("sqnr_db", sqnr), sqnr)
+    return Cell("") if sqnr is None else Cell(figure_text("dB", sqnr), sqnr)
 
 
 def _with_bar(sqnr: float) -> Cell:

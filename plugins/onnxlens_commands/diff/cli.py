@@ -28,4 +28,6 @@ def diff(
     Example: onnxlens diff model.onnx model_int8.onnx --run --profile --inputs samples
     """
     call.arguments.update(run=run, by=by, profile=profile, seconds=seconds, limit=limit, device=device)
-    call.emit(onnxlens.diff(before, after, **call.arguments))
+    report = onnxlens.diff(before, after, **call.arguments)
+    call.emit(report)
+    call.fail(report.failures if isinstance(report, onnxlens.DiffReport) else ())

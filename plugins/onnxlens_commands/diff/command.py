@@ -24,15 +24,16 @@ from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.comparison import check_shared_names, model_names
 from onnxlens_commands.diff.matching import match
 from onnxlens_commands.diff.metadata import metadata_changes
+from onnxlens_commands.diff.outputs import compared_outputs
 from onnxlens_commands.diff.report import DEFAULT_LIMIT, DiffReport, NodeChange, NodeRef, WeightChange
 from onnxlens_commands.diff.saved import SavedDiffReport, diff_saved
 from onnxlens_commands.diff.speed import compare_speed
 from onnxlens_commands.diff.structure import Edge, Source, Structure, Vertex
 from onnxlens_commands.diff.weight_changes import describe, largest_difference, type_text
-from onnxlens_commands.judge.differences import Focus
-from onnxlens_commands.judge.layers import layer_errors
+from onnxlens_commands.judge.focus import Focus
+from onnxlens_commands.judge.padding import at_batch
+from onnxlens_commands.judge.tuning.layers import layer_errors
 from onnxlens_commands.judge.verification import Tolerance
-from onnxlens_commands.judge.verify import compare_models
 
 Pairs = Mapping[Vertex, Vertex]
 
@@ -65,12 +66,12 @@ def diff(
     given = Given.of(arguments)
     focus = Focus.of(arguments)
     progress = given.progress
-    if not run and ({rtol, atol, by, focus.mask} != {None} or focus.outputs):
-        raise UsageError("--by, --judge, --mask, --rtol and --atol are for comparing outputs. Add --run.")
+    if not run and ({rtol, atol, by, focus.mask} != {None} or focus.outputs or focus.tasks or focus.drops):
+        raise UsageError("--by, --judge, --mask, --task, --max-drop, --rtol and --atol compare outputs. Add --run.")
     if by not in (None, "node"):
         raise UsageError("--by takes only node here.")
-    if (given.run_settings.threads or given.run_settings.provider) and not (run or profile):
-        raise UsageError("--threads and --live are for running the models. Add --run or --profile.")
+    if (given.run_settings.threads or given.run_settings.provider or focus.batch) and not (run or profile):
+        raise UsageError("--batch, --threads and --live are for running the models. Add --run or --profile.")
     if isinstance(before, str | os.PathLike) and (data := saved_report(Path(before))):
         if run or profile or device:
             raise UsageError(f"--run, --profile and --device need the old model, and {before} is a saved report.")
@@ -94,8 +95,9 @@ def diff(
     changes = (_node_change(a, pairs[a], pairs, paired) for a in ours.vertices if a.node and a in pairs)
     weight_changes, unread = _weight_changes(weights, *views)
     old, new = (model.runnable for model in models)
-    outputs = compare_models(old, new, Tolerance(rtol, atol), focus, progress) if run else None
+    outputs = compared_outputs(old, new, Tolerance(rtol, atol), focus, progress) if run else None
     layers = layer_errors(old, new, focus.mask, progress) if by and outputs and outputs.outputs else ()
+    timed = at_batch(old, focus.batch if profile else None)
     return DiffReport(
         before=costs[0],
         after=costs[1],
@@ -110,7 +112,8 @@ def diff(
         metadata=tuple(metadata_changes(*views)),
         outputs=outputs,
         layers=tuple(layers),
-        profile=compare_speed(old, new, seconds, progress) if profile else None,
+        profile=compare_speed(timed, new.at(timed.sizes), seconds, progress) if profile else None,
+        _has_limits=bool(focus.drops),
         limit=limit,
     )
 

@@ -17,9 +17,9 @@ from onnxlens_commands.cost.sections import known_totals
 from onnxlens_commands.diff.blame import layer_sections
 from onnxlens_commands.diff.speed import SpeedChange
 from onnxlens_commands.estimate.findings import estimates_sections
-from onnxlens_commands.judge.layers import LayerError
 from onnxlens_commands.judge.sections import accuracy_sections, deciding_figures, verification_sections
-from onnxlens_commands.judge.verification import Verification
+from onnxlens_commands.judge.tuning.layers import LayerError
+from onnxlens_commands.judge.verification import Verification, answers_of
 
 DEFAULT_LIMIT = 50
 
@@ -83,6 +83,13 @@ class DiffReport(Report):
     layers: tuple[LayerError, ...] = ()
     """The worst own error first."""
     profile: SpeedChange | None = None
+    _has_limits: bool = False
+
+    @property
+    def failures(self) -> tuple[str, ...]:
+        """Why a `max_drop` that was given is not met."""
+        is_missed = self.outputs and self._has_limits and self.outputs.status != "verified"
+        return (self.outputs.reason,) if self.outputs and is_missed else ()
 
     @property
     def title(self) -> str:
@@ -128,8 +135,10 @@ class DiffReport(Report):
     def _measured(self) -> Iterator[Section]:
         if self.profile:
             yield from self.profile._sections()
+        if self.failures:
+            yield Note("Failures", self.failures, "bad").keyed("failures")
         if self.outputs and self.outputs.outputs:
-            yield from accuracy_sections(self.outputs)
+            yield from accuracy_sections(self.outputs, with_numbers=True)
         elif self.outputs:
             yield from verification_sections(self.outputs, "Outputs compared")
         if self.layers:
@@ -192,6 +201,7 @@ class DiffReport(Report):
             "interface": list(self.interface),
             "metadata": list(self.metadata),
             "outputs": self.outputs and self.outputs._plain(),
+            "answers": answers_of(self.outputs),
             "estimate": {side: report.estimate and report.estimate._plain() for side, report in sides.items()},
             "layers": list(map(asdict, self.layers)),
             "profile": self.profile and self.profile._plain(),

@@ -1,1 +1,1 @@
-"""The one judge of whether two models agree, and the search for a conversion that it accepts."""
+"""The one judge of whether two models agree. What their answers are is up to the tasks."""

@@ -1,146 +1,84 @@
-"""Holding two models' outputs against each other, one run at a time."""
+"""Holding two models' outputs against each other as numbers, one run at a time."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from statistics import fmean
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array
-from onnxlens.shapes.samples import Agree
-from onnxlens.support.errors import UsageError, unknown_name
-from onnxlens_commands.judge.powers import LEAST_MASK, unpadded
-from onnxlens_commands.judge.purposes import Outputs, Purpose
-from onnxlens_commands.judge.rows import row_count
-from onnxlens_commands.judge.tally import Tally
+from onnxlens.support.errors import UsageError
+from onnxlens_commands.judge.focus import Focus
+from onnxlens_commands.judge.numbers import by_sample
+from onnxlens_commands.judge.powers import LEAST_MASK, RUINED, Pair, Powers, Spoilt, cosines, decibels, unpadded
 from onnxlens_commands.judge.verification import NOISE_FLOOR, OutputError, Tolerance
 
 Results: TypeAlias = Mapping[str, Any]
 """What one run gave, by output."""
+
+RESHAPED = "is gone, or changed shape"
 
 _ALIKE = 4  # masks may have been added up
 _APART = 100
 _FLAT = 1e-2  # of an output's size
 
 
-@dataclass(frozen=True)
-class Focus:
-    """What the user wants compared."""
-
-    outputs: Collection[str] = ()
-    """By default, all."""
-    mask: str | None = None
-    """An input whose zeros mark padding."""
-    agree: Agree | None = None
-
-    @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> Focus:
-        """From a caller's `judge` and `mask`."""
-        outputs = arguments.get("judge") or ()
-        return cls([outputs] if isinstance(outputs, str) else outputs, arguments.get("mask"))
-
-    def check(self, graph: Graph) -> None:
-        """Raise if it names what the graph lacks."""
-        inputs = [value.name for value in graph.inputs]
-        if self.mask is not None and self.mask not in inputs:
-            raise unknown_name("input", self.mask, inputs)
-        for name in self.outputs:
-            if name not in graph.outputs:
-                raise unknown_name("output", name, graph.outputs)
-
-
 class Differences:
     """What the runs so far have shown. It keeps no array."""
 
-    def __init__(self, graph: Graph, focus: Focus, tolerance: Tolerance | None = None) -> None:
-        """`graph` is the original's. Without a tolerance, only accuracy is of interest."""
-        focus.check(graph)
-        self._graph, self._focus, self._tolerance = graph, focus, tolerance
-        self._readings = Outputs(graph)
+    def __init__(self, names: Collection[str], tolerance: Tolerance | None = None, mask: str | None = None) -> None:
+        """Without a tolerance, only the size of the errors is of interest."""
+        self._names, self._tolerance, self._mask_name = names, tolerance, mask
         self._closeness: dict[str, _Closeness] = defaultdict(_Closeness)
-        self._tallies: dict[str, Tally] = {}
-        self._purposes: dict[str, Purpose] = {}
-        self._scores: list[float] = []
-        self.rows = 0
-        """How many samples the typical runs held."""
 
-    def add(
-        self,
-        feed: Mapping[str, Array],
-        expected: Results,
-        actual: Results,
-        is_typical: bool = True,
-        repeats: Sequence[int] = (),
-    ) -> bool:
-        """Take in one run, and say whether it is within the tolerance.
+    @classmethod
+    def of(cls, graph: Graph, focus: Focus, tolerance: Tolerance | None = None) -> Differences:
+        """For whole runs of this graph."""
+        return cls(focus.judged(graph), tolerance, focus.mask)
 
-        A corner tells of nothing but that, and neither do the rows in `repeats`.
-        """
-        wanted = {name: list(arrays_in(expected[name])) for name in self._focus.outputs or expected}
-        shapes = [array.shape for arrays in wanted.values() for array in arrays]
-        mask = self._mask(feed, shapes)
-        rows = row_count(self._graph, feed, shapes)
-        self.rows += max(rows - len(repeats), 1) if is_typical else 0
-        if is_typical and self._focus.agree:
-            self._scores.append(self._focus.agree(expected, actual))
+    def add(self, feed: Mapping[str, Array], expected: Results, actual: Results, is_typical: bool = True) -> bool:
+        """Take in one run, and say whether it is within the tolerance. A corner tells of nothing but that."""
+        wanted = {name: list(arrays_in(expected[name])) for name in self._names}
+        mask = feed[self._mask_name] if self._mask_name else None
+        if mask is not None and all(each.shape[: mask.ndim] != mask.shape for each in arrays_in(wanted)):
+            raise UsageError(f"No output has the axes of '{self._mask_name}', {list(mask.shape)}. Leave out --mask.")
         verdicts = []
         for name, arrays in wanted.items():
-            got = list(arrays_in(actual.get(name)))
             closeness = self._closeness[name]
-            verdicts.append(closeness.add(arrays, got, mask, self._tolerance))
-            if is_typical and closeness.same_shapes:
-                for a, b in zip(arrays, got, strict=True):
-                    closeness.note_range(a)
-                    self._tally(name, a, b, rows, mask, repeats)
+            got = list(arrays_in(actual.get(name)))
+            if [array.shape for array in arrays] != [array.shape for array in got]:
+                closeness.problem = RESHAPED
+                verdicts.append(False)
+                continue
+            for pair in zip(arrays, got, strict=True):
+                a, b = (_unpadded(array, mask) for array in pair)
+                verdicts.append(closeness.add(a, b, self._tolerance))
+                if is_typical:
+                    closeness.add_typical(a, b)
         return all(verdicts)
 
-    def _mask(self, feed: Mapping[str, Array], shapes: Sequence[tuple[int, ...]]) -> Array | None:
-        if self._focus.mask is None:
-            return None
-        mask = feed[self._focus.mask]
-        if all(shape[: mask.ndim] != mask.shape for shape in shapes):
-            raise UsageError(f"No output has the axes of '{self._focus.mask}', {list(mask.shape)}. Leave out --mask.")
-        return mask
+    def absorb(self, other: Differences) -> None:
+        """Take in the runs that another has seen."""
+        for name, theirs in other._closeness.items():
+            self._closeness[name].absorb(theirs)
 
-    def _tally(
-        self, name: str, expected: Array, actual: Array, rows: int, mask: Array | None, repeats: Sequence[int]
-    ) -> None:
-        if expected.shape == (rows,):  # one number for each sample, and not one sample's classes
-            expected, actual = expected[:, None], actual[:, None]
-        if name not in self._tallies or not self._tallies[name].has_content:
-            reading = self._readings.reading(name, expected)
-            self._tallies[name] = Tally(reading)
-            self._purposes[name] = reading.purpose
-        self._tallies[name].add(expected, actual, rows, mask, repeats)
+    def problem(self, name: str) -> str | None:
+        """A fault of one output that no figure describes."""
+        return self._closeness[name].problem
 
     @property
     def outputs(self) -> tuple[OutputError, ...]:
         """How far each output moved."""
-        found = tuple(map(self._result, self._closeness))
-        if not self._scores:
-            return found
-        return OutputError("agree()", 0, 0, True, agree=fmean(self._scores), purpose="script"), *found
-
-    def _result(self, name: str) -> OutputError:
-        closeness = self._closeness[name]
-        if not closeness.same_shapes:
-            return OutputError(name, None, None, within_tolerance=False, problem="is gone, or changed shape")
-        error = closeness.largest_error if np.isfinite(closeness.largest_error) else None
-        figures = self._tallies[name].figures() if name in self._tallies else {}
-        purpose = self._purposes.get(name, "values")
-        if purpose == "cache" and self._focus.outputs:  # it was asked for by name
-            purpose = "values"
-        return OutputError(name, error, closeness.largest_value, closeness.within, purpose=purpose, **figures)
+        return tuple(closeness.result(name) for name, closeness in self._closeness.items())
 
     @property
     def tell_something(self) -> bool:
         """Whether anything was finite, and so could be compared."""
-        return any(tally.has_content for tally in self._tallies.values())
+        return any(each.powers or each.has_labels or each.problem for each in self._closeness.values())
 
     @property
     def nearly_constant(self) -> tuple[str, ...]:
@@ -155,23 +93,18 @@ class _Closeness:
     largest_error: float = 0.0
     largest_value: float = 0.0
     within: bool = True
-    same_shapes: bool = True
+    problem: str | None = None
+    powers: list[Powers] = field(default_factory=list)
+    has_labels: bool = False
     least: float = np.inf
     greatest: float = -np.inf
     floats: int = 0
 
-    def add(self, wanted: list[Array], got: list[Array], mask: Array | None, tolerance: Tolerance | None) -> bool:
-        alike = [array.shape for array in wanted] == [array.shape for array in got]
-        pairs = zip(wanted, got, strict=True) if alike else ()
-        verdicts = [self._add_array(_unpadded(a, mask), _unpadded(b, mask), tolerance) for a, b in pairs]
-        self.same_shapes &= alike
-        self.within &= alike and all(verdicts)
-        return alike and all(verdicts)
-
-    def _add_array(self, wanted: Array, got: Array, tolerance: Tolerance | None) -> bool:
+    def add(self, wanted: Array, got: Array, tolerance: Tolerance | None) -> bool:
         same = wanted == got
         if wanted.dtype.kind not in "fiub" or got.dtype.kind not in "fiub":
             self.largest_error = self.largest_error if np.all(same) else np.inf
+            self.within &= bool(np.all(same))
             return bool(np.all(same))
         a = wanted.astype(np.float64)
         b = got.astype(np.float64)
@@ -183,24 +116,62 @@ class _Closeness:
         self.largest_error = max(self.largest_error, float(error.max(initial=0)))
         if tolerance is None:
             return True
-        size = np.nan_to_num(np.maximum(abs(a), abs(b)), posinf=0)  # of both, so that their order does not matter
+        size = np.maximum(abs(a), abs(b))  # of both, so that their order does not matter
+        size = np.where(np.isfinite(size), size, 0)
         coarser = min(wanted.dtype, got.dtype, key=lambda dtype: dtype.itemsize)
         rtol, atol = tolerance.bounds(coarser.name, _scale(size))
-        return bool(np.all(error <= atol + rtol * size))
+        is_within = bool(np.all(error <= atol + rtol * size))
+        self.within &= is_within
+        return is_within
 
-    def note_range(self, array: Array) -> None:
-        if array.dtype.kind != "f" or (self.floats > 1 and not self.is_flat):
+    def add_typical(self, wanted: Array, got: Array) -> None:
+        if not is_signal(wanted) or not is_signal(got):
+            self.has_labels |= bool(wanted.size)
             return
-        finite = array[np.isfinite(array)]
-        if finite.size:
-            low, high = np.quantile(finite.astype(np.float64), [0.005, 0.995])  # stray elements do not make it vary
-            self.least = min(self.least, low)
-            self.greatest = max(self.greatest, high)
-            self.floats += finite.size
+        try:
+            powers = Pair.of(wanted, got).powers()
+        except Spoilt as fault:
+            self.problem = str(fault)
+            return
+        self.powers += [powers] if powers.numbers else []
+        if wanted.dtype.kind == "f" and (self.floats <= 1 or self.is_flat) and powers.numbers:
+            finite = wanted[np.isfinite(wanted)].astype(np.float64)
+            least, greatest = np.quantile(finite, [0.005, 0.995])  # stray elements do not make it vary
+            self._widen(least, greatest, finite.size)
+
+    def _widen(self, least: float, greatest: float, floats: int) -> None:
+        self.least = min(self.least, least)
+        self.greatest = max(self.greatest, greatest)
+        self.floats += floats
+
+    def absorb(self, other: _Closeness) -> None:
+        self.largest_error = max(self.largest_error, other.largest_error)
+        self.largest_value = max(self.largest_value, other.largest_value)
+        self.within &= other.within
+        self.problem = self.problem or other.problem
+        self.powers += other.powers
+        self.has_labels |= other.has_labels
+        self._widen(other.least, other.greatest, other.floats)
 
     @property
     def is_flat(self) -> bool:
         return self.floats > 1 and self.greatest - self.least < _FLAT * max(self.largest_value, NOISE_FLOOR)
+
+    def result(self, name: str) -> OutputError:
+        if self.problem == RESHAPED:
+            return OutputError(name, None, None, within_tolerance=False, problem=RESHAPED)
+        error = self.largest_error if np.isfinite(self.largest_error) else None
+        figures: dict[str, Any] = {"problem": self.problem}
+        if self.powers or self.problem:
+            sums = by_sample([RUINED] if self.problem else self.powers)
+            for figure, each in ("cosine", cosines(sums)), ("sqnr_db", decibels(sums)):
+                figures |= {figure: float(each.min()), f"mean_{figure}": float(each.mean())}
+        return OutputError(name, error, self.largest_value, self.within, **figures)
+
+
+def is_signal(array: Array) -> bool:
+    """Whether its numbers are amounts. Pictures and sound come in narrow integers, and labels in wide ones."""
+    return array.dtype.kind == "f" or (array.dtype.kind in "iu" and array.dtype.itemsize <= 2)
 
 
 def _scale(sizes: Array) -> float:
@@ -228,3 +199,14 @@ def arrays_in(output: Any) -> Iterator[Array]:
             yield from arrays_in(item)
     elif output is not None:
         yield np.asarray(output)
+
+
+def require_answer(sample: str, feed: Mapping[str, Array], results: Results) -> None:
+    """NaN may stand for a missing value, but not where it spoils the original's answer."""
+    for name, array in feed.items():
+        is_spoilt = array.dtype.kind == "f" and not np.all(array < np.inf)
+        if is_spoilt and any(each.dtype.kind == "f" and not np.all(each < np.inf) for each in arrays_in(results)):
+            raise UsageError(
+                f"{sample} has NaN or an infinity in '{name}', and so has the original's answer to it. "
+                "Mend that sample, or leave it out."
+            )

@@ -1,62 +1,71 @@
-"""Whether a model is accurate enough, on real samples."""
+"""The one standard that a model is held to, on real samples."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+import math
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
-from onnxlens.model.storage import Array
+from onnxlens.model.graph import Node
 from onnxlens.model.view import ModelView
 from onnxlens.runtime.measure import subgraphs_not_run
 from onnxlens.runtime.session import Session
-from onnxlens.shapes.samples import Sample
+from onnxlens.shapes.binding import declared_axes
 from onnxlens.sized_model import SizedModel
-from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, UsageError
+from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, UsageError, unknown_name
 from onnxlens.support.progress import Progress
-from onnxlens.support.text import capped
-from onnxlens_commands.judge.differences import Differences, Focus, Results, arrays_in
-from onnxlens_commands.judge.goals import Goal, limit_text
-from onnxlens_commands.judge.rounding import deployed_session, judged_session, needs_rounding
+from onnxlens.support.text import capped, plural
+from onnxlens_commands.judge.answers import ALONE
+from onnxlens_commands.judge.bench import Bench, FailsInBatch, OriginalFails, Sheets
+from onnxlens_commands.judge.focus import Focus
+from onnxlens_commands.judge.goals import Goal, label_metrics
+from onnxlens_commands.judge.hardship import under_hardship
+from onnxlens_commands.judge.measuring import held_to, no_such_metric, recorded, with_demands
+from onnxlens_commands.judge.rounding import deployed_session, is_worth_packing, judged_session, needs_rounding
+from onnxlens_commands.judge.rows import Feed
 from onnxlens_commands.judge.saturation import target_notes
-from onnxlens_commands.judge.seeding import random_nodes
-from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Shares, Unseen
-from onnxlens_commands.judge.variants import variants
-from onnxlens_commands.judge.verification import Coverage, Verification, original_fails
+from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Case, Shares, count_rows, evenly
+from onnxlens_commands.judge.verification import Coverage, Tolerance, Verification, does_not_run
 
-_MAX_REMEMBERED_BYTES = 256 << 20
-_NOTHING_HELD_OUT = "Every held-out sample repeats one that tuned the result. Give --inputs more that differ."
-_RANKED = "Near ties may only have changed places. To match results up, give a script's agree() and --min agree=X."
-
-
-class _OriginalFails(Exception):
-    pass
+_ON_CPU = "as the CPU provider runs float16"
+_SAMPLES_FOR_HARDSHIP = 8
+_WIDE_TYPES = ("float32", "float64", "int32", "int64", "bool")
 
 
 class Judge:
     """Holds candidates against one original, whose session it keeps until its `with` block ends."""
 
-    def __init__(self, original: SizedModel, focus: Focus, progress: Progress, shares: Shares | None = None) -> None:
-        focus.check(original.view.graph)
-        self.original, self.progress = original, progress
-        self.focus = replace(focus, agree=original.sizes.agree)
-        self.shares = shares or Shares(original)
-        self._session: Session | None = None
-        self._remembered: dict[int, tuple[Unseen, Results]] = {}
-        self._remembered_bytes = 0
-        self._measured: dict[tuple[int, int], Verification] = {}
+    def __init__(
+        self,
+        original: SizedModel,
+        focus: Focus,
+        progress: Progress,
+        shares: Shares | None = None,
+        *,
+        tolerance: Tolerance | None = None,
+        must_stay_open: Container[str] = (),
+    ) -> None:
+        """A candidate may fix an input's sizes, unless that is among `must_stay_open`."""
+        focus.judged(original.view.graph)
+        for name in focus.drops.keys() - label_metrics(original.registry) if focus.drops else ():
+            raise unknown_name("score against labels", name, label_metrics(original.registry))
+        self.original, self.focus, self.progress = original, focus, progress
+        self.shares = shares or Shares(original, progress)
+        self.bench = Bench(original, focus, self.shares, progress, tolerance)
+        self._must_stay_open = must_stay_open
+        self._sheets: dict[tuple[int, int, bool], Sheets] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._session:
-            self._session.close()
+        self.bench.close()
 
     def require_samples(self, otherwise: str = "") -> None:
         """Raise unless there are real samples of every input."""
-        if not self.shares.all:
+        if not self.shares.are_real:
             names = ", ".join(capped(self.shares.missing_inputs, 4))
             wanted = f"real samples of {names}" if names else "real samples"
             raise UsageError(
@@ -67,181 +76,201 @@ class Judge:
     def require_two_shares(self) -> None:
         """Raise unless some samples can tune a result, and others judge it."""
         if not self.shares.can_split:
-            lack = f"at least {LEAST_TO_SPLIT} that differ, and --inputs has {self.shares.distinct}"
-            lack = lack if self.shares.distinct < LEAST_TO_SPLIT else "two batches, as the model's batch is fixed"
+            distinct = count_rows(self.shares.all)
+            lack = f"at least {LEAST_TO_SPLIT} that differ, and --inputs has {distinct}"
+            lack = lack if distinct < LEAST_TO_SPLIT else "two batches, as the model's batch is fixed"
             raise UsageError(
                 f"Samples that tune a result cannot also judge it, so this takes {lack}. Give more, or add --no-verify."
             )
 
+    def _require_labels(self, measured: Verification) -> None:
+        """Raise unless every score that may drop was measured."""
+        answers = measured.answers
+        if answers is None or any(output.problem for output in measured.outputs):
+            return
+        for name in sorted(self.focus.drops.keys() - {each.name for each in answers.scores if each.before is not None}):
+            if not any(name in reading.names for reading in self.bench.plan.readings):
+                raise no_such_metric(name, answers)
+            lack = "The samples have none that give it. See docs/accuracy.md for where they go, or give --labels."
+            raise UsageError(f"A drop in {name} is measured against labels. {answers.label_problem or lack}")
+
+    def require_fit(self, goal: Goal, candidate: ModelView) -> None:
+        """Before a search: raise if the verdict would, for the samples' labels or their number."""
+        if self.focus.drops:
+            self._require_labels(self.measure(candidate, self.shares.all))
+        self.require_enough(self.held(goal, candidate, self.shares.tuning), doubt=2)
+
+    def require_enough(self, judged: Verification, doubt: float = 1) -> None:
+        """Raise if the samples of the verdict cannot show a limit that the user named.
+
+        If `judged` is of other samples, its counts may be too low by the factor `doubt`.
+        """
+        scale = count_rows(self.shares.judging) / judged.answers.samples if judged.answers else 1
+        for demand in (each for each in judged._demands if each.is_asked and each.score.counts):
+            count = round(demand.score.count * scale)
+            is_one_each = judged.answers and demand.score.count == judged.answers.samples
+            if count * (1 if is_one_each else doubt) < demand.answers_needed:
+                held_out = "held-out " if self.shares.have_tuned else ""
+                more = math.ceil(count_rows(self.shares.all) * demand.answers_needed / max(count, 1))
+                raise UsageError(
+                    f"It takes {demand.answers_needed:,} {held_out}answers to show a goal of {demand}, and these "
+                    f"samples give {count:,}. Give about {more:,} samples, or ask for less. Nothing was written."
+                )
+
+    def held(self, goal: Goal, candidate: ModelView, cases: Sequence[Case]) -> Verification:
+        """By these samples alone. Where they have no labels, the default limits stand in for the drops."""
+        return held_to(goal, self.focus.drops, self.measure(candidate, cases))
+
     def verdict(self, candidate: ModelView, goal: Goal) -> Verification:
-        """On the samples that did not tune it. Those that did must pass too."""
+        """On the samples that did not tune it. It must pass on all of them too, as `check` will try it."""
         shares = self.shares
         if shares.have_tuned:
             self.require_two_shares()
-        found = held_to(goal, self.measure(candidate, shares.judging))
-        if found.status == "failed" and found.outputs and "agree" not in goal.asked and self._ranks_its_results:
-            found = replace(found, reason=f"{found.reason} {_RANKED}")
+        found = self._thorough(goal, candidate, shares.judging)
+        self._require_labels(found)
         if found.status == "verified" and shares.have_tuned:
-            tuned = held_to(goal, self.measure(candidate, shares.tuning))
-            if tuned.status != "verified":
-                return replace(tuned, reason=f"{tuned.reason} That is on the samples that tuned it.")
-        if found.status == "verified" and (fault := self._deployed_fault(candidate)):
-            return _does_not_run(fault)
+            whole = self._thorough(goal, candidate, shares.all)
+            if whole.status != "verified":
+                return replace(whole, reason=f"{whole.reason} That is with the samples that tuned it.")
+        if found.status == "verified":
+            found = self._under_hardship(goal, candidate, found)
         if found.coverage is None:
             return found
-        feeds = (self.original.feed(sample) for sample in shares.all)
         coverage = replace(
             found.coverage,
-            subgraphs_not_run=tuple(subgraphs_not_run(self.original.view, feeds)),
-            tuning_samples=shares.tuning_rows if shares.have_tuned else 0,
+            subgraphs_not_run=tuple(self.branches_not_run),
+            tuning_samples=count_rows(shares.tuning) if shares.have_tuned else 0,
             looks=max(shares.looks, 1),
         )
+        if found.status == "verified" and (branch := self._untried_conversion(candidate)):
+            reason = f"No sample takes the {branch}, which was converted. Give samples that do."
+            found = replace(found, status="not verified", reason=reason)
         return replace(found, coverage=coverage)
 
-    def measure(self, candidate: ModelView, samples: Sequence[Sample]) -> Verification:
-        """The figures. It is "verified" if they could be measured, whatever they are."""
-        key = hash(candidate.model.proto.SerializeToString()), id(samples)
-        if key not in self._measured:
-            self._measured[key] = self._measure(candidate, samples)
-        return self._measured[key]
+    def _thorough(self, goal: Goal, candidate: ModelView, cases: Sequence[Case]) -> Verification:
+        """A float16 model is judged with every value rounded, which is not how the CPU provider will run it."""
+        found = self.held(goal, candidate, cases)
+        if found.status != "verified" or not (needs_rounding(candidate) and found.answers):
+            return found
+        on_cpu = held_to(goal, self.focus.drops, self.measure(candidate, cases, on_cpu=True))
+        if on_cpu.status != "verified":
+            return replace(on_cpu, reason=f"{on_cpu.reason} That is {_ON_CPU}.")
+        return found
 
-    def _measure(self, candidate: ModelView, samples: Sequence[Sample]) -> Verification:
-        graph, runs = self.original.view.graph, 0
-        differences = Differences(graph, self.focus)
+    def _under_hardship(self, goal: Goal, candidate: ModelView, found: Verification) -> Verification:
+        if _is_stored_answer(candidate) or found.coverage is None:
+            return found
+        feeds = [self.bench.feeds(case)[0] for case in evenly(self.shares.all, _SAMPLES_FOR_HARDSHIP)]
+        typical = self.measure(candidate, self.shares.all)
+        has_own_measure = self.focus.drops or "agree" in goal.asked
+        trials = under_hardship(self.bench, candidate, feeds, partial(self._takes, candidate), typical, goal)
+        demands = list(found._demands)
+        kinds = list(found.coverage.variants)
+        for kind, failure, own in trials:
+            if failure:
+                return failure
+            demands += [] if has_own_measure else own
+            kinds.append(kind)
+        found = replace(found, coverage=replace(found.coverage, variants=tuple(kinds)))
+        return with_demands(found, demands)
+
+    def measure(self, candidate: ModelView, cases: Sequence[Case], on_cpu: bool = False) -> Verification:
+        """The figures. It is "verified" if they could be measured, whatever they are."""
         try:
-            with judged_session(candidate) as session:
-                for (feed, repeats), expected in self._expected(samples):
-                    differences.add(feed, expected, session.run(feed), repeats=repeats)
-                    runs += 1
-        except _OriginalFails as error:
+            parts = list(self._compared(candidate, cases, on_cpu))
+        except OriginalFails as error:
             return Verification(status="not verified", reason=str(error))
         except (OutOfMemory, NotInstalled):
             raise
+        except FailsInBatch as error:
+            return does_not_run(error, self._batch_way)
         except (RunError, Crash) as error:
-            return _does_not_run(str(error))
-        if not runs:
-            return Verification(status="not verified", reason=_NOTHING_HELD_OUT)
-        is_rounded = needs_rounding(candidate)
+            return does_not_run(error)
+        was_batched = any(part.batched for part in parts)
+        feels_batch = any(part.batched not in (None, part.alone) for part in parts)
+        sheets = {way: self.bench.new_sheet() for way in (ALONE, self._batch_way)[: 1 + feels_batch]}
+        for part in parts:
+            for sheet, own in zip(sheets.values(), (part.alone, part.batched or part.alone), strict=False):
+                sheet.absorb(own)
+        is_rounded = needs_rounding(candidate) and not on_cpu
         provider = candidate.model.run_settings.provider
         coverage = Coverage(
-            runs=runs,
-            samples=differences.rows,
-            given_inputs=tuple(value.name for value in graph.inputs),
+            runs=sum(part.runs for part in parts),
+            samples=sheets[ALONE].samples,
+            given_inputs=tuple(value.name for value in self.original.view.graph.inputs),
             optimized=True,
             errors_optimized=not is_rounded,
             rounded=is_rounded,
-            notes=(*self.original.sizes.sample_notes, *target_notes(candidate)),
+            notes=(*self._notes(was_batched, feels_batch), *target_notes(candidate)),
             provider=provider.name if provider else None,
-            nearly_constant=differences.nearly_constant,
+            variants=(self.bench.plan.padder.kind,) if was_batched else (),
+            nearly_constant=sheets[ALONE].differences.nearly_constant,
         )
-        return Verification(status="verified", outputs=differences.outputs, coverage=coverage)
+        headline = self._batch_way if self.focus.batch and feels_batch else ALONE
+        return replace(recorded(sheets, headline), coverage=coverage)
 
-    def on_variants(self, candidate: ModelView, fixed: Container[str]) -> Iterator[tuple[str, Verification]]:
-        """The figures on each kind of input that is made from the samples, where the original runs it."""
-        if not any(value.name in node.reads for node in candidate.graph.nodes for value in candidate.graph.inputs):
-            return  # it is a stored answer, which is meant for the samples alone
-        with judged_session(candidate) as session:
-            for variant in variants(self.original, fixed):
-                for feed in variant.attempts:
-                    try:
-                        expected = self._run_original(Sample(variant.name, dict), feed)
-                    except _OriginalFails:
-                        continue
-                    yield variant.name, self._on_variant(session, feed, expected, variant.mask)
-                    break
+    def _compared(self, candidate: ModelView, cases: Sequence[Case], on_cpu: bool) -> Iterator[Sheets]:
+        """Each share is batched apart, so that every command makes the same batches."""
+        is_whole = cases is self.shares.all
+        identity = hash(candidate.model.proto.SerializeToString())
+        with self._session(candidate, on_cpu) as session:
+            for part in self.shares.parts if is_whole else [cases]:
+                key = identity, id(part), on_cpu
+                if key not in self._sheets:
+                    if self.bench.is_random:
+                        session.close()
+                    self._sheets[key] = self.bench.compare(session, part, partial(self._takes, candidate), not is_whole)
+                yield self._sheets[key]
 
-    def _on_variant(
-        self, session: Session, feed: Mapping[str, Array], expected: Results, mask: str | None
-    ) -> Verification:
-        shapes = (array.shape for array in arrays_in([expected[name] for name in self.focus.outputs or expected]))
-        has_positions = mask and any(shape[: feed[mask].ndim] == feed[mask].shape for shape in shapes)
-        differences = Differences(self.original.view.graph, Focus(self.focus.outputs, mask if has_positions else None))
-        try:
-            differences.add(feed, expected, session.run(feed))
-        except OutOfMemory:
-            raise
-        except (RunError, Crash) as error:
-            return _does_not_run(str(error))
-        return Verification(status="verified", outputs=differences.outputs)
+    def _session(self, candidate: ModelView, on_cpu: bool) -> Session:
+        return deployed_session(candidate, is_worth_packing(candidate)) if on_cpu else judged_session(candidate)
 
-    def _expected(self, samples: Sequence[Sample]) -> Iterator[tuple[Unseen, Results]]:
-        """A search comes back to the tuning share, so its answers are kept as far as they fit."""
-        is_held_out = samples is self.shares.judging
-        is_tuning = self.shares.have_tuned and samples is self.shares.tuning
-        if self._session and self._is_random:  # it must draw its numbers from the start, as a candidate does
-            self._session.close()
-            self._session = None
-        for done, sample in enumerate(samples):
-            self.progress("comparing", done, len(samples))
-            if id(sample) in self._remembered:
-                yield self._remembered[id(sample)]
-                continue
-            whole = self.original.feed(sample)
-            unseen = self.shares.unseen(whole) if is_held_out else Unseen(whole)
-            if unseen is None:
-                continue
-            expected = self._run_original(sample, unseen.feed)
-            if is_tuning and self._remembered_bytes < _MAX_REMEMBERED_BYTES:
-                self._remembered[id(sample)] = unseen, expected
-                self._remembered_bytes += sum(array.nbytes for array in arrays_in([*unseen.feed.values(), expected]))
-            yield unseen, expected
+    def _takes(self, candidate: ModelView, feed: Feed) -> bool:
+        """Whether it must run on inputs of these sizes."""
+        for value in (value for value in candidate.graph.inputs if value.name in feed):
+            sizes = zip(declared_axes(value) or (), feed[value.name].shape, strict=False)
+            if value.name not in self._must_stay_open and any(isinstance(a, int) and a != b for a, b in sizes):
+                return False
+        return not _is_stored_answer(candidate)
 
     @property
-    def _ranks_its_results(self) -> bool:
-        """After its last layer, as a detector does and a router of experts does not."""
-        ops = [node.op[1] for node in self.original.view.graph.nodes]
-        last_layer = max((at for at, op in enumerate(ops) if op in ("Conv", "Gemm", "MatMul")), default=0)
-        return not {"NonMaxSuppression", "TopK"}.isdisjoint(ops[last_layer:])
+    def _batch_way(self) -> str:
+        plan = self.bench.plan
+        return f"in {'padded ' if plan.padder.kind == 'padded' else ''}batches of {plan.batch}"
+
+    def _notes(self, was_batched: bool, feels_batch: bool) -> Iterator[str]:
+        yield from self.original.sizes.sample_notes
+        if self.shares.repeats:
+            yield f"{plural(self.shares.repeats, 'sample')} repeated another, and did not count"
+        if was_batched:
+            yield f"{self._batch_way}, " + (
+                "outputs are not quite those of each sample alone" if feels_batch else "outputs are as they are alone"
+            )
 
     @cached_property
-    def _is_random(self) -> bool:
-        return bool(random_nodes(self.original.view.model))
+    def branches_not_run(self) -> dict[str, Sequence[Node]]:
+        """Of the original."""
+        return subgraphs_not_run(self.original.view, self._all_feeds())
 
-    def _run_original(self, sample: Sample, feed: Mapping[str, Array]) -> Results:
-        self._session = self._session or judged_session(self.original.view)
-        try:
-            return self._session.run(feed)
-        except (OutOfMemory, NotInstalled):
-            raise
-        except (RunError, Crash) as error:
-            raise _OriginalFails(original_fails(error, sample.name)) from error
+    def _all_feeds(self) -> Iterator[Feed]:
+        return (feed for case in self.shares.all for feed in self.bench.feeds(case))
 
-    def _deployed_fault(self, candidate: ModelView) -> str | None:
-        """A rounded model ran without optimisation, which is not how it will be used."""
-        if not needs_rounding(candidate):
+    def _untried_conversion(self, candidate: ModelView) -> str | None:
+        """A branch that no sample takes, if such branches read more narrow weights than the original's."""
+        if not self.branches_not_run:
             return None
-        try:
-            with deployed_session(candidate) as session:
-                session.run(self.original.feed(self.shares.all[0]))
-        except OutOfMemory:
-            raise
-        except (RunError, Crash) as error:
-            return str(error)
-        return None
+        before = sum(_narrow_reads(self.original.view, nodes) for nodes in self.branches_not_run.values())
+        branches = subgraphs_not_run(candidate, self._all_feeds())
+        after = {name: _narrow_reads(candidate, nodes) for name, nodes in branches.items()}
+        return max(after, key=after.__getitem__) if sum(after.values()) > before else None
 
 
-def _does_not_run(error: str) -> Verification:
-    return Verification(status="failed", reason=f"The result does not run. {error.rstrip('.')}.")
+def _narrow_reads(view: ModelView, nodes: Sequence[Node]) -> int:
+    narrow = {weight.name for weight in view.weights if len(weight.shape) > 1 and weight.dtype not in _WIDE_TYPES}
+    return sum(name in narrow for node in nodes if node.op[1] != "Cast" for name in node.inputs)
 
 
-def held_to(goal: Goal, measured: Verification) -> Verification:
-    """The verdict on figures that have been measured."""
-    if not measured.outputs:
-        return measured
-    for figure in goal.meaningless(measured.outputs):
-        if figure == "agree":
-            raise UsageError("--min agree needs a script among --inputs that defines agree(before, after).")
-        raise UsageError(f"No output has {figure}, so that limit cannot be judged. `diff --run` shows their figures.")
-    missed = [demand for demand in goal.demands(measured.outputs) if not demand.is_met]
-    short = {demand.output.name for demand in missed}
-    outputs = tuple(replace(output, within_tolerance=output.name not in short) for output in measured.outputs)
-    found = replace(measured, status="verified", reason="", outputs=outputs, goal=goal.text(measured.outputs))
-    if not missed:
-        return found
-    worst = missed[0]
-    if worst.output.problem or worst.value is None:
-        return replace(found, status="failed", reason=f"The output {worst.finding}.")
-    reason = f"The goal of {limit_text(worst.figure, worst.limit)} was not met: {worst.finding}."
-    if worst.figure == "top1" and worst.output.purpose == "scores or values" and "top1" not in goal.asked:
-        reason += " If its numbers are not scores of classes, add --min top1=0."
-    return replace(found, status="failed", reason=reason)
+def _is_stored_answer(candidate: ModelView) -> bool:
+    """A model that reads no input is meant for the samples alone."""
+    inputs = {value.name for value in candidate.graph.inputs}
+    return all(inputs.isdisjoint(node.reads) for node in candidate.graph.nodes)

@@ -29,27 +29,28 @@ class Powers(NamedTuple):
     actual: float = 0.0
     product: float = 0.0
     noise: float = 0.0
+    numbers: int = 0
+    """How many were compared."""
 
     @classmethod
     def of(cls, expected: Array, actual: Array, kept: Array | None = None) -> Powers:
         """Of two whole arrays. A fault, such as a new NaN, is an infinite noise."""
         try:
-            pair = Pair.of(expected, actual, kept)
+            return Pair.of(expected, actual, kept).powers()
         except Spoilt:
-            return cls(1, 1, 0, math.inf)
-        a = pair.expected.ravel()
-        b = pair.actual.ravel()
-        difference = a - b
-        return cls(float(a @ a), float(b @ b), float(a @ b), float(difference @ difference))
+            return RUINED
 
     def plus(self, other: Powers) -> Powers:
         """As if the two had been one tensor."""
-        return Powers(*(a + b for a, b in zip(self, other, strict=True)))
+        return Powers._make(a + b for a, b in zip(self, other, strict=True))
 
     @property
     def sqnr_db(self) -> float:
         """As `decibels` gives it."""
-        return float(decibels(np.array([self]))[0])
+        return float(decibels(np.array([self[:4]]))[0])
+
+
+RUINED = Powers(1, 1, 0, math.inf, 2)
 
 
 def cosines(sums: Array) -> Array:
@@ -98,6 +99,14 @@ class Pair(NamedTuple):
             a, b = np.where(kept, a, 0), np.where(kept, b, 0)
         return cls(a, b, kept)
 
+    def powers(self) -> Powers:
+        """Of all its elements."""
+        a = self.expected.ravel()
+        b = self.actual.ravel()
+        difference = a - b
+        numbers = a.size if self.kept is None else int(self.kept.sum())
+        return Powers(float(a @ a), float(b @ b), float(a @ b), float(difference @ difference), numbers)
+
     def summed(self, keep_axis: int) -> Array:
         """The four powers, for each index of one axis."""
         a, b = self.expected, self.actual
@@ -105,13 +114,6 @@ class Pair(NamedTuple):
         axes = list(range(a.ndim))
         factors = (a, a), (b, b), (a, b), (difference, difference)
         return np.stack([np.einsum(x, axes, y, axes, [keep_axis]) for x, y in factors], axis=1)
-
-    def centred(self) -> Pair:
-        """Each side about its own mean along the last axis."""
-        kept = np.ones(self.expected.shape[-1], bool) if self.kept is None else self.kept
-        count = np.maximum(kept.sum(-1, keepdims=True), 1)
-        a, b = ((side - side.sum(-1, keepdims=True) / count) * kept for side in (self.expected, self.actual))
-        return Pair(a, b, self.kept)
 
 
 def _comparable(expected: Array, actual: Array) -> Array:

@@ -1,17 +1,18 @@
 """A verification, as the reports of several commands show it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from onnxlens.reporting.figures import accuracy_text, at_sizes
-from onnxlens.reporting.quantities import ACCURACY
+from onnxlens.answers.task import Unit
+from onnxlens.reporting.figures import at_sizes, percent
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.support.text import and_more, capped, plural
-from onnxlens_commands.judge.goals import Demand
+from onnxlens_commands.judge.answers import Answers, Score, figure_text, points, worst_by_name
+from onnxlens_commands.judge.readings import UNKNOWN
 from onnxlens_commands.judge.verification import Coverage, OutputError, Verification
 
 _MAX_OUTPUTS = 6
 _MAX_NAMES = 4
-_HEADINGS = {"top1": "Labels kept", "kl": "KL"}
+_OF_NUMBERS = ("cosine", "sqnr_db")
 
 
 def verification_sections(verification: Verification, title: str | None = None) -> Iterator[Section]:
@@ -51,6 +52,8 @@ def _covered(coverage: Coverage) -> Iterator[str]:
         tries = f", and {coverage.looks} results were tried on them" if coverage.looks > 1 else ""
         yield f"these were held out from the {coverage.tuning_samples:,} that tuned the result{tries}"
     yield from coverage.notes
+    if "long" in coverage.variants:
+        yield "one long input, made from the samples"
     if coverage.made_up_inputs:
         yield f"made up: {_some(coverage.made_up_inputs)} ({', '.join(coverage.contents)})"
 
@@ -90,9 +93,13 @@ def _row(output: OutputError) -> list[str | Cell]:
     return [output.name, *cells, within]
 
 
-def accuracy_sections(verification: Verification) -> Iterator[Section]:
+def accuracy_sections(verification: Verification, with_numbers: bool = False) -> Iterator[Section]:
     """The figures, and what they rest on."""
-    yield _accuracy_table(verification)
+    if verification.answers:
+        yield from _answer_tables(verification, verification.answers)
+        yield from answer_notes(verification.answers)
+    if with_numbers or not verification.answers:
+        yield _numbers_table(verification)
     if verification.coverage and verification.coverage.made_up_inputs:
         line = "On made-up inputs these figures tell little. Give real samples with --inputs."
         yield Note("Not real data", [line], "bad").keyed("made_up")
@@ -100,73 +107,91 @@ def accuracy_sections(verification: Verification) -> Iterator[Section]:
 
 
 def deciding_figures(verification: Verification) -> Iterator[str]:
-    """For a headline, such as "89 of 100 labels kept"."""
-    outputs = [output for output in verification.outputs if output.purpose != "cache"]
-    for output in (output for output in outputs if output.agree is not None):
-        yield f"agreement {accuracy_text('agree', output.agree or 0)}"
-        return
+    """For a headline, such as "accuracy 90.6% → 90.4%" or "89 of 100 labels kept"."""
     for output in (output for output in verification.outputs if output.problem):
         yield f"'{output.name}' {output.problem}"
         return
-    labelled = [output for output in outputs if output.has_labels and output.decisions]
-    is_made_up = bool(verification.coverage and verification.coverage.made_up_inputs)
-    measured = [each for each in outputs if each.cosine is not None and (is_made_up or each.purpose != "scores")]
-    where = " on made-up inputs" if is_made_up else ""
-    if measured:
-        yield f"cosine {accuracy_text('cosine', min(output.cosine or 0 for output in measured))}{where}"
-        yield from _hidden_fault(Demand(each, "cosine", each.cosine or 0) for each in measured)
-    if labelled and not (measured and is_made_up):
-        worst = min(labelled, key=lambda output: output.mean_top1 or 0)
-        yield f"{worst.decisions_kept:,} of {worst.decisions:,} labels kept{where}"
-        yield from _hidden_fault(Demand(each, "top1", each.mean_top1 or 0) for each in labelled)
+    if not verification.answers:
+        if (cosine := verification.worst("cosine")) is not None:
+            yield f"cosine {figure_text('correlation', cosine)} on made-up inputs"
+        return
+    scores = [each for each in verification.answers.scores if each.way == verification.answers.way]
+    known = [score for score in scores if score.value is not None]
+    labelled = [score for score in known if score.before is not None]
+    own = [score for score in known if score.name == "agree"]
+    shown = worst_by_name(labelled or own or (score for score in known if score.is_headline))
+    hidden = (each for each in known if each.default and not each.lower_is_better and (each.value or 0) < each.default)
+    yield from map(str, shown.values())
+    yield from [f"but {score}" for score in hidden if not (score.is_headline or labelled or own)][:1]
 
 
-def _hidden_fault(demands: Iterable[Demand]) -> list[str]:
-    """The first that a good figure would hide."""
-    return [f"but '{each.output.name}' {each.hidden_fault}" for each in demands if each.hidden_fault][:1]
+def _answer_tables(verification: Verification, answers: Answers) -> Iterator[Table]:
+    limits = {
+        demand.score.name: demand for demand in reversed(verification._demands) if demand.score.task or demand.is_asked
+    }
+    missed = {(demand.score.name, demand.score.way) for demand in verification._demands if not demand.is_met}
+    ways = list(dict.fromkeys(score.way for score in answers.scores))
+    by_way = {way: worst_by_name(score for score in answers.scores if score.way == way) for way in ways}
+
+    def cell(score: Score | None) -> Cell:
+        if score is None or score.value is None:
+            return Cell("")
+        return Cell(score.text, score.value, tone="bad" if (score.name, score.way) in missed else "plain")
+
+    rows: list[list[str | Cell]] = []
+    for name, score in answers.metrics.items():
+        if score.value is not None and (name in limits or score.is_headline or name not in _OF_NUMBERS):
+            label = f"{name} ({score.counts} kept)" if score.counts not in ("", name) and score.before is None else name
+            limit = [limits[name].limit_text if name in limits else ""] if limits else []
+            rows.append([label, *(cell(scores.get(name)) for scores in by_way.values()), *limit])
+    columns = [
+        "Metric",
+        *([way.capitalize() for way in ways] if ways[1:] else ["Value"]),
+        *(["Limit"] if limits else []),
+    ]
+    yield Table(f"Answers on {plural(answers.samples, 'sample')}", columns, rows).keyed("answers")
 
 
-def _accuracy_table(verification: Verification) -> Table:
-    """What decides comes first, and caches last."""
-    ranked = sorted(verification.outputs, key=_rank)
-    figures = [name for name in ACCURACY if any(_figure(output, name) is not None for output in ranked)]
+def answer_notes(answers: Answers) -> Iterator[Note]:
+    """What the outputs were taken for, how sure a drop is, and where to look."""
+    lines = list(capped(_task_lines(answers), _MAX_NAMES))
+    for score in (score for score in answers.metrics.values() if score.before is not None):
+        change = f"{'fell' if score.drop > 0 else 'rose'} by {points(abs(score.drop))}" if score.drop else "is the same"
+        interval = " to ".join(f"{100 * end:.1f}" for end in (score.drop - score.margin, score.drop + score.margin))
+        lines.append(f"{score.name} {change}, from {percent(score.before or 0)}; the drop's 95% interval is {interval}")
+    yield Note("Judged as", lines).keyed("task")
+    if answers.label_problem:
+        yield Note("Labels not used", [answers.label_problem], "bad").keyed("labels")
+    if answers.most_changed:
+        yield Note("Changed most", answers.most_changed).keyed("most_changed")
+
+
+def _task_lines(answers: Answers) -> Iterator[str]:
+    for outputs, source in dict.fromkeys((each.outputs, each.source) for each in answers.tasks):
+        tasks = [each.task for each in answers.tasks if each.outputs == outputs]
+        line = f"{', '.join(outputs)}: {' and '.join(tasks)}, from {source}"
+        yield f"{line}. It must pass as each; --task picks one" if source == UNKNOWN and tasks[1:] else line
+
+
+def _numbers_table(verification: Verification) -> Table:
+    outputs = [output for output in verification.outputs if output.agree is None]
+    ranked = sorted(outputs, key=lambda output: (not output.problem, 1 if output.cosine is None else output.cosine))
     rows: list[list[str | Cell]] = []
     for output in ranked[:_MAX_OUTPUTS]:
         _, error, _, within = _row(output)
         if isinstance(within, Cell) and output.largest_error is not None:  # rounding is no fault here
             within = within._replace(tone="plain")
-        rows.append([output.name, *(_accuracy_cell(output, name) for name in figures), error, within])
+        cosine = _worst_and_mean("correlation", output.cosine, output.mean_cosine)
+        rows.append([output.name, cosine, _worst_and_mean("dB", output.sqnr_db, output.mean_sqnr_db), error, within])
     if len(ranked) > _MAX_OUTPUTS:
-        rows.append([and_more(len(ranked) - _MAX_OUTPUTS), *[""] * (len(figures) + 2)])
-    columns = (
-        "Output",
-        *(_HEADINGS.get(name, ACCURACY[name].label) for name in figures),
-        "Largest error",
-        "In tolerance",
-    )
-    unwanted = 2 if len(figures) > 3 else 1 if verification.goal else 0  # no room, or they play no part
-    if unwanted:
-        columns = columns[:-unwanted]
-        rows = [row[:-unwanted] for row in rows]
+        rows.append([and_more(len(ranked) - _MAX_OUTPUTS), "", "", "", ""])
+    columns = ("Output", "Cosine", "SQNR", "Largest error", "In tolerance")[: -1 if verification.goal else None]
+    rows = [row[: len(columns)] for row in rows]
     return Table("Outputs compared: worst sample (mean)", columns, rows).keyed("verification")
 
 
-def _rank(output: OutputError) -> tuple[bool, bool, bool, float]:
-    cosine = 1 if output.cosine is None else output.cosine
-    return not output.problem, output.purpose == "cache", not output.has_labels, cosine
-
-
-def _figure(output: OutputError, name: str) -> float | None:
-    value: float | None = getattr(output, name)
-    return None if name == "top1" and not output.has_labels else value
-
-
-def _accuracy_cell(output: OutputError, name: str) -> Cell:
-    worst = _figure(output, name)
-    if worst is None:
+def _worst_and_mean(unit: Unit, worst: float | None, mean: float | None) -> Cell:
+    if worst is None or mean is None:
         return Cell("")
-    if name == "top1" and output.decisions:
-        return Cell(f"{output.decisions_kept:,} of {output.decisions:,}", output.mean_top1)
-    text = accuracy_text(name, worst)
-    mean = accuracy_text(name, getattr(output, f"mean_{name}", worst))
-    return Cell(text if text == mean else f"{text} ({mean.removesuffix(' dB')})", worst)
+    text, typical = figure_text(unit, worst), figure_text(unit, mean)
+    return Cell(text if text == typical else f"{text} ({typical.removesuffix(' dB')})", worst)

@@ -1,161 +1,202 @@
-"""Splitting the samples, so that those which tune a result never judge it."""
+"""Splitting the samples, so that those which tune a result never judge it. A sample is one row, and counts once."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from onnxlens.model.storage import Array
+from onnxlens.runtime.session import Session
+from onnxlens.shapes.binding import declared_axes
 from onnxlens.shapes.samples import Sample
 from onnxlens.sized_model import SizedModel
-from onnxlens_commands.judge.rows import leading_sizes, open_batches, row_count, some_rows
+from onnxlens.support.errors import RunError, UsageError
+from onnxlens.support.progress import Progress, no_progress
+from onnxlens_commands.judge.differences import arrays_in
+from onnxlens_commands.judge.powers import Powers
+from onnxlens_commands.judge.rows import A_BATCH, Feed, leading_sizes, open_batches, row_count, some_rows
+from onnxlens_commands.judge.seeding import random_nodes, seeded
+
+T = TypeVar("T")
 
 LEAST_TO_SPLIT = 8
 
-_MOST_TUNING = 128  # files. More would slow a search, and hardly steer it better.
+_MOST_TUNING = 128  # more would slow a search, and hardly steer it better
+_ROWS_TRIED = 8
+_APART_DB = 15  # a quantized original lets a row feel its neighbours a little
 
 
-class _Split(NamedTuple):
-    tuning: Sequence[Sample]
-    held_out: Sequence[Sample]
-    rows: int
-    """How many different samples were seen."""
+class Case(NamedTuple):
+    """What is run at one time: a row, or several if the model's batch is fixed."""
 
-
-class Unseen(NamedTuple):
-    """What one sample adds to those that shaped a result."""
-
-    feed: Mapping[str, Array]
-    repeats: Sequence[int] = ()
-    """Rows that must not count, and that could not be taken out of the batch."""
+    sample: Sample
+    digests: Sequence[bytes]
+    """Of each row."""
+    counted: Sequence[int] = ()
+    """The rows that repeat no other."""
 
 
 class Shares:
     """One command's samples, and what has been done with them."""
 
-    def __init__(self, model: SizedModel, seen: Collection[bytes] = ()) -> None:
-        """`seen` has the digests of rows that shaped the result elsewhere."""
-        self._model = model
-        self._seen = seen
+    def __init__(
+        self, model: SizedModel, progress: Progress = no_progress, most: int | None = None, seen: Collection[bytes] = ()
+    ) -> None:
+        """At `most` so many are used. `seen` has the digests of rows that shaped the result elsewhere."""
+        self._model, self._progress, self._most, self._seen = model, progress, most, seen
         self.missing_inputs = [value.name for value in model.view.graph.inputs if value.name not in model.sizes.values]
-        self.all: Sequence[Sample] = () if self.missing_inputs else model.sizes.samples
-        """Empty if they leave an input to be made up."""
+        self.are_real = bool(model.sizes.samples) and not self.missing_inputs
+        """False if an input is left to be made up."""
         self.have_tuned = False
         """Whether the tuning share has shaped the result."""
         self.looks = 0
         """How many results have been held against the other share."""
+        self._are_apart: bool | None = None
+
+    @cached_property
+    def parts(self) -> tuple[Sequence[Case], ...]:
+        """The tuning share and the held-out one, or one of all if they are too few. Every file is read for this."""
+        cases = _counted(self._cases, set(self._seen))
+        if count_rows(cases) < LEAST_TO_SPLIT or len(cases) < 2:
+            return (cases,)
+        tuning = evenly(cases, 2 * _MOST_TUNING)[::2]  # samples are often sorted by their class or their length
+        taken = set(map(id, tuning))
+        seen = set(self._seen)
+        return _counted(tuning, seen), _counted([case for case in cases if id(case) not in taken], seen)
+
+    @cached_property
+    def all(self) -> Sequence[Case]:
+        """Both shares."""
+        return [case for part in self.parts for case in part]
 
     @property
     def can_split(self) -> bool:
         """Whether there are enough for two shares."""
-        return self._split.rows >= LEAST_TO_SPLIT and bool(self._split.held_out)
+        return len(self.parts) > 1
 
     @property
-    def distinct(self) -> int:
-        """How many different samples there are, where they are few."""
-        return self._split.rows
-
-    @property
-    def tuning(self) -> Sequence[Sample]:
+    def tuning(self) -> Sequence[Case]:
         """For calibrating and searching. All of them, if they cannot be split."""
-        return self._split.tuning if self.can_split else self.all
+        return self.parts[0]
 
     @property
-    def judging(self) -> Sequence[Sample]:
+    def judging(self) -> Sequence[Case]:
         """For the verdict. All of them, as long as none has tuned the result."""
-        return self._split.held_out if self.have_tuned else self.all
+        return self.parts[-1] if self.have_tuned else self.all
 
     @property
-    def tuning_rows(self) -> int:
-        """How many different samples the tuning share has."""
-        return len(self._tuning_digests)
+    def repeats(self) -> int:
+        """How many rows were left out, as they are copies."""
+        return sum(len(case.digests) for case in self._cases) - count_rows(self.all)
 
-    def unseen(self, feed: Mapping[str, Array]) -> Unseen | None:
-        """Without the rows that shaped the result, as copies under other names. None if it has no others."""
-        seen = self._tuning_digests if self.have_tuned else self._seen
-        own = self._row_digests(feed) if seen else []
-        repeats = [row for row, each in enumerate(own) if each in seen]
-        if not repeats:
-            return Unseen(feed)
-        others = [row for row in range(len(own)) if row not in repeats]
-        if not others:
-            return None
-        batched = open_batches(self._model.view.graph, feed, len(own))
-        return Unseen(some_rows(feed, batched, others)) if batched else Unseen(feed, repeats)
+    @property
+    def given(self) -> int:
+        """How many samples there are at the least, before `most` leaves any out."""
+        return max(len(self._listed), len(self._model.sizes.samples))
 
-    def digests(self, samples: Iterable[Sample]) -> set[bytes]:
-        """Of every row."""
-        return {each for sample in samples for each in self._row_digests(self._model.feed(sample))}
+    @property
+    def is_cut(self) -> bool:
+        """Whether it does."""
+        return self._most is not None and self.given > self._most
 
-    def first_row(self, feed: Mapping[str, Array]) -> Mapping[str, Array]:
-        """All of it, if the model's batch is fixed."""
-        rows = self._rows(feed)
-        return some_rows(feed, open_batches(self._model.view.graph, feed, rows), [0]) if rows > 1 else feed
-
-    def _row_digests(self, feed: Mapping[str, Array]) -> list[bytes]:
-        rows = self._rows(feed)
-        if rows == 1:
-            return [digest(feed)]
-        first_axes = {name: 0 for name, array in feed.items() if array.shape[:1] == (rows,)}
-        batched = open_batches(self._model.view.graph, feed, rows) or first_axes
-        return [digest(some_rows(feed, batched, [row])) for row in range(rows)]
+    @property
+    def _cases(self) -> Sequence[Case]:
+        return evenly(self._listed, self._most)
 
     @cached_property
-    def _tuning_digests(self) -> set[bytes]:
-        return self.digests(self.tuning)
+    def _listed(self) -> list[Case]:
+        samples = evenly(self._model.sizes.samples, self._most) if self.are_real else ()
+        cases: list[Case] = []
+        for done, sample in enumerate(samples):
+            self._progress("reading samples", done, len(samples))
+            feed = self._model.feed(sample)
+            rows, axes = self.rows_in(feed)
+            if rows > 1 and axes:
+                cases += [
+                    Case(piece(sample, axes, [row], rows), [digest(some_rows(feed, axes, [row]))])
+                    for row in range(rows)
+                ]
+            else:
+                first_axes = {name: 0 for name, array in feed.items() if rows > 1 and array.shape[:1] == (rows,)}
+                cases.append(Case(sample, [digest(some_rows(feed, first_axes, [row])) for row in range(rows)]))
+        return cases
 
-    @cached_property
-    def _split(self) -> _Split:
-        """Every other one, as samples are often sorted by their class or their length."""
-        spread = self.all[:: max(len(self.all) // (2 * _MOST_TUNING), 1)][: 2 * _MOST_TUNING]
-        seen: set[bytes] = set()
-        distinct: list[tuple[Sample, list[int]]] = []
-        for sample in spread:
-            own = self._row_digests(self._model.feed(sample))
-            new_rows = {each: row for row, each in enumerate(own) if each not in seen}
-            seen.update(new_rows)
-            if new_rows:
-                distinct.append((sample, sorted(new_rows.values())))
-        if len(self.all) < LEAST_TO_SPLIT or len(distinct) < 2:
-            pieces = [piece for sample, rows in distinct for piece in self._halves(sample, rows)]
-            return _Split(pieces[::2], pieces[1::2], len(seen))
-        tuning = [sample for sample, _ in distinct][::2]
-        taken = set(map(id, tuning))
-        return _Split(tuning, [sample for sample in self.all if id(sample) not in taken], len(seen))
-
-    def _rows(self, feed: Mapping[str, Array]) -> int:
-        return row_count(self._model.view.graph, feed, [*self._output_shapes, *self._batches(feed)])
-
-    def _batches(self, feed: Mapping[str, Array]) -> Iterator[tuple[int, ...]]:
-        """The first axes of the inputs whose first axis an output has at the first sample, and so at any."""
+    def rows_in(self, feed: Feed) -> tuple[int, Mapping[str, int]]:
+        """How many samples it holds and, if they can run apart, the axis of each input that holds them."""
         first = self._model.sizes.values
         leading = leading_sizes(self._output_shapes)
-        return (feed[name].shape[:1] for name in feed if first[name].ndim and len(first[name]) in leading)
+        batches = [feed[name].shape[:1] for name in first if first[name].ndim and len(first[name]) in leading]
+        rows = row_count(self._model.view.graph, feed, [*self._output_shapes, *batches])
+        axes = open_batches(self._model.view.graph, feed, rows) if rows > 1 else {}
+        if axes and self._are_apart is None:
+            self._are_apart = _rows_are_apart(self._model, feed, axes, rows)
+        return (1, {}) if axes and not self._are_apart else (rows, axes)
 
     @cached_property
     def _output_shapes(self) -> list[tuple[object, ...]]:
         tensors = self._model.inference.body.scope.tensors
         return [tuple(tensors[name].shape or ()) for name in self._model.view.graph.outputs]
 
-    def _halves(self, sample: Sample, rows: Sequence[int]) -> list[Sample]:
-        feed = self._model.feed(sample)
-        count = self._rows(feed)
-        batched = open_batches(self._model.view.graph, feed, count)
-        if count < 2 or not batched:
-            return [sample]
-        halves = filter(None, (rows[::2], rows[1::2]))
-        return [Sample(sample.name, partial(_rows_of, sample, batched, half)) for half in halves]
+
+def _rows_are_apart(model: SizedModel, feed: Feed, axes: Mapping[str, int], rows: int) -> bool:
+    """The rows of a point cloud or of a series are one sample, and each gets another answer alone."""
+    labels = (declared_axes(value) for value in model.view.graph.inputs if value.name in axes)
+    if any(A_BATCH.fullmatch(str(label)) for each in labels for label in each or ()):
+        return True
+    count = min(rows, _ROWS_TRIED)
+    try:
+        with Session(seeded(model.view.model)) as session:
+            together, last = (session.run(some_rows(feed, axes, picked)) for picked in (range(count), [count - 1]))
+    except RunError:
+        return False
+    for whole, part in zip(arrays_in(together), arrays_in(last), strict=False):
+        sizes = list(zip(whole.shape, part.shape, strict=False))
+        own = whole.take([-1], sizes.index((count, 1))) if (count, 1) in sizes else part
+        if part.dtype.kind == "f" and own.shape == part.shape and Powers.of(own, part).sqnr_db < _APART_DB:
+            return bool(random_nodes(model.view.model))
+    return True
 
 
-def _rows_of(sample: Sample, batched: Mapping[str, int], rows: Sequence[int]) -> dict[str, Array]:
-    return some_rows(sample.read(), batched, rows)
+def _counted(cases: Sequence[Case], seen: set[bytes]) -> list[Case]:
+    """Those that have a row which is not among the `seen`, to which they are added."""
+    found = []
+    for case in cases:
+        new = {each: row for row, each in reversed(list(enumerate(case.digests))) if each not in seen}
+        seen.update(new)
+        if new:
+            found.append(case._replace(counted=sorted(new.values())))
+    return found
+
+
+def count_rows(cases: Sequence[Case]) -> int:
+    """How many different samples they hold."""
+    return sum(len(case.counted) for case in cases)
+
+
+def evenly(items: Sequence[T], most: int | None) -> Sequence[T]:
+    """At most so many, spread over them all."""
+    return [items[number * len(items) // most] for number in range(most)] if most and most < len(items) else items
+
+
+def piece(sample: Sample, axes: Mapping[str, int], picked: Sequence[int], rows: int) -> Sample:
+    """Some of the `rows` of a sample, with the label of the first."""
+    label = sample.label and partial(label_of_row, sample.label, picked[0], rows)
+    return Sample(f"{sample.name}, row {picked[0] + 1}", lambda: some_rows(sample.read(), axes, picked), label)
+
+
+def label_of_row(labels: Callable[[], Any], row: int, rows: int) -> Any:
+    """Of a sample that holds several."""
+    given = labels()
+    if getattr(given, "ndim", 1) == 0 or len(given) != rows:
+        raise UsageError(f"Its file has {rows:,} rows, and not a label for each.")
+    return given[row]
 
 
 def digest(feed: Mapping[str, Array]) -> bytes:
     """The same for feeds with the same contents."""
-    contents = hashlib.blake2b()
+    contents = hashlib.blake2b(digest_size=16)
     for name, array in sorted(feed.items()):
         contents.update(f"{name}{array.shape}".encode())
         contents.update(repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes())

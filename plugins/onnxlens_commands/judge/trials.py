@@ -15,6 +15,7 @@ from onnxlens.model.storage import Array
 from onnxlens.runtime.feeds import feeds, sample_feed
 from onnxlens.shapes.conditions import completed, decided_sizes
 from onnxlens.shapes.reference import open_symbols
+from onnxlens.shapes.roles import is_mask
 from onnxlens.shapes.steps import Step
 from onnxlens.shapes.walk import Inference
 from onnxlens.sized_model import SizedModel
@@ -69,11 +70,11 @@ def typical_feeds(model: SizedModel, most: int) -> Iterator[Mapping[str, Array]]
 def other_contents(model: SizedModel, first: Trial) -> Iterator[Attempts]:
     """The inputs that were made up, at the same sizes: quiet, all zero, and with ids across their table."""
     made_up = {name: array for name, array in first.feed.items() if name not in model.sizes.values}
-    signals = {name: array for name, array in made_up.items() if array.dtype.kind == "f" and "mask" not in name.lower()}
+    signals = {name: array for name, array in made_up.items() if array.dtype.kind == "f" and not is_mask(name)}
     if quiet := {name: np.asarray(array * _QUIET, array.dtype) for name, array in signals.items() if array.ndim > 1}:
         yield [Trial({**first.feed, **quiet}, first.sizes, "quiet noise", is_extreme=True)]
     numbers = {name: array for name, array in made_up.items() if array.dtype.kind in "fiu"}
-    choices = ({n: a for n, a in numbers.items() if a.ndim > 1 and "mask" not in n.lower()} | signals, signals)
+    choices = ({n: a for n, a in numbers.items() if a.ndim > 1 and not is_mask(n)} | signals, signals)
     zeros = [{name: np.zeros_like(array) for name, array in chosen.items()} for chosen in choices if chosen]
     yield [Trial({**first.feed, **each}, first.sizes, "zeros", is_extreme=True) for each in zeros]
     integers = {name: array for name, array in numbers.items() if array.dtype.kind != "f" and array.size}

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from onnxlens.support.errors import UsageError
-from onnxlens_commands.judge.purposes import Purpose
+from onnxlens_commands.judge.answers import Answers
+from onnxlens_commands.judge.goals import Demand
 
 _RELATIVE = {"float64": 1e-9, "float32": 5e-5, "float16": 1e-2}
 _LOOSE = 2e-2
@@ -62,23 +64,12 @@ class OutputError:
     decisions: int | None = None
     """How many `mean_top1` is over."""
     decisions_kept: int | None = None
-    rare_decisions: int | None = None
-    """Those in which the original did not pick its commonest label, such as a tagger's background."""
-    rare_decisions_kept: int | None = None
-    variation_lost: float | None = None
-    """The error's power, over that of the original's variation among the samples."""
     kl: float | None = None
     """The mean divergence of the scores' distributions, in nats."""
     agree: float | None = None
     """Only for the entry called "agree()": the mean score that the user's script gives."""
-    purpose: Purpose = "values"
     problem: str | None = None
     """A fault that no figure describes, such as "is gone, or changed shape"."""
-
-    @property
-    def has_labels(self) -> bool:
-        """Whether its decisions count."""
-        return self.purpose in ("labels", "scores", "scores or values")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +99,8 @@ class Coverage:
     """Whether the result also ran with the runtime's default optimisation."""
     errors_optimized: bool = False
     """Whether the errors are from those runs. A rewrite's are from runs with optimisation off."""
+    variants: tuple[str, ...] = ()
+    """The kinds of input that were made from the samples, and tried too."""
     subgraphs_not_run: tuple[str, ...] = ()
     nearly_constant: tuple[str, ...] = ()
     """The outputs that hardly varied."""
@@ -126,15 +119,22 @@ class Verification:
     coverage: Coverage | None = None
     goal: str | None = None
     """What it was judged by, if a transform stated that in place of the tolerance."""
+    answers: Answers | None = None
+    """What the tasks made of real samples."""
+    _demands: tuple[Demand, ...] = field(default=(), repr=False)
+    """The furthest from being met comes first."""
+
+    @property
+    def _overshoot(self) -> float:
+        """The worst loss, over the loss that is allowed."""
+        worst = max((demand.overshoot for demand in self._demands), default=0)
+        return worst if self.status == "verified" or worst > 1 else math.inf
 
     def worst(self, figure: str) -> float | None:
         """The least that any output has of a figure such as "cosine". None if an output could not be compared."""
         if any(output.largest_value is None for output in self.outputs):
             return None
-        outputs = [output for output in self.outputs if output.purpose != "cache"]
-        if figure.endswith("top1"):
-            outputs = [output for output in outputs if output.has_labels] or outputs
-        return min((value for output in outputs if (value := getattr(output, figure)) is not None), default=None)
+        return min((value for output in self.outputs if (value := getattr(output, figure)) is not None), default=None)
 
     def _plain(self) -> dict[str, Any]:
         outputs = list(map(asdict, self.outputs))
@@ -146,6 +146,17 @@ class Verification:
             "sizes": dict(self.sizes),
             "coverage": self.coverage and json.loads(json.dumps(asdict(self.coverage))),
         }
+
+
+def answers_of(verification: Verification | None) -> dict[str, Any] | None:
+    """For the top level of a report's data."""
+    return verification.answers._plain() if verification and verification.answers else None
+
+
+def does_not_run(error: Exception | str, way: str = "") -> Verification:
+    """The verdict on a result that the runtime fails on."""
+    subject = f"{way.capitalize()}, the result" if way else "The result"
+    return Verification(status="failed", reason=f"{subject} does not run. {str(error).rstrip('.')}.")
 
 
 def original_fails(error: Exception, sample: str | None = None) -> str:

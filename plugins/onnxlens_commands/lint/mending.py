@@ -87,7 +87,7 @@ class Mender:
 
     def _refusal(self, rule: LintRule, fix: Fix) -> str | None:
         # Imported late, as few models need them.
-        from onnxlens_commands.judge.differences import Focus
+        from onnxlens_commands.judge.focus import Focus
         from onnxlens_commands.judge.judge import Judge
         from onnxlens_commands.transform.application import Application
 

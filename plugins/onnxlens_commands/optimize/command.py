@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -21,15 +21,14 @@ from onnxlens.shapes.samples import Samples
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, RunError, UsageError, unknown_name
 from onnxlens.support.records import outside_plugins
-from onnxlens_commands.judge.differences import Focus
-from onnxlens_commands.judge.goals import Demand, Goal, read_limits
-from onnxlens_commands.judge.judge import Judge, held_to
-from onnxlens_commands.judge.search import MAX_LOOKS, overshoot_of
-from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Shares
-from onnxlens_commands.judge.verification import Tolerance, Verification
-from onnxlens_commands.judge.verify import verify_rewrite
+from onnxlens_commands.judge.focus import Focus
+from onnxlens_commands.judge.goals import Goal, fewest_answers, known_metrics, read_limits
+from onnxlens_commands.judge.judge import Judge
+from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Shares, count_rows
+from onnxlens_commands.judge.tuning.search import MAX_LOOKS
+from onnxlens_commands.judge.verification import Verification
 from onnxlens_commands.optimize.again import with_commands
-from onnxlens_commands.optimize.contest import WORTHWHILE, Contest, Deployment, Entry
+from onnxlens_commands.optimize.contest import WORTHWHILE, Contest, Deployment, Entry, as_rewrite
 from onnxlens_commands.optimize.explaining import rows, why_exact
 from onnxlens_commands.optimize.report import OptimizeReport, Step
 from onnxlens_commands.optimize.stopwatch import Deadline, Stopwatch
@@ -44,7 +43,7 @@ _SEARCHING = 0.7  # of the seconds. The rest is for the verdict.
 _CORRECTING = 0.85
 _ONE_PASS = 0.04  # of the seconds, for the original to run on one share of the samples
 _TIMING = 0.015
-_EXACT_SAMPLES = 2
+_SAMPLES_TO_COUNT = 256
 _NO_CHANGE = Speedup(1, 1, 1)
 
 
@@ -74,16 +73,17 @@ def optimize(
         ort_version: The release of ONNX Runtime that must run the result, such as "1.17".
     """
     _check_choices(goal, target, seconds)
-    floors = Goal(read_limits(min or {}, max or {}), INTEGER_GOAL)
     deployment = Deployment(target, Release(ort_version).name if ort_version else None)
     given = Given.of(arguments)
+    floors = Goal(read_limits(given.registry, min or {}, max or {}), INTEGER_GOAL)
+    focus = Focus.of(arguments).limiting(floors.asked)
     deadline = Deadline(seconds, given.progress)
     original = given.open(model, output=output).runnable
-    tested = given.but(inputs=test_inputs).open(model).runnable if test_inputs else None
+    tested = given.but(inputs=test_inputs, labels=None).open(model).runnable if test_inputs else None
     source = original.view.model
     with source.workspace.emptied_after():
         with ExitStack() as sessions:
-            search = _Optimization(original, tested, floors, Focus.of(arguments), deadline, sessions)
+            search = _Optimization(original, tested, floors, focus, deadline, sessions)
             report = search.run(goal, deployment)
         report = with_commands(report, original, Path(output) if output else None, arguments, external_data)
         if not output:
@@ -116,21 +116,39 @@ class _Optimization:
         self._deadline = deadline
         self._sessions = sessions
         self._notes: list[str] = []
-        _require_enough(Judge(original, focus, deadline))
-        self._stopwatch = sessions.enter_context(Stopwatch(original, deadline))
-        affordable = max(int(_ONE_PASS * deadline.seconds / self._stopwatch.latency()), LEAST_TO_SPLIT)
-        self._original = self._with_at_most(original, 2 * affordable)
-        self._max_samples = None if self._original is original else len(self._original.sizes.samples)
-        self._shares = Shares(self._original)
+        self._original = original
+        _require_enough(Judge(original, focus, deadline, Shares(original, deadline, _SAMPLES_TO_COUNT)))
+        self._stopwatch = sessions.enter_context(Stopwatch(original, focus, deadline))
+        most = 2 * self._affordable()
+        self._shares = self._shares_of(original, most)
+        self._max_samples = most if self._shares.is_cut else None
         self._shares.have_tuned = True
-        self._judge = self._judge_of(self._original, self._shares)
-        self._test_judge = tested and self._judge_by_tests(tested, 2 * affordable)
+        self._judge = self._judge_of(original, self._shares, replace(focus, drops=self._tuning_drops(tested)))
+        self._test_judge = tested and self._judge_by_tests(tested, most)
+
+    def _affordable(self) -> int:
+        """How many samples a share may have. There must be enough to show the limits, however long that takes."""
+        latency = self._stopwatch.latency() / (self._focus.batch or 1)
+        metrics = known_metrics(self._original.registry)
+        losses = [1 - limit for name, limit in self._floors.asked.items() if not metrics[name].total]
+        needed = map(fewest_answers, [*losses, *self._focus.drops.values()])
+        return max(int(_ONE_PASS * self._deadline.seconds / latency), LEAST_TO_SPLIT, *needed)
+
+    def _tuning_drops(self, tested: SizedModel | None) -> Mapping[str, float]:
+        """Where only the test samples have labels, the default limits steer."""
+        has_labels = any(sample.label for sample in self._original.sizes.samples)
+        return self._focus.drops if has_labels or not tested else {}
 
     def run(self, objective: Objective, deployment: Deployment) -> OptimizeReport:
+        (self._test_judge or self._judge).require_fit(self._floors, self._original.view)
         exact, steps = self._exact()
         if deployment.ort_version:
             exact, steps = self._retargeted(exact, steps, deployment.ort_version)
-        base = self._judge_of(self._original.beside(exact.model), self._shares) if steps else self._judge
+        base = (
+            self._judge_of(self._original.beside(exact.model), self._shares, self._judge.focus)
+            if steps
+            else self._judge
+        )
         contest = Contest(base, self._floors, objective, self._stopwatch, self._deadline, exact, deployment)
         with self._deadline.until(_SEARCHING):
             contest.run()
@@ -146,7 +164,7 @@ class _Optimization:
             bytes_before=self._original.view.model_bytes,
             bytes_after=winner.model_bytes,
             verification=verdict,
-            floors={demand.figure: demand.limit for demand in self._demands(verdict)},
+            floors={each.score.name: each.limit for each in verdict._demands if each.score.task or each.is_asked},
             steps=tuple(steps),
             max_samples=self._max_samples,
             candidates=tuple(rows(contest, winner, objective)),
@@ -159,32 +177,21 @@ class _Optimization:
             _result=winner.model,
         )
 
-    def _demands(self, verdict: Verification) -> Iterator[Demand]:
-        demands = self._floors.demands(verdict.outputs)
-        return (each for each in demands if each.output.purpose != "cache" and each.limit != -1)
+    def _judge_of(self, model: SizedModel, shares: Shares, focus: Focus) -> Judge:
+        return self._sessions.enter_context(Judge(model, focus, self._deadline, shares))
 
-    def _judge_of(self, model: SizedModel, shares: Shares) -> Judge:
-        return self._sessions.enter_context(Judge(model, self._focus, self._deadline, shares))
-
-    def _with_at_most(self, model: SizedModel, count: int) -> SizedModel:
-        samples = model.sizes.samples
-        if len(samples) <= count:
-            return model
-        self._notes.append(f"There was time for {count:,} of {len(samples):,} samples, taken evenly.")
-        return model.at(model.sizes.with_at_most(count))
+    def _shares_of(self, model: SizedModel, most: int, seen: Collection[bytes] = ()) -> Shares:
+        shares = Shares(model, self._deadline, most, seen)
+        if shares.is_cut:
+            self._notes.append(f"There was time for {most:,} of {shares.given:,} samples, taken evenly.")
+        return shares
 
     def _judge_by_tests(self, tested: SizedModel, most: int) -> Judge:
         """A test sample that is among the inputs too is no test."""
-        seen = self._shares.digests(self._shares.all)
-        shares = Shares(tested)
-        rows = [(sample, shares.digests([sample])) for sample in tested.sizes.samples]
-        if repeated := len({each for _, own in rows for each in own & seen}):
-            self._notes.append(f"{repeated:,} of the test samples are among --inputs too, and were left out.")
-        samples = [sample for sample, own in rows if own - seen]
-        if not samples:
+        shares = self._shares_of(tested, most, {each for case in self._shares.all for each in case.digests})
+        if not shares.all:
             raise UsageError("Every sample of --test-inputs is among --inputs too. Give others.")
-        unseen = self._with_at_most(tested.at(replace(tested.sizes, samples=samples)), most)
-        return self._judge_of(unseen, Shares(unseen, seen))
+        return self._judge_of(tested, shares, self._focus)
 
     def _exact(self) -> tuple[Entry, list[Step]]:
         """The simplified model, unless it fails or is slower."""
@@ -196,7 +203,7 @@ class _Optimization:
         outcome = Application.of("simplify", original.registry).apply(original, self._judge)
         if not outcome.applied.changes:
             return unchanged, []
-        checked = self._as_rewrite(outcome.model)
+        checked = as_rewrite(self._judge, outcome.model)
         if checked.status != "verified":
             self._notes.append(f"The model was not simplified. {checked.reason}")
             return unchanged, []
@@ -212,24 +219,16 @@ class _Optimization:
         outcome = Application.of(step, self._original.registry).apply(self._original.beside(exact.model), self._judge)
         if not outcome.applied.changes:
             return exact, steps
-        if (checked := self._as_rewrite(outcome.model)).status != "verified":
+        if (checked := as_rewrite(self._judge, outcome.model)).status != "verified":
             raise UsageError(f"The model cannot be made to run in ONNX Runtime {release}. {checked.reason}")
         name = f"{exact.name}, for {release}"
         return self._exact_entry(name, outcome.model, self._timed(outcome.model)), [*steps, step]
 
-    def _as_rewrite(self, model: Model) -> Verification:
-        sizes = self._original.sizes
-        few = self._original.at(replace(sizes, samples=sizes.samples[:_EXACT_SAMPLES]))
-        return verify_rewrite(few, few.beside(model), Tolerance(), self._focus)
-
     def _exact_entry(self, name: str, model: Model, speedup: Speedup) -> Entry:
-        measured = self._judge.measure(self._original.beside(model).view, self._shares.tuning)
-        if not measured.outputs:
-            raise UsageError(measured.reason)
-        judged = held_to(self._floors, measured)
-        if any(demand.value is None for demand in self._floors.demands(judged.outputs)):
+        judged = self._judge.held(self._floors, self._original.beside(model).view, self._shares.tuning)
+        if not judged.outputs or any(demand.score.value is None for demand in judged._demands):
             raise UsageError(judged.reason)  # no search could mend that
-        return Entry(name, model, speedup, judged, overshoot_of(self._floors, judged))
+        return Entry(name, model, speedup, judged, judged._overshoot)
 
     def _timed(self, model: Model) -> Speedup:
         return self._stopwatch.speedup(model, _TIMING * self._deadline.seconds)
@@ -248,7 +247,7 @@ class _Optimization:
                 entry.failure = verdict.reason
                 with self._deadline.until(_CORRECTING):
                     if self._shares.looks < MAX_LOOKS and verdict.outputs:
-                        contest.refine(entry, overshoot_of(self._floors, verdict))
+                        contest.refine(entry, verdict._overshoot)
                 if self._deadline.spent > _CORRECTING * self._deadline.seconds:
                     self._deadline.has_passed = True
                     break
@@ -271,9 +270,11 @@ class _Optimization:
         try:
             verdict = self._judge.verdict(view, self._floors)
             if self._test_judge and verdict.status == "verified":
-                return self._test_judge.verdict(view, self._floors)
+                verdict = self._test_judge.verdict(view, self._floors)
         except (RunError, Crash) as error:
             return Verification(status="failed", reason=str(error))
+        if verdict.status == "verified":
+            (self._test_judge or self._judge).require_enough(verdict)
         return verdict
 
 
@@ -282,7 +283,7 @@ def _require_enough(judge: Judge) -> None:
     if not judge.shares.can_split:
         raise UsageError(
             f"Some samples steer the search and others judge it, so it takes at least {LEAST_TO_SPLIT} that differ, "
-            f"in two batches or more. --inputs has {judge.shares.distinct}. A few hundred are better."
+            f"in two batches or more. --inputs has {count_rows(judge.shares.all)}. A few hundred are better."
         )
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from onnxlens.editing.runs import GoalOptions
@@ -14,10 +13,11 @@ from onnxlens.model.storage import Model
 from onnxlens.readonly import ReadOnlyModel
 from onnxlens.support.errors import Crash, ModelError, PluginError, RunError, UsageError
 from onnxlens.support.options import field_for
+from onnxlens_commands.judge.exact.verify import verify_rewrite
 from onnxlens_commands.judge.goals import Goal
-from onnxlens_commands.judge.judge import Judge, held_to
-from onnxlens_commands.judge.search import AIM, Candidate, Search, overshoot_of
-from onnxlens_commands.judge.verification import Verification
+from onnxlens_commands.judge.judge import Judge
+from onnxlens_commands.judge.tuning.search import AIM, Candidate, Search
+from onnxlens_commands.judge.verification import Tolerance, Verification
 from onnxlens_commands.optimize.stopwatch import Deadline, Stopwatch
 from onnxlens_commands.releases.loading import obstacles
 from onnxlens_commands.timing.clock import Speedup
@@ -29,6 +29,7 @@ WORTHWHILE = 1.05
 """What a lossy model must gain over the exact one. A gain within this of the best is a tie, which accuracy breaks."""
 _WORTH_A_LOOK = 1.2
 
+_EXACT_SAMPLES = 2
 _SLOWER = "it is slower when converted"
 _TIMING_SHARE = 1 / 200  # of all the seconds, for each candidate
 _NOTABLE_LOSS = 0.03  # of the time. Layers that lose less than this together are converted, as the file shrinks.
@@ -197,6 +198,10 @@ class Contest:
         if model is None or any(_is_same(model, each.model) for each in self.entries):
             return []
         self._require_loading(model)
+        if not (attempt.transform.approximate or attempt.transform.default_goal is not None):
+            checked = as_rewrite(self._judge, model)
+            if checked.status != "verified":
+                raise ModelError(f"It is meant to be exact, and is not. {checked.reason}")
         entry = self._enter(attempt, model, ())
         if attempt.conversion is None or self._objective == "size":
             return [entry]
@@ -235,13 +240,13 @@ class Contest:
 
     def _enter(self, attempt: Attempt, model: Model, left: tuple[str, ...]) -> Entry:
         judge = self._judge
-        measured = held_to(self._goal, judge.measure(judge.original.beside(model).view, judge.shares.tuning))
+        measured = judge.held(self._goal, judge.original.beside(model).view, judge.shares.tuning)
         if not measured.outputs:
             raise RunError(measured.reason)
         speedup = self._stopwatch.speedup(model, _TIMING_SHARE * self._deadline.seconds)
         count = len(attempt.conversion.layers) if attempt.conversion else 0
         name = f"{attempt.label}, {count - len(left)} of {count} layers" if left else attempt.label
-        self.entries.append(Entry(name, model, speedup, measured, overshoot_of(self._goal, measured), attempt, left))
+        self.entries.append(Entry(name, model, speedup, measured, measured._overshoot, attempt, left))
         return self.entries[-1]
 
     def pays(self, entry: Entry) -> bool:
@@ -258,15 +263,21 @@ class Contest:
         return self._is_useful(entry) and self.gain(entry) > to_beat * WORTHWHILE
 
 
+def as_rewrite(judge: Judge, model: Model) -> Verification:
+    """Whether it is the judge's original to rounding."""
+    sizes = judge.original.sizes
+    few = judge.original.at(replace(sizes, samples=sizes.samples[:_EXACT_SAMPLES]))
+    return verify_rewrite(few, few.beside(model), Tolerance(), judge.focus)
+
+
 def _options(transform: Transform, recipe: Recipe, deployment: Deployment) -> dict[str, Any]:
     told = {name: value for name, value in deployment._asdict().items() if value != getattr(_ANYWHERE, name)}
     return {**recipe.options, **{name: value for name, value in told.items() if field_for(transform.options, name)}}
 
 
 def _loss(entry: Entry) -> float:
-    """By the cosine, as counts of labels are too coarse to tell close ones apart."""
-    cosine = entry.accuracy.worst("mean_cosine")
-    return entry.overshoot if cosine is None or math.isnan(cosine) else 1 - cosine
+    """By the tasks' smooth loss, as counts of labels are too coarse to tell close ones apart."""
+    return entry.accuracy.answers.loss if entry.accuracy.answers else entry.overshoot
 
 
 def _is_same(a: Model, b: Model) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnxlens_commands.judge.search import AIM
+from onnxlens_commands.judge.tuning.search import AIM
 from onnxlens_commands.optimize.contest import WORTHWHILE, Contest, Entry
 from onnxlens_commands.optimize.report import Candidate, figures_of
 

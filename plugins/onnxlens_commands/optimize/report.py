@@ -11,19 +11,21 @@ from onnx import ModelProto
 
 from onnxlens.model.save import in_memory
 from onnxlens.model.storage import Model
-from onnxlens.reporting.figures import accuracy_text, amount_cell, bytes_text, size_change
-from onnxlens.reporting.quantities import ACCURACY
+from onnxlens.reporting.figures import amount_cell, bytes_text, size_change
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.support.text import capped
+from onnxlens_commands.judge.answers import Score, figure_text
 from onnxlens_commands.judge.sections import accuracy_sections, deciding_figures
-from onnxlens_commands.judge.verification import Verification
+from onnxlens_commands.judge.verification import Verification, answers_of
 from onnxlens_commands.releases.needs import NewerRuntime
 from onnxlens_commands.timing.clock import Speedup
 
 _DOUBT = 0.05
 _HALVINGS = 30
 _MAX_SHAPES = 3
+_MAX_METRICS = 3
+_ALWAYS_LISTED = "cosine", "sqnr_db", "top1", "kl", "agree"
 
 
 class Step(NamedTuple):
@@ -45,16 +47,9 @@ class Candidate(NamedTuple):
 
 
 def figures_of(verification: Verification) -> dict[str, float | None]:
-    """Each for the output that does worst in it."""
-    divergences = [output.kl for output in verification.outputs if output.kl is not None]
-    has_labels = any(output.has_labels for output in verification.outputs)
-    return {
-        "cosine": verification.worst("cosine"),
-        "sqnr_db": verification.worst("sqnr_db"),
-        "top1": verification.worst("mean_top1") if has_labels else None,
-        "kl": max(divergences, default=None),
-        "agree": min((each.agree for each in verification.outputs if each.agree is not None), default=None),
-    }
+    """Each metric, for the output that does worst in it."""
+    metrics = verification.answers.metrics if verification.answers else {}
+    return dict.fromkeys(_ALWAYS_LISTED) | {name: score.value for name, score in metrics.items()}
 
 
 def least_share(kept: int, count: int) -> float:
@@ -140,30 +135,32 @@ class OptimizeReport(Report):
         yield from self._what_they_show()
 
     def _what_they_show(self) -> Iterator[str]:
-        labelled = [each for each in self.verification.outputs if each.has_labels and each.decisions]
-        if "top1" in self.floors and labelled:
-            worst = min(labelled, key=lambda output: output.mean_top1 or 0)
-            kept, count = worst.decisions_kept or 0, worst.decisions or 0
-            independent = min(count, self._samples)  # the labels of one sentence stand and fall together
-            share = _rounded_down(least_share(kept * independent // count, independent))
-            yield f"{kept:,} of {count:,} labels kept, so above {share} (95% confidence)"
+        score = next((each for each in self._metrics.values() if each.is_headline and each.counts), None)
+        if score and score.count and score.name in self.floors:
+            independent = min(score.count, self._samples)  # the labels of one sentence stand and fall together
+            share = _rounded_down(least_share(score.kept * independent // score.count, independent))
+            yield f"{score}, so above {share} (95% confidence)"
         if self.floors.keys() & {"cosine", "sqnr_db"}:
             share = _rounded_down(least_share(self._samples, self._samples))
             yield f"The worst of them passes, so over {share} of samples like these should (95% confidence)"
+
+    @property
+    def _metrics(self) -> Mapping[str, Score]:
+        return self.verification.answers.metrics if self.verification.answers else {}
 
     @property
     def _samples(self) -> int:
         return self.verification.coverage.samples if self.verification.coverage else 0
 
     def _candidates(self) -> Table:
-        figures = [name for name in ACCURACY if name in self.floors]
+        figures = [score for name, score in self._metrics.items() if name in self.floors][:_MAX_METRICS]
         rows: list[list[str | Cell]] = []
         for each in self.candidates:
             speed = Cell(f"{each.speedup.median:.2f}×", each.speedup.median) if each.speedup else Cell("")
             size = Cell("") if each.model_bytes is None else amount_cell(each.model_bytes, "bytes")
-            accuracy = (_accuracy_cell(name, each.accuracy.get(name)) for name in figures)
+            accuracy = (_accuracy_cell(score, each.accuracy.get(score.name)) for score in figures)
             rows.append([each.name, speed, size, *accuracy, each.outcome])
-        columns = ("", "Speed-up", "Size", *(ACCURACY[name].label for name in figures), "")
+        columns = ("", "Speed-up", "Size", *(score.name for score in figures), "")
         return Table("Tried, on the samples that steered the search", columns, rows).keyed("candidates")
 
     def _fields(self) -> dict[str, Any]:
@@ -177,6 +174,7 @@ class OptimizeReport(Report):
             "floors": dict(self.floors),
             "held_out": {"samples": self._samples, **figures_of(self.verification)},
             "verification": self.verification._plain(),
+            "answers": answers_of(self.verification),
             "steps": [{"transform": step.transform, "options": dict(step.options)} for step in self.steps],
             "max_samples": self.max_samples,
             "commands": list(self.commands),
@@ -193,8 +191,8 @@ class OptimizeReport(Report):
         }
 
 
-def _accuracy_cell(figure: str, value: float | None) -> Cell:
-    return Cell("" if value is None else accuracy_text(figure, value), value)
+def _accuracy_cell(score: Score, value: float | None) -> Cell:
+    return Cell("" if value is None else figure_text(score.unit, value), value)
 
 
 def _rounded_down(share: float) -> str:

@@ -19,6 +19,9 @@ from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import OnnxLensError, RunError, UsageError
 from onnxlens.support.progress import Progress
 from onnxlens.support.text import plural
+from onnxlens_commands.judge.focus import Focus
+from onnxlens_commands.judge.judge import Judge
+from onnxlens_commands.judge.padding import batch_of
 from onnxlens_commands.judge.shares import Shares
 from onnxlens_commands.judge.verification import original_fails
 from onnxlens_commands.timing.clock import Speedup, in_turns, timing_setup
@@ -67,15 +70,15 @@ class Deadline:
 
 
 class Stopwatch:
-    """Runs as a program would that ships the model, on the user's sample of middling size."""
+    """Runs as a program would that ships the model, on the user's sample of middling size or on a batch."""
 
-    def __init__(self, original: SizedModel, progress: Progress) -> None:
-        samples = original.sizes.samples
-        feeds = map(original.feed, samples[:: len(samples) // _SAMPLES_TO_PICK_FROM + 1])
+    def __init__(self, original: SizedModel, focus: Focus, progress: Progress) -> None:
+        with Judge(
+            original, focus, progress, Shares(original, progress, max(_SAMPLES_TO_PICK_FROM, focus.batch or 0))
+        ) as judge:
+            feeds = [feed for case in judge.shares.all for feed in judge.bench.feeds(case)]
         by_size = sorted(feeds, key=lambda feed: sum(array.size for array in feed.values()))
-        self.feed = by_size[len(by_size) // 2]
-        if len(samples) == 1:  # a stack, whose length says how many samples there are, and not how the model is run
-            self.feed = dict(Shares(original).first_row(self.feed))
+        self.feed = batch_of(original, feeds, focus.batch) if focus.batch else by_size[len(by_size) // 2]
         setup = timing_setup(original.view.model.run_settings)
         entries = {"session.force_spinning_stop": "1"}  # or idle threads slow the other's turn
         self._setup = replace(setup, level="ENABLE_ALL", deployed=True, entries=entries)

@@ -12,7 +12,7 @@ from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Hang, OnnxLensError
 from onnxlens_commands.advise.planning import Planner, application
 from onnxlens_commands.advise.report import AdviceReport
-from onnxlens_commands.judge.differences import Focus
+from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.verification import Tolerance
 from onnxlens_commands.transform.command import Job
 from onnxlens_commands.transform.report import VerificationError

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from onnxlens.editing.editor import Basis, EditLog, Editor
-from onnxlens.editing.runs import GoalOptions, OwnGoal
+from onnxlens.editing.runs import GoalOptions
 from onnxlens.editing.transform import Transform
 from onnxlens.model.save import copy_of
 from onnxlens.model.storage import Model
@@ -34,7 +34,6 @@ class Outcome(NamedTuple):
 
     model: Model
     applied: Applied
-    own_goal: OwnGoal | None
     batch_axes: Mapping[str, int] | None = None
     """If the batch was freed, its axis in each input that has one."""
 
@@ -56,7 +55,11 @@ class Application:
             raise unknown_name("transform", named, registry.transforms)
         record = registry.transforms[named] if isinstance(named, str) else named
         options = build_options(record.options, given, record.name)
-        return cls(record, options, None if record.default_goal is None else Goal(_asked(options), record.default_goal))
+        return cls(
+            record,
+            options,
+            None if record.default_goal is None else Goal(_asked(options, registry), record.default_goal),
+        )
 
     @property
     def needs_samples(self) -> bool:
@@ -65,9 +68,10 @@ class Application:
 
     def apply(self, model: SizedModel, judge: Judge, verify: bool = True) -> Outcome:
         """`judge` has the same model. Without `verify`, only a goal that was asked for is searched for."""
-        goal = self.goal if self.goal and (verify or self.goal.asked) else None
+        is_asked = bool(self.goal and (self.goal.asked or judge.focus.drops))
+        goal = self.goal if verify or is_asked else None
         runs = SampleRuns(judge, goal, self.options.exclude if isinstance(self.options, GoalOptions) else ())
-        if goal and goal.asked:
+        if is_asked:
             runs.require_samples()
         return self.apply_with(model, runs)
 
@@ -90,10 +94,10 @@ class Application:
         except PluginFault as fault:
             raise PluginError(f"Nothing was written: {fault}") from fault
         left = {reason: tuple(names) for reason, names in log.left_alone.items()}
-        return Outcome(result, Applied(self.transform.name, dict(log.changes), left), log.goal, axes)
+        return Outcome(result, Applied(self.transform.name, dict(log.changes), left), axes)
 
 
-def _asked(options: object) -> dict[str, float]:
+def _asked(options: object, registry: Registry) -> dict[str, float]:
     if not isinstance(options, GoalOptions):
         return {}
     floors: dict[str, object] = dict(options.min)
@@ -101,4 +105,4 @@ def _asked(options: object) -> dict[str, float]:
         if "cosine" in floors:
             raise UsageError("--min-cosine and --min cosine= are the same floor. Give one of them.")
         floors["cosine"] = options.min_cosine
-    return read_limits(floors, options.max)
+    return read_limits(registry, floors, options.max)

@@ -25,9 +25,10 @@ from onnxlens.support.errors import (
 )
 from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.records import outside_plugins
-from onnxlens_commands.judge.batches import verify_batches
-from onnxlens_commands.judge.differences import Focus
+from onnxlens_commands.judge.exact.batches import verify_batches
+from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.judge import Judge
+from onnxlens_commands.judge.shares import Shares, evenly
 from onnxlens_commands.judge.verification import Tolerance, Verification
 from onnxlens_commands.releases.needs import NewerRuntime
 from onnxlens_commands.transform.application import Application, Named, Outcome, Request
@@ -74,9 +75,8 @@ def transform(
     if max_samples is not None and max_samples < 1:
         raise UsageError("max_samples must be 1 or more.")
     source = given.open(model, output=output)
-    if max_samples:
-        source = source.at(source.sizes.with_at_most(max_samples))
-    job = Job(source, steps, Focus.of(arguments), given.progress)
+    focus = Focus.of(arguments).limiting([name for step in steps if step.goal for name in step.goal.asked])
+    job = Job(source, steps, focus, given.progress, max_samples)
     return job.run(Path(output) if output else None, Tolerance(rtol, atol) if verify else None, external_data)
 
 
@@ -88,6 +88,7 @@ class Job:
     steps: Sequence[Application]
     focus: Focus
     progress: Progress = no_progress
+    max_samples: int | None = None
 
     def run(self, output: Path | None, tolerance: Tolerance | None, external_data: bool = False) -> TransformReport:
         """Without a tolerance nothing is run, and without an output nothing is written."""
@@ -111,7 +112,9 @@ class Job:
 
     def _tried(self, standard: Standard) -> TransformReport:
         before = self.source.runnable
-        with Judge(before, self.focus, self.progress) as judge:
+        shares = Shares(before, self.progress, self.max_samples)
+        before = before.at(replace(before.sizes, samples=evenly(before.sizes.samples, self.max_samples)))
+        with Judge(before, self.focus, self.progress, shares) as judge:
             outcomes = self._applied(judge, verify=standard.tolerance is not None)
             result = outcomes[-1].model if outcomes else before.view.model
             self._tell("verifying", len(self.steps))
@@ -168,21 +171,18 @@ class Job:
         try:
             if frees_batch:
                 return after, self._verify_freed(judge, result, standard, outcomes)
-            return after, self._verdict(judge, after, standard, outcomes)
+            return after, self._verdict(judge, after, standard)
         except Crash as crash:
             raise type(crash)(f"{crash} Nothing was written. {CAN_SKIP}") from None
 
-    def _verdict(
-        self, judge: Judge, after: SizedModel, standard: Standard, outcomes: Sequence[Outcome]
-    ) -> Verification:
+    def _verdict(self, judge: Judge, after: SizedModel, standard: Standard) -> Verification:
         """What is falsely declared can keep the original from running. Its nodes can still judge a mend of that."""
-        own_goals = [each.own_goal for each in outcomes if each.own_goal]
-        found = standard.verdict(judge, after, own_goals)
+        found = standard.verdict(judge, after)
         original = judge.original.view.model
         if found.status != "not verified" or not redeclares(original, after.view.model):
             return found
         with Judge(judge.original.beside(undeclared(original)), self.focus, self.progress, judge.shares) as bare:
-            return standard.verdict(bare, after, own_goals)
+            return standard.verdict(bare, after)
 
     def _verify_freed(
         self, judge: Judge, result: Model, standard: Standard, outcomes: Sequence[Outcome]

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from itertools import islice
 
 from onnxlens.editing.editor import Editor
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import ModelError, NotInstalled, RunError, UsageError
 from onnxlens_commands.judge.goals import Goal
-from onnxlens_commands.judge.harm import layer_harm
 from onnxlens_commands.judge.judge import Judge
-from onnxlens_commands.judge.search import Candidate, Search
+from onnxlens_commands.judge.tuning.harm import layer_harm
+from onnxlens_commands.judge.tuning.search import Candidate, Search
+from onnxlens_commands.judge.verification import Verification
 from onnxlens_commands.transform.leaving import FAILS, excluded, inner_layers, unconvertible
 from onnxlens_commands.transform.report import CAN_SKIP
 
-HARM_SAMPLES = 3
+_NOT_TAKEN = "no sample takes its branch"
 
 
 class Conversion:
-    """Layers that are excluded, or on whose converted form the runtime fails, are always left alone."""
+    """It always leaves layers that are excluded, that no sample reaches, or whose converted form does not run."""
 
     def __init__(
         self,
@@ -35,7 +36,9 @@ class Conversion:
         self._model = model
         self._convert = convert
         self._may_run = may_run
-        self._left = excluded(model, exclude)
+        self._all = layers
+        untaken = judge.branches_not_run.values() if may_run else ()
+        self._left = {node.name: _NOT_TAKEN for nodes in untaken for node in nodes} | excluded(model, exclude)
         plain = self._working({})
         if plain is None:
             untried = [name for name in layers if name not in self._left]
@@ -46,8 +49,12 @@ class Conversion:
 
     @property
     def failing(self) -> list[str]:
-        """The layers on whose converted form the runtime fails."""
-        return [name for name, reason in self._left.items() if reason == FAILS]
+        """The layers that only a run shows must be left alone."""
+        return [
+            name
+            for name, reason in self._left.items()
+            if reason == FAILS or (reason == _NOT_TAKEN and name in self._all)
+        ]
 
     @cached_property
     def unconverted(self) -> SizedModel:
@@ -85,16 +92,19 @@ class Conversion:
             raise UsageError(f"{measured.reason} {CAN_SKIP}")
         return candidate if measured.outputs else None
 
-    def _harm(self) -> dict[str, float]:
-        """The layers inside an If or a Loop share its harm."""
-        samples = self._judge.shares.tuning
-        feeds = list(
-            map(self._judge.original.feed, islice(samples[:: len(samples) // HARM_SAMPLES or 1], HARM_SAMPLES))
-        )
+    def _harm(self, candidate: Candidate, judged: Verification, turn: int) -> dict[str, float]:
+        """The layers inside an If or a Loop share its harm. That of rounding a sum goes to the layer before it."""
         try:
-            harm = layer_harm(self._judge, self.unconverted, self.unconverted.beside(self.plain.view.model), feeds)
+            found = layer_harm(
+                self._judge, self.unconverted, self.unconverted.beside(candidate.view.model), judged, turn
+            )
         except RunError:  # the probe's fault: the search then goes by gain alone
             return {}
-        for owner, names in inner_layers(self._model, self.layers).items():
-            harm |= dict.fromkeys(names, harm.get(owner, 0) / len(names))
+        inner = inner_layers(self._model, self.layers)
+        harm: dict[str, float] = defaultdict(float)
+        latest: Sequence[str] = ()
+        for node in self.unconverted.view.graph.nodes:
+            latest = [node.name] if node.name in self.layers else inner.get(node.name, latest)
+            for name in latest:
+                harm[name] += found.get(node.name, 0) / len(latest)
         return harm

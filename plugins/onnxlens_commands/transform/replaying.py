@@ -12,7 +12,7 @@ import numpy as np
 from onnxlens.registry import Registry
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.run_settings import DEFAULT_TIMEOUT, RunSettings
-from onnxlens_commands.judge.differences import Focus
+from onnxlens_commands.judge.focus import Focus
 
 
 def option_flags(options: Mapping[str, Any]) -> Iterator[str]:
@@ -40,9 +40,15 @@ def sample_flags(arguments: Mapping[str, Any], model: SizedModel) -> Iterator[st
         yield f"--preprocess={preprocess}"
     for name, value in (arguments.get("values") or {}).items():
         yield f"--value={name}={','.join(map(str, np.ravel(value)))}"
-    yield from (f"--judge={name}" for name in Focus.of(arguments).outputs)
-    if mask := arguments.get("mask"):
-        yield f"--mask={mask}"
+    focus = Focus.of(arguments)
+    yield from (f"--judge={name}" for name in focus.outputs)
+    yield from (f"--task={word}" for word in focus.tasks)
+    yield from (f"--{name}={arguments[name]}" for name in ("mask", "labels", "batch") if arguments.get(name))
+
+
+def drop_flags(arguments: Mapping[str, Any]) -> Iterator[str]:
+    """For a command that is to judge its result."""
+    return (f"--max-drop={name}={100 * drop:g}%" for name, drop in Focus.of(arguments).drops.items())
 
 
 def size_flags(arguments: Mapping[str, Any]) -> Iterator[str]:

@@ -18,7 +18,7 @@ from onnxlens.support.errors import Refusal
 from onnxlens.support.shell import command_line
 from onnxlens.support.text import capped
 from onnxlens_commands.judge.sections import deciding_figures, verification_sections
-from onnxlens_commands.judge.verification import Verification
+from onnxlens_commands.judge.verification import Verification, answers_of
 from onnxlens_commands.releases.needs import NewerRuntime
 
 SKIPPED = Verification(status="not verified", reason="The run was skipped, as asked.")
@@ -131,6 +131,7 @@ class TransformReport(Report):
                 for s in self.applied
             ],
             "verification": self.verification._plain(),
+            "answers": answers_of(self.verification),
             "before": self.before and asdict(self.before),
             "after": self.after and asdict(self.after),
             "reference_sizes": dict(self.reference_sizes),

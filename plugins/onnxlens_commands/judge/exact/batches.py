@@ -14,11 +14,12 @@ from onnxlens.model.storage import Array
 from onnxlens.runtime.measure import subgraphs_not_run
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, UsageError
-from onnxlens_commands.judge.batch_trials import Batches, Feed, Group
-from onnxlens_commands.judge.differences import Differences, Focus, Results, arrays_in
+from onnxlens_commands.judge.differences import Differences, Results, arrays_in
+from onnxlens_commands.judge.exact.batch_trials import Batches, Feed, Group
+from onnxlens_commands.judge.exact.verify import MAX_OPTIMIZED_BYTES, computes_in_half, unoptimised_session
+from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.rounding import deployed_session
 from onnxlens_commands.judge.verification import Coverage, OutputError, Tolerance, Verification, original_fails
-from onnxlens_commands.judge.verify import MAX_OPTIMIZED_BYTES, computes_in_half, unoptimised_session
 
 _RANDOM = "The original draws random numbers, so a sample has no one answer to compare with."
 
@@ -64,8 +65,8 @@ class _Comparison:
         self._fast_old = sessions.enter_context(deployed_session(before.view))
         self._fast_new = sessions.enter_context(deployed_session(after.view))
         self._can_optimize = before.view.model_bytes <= MAX_OPTIMIZED_BYTES
-        self._strict = partial(Differences, before.view.graph, focus, tolerance)
-        self._loose = partial(Differences, before.view.graph, focus, replace(tolerance, loose=True))
+        self._strict = partial(Differences.of, before.view.graph, focus, tolerance)
+        self._loose = partial(Differences.of, before.view.graph, focus, replace(tolerance, loose=True))
         self._differences = self._loose()
         self._rounds_by_batch = False
         self._tried: list[Group] = []

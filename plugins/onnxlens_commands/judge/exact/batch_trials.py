@@ -14,6 +14,7 @@ import numpy as np
 from onnxlens.algebra import dims
 from onnxlens.model.storage import Array
 from onnxlens.shapes.binding import declared_axes
+from onnxlens.shapes.roles import is_mask
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import SizeError
 from onnxlens_commands.judge.shares import digest
@@ -120,7 +121,7 @@ def _varied(name: str, array: Array, number: int, is_bold: bool) -> Array:
     """Another sample of the same kind. A bold one has padding, and integers that the first has not."""
     if not array.size:
         return array
-    if "mask" in name.lower():
+    if is_mask(name):
         padded = array.copy()
         if is_bold and array.ndim > 1:
             padded[..., max(array.shape[-1] - number, 1) :] = 0

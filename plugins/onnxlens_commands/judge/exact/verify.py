@@ -8,17 +8,26 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import chain
 
+import numpy as np
+
+from onnxlens.model.storage import Array
 from onnxlens.model.view import ModelView
 from onnxlens.runtime.hosted import Setup
 from onnxlens.runtime.measure import subgraphs_not_run
 from onnxlens.runtime.session import Session
+from onnxlens.shapes.samples import Sample
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, SizeError, UsageError
 from onnxlens.support.progress import Progress, no_progress
-from onnxlens_commands.judge.differences import Differences, Focus, Results
+from onnxlens_commands.judge.differences import Differences, Results, arrays_in, require_answer
+from onnxlens_commands.judge.focus import Focus
+from onnxlens_commands.judge.numbers import small_channels
+from onnxlens_commands.judge.powers import Powers, Spoilt, cosines
 from onnxlens_commands.judge.rounding import deployed_session, has_float16, judged_session, needs_rounding
+from onnxlens_commands.judge.rows import open_batches, row_count
 from onnxlens_commands.judge.saturation import target_notes
 from onnxlens_commands.judge.seeding import seeded
+from onnxlens_commands.judge.shares import Shares, piece
 from onnxlens_commands.judge.trials import (
     Attempts,
     Trial,
@@ -28,10 +37,11 @@ from onnxlens_commands.judge.trials import (
     sample_trials,
     small_trials,
 )
-from onnxlens_commands.judge.verification import Coverage, OutputError, Tolerance, Verification, original_fails
+from onnxlens_commands.judge.verification import Coverage, Tolerance, Verification, original_fails
 
 MAX_OPTIMIZED_BYTES = 2**31  # an optimised session holds its own copy of the weights
 _RUINED_COSINE = 0.99
+_MOST_ROWS = 16
 _ROUNDING = 2.0**-22  # what is left where values near 1 cancel
 
 
@@ -39,7 +49,6 @@ def compare_models(
     before: SizedModel, after: SizedModel, tolerance: Tolerance, focus: Focus, progress: Progress = no_progress
 ) -> Verification:
     """Whether two models agree as deployed, at the given sizes. Their order makes no difference to the tolerance."""
-    focus = replace(focus, agree=before.sizes.agree)
     tolerance = replace(tolerance, half_precision=computes_in_half(before) or computes_in_half(after))
     with ExitStack() as sessions:
         return _Comparison(before, after, tolerance, focus, sessions, False, progress).verdict(before)
@@ -47,6 +56,7 @@ def compare_models(
 
 def verify_rewrite(before: SizedModel, after: SizedModel, tolerance: Tolerance, focus: Focus) -> Verification:
     """Whether a rewrite can stand in for its original: at any size that it accepts, and however it is optimised."""
+    before, after = _in_small_batches(before, after)
     given = before.sizes
     rankless = (value.name for value in after.view.graph.inputs if not value.type.tensor_type.HasField("shape"))
     kept = {*rankless, *(name for name, value in given.values.items() if value.size > 1)}
@@ -58,15 +68,44 @@ def verify_rewrite(before: SizedModel, after: SizedModel, tolerance: Tolerance, 
         found = comparison.verdict(opened)
     if found.status != "verified" or (tolerance.rtol, tolerance.atol) != (None, None) or tolerance.half_precision:
         return found
-    for output in comparison.ruined:
-        reason = f"'{output.name}', or a part of it, is small but wrong: its cosine is {output.cosine:.3f}."
+    for name, cosine in comparison.ruined:
+        reason = f"'{name}', or a part of it, is small but wrong: its cosine is {cosine:.3f}."
         return replace(found, status="failed", reason=reason)
     return found
 
 
-def _is_ruined(output: OutputError) -> bool:
+def _in_small_batches(before: SizedModel, after: SizedModel) -> tuple[SizedModel, SizedModel]:
+    """A stack of rows is run a few at a time, where both models allow it."""
+    samples: list[Sample] = []
+    shares = Shares(before)
+    for sample in before.sizes.samples if shares.are_real else ():
+        feed = before.feed(sample)
+        is_large = any(array.ndim and len(array) > _MOST_ROWS for array in feed.values())
+        rows, axes = shares.rows_in(feed) if is_large else (1, {})
+        if not axes or open_batches(after.view.graph, feed, rows) != axes:
+            if not samples:
+                return before, after
+            samples.append(sample)
+            continue
+        starts = range(0, rows, _MOST_ROWS)
+        samples += [piece(sample, axes, range(start, min(start + _MOST_ROWS, rows)), rows) for start in starts]
+    if not samples:
+        return before, after
+    first = before.feed(samples[0])
+    shapes = {name: array.shape for name, array in first.items()}
+    sizes = replace(before.sizes, dims={}, shapes=shapes, values=first, samples=samples)
+    return before.at(sizes), after.at(sizes)
+
+
+def _least_cosine(expected: Array, actual: Array) -> float:
     """The tolerance follows an output's largest value, so it is blind to faults in much smaller ones."""
-    return output.cosine is not None and output.cosine < _RUINED_COSINE and (output.largest_error or 0) > _ROUNDING
+    if expected.dtype.kind != "f" or expected.shape != actual.shape:
+        return 1
+    with suppress(Spoilt), np.errstate(invalid="ignore"):
+        if np.nanmax(abs(expected - actual), initial=0) > _ROUNDING:
+            whole = cosines(np.array([Powers.of(expected, actual)[:4]]))
+            return min(float(whole[0]), small_channels(expected, actual))
+    return 1
 
 
 def computes_in_half(model: SizedModel) -> bool:
@@ -104,10 +143,11 @@ class _Comparison:
         exact = unoptimised_session if is_rewrite else judged_session
         self._old, self._new = (sessions.enter_context(exact(view)) for view in views)
         self._fast_old, self._fast_new = (sessions.enter_context(deployed_session(view)) for view in views)
-        self._differences = Differences(before.view.graph, focus, tolerance)
+        self._differences = Differences.of(before.view.graph, focus, tolerance)
         self._tried: list[Trial] = []
         self._seen: set[object] = set()
-        self.ruined: list[OutputError] = []
+        self._rows = 0
+        self.ruined: list[tuple[str, float]] = []
         """Judged trial by trial, as one whose outputs are all rounding has a low cosine and no error to speak of."""
 
     def verdict(self, opened: SizedModel) -> Verification:
@@ -148,12 +188,17 @@ class _Comparison:
         return found
 
     def _agree(self, trial: Trial, expected: Results) -> bool:
-        compared = trial.feed, expected, self._new.run(trial.feed), self._is_typical(trial)
-        if self._is_rewrite:
-            alone = Differences(self._before.view.graph, self._focus, self._tolerance)
-            alone.add(*compared)
-            self.ruined += filter(_is_ruined, alone.outputs)
-        return self._differences.add(*compared)
+        if self._before.sizes.samples:
+            require_answer(trial.sample or self._before.sizes.samples[0].name, trial.feed, expected)
+        actual = self._new.run(trial.feed)
+        is_typical = self._is_typical(trial)
+        graph = self._before.view.graph
+        if is_typical:
+            self._rows += row_count(graph, trial.feed, [array.shape for array in arrays_in(expected)])
+        for name in self._focus.judged(graph) if self._is_rewrite and is_typical and not self._focus.mask else ():
+            least = min(map(_least_cosine, arrays_in(expected[name]), arrays_in(actual.get(name))), default=1)
+            self.ruined += [(name, least)] if least < _RUINED_COSINE else []
+        return self._differences.add(trial.feed, expected, actual, is_typical)
 
     def _is_typical(self, trial: Trial) -> bool:
         """Beside real samples, made-up ones say nothing of accuracy."""
@@ -203,8 +248,8 @@ class _Comparison:
                 raise
             except (RunError, Crash) as error:
                 return f"the result does not run. {str(error).rstrip('.')}"
-            differences = Differences(graph, self._focus, Tolerance(loose=True))
-            strict = Differences(graph, self._focus, self._tolerance)
+            differences = Differences.of(graph, self._focus, Tolerance(loose=True))
+            strict = Differences.of(graph, self._focus, self._tolerance)
             if any(each.add(trial.feed, expected, outputs, is_typical=False) for each in (differences, strict)):
                 return None
             worst = max(
@@ -226,7 +271,7 @@ class _Comparison:
         made_up = tuple(name for name in self._before.inference.inputs if name not in given)
         later = sample_trials(self._before, self._tried[0], start=1)
         return Coverage(
-            samples=self._differences.rows if self._before.sizes.samples else 0,
+            samples=self._rows if self._before.sizes.samples else 0,
             runs=len(self._tried),
             sizes={name: tuple(sorted(values)) for name, values in sizes.items()},
             given_inputs=tuple(name for name in self._before.inference.inputs if name in given),

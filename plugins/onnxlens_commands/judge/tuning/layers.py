@@ -24,7 +24,7 @@ from onnxlens.support.progress import Progress, no_progress
 from onnxlens_commands.judge.powers import Powers, unpadded
 from onnxlens_commands.judge.seeding import seeded
 from onnxlens_commands.judge.trials import typical_feeds
-from onnxlens_commands.judge.weights import weight_sqnr
+from onnxlens_commands.judge.tuning.weights import weight_sqnr
 
 MAX_SAMPLES = 16
 

@@ -1,0 +1,1 @@
+"""What a model's answer is, and how two answers are scored."""

@@ -1,0 +1,146 @@
+"""The rows of a CSV, TSV or JSONL file, as people and their programs save them."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from onnxlens.api import SampleTarget, UsageError, read_text
+from onnxlens_builtin.samples.reading import naming
+
+Rows: TypeAlias = dict[int, dict[str, Any]]
+"""By the number of each row's line. Columns that have no heading are called "column 1" and so on."""
+
+_Cells: TypeAlias = tuple[int, list[str]]
+
+LABEL_COLUMNS = "label labels ner_tags tags score similarity_score similarity relevance target class sentiment".split()
+
+_MOST_TITLES = 3
+_LINES_SEEN = 50
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?")
+_HEADING = re.compile(r"[^\W\d]\w*( \w+)?:?|Unnamed: \d+|#|")
+
+
+def content_of(path: Path) -> str:
+    """Raises for UTF-16, which would be read with a zero after each letter."""
+    content = read_text(path)
+    if "\0" in content:
+        raise UsageError(f"{path} is not in UTF-8. Save it as UTF-8.")
+    return content
+
+
+def rows_in(path: Path, headings: Collection[str], target: SampleTarget) -> Rows:
+    """`headings` are the names by which a header is known. Column names are in lower case."""
+    content = content_of(path)
+    if path.suffix.lower() == ".jsonl":
+        return dict(_json_rows(path, content))
+    delimiter, rows = _cells(path, content)
+    start = _first_row(rows, headings)
+    if start:
+        target.note(f"Line {rows[start - 1][0]} of {path.name} was taken for a title, and is no sample")
+    rows = rows[start:]
+    if not rows:
+        return {}
+    has_header = _is_header([cells for _, cells in rows], headings)
+    first = rows[0][1]
+    header = [_plain(cell) if has_header else f"column {place}" for place, cell in enumerate(first, 1)]
+    found: Rows = {}
+    for number, cells in rows[has_header:]:
+        if "".join(cells[len(header) :]).strip():
+            cure = (
+                "A cell cannot hold a tab" if delimiter == "\t" else f"Put quotes around text that holds '{delimiter}'"
+            )
+            raise UsageError(f"{path}, line {number}, has {len(cells)} cells, and its first row {len(header)}. {cure}.")
+        if len(cells) < len(header) and delimiter == "\t" and cells[-1].startswith('"') and cells[-1].count('"') % 2:
+            raise UsageError(f"{path}, line {number}, has a cell that goes on in the next line. Save it as CSV.")
+        if not has_header or list(map(_plain, cells)) != header:  # files that were joined repeat it
+            found[number] = dict(zip(header, cells, strict=False))
+    return found
+
+
+def is_number(cell: object) -> bool:
+    """With a decimal point or a decimal comma."""
+    return bool(_NUMBER.fullmatch(str(cell).strip()))
+
+
+def cell_label(cell: Any) -> Any:
+    """None if it is empty."""
+    return (cell.strip() or None) if isinstance(cell, str) else cell
+
+
+def _json_rows(path: Path, content: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in enumerate(content.split("\n"), 1):
+        if line.strip():
+            with naming(f"{path}, line {number},", "JSON", 'Each line should be such as {"text": "..."}.'):
+                row = json.loads(line)
+                yield number, {"text": row} if isinstance(row, str) else {_plain(key): row[key] for key in row.keys()}  # noqa: SIM118
+
+
+def _cells(path: Path, content: str) -> tuple[str, list[_Cells]]:
+    """The delimiter, and each row that is not empty. Spreadsheets write semicolons in much of the world."""
+    lines = content.split("\n")
+    if declared := re.fullmatch(r'"?sep=(.)"?[ ,;]*', lines[0], re.IGNORECASE):
+        lines[0] = ""
+    delimiter = declared[1] if declared else _delimiter(lines) if path.suffix.lower() == ".csv" else "\t"
+    if delimiter == "\t" and path.suffix.lower() != ".csv":
+        rows = list(_tabbed(lines))
+    else:
+        csv.field_size_limit(max(len(content), csv.field_size_limit()))
+        table = csv.reader(io.StringIO("\n".join(lines)), delimiter=delimiter, skipinitialspace=True, strict=True)
+        with naming(path, "a table", "Check its quotes."):
+            rows = [(table.line_num, cells) for cells in table]
+    return delimiter, [(number, cells) for number, cells in rows if "".join(cells).strip()]
+
+
+def _delimiter(lines: Sequence[str]) -> str:
+    """The one that most lines have, outside quotes. Sentences hold commas, so any other wins a tie."""
+    bare = [_QUOTED.sub("", line) for line in lines[:_LINES_SEEN] if line.strip()]
+    best = max("\t;|,", key=lambda mark: sum(mark in line for line in bare))
+    return (
+        best
+        if any(best in line for line in bare[:_MOST_TITLES]) and 2 * sum(best in line for line in bare) > len(bare)
+        else ","
+    )
+
+
+def _tabbed(lines: Sequence[str]) -> Iterator[_Cells]:
+    """A quote is text, unless the file's writer plainly added it: around the first cell, or doubled inside another."""
+    first = next((line for line in lines if line.strip()), "").split("\t")
+    quotes_all = all(_QUOTED.fullmatch(cell) and _HEADING.fullmatch(cell[1:-1]) for cell in first)
+    for number, line in enumerate(lines, 1):
+        cells = line.split("\t")
+        for place, cell in enumerate(cells):
+            if (quoted := _QUOTED.fullmatch(cell)) and (quotes_all or '""' in quoted[1]):
+                cells[place] = quoted[1].replace('""', '"')
+        yield number, cells
+
+
+def _first_row(rows: Sequence[_Cells], headings: Collection[str]) -> int:
+    """Before it there may be titles, of one cell each."""
+    for place, (_, cells) in enumerate(rows[: _MOST_TITLES + 1]):
+        is_wide = sum(bool(cell.strip()) for cell in cells) > 1
+        if is_wide or any(_plain(cell) in headings for cell in cells):
+            return place if place == 0 or _is_header([each for _, each in rows[place:]], headings) else 0
+    return 0
+
+
+def _is_header(rows: Sequence[Sequence[str]], headings: Collection[str]) -> bool:
+    """One with a known heading; or else with short names, none of which comes again in its column."""
+    first = rows[0]
+    if any(map(is_number, first)):
+        return False
+    if any(_plain(cell) in headings for cell in first):
+        return True
+    recurs = any(a == b and a.strip() for row in rows[1:] for a, b in zip(first, row, strict=False) if row != first)
+    are_names = all(_HEADING.fullmatch(cell.strip()) for cell in first)
+    return are_names and not recurs and (len(first) > 1 or " " not in first[0].strip())
+
+
+def _plain(column: str) -> str:
+    return "_".join(column.lower().split())

@@ -1,0 +1,112 @@
+"""A vector for each sample, and perhaps one for each of its tokens."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnxlens.api import COSINE, Array, Claim, Metric, Run, Sureness, Task, TaskTarget
+from onnxlens_builtin.tasks import evidence
+from onnxlens_builtin.tasks.labels import number
+from onnxlens_builtin.tasks.ranking import spearman
+
+_NAMES = """
+    embedding embeddings features image_embeds last_hidden_state pooler_output sentence_embedding text_embeds
+    token_embeddings
+""".split()
+_POOLING = "1_Pooling/config.json"
+_POOLINGS = {
+    "pooling_mode_cls_token": lambda tokens: tokens[0],
+    "pooling_mode_lasttoken": lambda tokens: tokens[-1],
+    "pooling_mode_max_tokens": lambda tokens: tokens.max(0),
+}
+_NEIGHBOURS = 5
+_LEAST_VECTORS, _MOST_VECTORS = 50, 2000
+
+
+class _Embedding(NamedTuple):
+    pooled: Array
+    whole: Array
+
+
+def _claims(target: TaskTarget) -> Iterator[Claim]:
+    settings = target.settings(_POOLING)
+    named = {"cls": "pooling_mode_cls_token", "lasttoken": "pooling_mode_lasttoken", "max": "pooling_mode_max_tokens"}
+    modes = (mode for mode in _POOLINGS if settings.get(mode) or named.get(str(settings.get("pooling_mode"))) == mode)
+    pooling = next(modes, None)
+    for name, vectors in evidence.floats(target):
+        is_normalised = not {"LpNormalization", "ReduceL2"}.isdisjoint(evidence.ops_after_layers(target, name))
+        if settings or name in _NAMES:
+            yield Claim(
+                [name], Sureness.FILES, "its sentence-transformers folder" if settings else evidence.NAME, pooling
+            )
+        elif is_normalised and vectors.ndim == 2 and np.isclose(np.linalg.norm(vectors), 1, atol=1e-2):
+            yield Claim([name], Sureness.GRAPH, evidence.GRAPH)
+        else:
+            yield Claim([name], Sureness.ON_REQUEST)
+
+
+def _embedded(run: Run, claim: Claim) -> _Embedding:
+    """A map of features has its channels first, and tokens have theirs last."""
+    whole = run.outputs[claim.outputs[0]]
+    tokens = whole.reshape(whole.shape[1], -1).T if whole.ndim > 3 else whole.reshape(-1, whole.shape[-1])
+    tokens = tokens.astype(np.float32, copy=False)
+    return _Embedding(_POOLINGS[claim.layout](tokens) if claim.layout and len(tokens) else tokens.mean(0), whole)
+
+
+def _both_powers(expected: _Embedding, got: _Embedding) -> list[Any] | None:
+    found = [COSINE.compare(*pair) for pair in zip(expected, got, strict=True)]
+    return list(filter(None, found)) or None
+
+
+def _at_length_one(vectors: Array) -> Array:
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30))
+
+
+def _same_neighbours(pairs: Sequence[tuple[Array, Array]]) -> float | None:
+    """Of each sample's nearest among the others, the share that stay so."""
+    if len(pairs) < _LEAST_VECTORS or len({expected.shape for expected, _ in pairs}) > 1:
+        return None
+    spread = pairs[:: -(-len(pairs) // _MOST_VECTORS)]
+    vectors = (_at_length_one(np.array(side, np.float64)) for side in zip(*spread, strict=True))
+    before, after = (each @ each.T - 3 * np.eye(len(each)) for each in vectors)
+    nearest = np.argpartition(after, -_NEIGHBOURS, 1)[:, -_NEIGHBOURS:]
+    least = np.partition(before, -_NEIGHBOURS, 1)[:, -_NEIGHBOURS, None]
+    return float(np.mean(np.take_along_axis(before, nearest, 1) >= least))
+
+
+def _loss(expected: _Embedding, got: _Embedding) -> float:
+    return float(sum(powers.noise / (powers.expected or 1) for powers in _both_powers(expected, got) or ()))
+
+
+def _similarity(score: float, got: _Embedding | list[_Embedding]) -> tuple[float, float] | None:
+    """Only a pair has one."""
+    if not isinstance(got, list):
+        return None
+    one, other = (_at_length_one(each.pooled) for each in got)
+    return score, float(one @ other)
+
+
+TASKS = [
+    Task(
+        name="embedding",
+        claims=_claims,
+        answer=_embedded,
+        metrics=[
+            replace(
+                COSINE,
+                compare=_both_powers,
+                total=lambda terms: COSINE.total and COSINE.total([powers for both in terms for powers in both]),
+                default=0.98,
+            ),
+            Metric(name="neighbours", compare=lambda a, b: (a.pooled, b.pooled), total=_same_neighbours, default=0.75),
+        ],
+        proxy=_loss,
+        label=lambda label, *_: number(label),
+        label_metrics=[Metric(name="spearman", compare=_similarity, total=spearman)],
+        takes_pairs_apart=True,
+    )
+]

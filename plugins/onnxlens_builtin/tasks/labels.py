@@ -1,0 +1,71 @@
+"""From a label as people write it to the number of a class. No message quotes one, as it is part of a sample."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from onnxlens.api import UsageError
+
+_NO_LABEL = -1, -100  # as in GLUE's test sets, and in PyTorch
+
+
+def one_value(label: Any) -> Any:
+    """Out of any array or list that holds only it."""
+    values = np.asarray(label, object).ravel()
+    if len(values) != 1:
+        raise UsageError(f"It has {len(values):,} values, and one is needed.")
+    return values[0]
+
+
+def number(label: Any) -> float | None:
+    """None if it is not known."""
+    try:
+        value = float(str(one_value(label)).replace(",", "."))
+    except ValueError:
+        raise UsageError("It is no number.") from None
+    return value if math.isfinite(value) else None
+
+
+class Classes:
+    """A model's classes, by their numbers and by any names that it has for them."""
+
+    def __init__(self, names: Mapping[int, str], count: int | None) -> None:
+        self.names = names
+        self.count = count
+        self._numbers: dict[str, int] = {}
+        for spellings in (lambda name: name.split(","), lambda name: [name]):  # "tench, Tinca tinca" is also "tench"
+            for index, name in sorted(names.items(), reverse=True):
+                self._numbers |= {_plain(each): index for each in spellings(name)}
+
+    def named(self, name: object) -> int | None:
+        """The class that has this name, in any case."""
+        return self._numbers.get(_plain(str(name)))
+
+    def index(self, label: Any) -> int | None:
+        """None for a label that says that the class is not known."""
+        if isinstance(label, bytes):
+            label = label.decode(errors="replace")
+        if label is None or (isinstance(label, str) and (index := self.named(label)) is not None):
+            return None if label is None else index
+        try:
+            value = float({"true": 1, "false": 0}.get(str(label).lower(), label))
+        except (TypeError, ValueError):
+            source = (
+                "one of the model's class names" if self.names else "a number, and no config.json names the classes"
+            )
+            raise UsageError(f"It is not {source}.") from None
+        if value in _NO_LABEL or math.isnan(value):
+            return None
+        if not value.is_integer() or not 0 <= value < (self.count or math.inf):
+            raise UsageError(
+                "It is not the number of a class" + (f", from 0 to {self.count - 1}." if self.count else ".")
+            )
+        return int(value)
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.casefold().replace("_", " ").split())

@@ -1,0 +1,57 @@
+"""The part of a text that answers a question: a start and an end, together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxlens.api import Array, Claim, Metric, Run, Sureness, Task, TaskTarget
+from onnxlens_builtin.tasks import evidence
+
+_NAMES = "start_logits", "end_logits"
+_LONGEST = 30  # tokens, as in SQuAD's usual decoding
+
+
+class _Span(NamedTuple):
+    start: int
+    end: int
+    scores: Array
+    """A row for the starts, and one for the ends."""
+
+
+def _claims(target: TaskTarget) -> Iterator[Claim]:
+    rows = {name: array.shape for name, array in evidence.floats(target) if array.ndim == 2 and array.size > 1}
+    architectures = str(target.settings(evidence.CONFIG).get("architectures"))
+    is_declared = "ForQuestionAnswering" in architectures
+    names = _NAMES if rows.keys() >= set(_NAMES) else list(rows)[:2]
+    if len(names) == 2 and rows[names[0]] == rows[names[1]]:
+        sureness = Sureness.FILES if is_declared or names is _NAMES else Sureness.ON_REQUEST
+        yield Claim(names, sureness, evidence.CONFIG if is_declared else "their names" if names is _NAMES else "")
+
+
+def _best_span(run: Run, claim: Claim) -> _Span:
+    scores = np.concatenate([run.outputs[name] for name in claim.outputs]).astype(np.float64)
+    if run.mask is not None and run.mask.shape == scores.shape[1:]:
+        scores = scores[:, run.mask]
+    ends = np.lib.stride_tricks.sliding_window_view(np.r_[scores[1], np.full(_LONGEST - 1, -np.inf)], _LONGEST)
+    start, length = divmod(int(np.argmax(scores[0][:, None] + ends)), _LONGEST)
+    return _Span(start, start + length, scores)
+
+
+def _loss(expected: _Span, got: _Span) -> float:
+    roots = [np.exp((each.scores - each.scores.max(1, keepdims=True)) / 4) for each in (expected, got)]
+    before, after = (each / np.linalg.norm(each, axis=1, keepdims=True) for each in roots)
+    return float(np.sum((before - after) ** 2))
+
+
+TASKS = [
+    Task(
+        name="answer-span",
+        claims=_claims,
+        answer=_best_span,
+        metrics=[Metric(name="spans", compare=lambda a, b: (a[:2] == b[:2], 1), counts="spans", default=0.95)],
+        proxy=_loss,
+    )
+]

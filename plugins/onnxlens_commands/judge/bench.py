@@ -1,0 +1,226 @@
+"""Running the original and a candidate on the same samples, alone and in batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from onnxlens.answers.task import Run
+from onnxlens.runtime.session import Session
+from onnxlens.sized_model import SizedModel
+from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, UsageError
+from onnxlens.support.progress import Progress
+from onnxlens_commands.judge.differences import Differences, Results, arrays_in, require_answer
+from onnxlens_commands.judge.focus import Focus
+from onnxlens_commands.judge.padding import FIXED_BATCH, Padder
+from onnxlens_commands.judge.readings import Reading, choose_readings
+from onnxlens_commands.judge.rounding import judged_session
+from onnxlens_commands.judge.rows import Feed, Layout
+from onnxlens_commands.judge.scoring import Compared, Sheet
+from onnxlens_commands.judge.seeding import random_nodes
+from onnxlens_commands.judge.shares import Case, Shares, label_of_row
+from onnxlens_commands.judge.verification import Tolerance, original_fails
+
+_MAX_REMEMBERED_BYTES = 256 << 20
+_BATCH = 8
+_BATCH_BYTES = 16 << 20  # of inputs and outputs. Large samples go in smaller batches.
+_SAME_DB = 60
+
+
+class OriginalFails(Exception):
+    """The message says on what, and what would help."""
+
+
+class FailsInBatch(Exception):
+    """The candidate does not run on a batch that the original runs."""
+
+
+class Sheets(NamedTuple):
+    """What one candidate made of some samples."""
+
+    alone: Sheet
+    batched: Sheet | None
+    """None if no batch was run, and `alone` itself if a batch changes no answer."""
+    runs: int
+
+
+class _Plan(NamedTuple):
+    layout: Layout
+    readings: Sequence[Reading]
+    padder: Padder
+    batch: int
+
+
+class Bench:
+    """Keeps the original's session, and its answers as far as they fit."""
+
+    def __init__(
+        self, original: SizedModel, focus: Focus, shares: Shares, progress: Progress, tolerance: Tolerance | None
+    ) -> None:
+        self._original, self._focus, self._shares, self._progress = original, focus, shares, progress
+        self._tolerance = tolerance
+        self._session: Session | None = None
+        self._remembered: dict[Hashable, Any] = {}
+        self._room = 0
+
+    def close(self) -> None:
+        """The session is opened again if it is needed."""
+        if self._session:
+            self._session.close()
+        self._session = None
+
+    @cached_property
+    def plan(self) -> _Plan:
+        """From the original's answer to the first sample."""
+        original = self._original
+        case = self._shares.all[0]
+        feed = original.feed(case.sample)
+        results = self.run_original(feed, case.sample.name)
+        layout = Layout(original.view.graph, self._focus, feed, results, len(case.digests))
+        readings = choose_readings(original, layout.runs(feed, results, len(case.digests))[0], self._focus)
+        padder = Padder(original, feed)
+        if (self._focus.batch or 1) not in (1, len(case.digests)) and not padder.batched:
+            raise UsageError(FIXED_BATCH)
+        affordable = min(max(_BATCH_BYTES // (_bytes([dict(feed), results]) or 1), 2), _BATCH)
+        return _Plan(layout, readings, padder, (self._focus.batch or affordable) if padder.batched else 1)
+
+    def feeds(self, case: Case) -> list[Feed]:
+        """What the model is really fed for it."""
+        parts = case.sample.parts
+        is_apart = parts and all(reading.task.takes_pairs_apart for reading in self.plan.readings)
+        return [self._original.feed(sample) for sample in (parts if is_apart else [case.sample])]
+
+    def new_sheet(self) -> Sheet:
+        """With no sample on it."""
+        names = self._focus.judged(self._original.view.graph)
+        return Sheet(self.plan.readings, Differences(names, self._tolerance))
+
+    def compare(self, session: Session, cases: Sequence[Case], takes: Callable[[Feed], bool], is_kept: bool) -> Sheets:
+        """`takes` says whether the candidate is meant to run a batch. With `is_kept`, these cases will come again."""
+        alone = self.new_sheet()
+        batched: Sheet | None = None
+        if self.is_random:  # it must draw its numbers from the start, as the candidate does
+            self.close()
+        elif is_kept and not self._remembered:
+            self._room = _MAX_REMEMBERED_BYTES
+        size = max(self.plan.batch // len(self.feeds(cases[0])), 1)
+        for start in range(0, len(cases), size):
+            samples: list[Compared] = []
+            for done, case in enumerate(cases[start : start + size], start):
+                self._progress("comparing", done, len(cases))
+                samples += self._alone(session, case, alone.agreements)
+            for sample in samples:
+                alone.add(sample)
+            if start == 0 and self.plan.batch > 1:
+                batched = self._probe(session, samples, cases[0], takes, alone)
+            if batched and batched is not alone:
+                for sample in self._batched(session, samples, cases[start]):
+                    batched.add(sample)
+        return Sheets(alone, batched, len(cases))
+
+    def _alone(self, session: Session, case: Case, agreements: list[float]) -> Iterator[Compared]:
+        name, _, labels, _ = case.sample
+        rows = len(case.digests)
+        known = self._remember(id(case), lambda: [(feed, self.run_original(feed, name)) for feed in self.feeds(case)])
+        expected = [self.plan.layout.runs(feed, results, rows) for feed, results in known]
+        got = [session.run(feed) for feed, _ in known]
+        actual = [self.plan.layout.runs(feed, results, rows) for (feed, _), results in zip(known, got, strict=True)]
+        for row in case.counted:
+            if agree := self._original.sizes.agree:
+                outputs = (known[0][1], got[0]) if rows == 1 else (expected[0][row].outputs, actual[0][row].outputs)
+                agreements.append(agree(*outputs))
+            label = partial(label_of_row, labels, row, rows) if labels and rows > 1 else labels
+            own_name = f"{name}, row {row + 1}" if rows > 1 else name
+            yield Compared(own_name, label, [runs[row] for runs in expected], [runs[row] for runs in actual])
+
+    def _probe(
+        self, session: Session, samples: Sequence[Compared], first: Case, takes: Callable[[Feed], bool], alone: Sheet
+    ) -> Sheet | None:
+        """One batch shows whether the others need to be run."""
+        lone = [pair for each in samples for pair in zip(each.expected, each.actual, strict=True)]
+        group = max(self.plan.padder.groups([expected.inputs for expected, _ in lone]), key=len)
+        feeds = [lone[place][0].inputs for place in (group if group[1:] else group * 2)]
+        together = self._together(session, feeds, (id(first), "probe"), takes)
+        if not together:
+            return None
+        differences = Differences(lone[0][0].outputs)
+        for place, pair in zip(group, together, strict=False):
+            for before, after in zip(lone[place], pair, strict=True):
+                differences.add({}, before.outputs, after.outputs)
+        is_same = all(each.largest_error == 0 or (each.sqnr_db or 0) > _SAME_DB for each in differences.outputs)
+        return alone if is_same else self.new_sheet()
+
+    def _batched(self, session: Session, samples: Sequence[Compared], first: Case) -> Iterator[Compared]:
+        """A sample that can share a batch with none of the others keeps the answers that it got alone."""
+        pairs = [pair for each in samples for pair in zip(each.expected, each.actual, strict=True)]
+        feeds = [expected.inputs for expected, _ in pairs]
+        for group in self.plan.padder.groups(feeds):
+            if group[1:] or len(feeds) == 1:
+                own = [feeds[place] for place in (group if group[1:] else group * 2)]
+                together = self._together(session, own, (id(first), group[0]), lambda _: True)
+                for place, pair in zip(group, together, strict=False):
+                    pairs[place] = pair
+        remaining = iter(pairs)
+        for sample in samples:
+            expected, actual = zip(*(next(remaining) for _ in sample.expected), strict=True)
+            yield sample._replace(expected=expected, actual=actual)
+
+    def _together(
+        self, session: Session, feeds: Sequence[Feed], key: Hashable, takes: Callable[[Feed], bool]
+    ) -> list[tuple[Run, Run]]:
+        """Empty if the original does not answer each of them in one batch."""
+        layout, rows = self.plan.layout, len(feeds)
+        known = self._remember(key, lambda: self.first_that_runs(self.plan.padder.batches(feeds)))
+        if not known or not layout.holds(known[1], rows) or not takes(known[0]):
+            return []
+        feed, expected = known
+        try:
+            actual = session.run(feed)
+        except OutOfMemory:
+            raise
+        except (RunError, Crash) as error:
+            raise FailsInBatch(str(error)) from error
+        return list(zip(layout.runs(feed, expected, rows), layout.runs(feed, actual, rows), strict=True))
+
+    def first_that_runs(self, attempts: Iterable[Feed]) -> tuple[Feed, Results] | None:
+        """Of inputs that were made from the samples, which the original need not take."""
+        for feed in attempts:
+            try:
+                return feed, self.run_original(feed)
+            except (OriginalFails, OutOfMemory):
+                continue
+        return None
+
+    def run_original(self, feed: Feed, sample: str | None = None) -> Results:
+        """Raises `OriginalFails`."""
+        self._session = self._session or judged_session(self._original.view)
+        try:
+            results = self._session.run(feed)
+        except (OutOfMemory, NotInstalled):
+            raise
+        except (RunError, Crash) as error:
+            raise OriginalFails(original_fails(error, sample)) from error
+        if sample:
+            require_answer(sample, feed, results)
+        return results
+
+    def _remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+        if key in self._remembered:
+            return self._remembered[key]
+        found = compute()
+        if self._room > 0:
+            self._remembered[key] = found
+            self._room -= _bytes(found)
+        return found
+
+    @cached_property
+    def is_random(self) -> bool:
+        """Whether the original draws random numbers."""
+        return bool(random_nodes(self._original.view.model))
+
+
+def _bytes(held: Any) -> int:
+    if isinstance(held, list | tuple):
+        return sum(map(_bytes, held))
+    return sum(array.nbytes for array in arrays_in(held))

@@ -1,0 +1,1 @@
+"""Holding a rewrite to rounding, on real inputs and on made-up ones."""

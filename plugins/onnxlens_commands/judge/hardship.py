@@ -1,0 +1,84 @@
+"""Trying a candidate on an input as long as the original takes, and on one that is half padding.
+
+One made-up input says little of answers, so its numbers are judged, and only for gross faults.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from onnxlens.model.view import ModelView
+from onnxlens.support.errors import Crash, OutOfMemory, RunError
+from onnxlens_commands.judge.answers import Score
+from onnxlens_commands.judge.bench import Bench
+from onnxlens_commands.judge.goals import Demand, Goal
+from onnxlens_commands.judge.rounding import judged_session
+from onnxlens_commands.judge.rows import Feed
+from onnxlens_commands.judge.verification import OutputError, Verification, does_not_run
+
+_SLACK = 4  # times the loss on the samples, as such inputs are harder on any quantized model
+
+
+class Hardship(NamedTuple):
+    """What one kind of input showed."""
+
+    kind: str
+    failure: Verification | None
+    demands: Sequence[Demand] = ()
+
+
+def under_hardship(
+    bench: Bench,
+    candidate: ModelView,
+    feeds: Sequence[Feed],
+    takes: Callable[[Feed], bool],
+    typical: Verification,
+    goal: Goal,
+) -> Iterator[Hardship]:
+    """`typical` has the candidate's figures on the samples, of which `feeds` are some."""
+    layout, readings, padder, _ = bench.plan
+    usual = {output.name: output for output in typical.outputs}
+    in_order = {
+        name for task, claim in readings if not (task.any_length or task.is_incidental) for name in claim.outputs
+    }
+    for kind, attempts in padder.hard_inputs(feeds):
+        if bench.is_random:
+            bench.close()
+        known = bench.first_that_runs(filter(takes, attempts))
+        if known is None:
+            continue
+        feed, expected = known
+        way = f"on {kind} inputs"
+        try:
+            with judged_session(candidate) as session:
+                actual = session.run(feed)
+        except OutOfMemory:
+            raise
+        except (RunError, Crash) as error:
+            yield Hardship(kind, does_not_run(error, way))
+            return
+        differences = bench.new_sheet().differences
+        before, after = (layout.runs(feed, results, 1)[0] for results in (expected, actual))
+        differences.add(feed, before.outputs, after.outputs)
+        outputs = [output for output in differences.outputs if output.name in in_order]
+        for output in (output for output in outputs if output.problem):
+            reason = f"{way.capitalize()}, the output '{output.name}' {output.problem}."
+            yield Hardship(kind, Verification(status="failed", reason=reason))
+            return
+        yield Hardship(
+            kind, None, [each for output in outputs for each in _demands(output, usual[output.name], goal, way)]
+        )
+
+
+def _demands(hard: OutputError, usual: OutputError, goal: Goal, way: str) -> Iterator[Demand]:
+    if hard.cosine is None or usual.cosine is None or usual.sqnr_db is None:
+        return
+    if (hard.largest_error or 0) <= math.sqrt(_SLACK) * (usual.largest_error or 0):
+        return  # scores near a tie are small, and their cosine is low for an error that is no larger than usual
+    cosine = Score(name="cosine", outputs=(hard.name,), way=way, value=hard.cosine, unit="correlation")
+    yield Demand(cosine, min(goal.cosine, 1 - _SLACK * (1 - usual.cosine)))
+    if "sqnr_db" in goal.asked:
+        sqnr = Score(name="sqnr_db", outputs=(hard.name,), way=way, value=hard.sqnr_db, unit="dB")
+        yield Demand(sqnr, min(goal.asked["sqnr_db"], usual.sqnr_db - 10 * math.log10(_SLACK)))

@@ -1,0 +1,1 @@
+"""Finding the layers that cost accuracy, and converting all the others."""
