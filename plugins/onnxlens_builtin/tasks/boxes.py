@@ -9,8 +9,8 @@ import numpy as np
 
 from onnxlens.api import Array
 
-_SAME_BOX = 0.6  # as IoU
-_SCORE_SLACK = 0.1  # a box at the threshold may cross it by so much, as a near tie
+_SAME_BOX = 0.5  # as IoU
+_SCORE_SLACK = 0.3  # of the threshold. A box may cross it by so much, as a near tie
 _OVERLAPS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 _MOST_BOXES = 100  # of one class in one picture, as COCO counts
@@ -59,19 +59,33 @@ def suppressed(boxes: Boxes, most_overlap: float, most: int) -> Boxes:
     return boxes.only(np.array(kept, int))
 
 
-def kept_boxes(expected: Boxes, got: Boxes) -> tuple[int, int]:
-    """Of the original's confident boxes and of any that are new, those that both models find."""
+def _matches(expected: Boxes, got: Boxes) -> tuple[list[float], int]:
+    """The IoU of each confident box that is found again, and how many such boxes either model has."""
     threshold = expected.threshold
-    expected, got = (each.only(each.scores >= threshold - _SCORE_SLACK) for each in (expected, got))
+    expected, got = (each.only(each.scores >= (1 - _SCORE_SLACK) * threshold) for each in (expected, got))
     likeness = overlaps(expected.corners, got.corners) * (expected.classes[:, None] == got.classes)
-    is_sure, is_new = expected.scores >= threshold, got.scores >= threshold + _SCORE_SLACK
-    kept = 0
+    is_sure = expected.scores >= threshold
+    is_new = got.scores >= (1 + _SCORE_SLACK) * threshold
+    found = []
     while likeness.max(initial=0) >= _SAME_BOX:
-        ours, theirs = np.unravel_index(likeness.argmax(), likeness.shape)
-        kept += int(is_sure[ours])
+        ours, theirs = np.unravel_index(
+            (likeness * (1 + is_sure[:, None]) * (likeness >= _SAME_BOX)).argmax(), likeness.shape
+        )
+        found += [float(likeness[ours, theirs])] if is_sure[ours] else []
         is_new[theirs] = False
         likeness[ours], likeness[:, theirs] = 0, 0
-    return kept, int(is_sure.sum() + is_new.sum())
+    return found, int(is_sure.sum() + is_new.sum())
+
+
+def kept_boxes(expected: Boxes, got: Boxes) -> tuple[int, int]:
+    """Of the original's confident boxes and of any that are new, those that both models find."""
+    found, count = _matches(expected, got)
+    return len(found), count
+
+
+def kept_overlaps(expected: Boxes, got: Boxes) -> list[float] | None:
+    """How closely those lie on the original's."""
+    return _matches(expected, got)[0] or None
 
 
 def box_loss(expected: Boxes, got: Boxes) -> float:

@@ -10,11 +10,20 @@ import numpy as np
 
 from onnxlens.api import Array, Claim, Metric, Run, Sureness, Task, TaskTarget, UsageError
 from onnxlens_builtin.tasks import evidence
-from onnxlens_builtin.tasks.boxes import Boxes, Truth, box_loss, hits, kept_boxes, mean_average_precision, suppressed
+from onnxlens_builtin.tasks.boxes import (
+    Boxes,
+    Truth,
+    box_loss,
+    hits,
+    kept_boxes,
+    kept_overlaps,
+    mean_average_precision,
+    suppressed,
+)
 from onnxlens_builtin.tasks.labels import Classes, one_value
 
 _SHOWN = 0.25  # the score from which Ultralytics shows a box. Scores that compete with "no object" are higher.
-_SHOWN_OF_SOFTMAX = 0.5
+_SHOWN_OF_SOFTMAX = 0.7
 _LEAST_SCORE = 0.001
 _MOST_OVERLAP = 0.7
 _MOST_ANCHORS, _MOST_BOXES = 3000, 300
@@ -63,7 +72,7 @@ def _queries(target: TaskTarget, classes: Classes) -> Iterator[Claim]:
             continue
         scored = "logits" if "logits" in others else others[0]
         scores = outputs[scored][0]
-        has_no_object = scores.shape[1] > 1 and np.mean(scores.argmax(1) == scores.shape[1] - 1) > 0.5
+        has_no_object = _has_no_object(scores, classes)
         read = partial(_read_queries, has_no_object, _are_scores(scores))
         head = _Head(read, _are_corners(boxes), classes, _SHOWN_OF_SOFTMAX if has_no_object else _SHOWN)
         if evidence.is_head(target, scored, "ForObjectDetection"):
@@ -78,6 +87,14 @@ def _queries(target: TaskTarget, classes: Classes) -> Iterator[Claim]:
                 Sureness.FITS if evidence.picture_size(target.first) else Sureness.ON_REQUEST,
                 layout=head,
             )
+
+
+def _has_no_object(scores: Array, classes: Classes) -> bool:
+    """Whether the last class is "no object": it then has no name, and scores best over all queries."""
+    count = scores.shape[1]
+    if len(classes.names) in (count, count - 1):
+        return len(classes.names) < count
+    return bool(count > 1 and scores.mean(0).argmax() == count - 1)
 
 
 def _read_queries(
@@ -206,7 +223,12 @@ TASKS = [
         name="detection",
         claims=_claims,
         answer=_detected,
-        metrics=[Metric(name="boxes", compare=kept_boxes, counts="boxes", default=0.9)],
+        metrics=[
+            Metric(name="boxes", compare=kept_boxes, counts="boxes", default=0.95),
+            Metric(
+                name="overlap", compare=kept_overlaps, total=lambda terms: np.concatenate(terms).mean(), default=0.9
+            ),
+        ],
         proxy=box_loss,
         label=_truth,
         label_metrics=[Metric(name="map", compare=hits, total=mean_average_precision)],
