@@ -22,6 +22,7 @@ from onnxlens.support.files import FilePath
 from onnxlens_commands.check.stored import saved_report
 from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.comparison import check_shared_names, model_names
+from onnxlens_commands.diff.layer_errors import layer_errors
 from onnxlens_commands.diff.matching import match
 from onnxlens_commands.diff.metadata import metadata_changes
 from onnxlens_commands.diff.outputs import compared_outputs
@@ -32,8 +33,8 @@ from onnxlens_commands.diff.structure import Edge, Source, Structure, Vertex
 from onnxlens_commands.diff.weight_changes import describe, largest_difference, type_text
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.padding import at_batch
-from onnxlens_commands.judge.tuning.layers import layer_errors
 from onnxlens_commands.judge.verification import Tolerance
+from onnxlens_commands.rewrites.verify import in_small_batches
 
 Pairs = Mapping[Vertex, Vertex]
 
@@ -96,7 +97,9 @@ def diff(
     weight_changes, unread = _weight_changes(weights, *views)
     old, new = (model.runnable for model in models)
     outputs = compared_outputs(old, new, Tolerance(rtol, atol), focus, progress) if run else None
-    layers = layer_errors(old, new, focus.mask, progress) if by and outputs and outputs.outputs else ()
+    layers = (
+        layer_errors(*in_small_batches(old, new), focus.mask, progress) if by and outputs and outputs.outputs else ()
+    )
     timed = at_batch(old, focus.batch if profile else None)
     return DiffReport(
         before=costs[0],

@@ -7,11 +7,11 @@ from dataclasses import replace
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import UsageError
 from onnxlens.support.progress import Progress
-from onnxlens_commands.judge.exact.verify import compare_models, computes_in_half
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.verification import Tolerance, Verification
+from onnxlens_commands.rewrites.verify import compare_models, computes_in_half
 
 
 def compared_outputs(

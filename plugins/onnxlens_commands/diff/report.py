@@ -15,10 +15,10 @@ from onnxlens.support.text import capped, plural
 from onnxlens_commands.cost.report import CostReport
 from onnxlens_commands.cost.sections import known_totals
 from onnxlens_commands.diff.blame import layer_sections
+from onnxlens_commands.diff.layer_errors import LayerError
 from onnxlens_commands.diff.speed import SpeedChange
 from onnxlens_commands.estimate.findings import estimates_sections
 from onnxlens_commands.judge.sections import accuracy_sections, deciding_figures, verification_sections
-from onnxlens_commands.judge.tuning.layers import LayerError
 from onnxlens_commands.judge.verification import Verification, answers_of
 
 DEFAULT_LIMIT = 50

@@ -13,13 +13,13 @@ from onnxlens.model.storage import Model
 from onnxlens.readonly import ReadOnlyModel
 from onnxlens.support.errors import Crash, ModelError, PluginError, RunError, UsageError
 from onnxlens.support.options import field_for
-from onnxlens_commands.judge.exact.verify import verify_rewrite
 from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.tuning.search import AIM, Candidate, Search
 from onnxlens_commands.judge.verification import Tolerance, Verification
 from onnxlens_commands.optimize.stopwatch import Deadline, Stopwatch
 from onnxlens_commands.releases.loading import obstacles
+from onnxlens_commands.rewrites.verify import verify_rewrite
 from onnxlens_commands.timing.clock import Speedup
 from onnxlens_commands.transform.application import Application
 from onnxlens_commands.transform.conversion import Conversion

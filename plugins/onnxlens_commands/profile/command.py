@@ -24,8 +24,8 @@ from onnxlens.support.progress import Progress
 from onnxlens_commands.cost.breakdown import DEFAULT_TOP, By, Ranking
 from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.sections import known_totals
-from onnxlens_commands.judge.trials import typical_feeds
 from onnxlens_commands.profile.report import ProfileReport
+from onnxlens_commands.rewrites.trials import typical_feeds
 from onnxlens_commands.timing.clock import DEFAULT_SECONDS, Latency, Speedup, in_turns, steady_times, timing_setup
 from onnxlens_commands.timing.kernels import kernel_times, profiled, with_likely_graph
 from onnxlens_commands.timing.origins import Kernel

@@ -25,12 +25,12 @@ from onnxlens.support.errors import (
 )
 from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.records import outside_plugins
-from onnxlens_commands.judge.exact.batches import verify_batches
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.shares import Shares, evenly
 from onnxlens_commands.judge.verification import Tolerance, Verification
 from onnxlens_commands.releases.needs import NewerRuntime
+from onnxlens_commands.rewrites.batches import verify_batches
 from onnxlens_commands.transform.application import Application, Named, Outcome, Request
 from onnxlens_commands.transform.declarations import differ_only_in_notes, redeclares, undeclared
 from onnxlens_commands.transform.report import CAN_SKIP, SKIPPED, Snapshot, TransformReport, VerificationError

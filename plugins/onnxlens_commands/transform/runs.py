@@ -16,10 +16,10 @@ from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.rounding import is_worth_packing
 from onnxlens_commands.judge.shares import Case
-from onnxlens_commands.judge.trials import typical_feeds
 from onnxlens_commands.judge.tuning.layers import exposed
 from onnxlens_commands.judge.tuning.search import Candidate
 from onnxlens_commands.judge.verification import original_fails
+from onnxlens_commands.rewrites.trials import typical_feeds
 from onnxlens_commands.transform.conversion import Conversion
 
 

@@ -10,12 +10,12 @@ from onnxlens.editing.runs import FLOAT16_GOAL
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import UsageError
 from onnxlens_commands.judge.answers import Score
-from onnxlens_commands.judge.exact.verify import compare_models, verify_rewrite
 from onnxlens_commands.judge.goals import Demand, Goal
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.measuring import with_demands
 from onnxlens_commands.judge.shares import LEAST_TO_SPLIT
 from onnxlens_commands.judge.verification import Tolerance, Verification
+from onnxlens_commands.rewrites.verify import compare_models, verify_rewrite
 from onnxlens_commands.transform.application import Application
 from onnxlens_commands.transform.report import SKIPPED
 

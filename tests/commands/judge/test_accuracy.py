@@ -49,13 +49,16 @@ def test_made_up_inputs_are_called_so():
 def test_samples_are_streamed(tmp_path):
     def peak(count):
         tracemalloc.start()
-        onnxlens.diff(offset([0, 0]), offset([0, 2]), run=True, inputs=[tmp_path / "a.npz"] * count)
+        onnxlens.diff(wide, wide, run=True, inputs=files[:count])
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
 
-    np.savez(tmp_path / "a.npz", x=floats(50_000, 2))
-    assert peak(40) < peak(4) + 5 * 400_000
+    wide = model("(float[n,100000] x) => (y) {y = Neg(x)}")
+    files = [tmp_path / f"{number}.npz" for number in range(64)]
+    for number, file in enumerate(files):
+        np.savez(file, x=floats(1, 100_000) + number)
+    assert peak(64) < peak(32) + 5 * 400_000
 
 
 def chain(second):

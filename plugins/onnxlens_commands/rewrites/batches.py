@@ -15,11 +15,11 @@ from onnxlens.runtime.measure import subgraphs_not_run
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, UsageError
 from onnxlens_commands.judge.differences import Differences, Results, arrays_in
-from onnxlens_commands.judge.exact.batch_trials import Batches, Feed, Group
-from onnxlens_commands.judge.exact.verify import MAX_OPTIMIZED_BYTES, computes_in_half, unoptimised_session
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.rounding import deployed_session
 from onnxlens_commands.judge.verification import Coverage, OutputError, Tolerance, Verification, original_fails
+from onnxlens_commands.rewrites.batch_trials import Batches, Feed, Group
+from onnxlens_commands.rewrites.verify import MAX_OPTIMIZED_BYTES, computes_in_half, unoptimised_session
 
 _RANDOM = "The original draws random numbers, so a sample has no one answer to compare with."
 

@@ -28,7 +28,8 @@ from onnxlens_commands.judge.rows import open_batches, row_count
 from onnxlens_commands.judge.saturation import target_notes
 from onnxlens_commands.judge.seeding import seeded
 from onnxlens_commands.judge.shares import Shares, piece
-from onnxlens_commands.judge.trials import (
+from onnxlens_commands.judge.verification import Coverage, Tolerance, Verification, original_fails
+from onnxlens_commands.rewrites.trials import (
     Attempts,
     Trial,
     other_branches,
@@ -37,7 +38,6 @@ from onnxlens_commands.judge.trials import (
     sample_trials,
     small_trials,
 )
-from onnxlens_commands.judge.verification import Coverage, Tolerance, Verification, original_fails
 
 MAX_OPTIMIZED_BYTES = 2**31  # an optimised session holds its own copy of the weights
 _RUINED_COSINE = 0.99
@@ -56,7 +56,7 @@ def compare_models(
 
 def verify_rewrite(before: SizedModel, after: SizedModel, tolerance: Tolerance, focus: Focus) -> Verification:
     """Whether a rewrite can stand in for its original: at any size that it accepts, and however it is optimised."""
-    before, after = _in_small_batches(before, after)
+    before, after = in_small_batches(before, after)
     given = before.sizes
     rankless = (value.name for value in after.view.graph.inputs if not value.type.tensor_type.HasField("shape"))
     kept = {*rankless, *(name for name, value in given.values.items() if value.size > 1)}
@@ -74,7 +74,7 @@ def verify_rewrite(before: SizedModel, after: SizedModel, tolerance: Tolerance, 
     return found
 
 
-def _in_small_batches(before: SizedModel, after: SizedModel) -> tuple[SizedModel, SizedModel]:
+def in_small_batches(before: SizedModel, after: SizedModel) -> tuple[SizedModel, SizedModel]:
     """A stack of rows is run a few at a time, where both models allow it."""
     samples: list[Sample] = []
     shares = Shares(before)

@@ -18,7 +18,7 @@ from onnxlens.shapes.roles import is_mask
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import SizeError
 from onnxlens_commands.judge.shares import digest
-from onnxlens_commands.judge.trials import (
+from onnxlens_commands.rewrites.trials import (
     Trial,
     other_branches,
     other_contents,
