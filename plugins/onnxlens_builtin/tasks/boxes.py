@@ -24,6 +24,8 @@ class Boxes(NamedTuple):
     classes: Array
     threshold: float = 0
     """The score from which a user would be shown a box."""
+    unsuppressed: Boxes | None = None
+    """Which of two nearly tied boxes suppresses the other is no change, so a box is looked for among these."""
 
     def only(self, which: Any) -> Boxes:
         """Those that an index picks."""
@@ -56,45 +58,46 @@ def suppressed(boxes: Boxes, most_overlap: float, most: int) -> Boxes:
         kept.append(best)
         is_covered = overlaps(boxes.corners[[best]], boxes.corners[pending])[0] > most_overlap
         pending = pending[~(is_covered & (boxes.classes[pending] == boxes.classes[best]))]
-    return boxes.only(np.array(kept, int))
+    return boxes.only(np.array(kept, int))._replace(unsuppressed=boxes)
 
 
-def _matches(expected: Boxes, got: Boxes) -> tuple[list[float], int]:
-    """The IoU of each confident box that is found again, and how many such boxes either model has."""
-    threshold = expected.threshold
-    expected, got = (each.only(each.scores >= (1 - _SCORE_SLACK) * threshold) for each in (expected, got))
-    likeness = overlaps(expected.corners, got.corners) * (expected.classes[:, None] == got.classes)
-    is_sure = expected.scores >= threshold
-    is_new = got.scores >= (1 + _SCORE_SLACK) * threshold
+def _found_again(ours: Boxes, theirs: Boxes, least_score: float) -> list[float]:
+    """For each of our boxes from that score up, its IoU with one of theirs that no better box has taken, or 0."""
+    ours = ours.only(ours.scores >= least_score)
+    pool = theirs.unsuppressed or theirs
+    pool = pool.only(pool.scores >= (1 - _SCORE_SLACK) * theirs.threshold)
+    likeness = overlaps(ours.corners, pool.corners) * (ours.classes[:, None] == pool.classes)
     found = []
-    while likeness.max(initial=0) >= _SAME_BOX:
-        ours, theirs = np.unravel_index(
-            (likeness * (1 + is_sure[:, None]) * (likeness >= _SAME_BOX)).argmax(), likeness.shape
-        )
-        found += [float(likeness[ours, theirs])] if is_sure[ours] else []
-        is_new[theirs] = False
-        likeness[ours], likeness[:, theirs] = 0, 0
-    return found, int(is_sure.sum() + is_new.sum())
+    for row in likeness:
+        best = float(row.max(initial=0))
+        found.append(best if best >= _SAME_BOX else 0.0)
+        if found[-1]:
+            likeness[:, row.argmax()] = 0
+    return found
 
 
 def kept_boxes(expected: Boxes, got: Boxes) -> tuple[int, int]:
     """Of the original's confident boxes and of any that are new, those that both models find."""
-    found, count = _matches(expected, got)
-    return len(found), count
+    old = _found_again(expected, got, expected.threshold)
+    new = _found_again(got, expected, (1 + _SCORE_SLACK) * got.threshold)
+    return len(old) - old.count(0), len(old) + new.count(0)
 
 
 def kept_overlaps(expected: Boxes, got: Boxes) -> list[float] | None:
     """How closely those lie on the original's."""
-    return _matches(expected, got)[0] or None
+    return list(filter(None, _found_again(expected, got, expected.threshold))) or None
 
 
 def box_loss(expected: Boxes, got: Boxes) -> float:
     """Each box against the most alike on the other side, weighed by its score."""
-    moved = (1 - overlaps(expected.corners, got.corners)) ** 2
-    distance = moved + (expected.scores[:, None] - got.scores) ** 2 + (expected.classes[:, None] != got.classes) / 4
-    lost = expected.scores**2 @ distance.min(1, initial=1)
-    gained = got.scores**2 @ distance.min(0, initial=1)
-    return float(lost + gained)
+    return _one_way_loss(expected, got.unsuppressed or got) + _one_way_loss(got, expected.unsuppressed or expected)
+
+
+def _one_way_loss(ours: Boxes, theirs: Boxes) -> float:
+    ours = ours.only(slice(_MOST_BOXES))
+    moved = (1 - overlaps(ours.corners, theirs.corners)) ** 2
+    distance = moved + (ours.scores[:, None] - theirs.scores) ** 2 + (ours.classes[:, None] != theirs.classes) / 4
+    return float(ours.scores**2 @ distance.min(1, initial=1))
 
 
 class Hits(NamedTuple):

@@ -58,7 +58,9 @@ def _embedded(run: Run, claim: Claim) -> _Embedding:
 
 
 def _both_powers(expected: _Embedding, got: _Embedding) -> list[Any] | None:
-    found = [COSINE.compare(*pair) for pair in zip(expected, got, strict=True)]
+    found = [COSINE.compare(expected.whole, got.whole)]
+    if expected.whole.ndim == 3:
+        found.append(COSINE.compare(expected.pooled, got.pooled))
     return list(filter(None, found)) or None
 
 

@@ -97,9 +97,8 @@ def diff(
     weight_changes, unread = _weight_changes(weights, *views)
     old, new = (model.runnable for model in models)
     outputs = compared_outputs(old, new, Tolerance(rtol, atol), focus, progress) if run else None
-    layers = (
-        layer_errors(*in_small_batches(old, new), focus.mask, progress) if by and outputs and outputs.outputs else ()
-    )
+    is_blamed = by and outputs and outputs.outputs
+    layers = layer_errors(*in_small_batches(old, new), focus.mask, progress) if is_blamed else ()
     timed = at_batch(old, focus.batch if profile else None)
     return DiffReport(
         before=costs[0],

@@ -20,15 +20,18 @@ from onnxlens.support.text import capped, plural
 from onnxlens_commands.judge.answers import ALONE
 from onnxlens_commands.judge.bench import Bench, FailsInBatch, OriginalFails, Sheets
 from onnxlens_commands.judge.focus import Focus
-from onnxlens_commands.judge.goals import Goal, label_metrics
+from onnxlens_commands.judge.goals import AGREE, Goal, label_metrics
 from onnxlens_commands.judge.hardship import under_hardship
 from onnxlens_commands.judge.measuring import held_to, no_such_metric, recorded, with_demands
+from onnxlens_commands.judge.numbers import COSINE, SQNR
 from onnxlens_commands.judge.rounding import deployed_session, is_worth_packing, judged_session, needs_rounding
 from onnxlens_commands.judge.rows import Feed
 from onnxlens_commands.judge.saturation import target_notes
 from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Case, Shares, count_rows, evenly
 from onnxlens_commands.judge.verification import Coverage, Tolerance, Verification, does_not_run
 
+ROUGHLY = 2
+"""The doubt in a count of boxes or tokens that is foreseen from other samples."""
 _ON_CPU = "as the CPU provider runs float16"
 _SAMPLES_FOR_HARDSHIP = 8
 _WIDE_TYPES = ("float32", "float64", "int32", "int64", "bool")
@@ -94,11 +97,12 @@ class Judge:
             lack = "The samples have none that give it. See docs/accuracy.md for where they go, or give --labels."
             raise UsageError(f"A drop in {name} is measured against labels. {answers.label_problem or lack}")
 
-    def require_fit(self, goal: Goal, candidate: ModelView) -> None:
-        """Before a search: raise if the verdict would, for the samples' labels or their number."""
-        if self.focus.drops:
-            self._require_labels(self.measure(candidate, self.shares.all))
-        self.require_enough(self.held(goal, candidate, self.shares.tuning), doubt=2)
+    def require_fit(self, goal: Goal) -> None:
+        """Before any work: raise if a verdict would, for the limits' names, the labels or the number of samples."""
+        if self.focus.drops or goal.asked.keys() - {COSINE.name, SQNR.name, AGREE.name}:
+            judged = self.held(goal, self.original.view, self.shares.tuning)
+            self._require_labels(judged)
+            self.require_enough(judged, ROUGHLY)
 
     def require_enough(self, judged: Verification, doubt: float = 1) -> None:
         """Raise if the samples of the verdict cannot show a limit that the user named.

@@ -140,7 +140,7 @@ class _Optimization:
         return self._focus.drops if has_labels or not tested else {}
 
     def run(self, objective: Objective, deployment: Deployment) -> OptimizeReport:
-        (self._test_judge or self._judge).require_fit(self._floors, self._original.view)
+        (self._test_judge or self._judge).require_fit(self._floors)
         exact, steps = self._exact()
         if deployment.ort_version:
             exact, steps = self._retargeted(exact, steps, deployment.ort_version)

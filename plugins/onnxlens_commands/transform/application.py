@@ -73,6 +73,7 @@ class Application:
         runs = SampleRuns(judge, goal, self.options.exclude if isinstance(self.options, GoalOptions) else ())
         if is_asked:
             runs.require_samples()
+            judge.require_fit(goal or Goal())
         return self.apply_with(model, runs)
 
     def apply_with(self, model: SizedModel, runs: SampleRuns) -> Outcome:

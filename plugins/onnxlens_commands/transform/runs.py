@@ -13,7 +13,7 @@ from onnxlens.runtime.session import Session
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import NotInstalled, RunError, UsageError
 from onnxlens_commands.judge.goals import Goal
-from onnxlens_commands.judge.judge import Judge
+from onnxlens_commands.judge.judge import ROUGHLY, Judge
 from onnxlens_commands.judge.rounding import is_worth_packing
 from onnxlens_commands.judge.shares import Case
 from onnxlens_commands.judge.tuning.layers import exposed
@@ -90,7 +90,7 @@ class SampleRuns(Runs[Editor]):
     def _searched(self, conversion: Conversion) -> Candidate:
         if self._goal is None or not self._shares.are_real:
             return conversion.plain
-        self._judge.require_fit(self._goal, conversion.plain.view)
+        self._judge.require_enough(self._judge.held(self._goal, conversion.plain.view, self._shares.tuning), ROUGHLY)
         best = conversion.search(self._goal, conversion.layers, {}).best()
         return best if conversion.changes_anything(best) else conversion.plain  # converting nothing is no success
 

@@ -26,8 +26,8 @@ class QuantizeOptions(GoalOptions):
     static: bool = field(default=False, metadata={"help": "Calibrate activations on the samples, in QDQ form."})
     bits: Literal[8, 4] = field(default=8, metadata={"help": "4 stores weights in blocks.", "metavar": "8|4"})
     scales: Literal["auto", "token", "tensor"] = field(
-        default="auto",
-        metadata={"help": "What shares a scale: auto gives tokens their own where that pays.", "metavar": "HOW"},
+        default="token",
+        metadata={"help": "What has a scale: each token, each tensor, or auto by layer.", "metavar": "HOW"},
     )
     smoothing: float = field(
         default=0.5, metadata={"help": "Without --static: how far to even out channels; 0 is off.", "metavar": "ALPHA"}
@@ -46,7 +46,7 @@ class QuantizeOptions(GoalOptions):
             raise ValueError("--smoothing must be from 0 to 1.")
         if self.clip and not self.static:
             raise ValueError("--clip is for calibrated ranges, so it needs --static.")
-        if (self.static or self.bits == 4) and (self.scales, self.smoothing) != ("auto", 0.5):
+        if (self.static or self.bits == 4) and (self.scales, self.smoothing) != ("token", 0.5):
             raise ValueError("--scales and --smoothing do nothing with --static or --bits 4.")
         if self.static and self.bits == 4:
             raise ValueError("4 bits are for weights only, so --static does not go with --bits 4.")
@@ -153,6 +153,7 @@ TRANSFORMS = [
         advised_options={"static": True},
         recipes=[
             Recipe("int8"),
+            Recipe("int8, shared scales", {"scales": "auto"}),
             Recipe("int8, one scale", {"scales": "tensor"}),
             Recipe("static int8", {"static": True}),
             Recipe("static int8, clipped", {"static": True, "clip": True}),

@@ -23,6 +23,7 @@ from onnxlens_builtin.transforms.quantize.rewritten import (
 from onnxlens_builtin.transforms.rewriting import optional_input
 
 _LEAST_PEAK = 1e-30  # so that a row of zeros can be divided by its own
+_LEVELS = 255
 _MOST_FITTED = 4096  # inputs of a product, as the work of fitting its codes goes with their cube
 _LSTM_INPUTS = 8
 _BIAS, _MASK, _PAST = 2, 3, 4  # among the inputs of Attention
@@ -43,7 +44,7 @@ class _Input(NamedTuple):
 
     factor: Array | None
     by_token: bool
-    depth: float | None = None
+    depth: float = 1
 
 
 class _Rounded(NamedTuple):
@@ -129,16 +130,22 @@ class Dynamic(Rewritten):
 
 
 def _rounded(draft: Draft, x: str, how: _Input) -> _Rounded:
-    """With each token divided by its own largest magnitude, a few large ones no longer coarsen the rest."""
-    peaks = None
+    """Each token is divided by its own reach, and rounded in fixed steps. So it does not feel the others in a batch."""
     if how.factor is not None:
         x = draft.Mul(x, 1 / how.factor)
-    if how.by_token:
-        sizes = draft.Abs(x) if not how.depth else x  # any positive scale is right, and this one saves a pass
-        peaks = draft.Max(draft.ReduceMax(sizes, axes=[-1]), np.array(how.depth or _LEAST_PEAK, np.float32))
-        x = draft.Div(x, peaks)
-    codes, step, zero_point = draft.add_several("DynamicQuantizeLinear", 3, x)
-    return _Rounded(codes, step, zero_point, peaks)
+    if not how.by_token:
+        codes, step, zero_point = draft.add_several("DynamicQuantizeLinear", 3, x)
+        return _Rounded(codes, step, zero_point, None)
+    zero = round(_LEVELS * how.depth / (1 + how.depth))
+    if how.depth == 1:
+        reaches = [draft.ReduceMax(draft.Abs(x), axes=[-1])]
+    else:
+        lowest = draft.ReduceMin(x, axes=[-1])
+        reaches = [draft.ReduceMax(x, axes=[-1]), draft.Mul(lowest, np.array(1 - _LEVELS / zero, np.float32))]
+    peaks = draft.Max(*reaches, np.array(_LEAST_PEAK, np.float32))
+    step = draft.graph.add_constant(f"{x}_step", np.array(1 / (_LEVELS - zero), np.float32))
+    zero_point = draft.graph.add_constant(f"{x}_zero_point", np.array(zero, np.uint8))
+    return _Rounded(draft.QuantizeLinear(draft.Div(x, peaks), step, zero_point), step, zero_point, peaks)
 
 
 def _key(weight: StoredWeight, op_type: str) -> tuple[int, bool]:

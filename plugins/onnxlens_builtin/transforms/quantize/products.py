@@ -19,6 +19,7 @@ from onnxlens_builtin.transforms.quantize.rewritten import contents
 _LEAST_PEAK = 0.25  # of the median. A channel that was quiet on these samples may not be on others.
 _WORTH_A_SCALE = 6  # times less noise, for which a scale for each token earns its five nodes
 _WORTH_SMOOTHING = 2  # times less noise, for which smoothing earns its node
+_LEAST_DEPTH = 1 / 16
 _KEPT_ELEMENTS = 48 << 20  # of all the rows together
 _MOST_ROWS = 4096
 
@@ -32,8 +33,8 @@ class Seen(NamedTuple):
     """Some from every sample, after that."""
     has_even_tokens: bool
     """Whether they are so alike in size that a scale for each would gain little."""
-    depth: float | None
-    """If they lie mostly above 0, as after a GELU, how far they typically go below it."""
+    depth: float
+    """How far they typically go below 0, as a share of how far above. After a GELU that is little."""
 
 
 def seen_inputs(editor: Editor, layers: Mapping[str, Layer], smoothing: float) -> dict[int, Seen]:
@@ -109,6 +110,6 @@ def _has_even_tokens(samples: Sequence[Array]) -> bool:
     return bool(sum(len(each) * each.max() for each in squares) <= _WORTH_A_SCALE * sum(map(np.sum, squares)))
 
 
-def _depth(rows: Array) -> float | None:
-    depth = float(np.median(-rows.min(1)))
-    return max(depth, 0) if 2 * depth < np.median(rows.max(1)) else None
+def _depth(rows: Array) -> float:
+    below, above = np.median(-rows.min(1)), np.median(rows.max(1))
+    return max(float(below / above), _LEAST_DEPTH) if 2 * below < above else 1
