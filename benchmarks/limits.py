@@ -47,7 +47,9 @@ def main(model: Path, samples: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         changed = Path(folder, "changed.onnx")
         for name, options in CONVERSIONS.items():
-            onnxlens.transform(model, "quantize", changed, options=options, inputs=samples, verify=False, max_samples=64)
+            onnxlens.transform(
+                model, "quantize", changed, options=options, inputs=samples, verify=False, max_samples=64
+            )
             passes(name, changed, model, samples)
         low, high = LEAST_NOISE, MOST_NOISE
         for _ in range(HALVINGS):

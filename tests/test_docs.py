@@ -5,8 +5,11 @@ import runpy
 import shlex
 import shutil
 
+import numpy as np
 import pytest
 
+from answers import gate, samples_of, table_model
+from onnxlens import Registry, testing
 from onnxlens.api import ProviderTable
 from onnxlens_commands.check.config import read_project
 from toys import ROOT
@@ -68,13 +71,13 @@ def test_the_sample_files_in_the_pages_are_read(tmp_path):
     for page, language, name in (
         ("provider-tables", "toml", "t.toml"),
         ("provider-tables", "markdown", "t.md"),
-        ("check", "toml", "c.toml"),
+        ("check", "toml", "c.toml", Registry()),
     ):
         (tmp_path / name).write_text(blocks(ROOT / f"docs/{page}.md", language)[0])
     assert all(("", "Conv") in ProviderTable.read(tmp_path / name).rules for name in ("t.toml", "t.md"))
-    assert [budget.amount for budget in read_project(tmp_path / "c.toml").shared.max.values()] == [2e9, 1]
+    assert [budget.amount for budget in read_project(tmp_path / "c.toml", Registry()).shared.max.values()] == [2e9, 1]
     (tmp_path / "c.toml").write_text(blocks(ROOT / "docs/check.md", "toml")[1])
-    assert len(read_project(tmp_path / "c.toml").entries) == 2
+    assert len(read_project(tmp_path / "c.toml", Registry()).entries) == 2
 
 
 def test_links_and_the_table_of_pages():
@@ -89,3 +92,20 @@ def test_every_commands_help_has_an_example(cli):
     commands = re.findall(r"^  (\w+) ", cli("--help").out.partition("Understand:")[2], re.MULTILINE)
     assert len(commands) == 13
     assert all(f"Example: onnxlens {command}" in cli(command, "--help").out for command in commands)
+
+
+def test_the_example_plugin_s_task():
+    registry = Registry([ACME / "onnxlens_acme/__init__.py"])
+    headings = np.arange(0, 360, 9, dtype=np.float32)[:, None]
+    before, turned, astray = ({"heading": (headings - by) % 360} for by in (0, 2, 6))
+    testing.assert_task("acme-compass", table_model(before), table_model(astray), samples_of(before), registry=registry)
+    with pytest.raises(AssertionError, match="damaged model passes"):
+        testing.assert_task(
+            "acme-compass", table_model(before), table_model(turned), samples_of(before), registry=registry
+        )
+    assert gate(before, turned, registry=registry).passed
+    assert "keeps 0 of 40 headings" in gate(before, astray, registry=registry).failures[0]
+    assert (
+        "100 points"
+        in gate(before, astray, headings[:, 0], max_drop={"on_course": "1%"}, registry=registry).failures[0]
+    )

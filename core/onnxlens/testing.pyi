@@ -5,4 +5,5 @@ from onnxlens_commands.assertions import assert_formatter as assert_formatter
 from onnxlens_commands.assertions import assert_latency_model as assert_latency_model
 from onnxlens_commands.assertions import assert_lint_rule as assert_lint_rule
 from onnxlens_commands.assertions import assert_shape_rule as assert_shape_rule
+from onnxlens_commands.assertions import assert_task as assert_task
 from onnxlens_commands.assertions import assert_transform as assert_transform

@@ -16,6 +16,7 @@ from onnx import ModelProto, helper, parser
 import onnxlens
 from onnxlens.algebra.dims import substitute
 from onnxlens.editing.transform import Transform
+from onnxlens.given import Given
 from onnxlens.model.dtypes import dtype_name
 from onnxlens.model.flatten import flattened, forget_shapes
 from onnxlens.model.load import ModelSource, load
@@ -28,9 +29,14 @@ from onnxlens.reporting.report import Report
 from onnxlens.runtime.feeds import feeds
 from onnxlens.runtime.session import Session
 from onnxlens.shapes.binding import Sizes
+from onnxlens.shapes.samples import Samples
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Unknown, UsageError, unknown_name
+from onnxlens.support.progress import no_progress
 from onnxlens_commands.estimate.estimator import fused, total_terms
+from onnxlens_commands.judge.focus import Focus
+from onnxlens_commands.judge.goals import Goal
+from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.lint.mending import faults_of
 from onnxlens_commands.lint.several import lint_several
 from onnxlens_commands.providers.choice import Ep, choose_providers
@@ -193,6 +199,20 @@ def assert_lint_rule(
         left = [fault for fault in faults_in(result.to_proto()) if fault.fix]
         _expect(not left, f"After {fix.transform}, it still finds {left}")
     return faults
+
+
+def assert_task(
+    name: str, model: ModelSource, damaged: ModelSource, inputs: Samples, *, registry: Registry | None = None
+) -> None:
+    """A model passes against itself with no loss. A damaged one misses a default limit, and has a smooth loss."""
+    for candidate, is_sound in (model, True), (damaged, False):
+        with Judge(
+            Given.of({"inputs": inputs, "registry": registry}).open(model), Focus(tasks=[name]), no_progress
+        ) as judge:
+            verdict = judge.verdict(judge.original.beside(candidate).view, Goal())
+        _expect((verdict.status == "verified") == is_sound, verdict.reason or "The damaged model passes")
+        loss = verdict.answers.loss if verdict.answers else 0
+        _expect((loss < 1e-9) == is_sound, f"The proxy gives {loss} for the {'same' if is_sound else 'damaged'} model")
 
 
 def assert_latency_model(name: str, *, registry: Registry | None = None) -> None:

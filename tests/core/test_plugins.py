@@ -192,7 +192,7 @@ PUBLIC = {
         ModelError ReadOnlyModel AxisRoles OpenAxis Role Call command JUDGE_FLAGS MEASURE_FLAGS REPORT_FLAGS SAMPLE_FLAGS SIZE_FLAGS ModelPath
         attributes read_amount FLOAT16_GOAL INTEGER_GOAL TARGET_KEY GoalOptions temporary_folder
         Fault Fix LintRule Weight formula graphs_in parts_of plural shape_text substitute symbol_names
-        Accuracy RunError Group OfferedNode Operand ProviderTable
+        Claim Metric Run Sureness Task TaskTarget COSINE SMALL_CHANNELS SQNR Padding is_mask RunError Group OfferedNode Operand ProviderTable
         Draft Pattern Recipe Rewrite Unsuitable require rewrite
         Placement Quantized qdq_units
         Obstacle Release obstacles oldest_release releases TypedNode typed_nodes instantiate
@@ -200,7 +200,7 @@ PUBLIC = {
     """,
     testing: """
         assert_analysis assert_checker assert_counter assert_formatter assert_latency_model assert_shape_rule
-        assert_lint_rule assert_transform
+        assert_lint_rule assert_task assert_transform
     """,
 }
 

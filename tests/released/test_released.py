@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import onnxlens
+import onnxlens.api
 from released.surface import ROOT, surface
 
 MACS = 10 * 6 + 6 * 4  # of model.onnx, for each sample
@@ -23,14 +24,23 @@ def needed_arguments(lines):
     return {path: set(filter(None, names.split(", "))) for path, found, names in parts if found}
 
 
+def is_named(line, changelog):
+    """A class or a method stands for its members and its arguments."""
+    name = line.partition("(")[0].split()[-1].removeprefix("onnxlens.api.")
+    owner = name.partition(".")[0]
+    return f"`{name}`" in changelog or (
+        f"`{owner}`" in changelog and not hasattr(onnxlens.api, owner) and not hasattr(onnxlens, owner)
+    )
+
+
 def test_all_that_was_documented_still_is_offered_or_is_in_the_changelog():
     (pinned,) = Path(__file__).parent.glob("*/surface.txt")
     before, now = set(pinned.read_text().splitlines()), surface()
     needed_before, needed_now = needed_arguments(before), needed_arguments(now)
     gone = [line for line in before - now if " needs (" not in line]
     changelog = (ROOT / "CHANGELOG.md").read_text()
-    assert sorted(line for line in gone if f"`{line.split()[-1]}`" not in changelog) == []
-    assert [path for path, names in needed_before.items() if not needed_now[path] <= names] == []
+    assert sorted(line for line in gone if not is_named(line, changelog)) == []
+    assert [path for path, names in needed_before.items() if not needed_now.get(path, names) <= names] == []
 
 
 @pytest.mark.parametrize(("name", "batch"), [("open.json", 7), ("bound.json", 2), ("report.json", 2)])

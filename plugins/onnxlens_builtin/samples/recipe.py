@@ -82,7 +82,7 @@ class Recipe:
     @classmethod
     def read(cls, path: Path) -> Recipe:
         """A setting that would not be carried out is an error."""
-        with naming(path, "a preprocessor_config.json", "docs/accuracy.md shows how to write one."):
+        with naming(path, "a preprocessor_config.json", "docs/samples.md shows how to write one."):
             content = json.loads(read_text(path))
             own = content.get("image_processor", content)  # a processor_config.json holds it beside others
             if list(own) == ["processor_class"]:

@@ -66,7 +66,11 @@ def _are_scores(numbers: Array) -> bool:
 
 def _queries(target: TaskTarget, classes: Classes) -> Iterator[Claim]:
     outputs = {name: array for name, array in evidence.floats(target) if array.ndim == 3}
-    for name, boxes in ((name, array) for name, array in outputs.items() if array.shape[2] == 4):
+    fours = [name for name, array in outputs.items() if array.shape[2] == 4]  # a model may have four classes too
+    for name in sorted(
+        fours, key=lambda name: (name != "pred_boxes", name == "logits", outputs[name].min(initial=0) < 0)
+    ):
+        boxes = outputs[name]
         others = [other for other in outputs if other != name and outputs[other].shape[1] == boxes.shape[1]]
         if not others:
             continue

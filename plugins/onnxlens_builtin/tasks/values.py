@@ -21,7 +21,8 @@ def _claims(target: TaskTarget) -> Iterator[Claim]:
         if is_regression and evidence.is_head(target, name, "Classification") and not target.has_pairs:
             yield Claim([name], Sureness.FILES, evidence.CONFIG)
         else:
-            yield Claim([name], Sureness.ON_REQUEST if name == "logits" else Sureness.FITS)
+            are_scores = name == "logits" or (output.shape[-1] > 1 and evidence.sum_to_one(output, -1))
+            yield Claim([name], Sureness.ON_REQUEST if are_scores else Sureness.FITS)
 
 
 def _cache_claims(target: TaskTarget) -> Iterator[Claim]:

@@ -147,7 +147,7 @@ class Demand(NamedTuple):
             f"'{name}'" for name in score.outputs
         )
         if score.value is None:
-            return f"{subject} has nothing to compare on these samples; --judge picks outputs"
+            return f"{subject} has too little to compare on these samples; give more, or pick outputs with --judge"
         if score.before is not None:
             return f"{subject} loses {points(score.drop)} ({score})"
         return f"{subject} keeps {score.text} {score.counts}" if score.counts else f"{subject} has {score}"

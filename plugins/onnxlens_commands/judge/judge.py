@@ -81,7 +81,7 @@ class Judge:
         if not self.shares.can_split:
             distinct = count_rows(self.shares.all)
             lack = f"at least {LEAST_TO_SPLIT} that differ, and --inputs has {distinct}"
-            lack = lack if distinct < LEAST_TO_SPLIT else "two batches, as the model's batch is fixed"
+            lack = lack if distinct < LEAST_TO_SPLIT else "two batches with different rows, as the batch is fixed"
             raise UsageError(
                 f"Samples that tune a result cannot also judge it, so this takes {lack}. Give more, or add --no-verify."
             )
@@ -94,7 +94,7 @@ class Judge:
         for name in sorted(self.focus.drops.keys() - {each.name for each in answers.scores if each.before is not None}):
             if not any(name in reading.names for reading in self.bench.plan.readings):
                 raise no_such_metric(name, answers)
-            lack = "The samples have none that give it. See docs/accuracy.md for where they go, or give --labels."
+            lack = "The samples have none that give it. See docs/samples.md for where they go, or give --labels."
             raise UsageError(f"A drop in {name} is measured against labels. {answers.label_problem or lack}")
 
     def require_fit(self, goal: Goal) -> None:

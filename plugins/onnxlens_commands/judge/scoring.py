@@ -98,11 +98,13 @@ class Tally:
         loss = float(np.mean([loss for _, loss, _ in self.changes] or [0]))
         blank = Score(name="", outputs=tuple(claim.outputs), task=task.name, way=way, value=None, loss=loss)
         with guarded(task), np.errstate(all="ignore"):
-            own = [_scored(blank, metric, self._terms[metric.name]) for metric in task.metrics]
+            first, *others = task.metrics
+            apt = [first, *(metric for metric in others if self._terms[metric.name])]
+            own = [_scored(blank, metric, self._terms[metric.name]) for metric in apt]
             labelled = list(self._label_scores(blank))
         own[0] = replace(own[0], is_headline=not task.is_incidental)
-        lacking = [each for each in (COSINE, SQNR) if each.name not in self._terms and not task.is_incidental]
-        for output in (output for output in numbers if output.name in claim.outputs):
+        lacking = [each for each in (COSINE, SQNR) if all(each.name != metric.name for metric in apt)]
+        for output in (output for output in numbers if output.name in claim.outputs and not task.is_incidental):
             if output.cosine is not None or output.problem == RESHAPED:
                 of_output = replace(blank, outputs=(output.name,))
                 own += [replace(_scored(of_output, each, []), value=getattr(output, each.name)) for each in lacking]

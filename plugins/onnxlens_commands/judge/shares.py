@@ -64,7 +64,9 @@ class Shares:
         tuning = evenly(cases, 2 * _MOST_TUNING)[::2]  # samples are often sorted by their class or their length
         taken = set(map(id, tuning))
         seen = set(self._seen)
-        return _counted(tuning, seen), _counted([case for case in cases if id(case) not in taken], seen)
+        tuning = _counted(tuning, seen)
+        held_out = _counted([case for case in cases if id(case) not in taken], seen)
+        return (tuning, held_out) if held_out else (cases,)
 
     @cached_property
     def all(self) -> Sequence[Case]:

@@ -30,7 +30,7 @@ from onnxlens_commands.judge.verification import Verification
 from onnxlens_commands.optimize.again import with_commands
 from onnxlens_commands.optimize.contest import WORTHWHILE, Contest, Deployment, Entry, as_rewrite
 from onnxlens_commands.optimize.explaining import rows, why_exact
-from onnxlens_commands.optimize.report import OptimizeReport, Step
+from onnxlens_commands.optimize.report import OptimizeReport, Step, limited_name
 from onnxlens_commands.optimize.stopwatch import Deadline, Stopwatch
 from onnxlens_commands.releases.needs import NewerRuntime
 from onnxlens_commands.releases.release import Release
@@ -164,7 +164,9 @@ class _Optimization:
             bytes_before=self._original.view.model_bytes,
             bytes_after=winner.model_bytes,
             verification=verdict,
-            floors={each.score.name: each.limit for each in verdict._demands if each.score.task or each.is_asked},
+            floors={
+                limited_name(each.score): each.limit for each in verdict._demands if each.score.task or each.is_asked
+            },
             steps=tuple(steps),
             max_samples=self._max_samples,
             candidates=tuple(rows(contest, winner, objective)),

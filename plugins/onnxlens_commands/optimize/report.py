@@ -49,7 +49,14 @@ class Candidate(NamedTuple):
 def figures_of(verification: Verification) -> dict[str, float | None]:
     """Each metric, for the output that does worst in it."""
     metrics = verification.answers.metrics if verification.answers else {}
-    return dict.fromkeys(_ALWAYS_LISTED) | {name: score.value for name, score in metrics.items()}
+    values = {name: score.value for name, score in metrics.items()}
+    drops = {limited_name(score): score.drop for score in metrics.values() if score.before is not None}
+    return dict.fromkeys(_ALWAYS_LISTED) | values | drops
+
+
+def limited_name(score: Score) -> str:
+    """What a limit on it is a limit on."""
+    return score.name if score.before is None else f"{score.name}_drop"
 
 
 def least_share(kept: int, count: int) -> float:
@@ -153,7 +160,7 @@ class OptimizeReport(Report):
         return self.verification.coverage.samples if self.verification.coverage else 0
 
     def _candidates(self) -> Table:
-        figures = [score for name, score in self._metrics.items() if name in self.floors][:_MAX_METRICS]
+        figures = [score for score in self._metrics.values() if limited_name(score) in self.floors][:_MAX_METRICS]
         rows: list[list[str | Cell]] = []
         for each in self.candidates:
             speed = Cell(f"{each.speedup.median:.2f}×", each.speedup.median) if each.speedup else Cell("")

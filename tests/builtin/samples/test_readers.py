@@ -55,8 +55,8 @@ def test_arrays(arrays, count, tmp_path):
 
 def test_an_extra_key_is_named_once(tmp_path):
     for name in "ab":
-        np.savez(tmp_path / f"{name}.npz", x=ROW, label=3)
-    assert str(onnxlens.cost(model("(float[1,3,4] x) => (y) {y = Neg(x)}"), inputs=tmp_path)).count("'label'") == 1
+        np.savez(tmp_path / f"{name}.npz", x=ROW, weight=3)
+    assert str(onnxlens.cost(model("(float[1,3,4] x) => (y) {y = Neg(x)}"), inputs=tmp_path)).count("'weight'") == 1
 
 
 def test_onnx_s_test_layout(tmp_path):
@@ -73,7 +73,6 @@ def test_onnx_s_test_layout(tmp_path):
         (floats(1, 8, 8, 3), r"b\.npy does not fit.*'x'.*channels last.*moveaxis"),
         (np.full((1, 3, 8, 8), 200, np.uint8), r"b\.npy has uint8 pixels for 'x'"),
         (np.full((1, 3, 8, 8), 200, np.int64), r"b\.npy has int64 pixels for 'x'"),
-        (floats(1, 3, 8, 8) * np.nan, r"b\.npy has NaN .* in 'x'"),
     ],
 )
 def test_a_bad_array_is_named_with_its_input(array, words, tmp_path):
@@ -176,7 +175,12 @@ def tokenizer(tmp_path):
         ("a.jsonl", '{"id": "a", "Text": "tr\\u00e8s good, bad"}\n\n{"id": "b", "Text": "bad"}\n'),
         ("a.csv", 'label,text\n1,"très good, bad"\n,\n0,bad\n'),
         ("a.csv", "\ufeffSentence;label\r\ntrès good, bad;1\r\nbad;0\r\n"),
-        ("a.tsv", 'sentence\tlabel\n"très good,\nbad"\t1\nbad\t0\n'),
+        ("a.tsv", '"sentence"\t"label"\n"très good, bad"\t1\n"bad"\t0\n'),
+        ("a.tsv", "très good, bad\t1\nbad\t0\n"),
+        ("a.txt", "très good, bad\t1\nbad\t0\n"),
+        ("a.txt", "__label__1 très good, bad\n__label__0 bad\n"),
+        ("a.csv", "sep=;\nid;text\n1;très good, bad\n2;bad\n"),
+        ("a.csv", 'Customer reviews\n\ntext\n"très good, bad"\nbad\n'),
         ("a.tsv", "sentence\tlabel\ntrès good, bad\t1\nbad\t0\n"),
     ],
 )
@@ -254,7 +258,7 @@ def test_a_table_of_numbers_is_not_taken_for_text(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [("a good film,1\nbad,0\n", "not clear where the text"), ("text,label\ngood, bad,1\n", "line 2, has 3 cells")],
+    [("good,1\nbad,0\n", "not clear where the text"), ("text,label\ngood, bad,1\n", "line 2, has 3 cells")],
 )
 def test_a_table_that_is_not_clear(content, words, tokenizer, tmp_path):
     with pytest.raises(onnxlens.UsageError, match=words):
@@ -293,3 +297,130 @@ def test_a_pipeline():
     assert (totals["macs"], totals["parameters"]) == (32 + 96 * 8, 40)
     with pytest.raises(onnxlens.UsageError, match="--dim n=N"):
         onnxlens.compare([encoder, decoder], times=[1, 96])
+
+
+def labels(ports, inputs, **arguments):
+    opened = Given.of({"inputs": inputs, **arguments}).open(model(f"({ports} x) => (y) {{y = Shape(x)}}"))
+    return [sample.label and sample.label() for sample in opened.sizes.samples]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.tsv", "good film\t1\nbad film\t0\n", ["1", "0"]),
+        ("a.tsv", "7\tgood film\tpos\n8\tbad film\tpos\n", ["pos", "pos"]),
+        ("a.csv", "sentence1;sentence2;Score\ngood;bad;2,5\nbad;bad;\n", ["2,5", None]),
+        ("a.jsonl", '{"tokens": ["good,", "bad"], "ner_tags": [1, 2]}', [[None, 1, None, 2, None]]),
+    ],
+)
+def test_labels_of_text(name, content, expected, tokenizer, tmp_path):
+    assert labels("int64[n,s]", written(tmp_path / name, content), preprocess=tokenizer) == expected
+
+
+def test_labels_that_lie_elsewhere_must_be_as_many(tokenizer, tmp_path):
+    arguments = {"inputs": written(tmp_path / "a.txt", "good\nbad"), "preprocess": tokenizer}
+    assert labels("int64[n,s]", **arguments, labels=written(tmp_path / "l.txt", "yes\nno\n")) == ["yes", "no"]
+    with pytest.raises(onnxlens.UsageError, match="has 3 labels, and there are 2 samples"):
+        labels("int64[n,s]", **arguments, labels=written(tmp_path / "l.txt", "1\n0\n1\n"))
+
+
+def test_rows_without_text_are_counted(tokenizer, tmp_path):
+    path = written(tmp_path / "a.csv", "text,label\ngood,1\n,0\n")
+    proto = model("(int64[n,s] x) => (y) {y = Shape(x)}")
+    assert "1 of the 2 rows of a.csv have no text" in str(onnxlens.cost(proto, inputs=path, preprocess=tokenizer))
+
+
+def test_padding_on_the_left(tokenizer, tmp_path):
+    written(tmp_path / "tokenizer_config.json", {"padding_side": "left"})
+    (feed,) = feeds(
+        "int64[1,5] input_ids, int64[1,5] position_ids", written(tmp_path / "a.txt", "good"), preprocess=tokenizer
+    )
+    assert [array[0].tolist() for array in feed.values()] == [[7, 7, 1, 3, 2], [0, 0, 0, 1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"cat/a.png": "", "dog/b.png": ""}, ["cat", "dog"]),
+        ({"x/a.png": "", "y/a.png": "", "metadata.csv": "file_name,label\ny\\a.png,2\nx/a.png,1"}, ["1", "2"]),
+        ({"a.png": "", "b.png": "", "metadata.jsonl": '{"file_name": "b.png", "label": 0}'}, [None, 0]),
+        ({"a.png": "", "labels.csv": "file,label\na.png,1"}, ["1"]),
+    ],
+)
+def test_labels_of_pictures(files, expected, tmp_path):
+    for name, content in files.items():
+        path = written(tmp_path / "p" / name, content)
+        if not content:
+            picture(8, 8).save(path)
+    assert labels("float[1,3,8,8]", tmp_path / "p", preprocess=written(tmp_path / "c.json", {"size": 8})) == expected
+
+
+def test_yolo_s_boxes_move_with_a_letterbox(tmp_path):
+    for name in "ab":
+        Image.new("RGB", (40, 20), "white").save(written(tmp_path / f"set/images/val/{name}.png", ""))
+    written(tmp_path / "set/labels/val/a.txt", "3 0.5 0.5 0.5 1.0\n")
+    recipe = written(tmp_path / "c.json", {"size": {"longest_edge": 8}, "pad_center": True, "pad_value": 51})
+    first, second = labels("float[1,3,8,8]", tmp_path / "set", preprocess=recipe)
+    assert (first["boxes"].tolist(), first["classes"], second["classes"]) == ([[2, 2, 6, 6]], [3], [])
+    column = feeds("float[1,3,8,8] x", tmp_path / "set", preprocess=recipe)[0]["x"][0, 0, :, 0]
+    np.testing.assert_allclose(column, [0.2, 0.2, 1, 1, 1, 1, 0.2, 0.2], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("config", "port", "shown"),
+    [
+        ({"size": {"height": 10}}, "n,3,10,w", (10, 25)),
+        ({"size": {"height": 10}}, "n,3,10,32", (10, 25)),
+        ({"size": {"height": 10}}, "n,3,10,16", (10, 16)),
+        ({"image_processor": {"size_divisor": 16}, "processor_class": "Any"}, "n,3,h,w", (16, 48)),
+    ],
+)
+def test_sizes_that_keep_a_picture_s_proportions(config, port, shown, tmp_path):
+    Image.new("RGB", (50, 20), "white").save(tmp_path / "a.png")
+    (feed,) = feeds(f"float[{port}] x", tmp_path / "a.png", preprocess=written(tmp_path / "c.json", config))
+    assert (feed["x"][0, 0].any(1).sum(), feed["x"][0, 0].any(0).sum()) == shown
+
+
+@pytest.mark.parametrize(
+    ("stored", "config", "level"),
+    [
+        (np.zeros((4, 4, 4), np.uint8), {"do_convert_rgb": True}, 1),
+        (np.zeros((4, 4, 4), np.uint8), {}, 0),
+        (np.full((4, 4), 51, np.int32), {}, 0.2),
+        (np.full((4, 4), 51 << 4, np.uint16), {}, 0.2),
+    ],
+)
+def test_transparency_and_wide_pixels(stored, config, level, tmp_path):
+    Image.fromarray(stored).save(tmp_path / "a.tif")
+    (feed,) = feeds(
+        "float[1,3,4,4] x", tmp_path / "a.tif", preprocess=written(tmp_path / "c.json", {"size": 4, **config})
+    )
+    np.testing.assert_allclose(feed["x"], level, 1e-6)
+
+
+def test_an_inpainting_mask_is_not_made_up(tmp_path):
+    picture(4, 4).save(tmp_path / "a.png")
+    proto = model("(float[1,3,4,4] image, float[1,1,4,4] mask) => (y) {y = Mul(image, mask)}")
+    with pytest.raises(onnxlens.UsageError, match="real samples of mask"):
+        onnxlens.check(
+            proto,
+            baseline=proto,
+            min={"cosine": 0.9},
+            inputs=tmp_path / "a.png",
+            preprocess=written(tmp_path / "c.json", {"size": 4}),
+        )
+
+
+def test_a_pair_is_embedded_apart_and_ranked_together(tokenizer, tmp_path):
+    pairs = written(
+        tmp_path / "a.csv",
+        "sentence1,sentence2,score\n"
+        + "".join(f"{'good ' * 12},{'good ' * n}{'bad ' * (12 - n)},{n}\n" for n in range(12)),
+    )
+    text = "(int64[n,s] ids) => (y) {rows = Gather(table, ids) y = ReduceSum<keepdims=0>(rows, one)}"
+    for table, task in (np.eye(8, dtype=np.float32), "embedding"), (np.eye(8, dtype=np.float32)[:, 3:4], "ranking"):
+        proto = model(text, table=table, one=[1])
+        answers = onnxlens.diff(
+            proto, proto, run=True, inputs=pairs, preprocess=tokenizer, max_drop={"spearman": 1}
+        ).data()["answers"]
+        assert (answers["task"], answers["metrics"]["spearman"]["before"]) == (task, 1)

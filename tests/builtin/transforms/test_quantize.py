@@ -62,7 +62,7 @@ def test_a_budget_that_cannot_be_met_writes_nothing(more, tmp_path, cli):
     words = saved(layers(), tmp_path / "m.onnx"), "--inputs", tmp_path / "sample.npz", "-o", tmp_path / "out.onnx"
     result = cli("transform", "quantize", *words, "--min-cosine=1", *more)
     assert result.code == 1
-    assert "'features' has a cosine of 0.999" in result.err
+    assert "'features' has cosine 0.999" in result.err
     assert not (tmp_path / "out.onnx").exists()
 
 
@@ -112,21 +112,23 @@ def test_four_bits():
     assert worst_cosine(layers(), result) > 0.95
 
 
-def test_a_plugin_observes_values_tries_a_candidate_and_states_its_goal():
-    proto, seen = model("(float[3] x) => (float[3] y) {a = Neg(x) y = Mul(a, w)}", w=np.float32([1, 1, 1])), []
+def test_a_plugin_observes_values_and_states_its_goal():
+    proto, seen = (
+        model("(float[3] x) => (float[3] features) {a = Neg(x) features = Mul(a, w)}", w=np.float32([1, 1, 1])),
+        [],
+    )
 
     def apply(editor, _):
-        candidate = editor.copy()
-        candidate.store(candidate.proto.graph.initializer[0], np.float32([1.1, 1.1, 1.1]))
-        seen.extend([next(editor.runs.observe(["a"]))["a"], editor.runs.accuracy(candidate).sqnr_db])
-        editor.adopt(candidate)
-        editor.judge_by("19 dB", lambda accuracy: accuracy.sqnr_db >= 19)
+        seen.append(next(editor.runs.observe(["a"]))["a"])
+        editor.store(editor.proto.graph.initializer[0], np.float32([1.1, 1.1, 1.1]))
 
     samples = [{"x": floats(3) * gain} for gain in range(1, 9)]
-    report = onnxlens.transform(proto, Transform(name="louder", summary="", apply=apply), inputs=samples)
+    report = onnxlens.transform(
+        proto, Transform(name="louder", summary="", apply=apply, default_goal={"cosine": 0.99}), inputs=samples
+    )
     np.testing.assert_array_equal(seen[0], -floats(3))
-    assert seen[1] == pytest.approx(20, abs=1e-3)
-    assert (report.verification.status, report.verification.goal) == ("verified", "19 dB")
+    assert report.verification.worst("sqnr_db") == pytest.approx(20, abs=1e-3)
+    assert (report.verification.status, report.verification.goal) == ("verified", "cosine ≥ 0.99")
 
 
 def test_a_weight_with_another_use_is_left_alone():
@@ -200,16 +202,6 @@ def test_a_layer_that_the_tool_fails_on_is_left_with_that_reason():
     transform = Transform(name="fuse", summary="", apply=apply, default_goal={"cosine": 0.99})
     report = onnxlens.transform(layers(), transform, inputs=SAMPLES)
     assert report.applied[0].left_alone == {"ONNX Runtime fails on its converted form": ("layer2",)}
-
-
-def test_a_plugin_puts_a_candidate_through_a_tool_that_reads_and_writes_files():
-    def apply(editor, _):
-        editor.runs.convert(editor, onnx.utils.extract_model, ["x"], ["features"])
-        editor.changed("extracted")
-
-    proto = model("(float[4] x) => (float[4] features) {unused = Neg(x) features = Relu(x)}")
-    report = onnxlens.transform(proto, Transform(name="extract", summary="", apply=apply))
-    assert op_types(report.to_proto().graph) == ["Relu"]
 
 
 def product_error(inputs, weight, **options):

@@ -31,7 +31,7 @@ def test_a_sound_model_passes_on_inputs_made_from_the_samples():
 
 
 def test_a_model_that_ignores_its_mask():
-    assert "on padded inputs" in gate(pooled(mask="all")).failures[0]
+    assert "in padded batches of 8" in gate(pooled(mask="all")).failures[0]
 
 
 def with_ports(proto, length="length", mask="mask"):
@@ -44,7 +44,7 @@ def test_a_mask_of_fixed_length_or_by_another_name(length, mask):
     good, bad = (with_ports(pooled(mask=read), length, mask) for read in ("mask", "all"))
     inputs = [{"ids": np.arange(1, 7)[None], mask: np.ones((1, 6), int)}]
     assert onnxlens.check(good, baseline=good, min={"cosine": 0.99}, inputs=inputs).passed
-    assert "on padded inputs" in onnxlens.check(bad, baseline=good, min={"cosine": 0.99}, inputs=inputs).failures[0]
+    assert "padded" in onnxlens.check(bad, baseline=good, min={"cosine": 0.99}, inputs=inputs).failures[0]
 
 
 def test_labels_that_change_with_padding():
@@ -53,7 +53,7 @@ def test_labels_that_change_with_padding():
         return model(f"(int64[n,length] ids, int64[n,length] mask) => (int64[n] label) {{{text}}}", one=[1])
 
     report = onnxlens.check(counting("all"), baseline=counting("mask"), min={"top1": 0.99}, inputs=SAMPLES)
-    assert "on padded inputs that the baseline runs, 'label' keeps 0 of" in report.failures[0]
+    assert "in padded batches of 8, 'label' keeps 0 of" in report.failures[0]
 
 
 def test_a_signal_whose_length_is_its_last_axis():
@@ -63,11 +63,11 @@ def test_a_signal_whose_length_is_its_last_axis():
 
     inputs = {"x": np.ones((1, 2, 10), np.float32)}
     report = onnxlens.check(placed(20), baseline=placed(60), min={"cosine": 0.99}, inputs=inputs)
-    assert "on long inputs" in report.failures[0]
+    assert "On long inputs" in report.failures[0]
 
 
 def test_a_model_that_fails_one_token_before_its_baseline():
-    assert "on long inputs that the baseline runs, the model does not run" in gate(pooled(positions=99)).failures[0]
+    assert "On long inputs, the model does not run" in gate(pooled(positions=99)).failures[0]
 
 
 def test_accuracy_has_a_baseline_of_its_own():
@@ -117,7 +117,7 @@ def test_a_floor_in_decibels_holds_on_padded_inputs():
     inputs = {"x": np.ones((1, 4), np.float32), "mask": np.ones((1, 4), int)}
     report = onnxlens.check(leaking(0.1), baseline=leaking(0), min={"sqnr_db": 40}, inputs=inputs)
     assert not report.passed
-    assert report.results[-1].value == pytest.approx(20 * np.log10(8 / 0.4), abs=1e-3)
+    assert report.results[0].value == pytest.approx(20 * np.log10(8 / (8 * 0.1)), abs=1e-3)
 
 
 def test_a_length_that_is_fixed_on_purpose():

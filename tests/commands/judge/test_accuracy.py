@@ -14,7 +14,7 @@ def offset(by, output="y"):
     return model(f"(float[n,2] x) => (float[n,2] {output}) {{ {output} = Add(x, by) }}", by=np.float32(by))
 
 
-SAMPLES = [{"x": np.float32([[1.25, 0]])}, {"x": np.float32([[4, 0], [4, 0], [0, 4]])}]
+SAMPLES = [{"x": np.float32([[1.25, 0]])}, {"x": np.float32([[4, 0], [-4, 0], [0, 4]])}]
 
 
 def test_figures_for_the_worst_sample_and_on_average():
@@ -85,9 +85,11 @@ def test_a_gate(floor, code, tmp_path, cli):
     (tmp_path / "samples").mkdir()
     for number, sample in enumerate(SAMPLES):
         np.savez(tmp_path / f"samples/{number}.npz", **sample)
-    assert cli("check", new, "--baseline", old, "--inputs", tmp_path / "samples", "--min", floor).code == code
+    flags = {"cosi": ["--task=embedding"], "sqnr": ["--task=embedding", "--min=cosine=0"], "top1": []}[floor[:4]]
+    assert cli("check", new, "--baseline", old, "--inputs", tmp_path / "samples", "--min", floor, *flags).code == code
     name, least = floor.split("=")
-    config = f'[tool.onnxlens]\nbaseline = "old.onnx"\ninputs = "samples"\ndims = {{n = 7}}\nmin.{name} = "{least}"\nmax.macs = 1'
+    others = {"cosine": 'task = "embedding"', "sqnr_db": 'task = "embedding"\nmin.cosine = 0', "top1": ""}[name]
+    config = f'[tool.onnxlens]\nbaseline = "old.onnx"\ninputs = "samples"\ndims = {{n = 7}}\nmin.{name} = "{least}"\nmax.macs = 1\n{others}'
     (tmp_path / "pyproject.toml").write_text(config)
     assert cli("check", new, "--config", tmp_path / "pyproject.toml").code == code
 

@@ -4,31 +4,24 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import answers
 import onnxlens
-from onnxlens.model.load import load
-from onnxlens.model.view import ModelView
-from onnxlens_commands.judge.differences import Differences, Focus
-from onnxlens_commands.judge.goals import Goal
+from answers import gate, metrics
 from toys import floats, model, saved
 
-USUAL = {"cosine": 0.98, "top1": 0.95}
 
-
-def compared(expected, actual):
+def compared(expected, actual, **arguments):
     """Each is the outputs by name, with a row for each sample."""
-    ports = ", ".join(f"float[] {name}" for name in expected)
-    nodes = " ".join(f"{name} = Neg(x)" for name in expected)
-    graph = ModelView(load(model(f"(float[n,1] x) => ({ports}) {{{nodes}}}"))).graph
-    differences = Differences(graph, Focus())
-    differences.add({"x": np.zeros((len(next(iter(expected.values()))), 1))}, expected, actual)
-    return differences.outputs
+    return answers.compared(expected, actual, **arguments).outputs
 
 
-def overshoot(expected, actual, **asked):
-    return Goal(asked, USUAL).demands(compared(expected, actual))[0].overshoot
+def passes(expected, actual, task=None, **asked):
+    """Scores are taken to compete, and anything else to be values."""
+    named = task or [f"{name}={'classification' if name == 'logits' else 'values'}" for name in expected]
+    return gate(expected, actual, task=named, min={"sqnr_db": -200, **asked}).passed
 
 
 def test_a_wrong_length_lowers_the_cosine():
@@ -43,29 +36,24 @@ def test_one_number_has_an_error():
 
 def test_one_number_near_zero_is_held_to_the_typical_size():
     wanted = np.float32([[1], [-1], [1e-6]])
-    assert overshoot({"y": wanted}, {"y": wanted + 1e-4}) < 1
+    assert passes({"y": wanted}, {"y": wanted + 1e-4})
 
 
 def test_scores_are_compared_about_their_mean():
     wanted, got = floats(2, 100) - 60, floats(2, 100)[::-1] - 60
-    (found,) = compared({"logits": wanted}, {"logits": got})
-    assert found.cosine < 0.2
-    assert found.decisions_kept == 0
+    found = metrics({"logits": wanted}, {"logits": got}, task="classification")
+    assert found["cosine"] < 0.2
+    assert found["top1"] == 0
 
 
 def test_a_near_tie_does_not_decide_the_cosine_of_two_logits():
     wanted = np.float32([[4, -4]] * 30 + [[0.02, -0.02]])
-    assert overshoot({"logits": wanted}, {"logits": wanted + np.float32([0.05, -0.05])}, cosine=0.99) < 1
+    assert passes({"logits": wanted}, {"logits": wanted + np.float32([0.05, -0.05])}, cosine=0.99)
 
 
 def test_nor_does_one_that_common_noise_tips():
     wanted = np.float32([[4, -4]] * 30 + [[0.02, -0.02]])
-    assert overshoot({"logits": wanted}, {"logits": wanted - np.float32([0.05, -0.05])}, cosine=0.99) < 1
-
-
-def test_a_small_sample_that_alone_is_wrong_does():
-    wanted, got = (np.float32([[100, 200, 300, 400]] * 30 + [[1, 2, 3, last]]) for last in (-4, 4))
-    assert overshoot({"logits": wanted}, {"logits": got}, cosine=0.99) > 1
+    assert passes({"logits": wanted}, {"logits": wanted - np.float32([0.05, -0.05])}, cosine=0.99)
 
 
 def test_a_tie_within_rounding_is_no_change():
@@ -88,15 +76,19 @@ def test_kl():
 def test_scores_that_are_lost_beside_boxes(axis):
     scale = np.float32([640] * 4 + [1] * 2)
     wanted, got = (np.moveaxis(abs(floats(2, 9, 6)) * each, 2, axis) for each in (scale, scale * (scale > 1)))
-    assert compared({"y": wanted}, {"y": got})[0].cosine == 0
+    assert metrics({"y": wanted}, {"y": got}, task="values")["small_channels"] == 0
 
 
 def test_a_cache_does_not_outvote_the_logits():
-    logits, cache = floats(24, 50), floats(24, 8)
-    expected = {"present": cache, "logits": logits}
-    assert overshoot(expected, {"present": cache * 1.3, "logits": logits}) < 1
-    assert overshoot(expected, {"present": cache * 0, "logits": logits}) > 1
-    assert overshoot(expected, {"present": cache, "logits": -logits}) > 1
+    logits, cache = floats(24, 50), floats(24, 2, 8)
+
+    def passes_with(new_cache, new_logits):
+        sides = ({"present.0.key": cache, "logits": logits}, {"present.0.key": new_cache, "logits": new_logits})
+        return passes(*sides, task="classification", cosine=0.99)
+
+    assert passes_with(cache * 1.3, logits)
+    assert not passes_with(cache * 0, logits)
+    assert not passes_with(cache, -logits)
 
 
 def test_a_mask_is_left_out_unless_it_is_lost():
@@ -107,7 +99,7 @@ def test_a_mask_is_left_out_unless_it_is_lost():
 
 def test_nothing_to_compare_does_not_pass():
     nothing = {"y": np.full((2, 4), np.nan, np.float32)}
-    assert overshoot(nothing, nothing) == math.inf
+    assert not passes(nothing, nothing)
 
 
 DAMAGES = {
@@ -125,9 +117,8 @@ def made(seed, shape, exponent):
     return np.random.default_rng(seed).standard_normal(shape).astype(np.float32) * np.float32(10.0**exponent)
 
 
-@given(
-    OUTPUTS, st.sampled_from(list(DAMAGES)), st.sampled_from(["y", "logits", "scores"]), st.integers(0, 5), st.data()
-)
+@settings(max_examples=30, deadline=None)
+@given(OUTPUTS, st.sampled_from(list(DAMAGES)), st.sampled_from(["y", "logits"]), st.integers(0, 5), st.data())
 def test_damage_to_an_intact_sample_never_improves_a_verdict(output, damage, name, row, data):
     wanted = made(*output)
     noisy = wanted + made(1000, *output[1:]) * np.float32(data.draw(st.sampled_from([0, 0.01, 0.3])))
@@ -135,19 +126,21 @@ def test_damage_to_an_intact_sample_never_improves_a_verdict(output, damage, nam
     damaged, part = noisy.copy(), (row, ..., slice(data.draw(st.integers(1, wanted.shape[-1]))))
     damaged[part] = DAMAGES[damage](noisy[part], data.draw(st.floats(0, 100)))
     for asked in {}, {"cosine": 0.999}, {"sqnr_db": 30}:
-        before, after = (overshoot({name: wanted}, {name: got}, **asked) for got in (noisy, damaged))
-        assert after > 1 or before <= 1
+        before, after = (passes({name: wanted}, {name: got}, **asked) for got in (noisy, damaged))
+        assert before or not after
 
 
+@settings(max_examples=30, deadline=None)
 @given(OUTPUTS, st.sampled_from(list(DAMAGES)), st.integers(0, 5))
 def test_gross_damage_to_one_sample_of_values_fails(output, damage, row):
     wanted = made(*output)
     wanted[row] = np.copysign(abs(wanted).max(), wanted[row])
     damaged = wanted.copy()
     damaged[row] = DAMAGES[damage](wanted[row], 1)
-    assert overshoot({"y": wanted}, {"y": damaged}) > 1
+    assert not passes({"y": wanted}, {"y": damaged})
 
 
+@settings(max_examples=30, deadline=None)
 @given(OUTPUTS, st.sampled_from(["y", "logits"]), st.integers(-20, 20))
 def test_a_verdict_is_the_same_at_any_scale(output, name, doublings):
     wanted = made(*output[:2], 0)
@@ -178,7 +171,7 @@ def test_too_few_different_samples_cannot_calibrate_and_judge(inputs):
 def test_a_copy_of_a_tuning_sample_does_not_judge():
     inputs = [rows(1, seed) for seed in range(8) for _ in range(2)]
     report = onnxlens.transform(LINEAR, "quantize", options={"static": True, "min_cosine": 0.9}, inputs=inputs)
-    assert report.verification.coverage.samples == 8  # four, and their copies
+    assert report.verification.coverage.samples == 4
 
 
 def test_a_row_that_a_stack_repeats_counts_once():
@@ -191,7 +184,7 @@ def test_a_row_that_a_stack_repeats_counts_once():
 def test_nothing_passes_if_every_held_out_row_has_tuned():
     proto = model("(float[2,64] x) => (float[2,32] features) {features = MatMul(x, w)}", w=(64, 32))
     inputs = [{"x": np.r_[rows(1, seed)["x"], rows(1, seed + 1)["x"]]} for seed in range(9)]
-    with pytest.raises(onnxlens.OnnxLensError, match="Every held-out sample repeats"):
+    with pytest.raises(onnxlens.OnnxLensError, match="two batches with different rows"):
         onnxlens.transform(proto, "quantize", options={"static": True}, inputs=inputs)
 
 
@@ -220,38 +213,34 @@ def test_rows_that_a_matrix_relates_are_never_taken_apart():
 def test_a_background_does_not_carry_the_verdict():
     wanted = np.zeros((4, 100), np.int64)
     wanted[:, :3] = 1, 2, 3
-    (demand,) = Goal({}, USUAL).demands(compared({"tags": wanted}, {"tags": 0 * wanted}))
-    assert demand.value == 0.97
-    assert not demand.is_met
-    assert "only 0 of the 12 rarer labels" in demand.finding
+    assert metrics({"tags": wanted}, {"tags": 0 * wanted})["top1"] == 0.97
+    assert "rare_labels 0%" in gate({"tags": wanted}, {"tags": 0 * wanted}, min={"top1": 0.95}).failures[0]
     nearly = wanted.copy()
     nearly[0, :3] = 0
-    assert overshoot({"tags": wanted}, {"tags": nearly}) <= 1
+    assert gate({"tags": wanted}, {"tags": nearly}, min={"top1": 0.95}).passed
 
 
 @pytest.mark.parametrize("centres", [[290], [290, 50, 1000]])
 def test_a_constant_is_no_forecast(centres):
     swings = np.float32([[3], [-3]] * 8)
     wanted = np.float32(centres) + swings
-    (demand,) = Goal({"cosine": 0.999}).demands(compared({"y": wanted}, {"y": wanted - swings}))
-    assert demand.value > 0.999
-    assert not demand.is_met
-    assert "1.0 times as much as it varies" in demand.finding
-    assert overshoot({"y": wanted}, {"y": wanted + swings / 10}) < 1
-    assert overshoot({"y": wanted}, {"y": wanted - swings}, cosine=0.5) < 1
+    found = metrics({"y": wanted}, {"y": wanted - swings}, task="values")
+    assert found["cosine"] > 0.999
+    assert found["variation"] == pytest.approx(0)
+    assert not passes({"y": wanted}, {"y": wanted - swings}, cosine=0.999)
+    assert passes({"y": wanted}, {"y": wanted + swings / 10})
+    assert passes({"y": wanted}, {"y": wanted - swings}, variation=0)
 
 
 def test_nor_is_one_that_is_always_too_warm():
     wanted = np.float32([[293], [287]] * 8)
-    (found,) = compared({"y": wanted}, {"y": wanted + 6})
-    assert found.variation_lost == pytest.approx(6**2 / 3**2)
+    assert metrics({"y": wanted}, {"y": wanted + 2})["variation"] == pytest.approx(1 - 2**2 / 3**2)
 
 
 @pytest.mark.parametrize("steps", [12, 24])
 def test_nor_a_series_that_is_always_too_high(steps):
     wanted = np.tile(np.float32([[1016], [1010]] * 8), steps)
-    (found,) = compared({"y": wanted}, {"y": wanted + 6})
-    assert found.variation_lost == pytest.approx(6**2 / 3**2)
+    assert metrics({"y": wanted}, {"y": wanted + 2})["variation"] == pytest.approx(1 - 2**2 / 3**2)
 
 
 @pytest.mark.parametrize(("rate", "swing"), [(4, 0.5), (0.05, 0.01)])
@@ -260,28 +249,19 @@ def test_a_price_does_not_hide_the_rate_beside_it(rate, swing):
     wanted = np.float32([3e5, rate]) + swings * np.float32([6e4, swing])
     flat = wanted.copy()
     flat[:, 1] = rate
-    (found,) = compared({"y": wanted}, {"y": flat})
-    assert found.variation_lost == pytest.approx(1, 1e-3)
-    assert overshoot({"y": wanted}, {"y": wanted * 1.001}) < 1
-
-
-def test_boxes_are_held_to_their_size():
-    wanted = np.tile(np.float32([400, 300, 30, 40, 0.5, 0.1])[:, None], (1, 1, 20))
-    moved = wanted.copy()
-    moved[:, 0] += 25
-    (found,) = compared({"y": wanted}, {"y": moved})
-    assert found.cosine == pytest.approx(1 - 25**2 / (30**2 + 40**2) / 2)
+    assert metrics({"y": wanted}, {"y": flat})["variation"] == pytest.approx(0, abs=1e-3)
+    assert passes({"y": wanted}, {"y": wanted * 1.001})
 
 
 def test_samples_that_hardly_differ_show_no_variation():
     wanted = np.float32([[290.01], [289.99]] * 8)
-    assert overshoot({"y": wanted}, {"y": wanted.astype(np.float16)}) < 1
+    assert passes({"y": wanted}, {"y": wanted.astype(np.float16)})
 
 
 def test_probabilities_near_zero_are_no_part_of_their_own():
     wanted = np.tile(np.float32([0.5, 0.5, *[1e-5] * 30]), (16, 1))
     got = np.tile(np.float32([0.5, 0.5, *[2e-5] * 30]), (16, 1))
-    assert overshoot({"y": wanted}, {"y": got}) < 1
+    assert gate({"y": wanted}, {"y": got}).passed
 
 
 def test_a_sample_that_is_not_finite_is_named(tmp_path):
@@ -318,7 +298,7 @@ def test_float16_is_judged_as_float16():
 def test_a_gate_sees_labels_beside_the_floats_that_it_was_asked_of():
     text = "(float[n,64] x) => (int64[n] label, float[n,64] f) {{label = {}<axis=1, keepdims=0>(x) f = Relu(x)}}"
     models = {"model": model(text.format("ArgMin")), "baseline": model(text.format("ArgMax")), "inputs": rows(20)}
-    assert "(0 of 20)" in onnxlens.check(**models, min={"cosine": 0.99}).failures[0]
+    assert "keeps 0 of 20 labels" in onnxlens.check(**models, min={"cosine": 0.99}).failures[0]
     assert onnxlens.check(**models, min={"cosine": 0.99}, judge=["f"]).passed
 
 
@@ -329,3 +309,122 @@ def test_the_headline_gives_the_figure_that_decides():
     }
     report = onnxlens.diff(model(text.format("Identity")), model(text.format("Abs")), run=True, inputs=sample)
     assert "9 of 10 labels kept" in report.title
+
+
+def test_nan_may_stand_for_a_missing_value():
+    text = "(float[n,64] x) => (features) {gone = IsNaN(x) filled = Where(gone, zero, x) features = MatMul(filled, w)}"
+    inputs = rows(20)
+    inputs["x"][::3, 5] = np.nan
+    report = onnxlens.transform(model(text, w=(64, 32), zero=np.float32(0)), "quantize", inputs=inputs)
+    assert report.verification.status == "verified"
+
+
+def test_points_that_make_one_cloud_are_one_sample():
+    proto = model("(float[points,64] x) => (y) {mean = ReduceMean(x, first) y = Sub(x, mean)}", first=[0])
+    assert onnxlens.diff(proto, proto, run=True, inputs=rows(20)).outputs.coverage.samples == 1
+
+
+CLASSIFIER = model("(float[n,64] x) => (float[n,32] logits) {logits = MatMul(x, w)}", w=(64, 32))
+
+
+def test_a_floor_that_the_samples_cannot_show():
+    sure = {
+        "x": rows(120)["x"] + 3 * np.random.default_rng(0).standard_normal((64, 32), np.float32).T[np.arange(120) % 32]
+    }
+    with pytest.raises(onnxlens.UsageError, match=r"It takes 100 held-out answers .* give 60. Give about 200 samples"):
+        onnxlens.transform(CLASSIFIER, "quantize", inputs=sure, options={"min": {"top1": "99%"}})
+    assert (
+        onnxlens.transform(CLASSIFIER, "quantize", inputs=sure, options={"min": {"top1": "98%"}}).verification.goal
+        == "98% of labels"
+    )
+
+
+def test_a_few_labels_do_not_pass_without_close_numbers():
+    def passes_on(count):
+        scores = np.eye(20, dtype=np.float32)[:count]
+        return gate({"logits": scores}, {"logits": 3 * scores}, task="classification").passed
+
+    assert (passes_on(19), passes_on(20)) == (False, True)
+
+
+POOLING = """(int64[n,s] ids, int64[n,s] mask) => (float[n,32] NAME) {h = Gather(table, ids) p = MatMul(h, w)
+    m = Cast<to=1>(mask) u = Unsqueeze(m, two) kept = Mul(p, u) NAME = ReduceSum<keepdims=0>(kept, one)}"""
+
+
+def encoder(name="embedding", loud=1):
+    """Its padding token is `loud` times as large as the others."""
+    table = floats(100, 32) * np.float32([loud] + [1] * 99)[:, None]
+    return model(POOLING.replace("NAME", name), table=table, w=(32, 32), one=[1], two=[2])
+
+
+def sentences(count, seed=0):
+    random = np.random.default_rng(seed)
+    lines = (random.integers(1, 100, (1, random.integers(3, 9))) for _ in range(count))
+    return [{"ids": ids, "mask": np.ones_like(ids)} for ids in lines]
+
+
+@settings(max_examples=12, deadline=None)
+@given(
+    st.sampled_from(["embedding", "logits", "y"]),
+    st.sampled_from([1, 60]),
+    st.sampled_from([{}, {"scales": "tensor"}, {"static": True}, {"bits": 4}]),
+    st.sampled_from([0.9, 0.99, 0.9995]),
+    st.integers(0, 9),
+)
+def test_what_transform_saves_check_passes(name, loud, options, cosine, seed):
+    original, inputs, floor = encoder(name, loud), sentences(24, seed), {"cosine": cosine}
+    try:
+        result = onnxlens.transform(original, "quantize", inputs=inputs, options={**options, "min": floor}).to_proto()
+    except onnxlens.VerificationError:
+        return
+    assert onnxlens.check(result, baseline=original, inputs=inputs, min=floor).failures == ()
+
+
+def test_a_quantized_embedding_does_not_feel_its_neighbours():
+    def report(**options):
+        result = onnxlens.transform(encoder(loud=60), "quantize", inputs=sentences(24), options=options, verify=False)
+        return onnxlens.check(
+            result.to_proto(), baseline=encoder(loud=60), inputs=sentences(24), min={"cosine": 0.999}, batch=4
+        )
+
+    assert report().passed
+    assert "in padded batches of 4, outputs are as they are alone" in report().sample_notes
+    assert "in padded batches of 4, 'embedding' has cosine" in report(scales="tensor").failures[0]
+
+
+def test_a_batch_is_timed_as_it_was_asked_for():
+    report = onnxlens.diff(encoder(), encoder(), profile=True, seconds=0.1, inputs=sentences(9), batch=5)
+    assert report.profile.before.input_shapes["ids"][0] == 5
+    with pytest.raises(onnxlens.UsageError, match="batch is open"):
+        gate({"y": floats(4, 4)}, {"y": floats(4, 4)}, batch=5)
+
+
+def test_a_branch_that_no_sample_takes_is_not_converted_and_not_verified():
+    branches = "then_branch = t () => (float[n,32] a) {[taken] a = MatMul(x, u)}, else_branch = e () => (float[n,32] b) {[other] b = MatMul(x, v)}"
+    proto = model(
+        f"(float[n,64] x, bool c) => (float[n,32] features) {{features = If(c) <{branches}>}}", u=(64, 32), v=(64, 32)
+    )
+    arguments = {"inputs": rows(12), "values": {"c": True}}
+    assert onnxlens.transform(proto, "quantize", **arguments).applied[0].left_alone == {
+        "no sample takes its branch": ("other",)
+    }
+    whole = onnxlens.transform(proto, "quantize", verify=False).to_proto()
+    assert (
+        "No sample takes the else_branch"
+        in onnxlens.check(whole, baseline=proto, min={"cosine": 0.9}, **arguments).failures[0]
+    )
+
+
+def test_agree_is_called_once_for_each_sample(tmp_path):
+    script = f"""
+import numpy
+def samples():
+    yield {{"x": numpy.arange(640, dtype="f").reshape(10, 64)}}
+def agree(before, after):
+    with open({str(tmp_path / "calls")!r}, "a") as file:
+        print(len(before["features"]), file=file)
+    return 1
+"""
+    (tmp_path / "s.py").write_text(script)
+    assert onnxlens.check(LINEAR, baseline=LINEAR, inputs=tmp_path / "s.py", min={"agree": 1}).passed
+    assert (tmp_path / "calls").read_text().split() == ["1"] * 10

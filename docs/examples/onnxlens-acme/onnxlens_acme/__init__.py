@@ -9,11 +9,15 @@ from onnxlens.api import (
     Analysis,
     AnalysisReport,
     Cell,
+    Claim,
     Formatter,
     MacCounter,
+    Metric,
     ProviderTable,
     ShapeRule,
+    Sureness,
     Table,
+    Task,
     Tensor,
     Transform,
     amount_cell,
@@ -106,3 +110,28 @@ def sram_needed(model, options):
 @hookimpl
 def onnxlens_analyses():
     yield Analysis(name="acme-sram", summary="Show the memory that Acme's NPU needs.", run=sram_needed)
+
+
+def heading_claims(target):
+    if "heading" in target.first.outputs:
+        yield Claim(["heading"], Sureness.FILES, "its name")
+
+
+def degrees_apart(expected, got):
+    return abs((got - expected + 180) % 360 - 180)
+
+
+def is_on_course(expected, got):
+    return degrees_apart(float(expected), got) <= 5, 1
+
+
+@hookimpl
+def onnxlens_tasks():
+    yield Task(
+        name="acme-compass",
+        claims=heading_claims,
+        answer=lambda run, claim: run.outputs["heading"].item(),
+        metrics=[Metric(name="headings", compare=is_on_course, counts="headings", default=0.95)],
+        proxy=lambda expected, got: degrees_apart(expected, got) ** 2,
+        label_metrics=[Metric(name="on_course", compare=is_on_course, counts="headings")],
+    )

@@ -1,4 +1,4 @@
-"""The plot on `optimize`'s page: what each candidate gains, against the floor that most of them miss."""
+"""The plot on `optimize`'s page: what each candidate gains, against the limit that most of them miss."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 440, 20, 250
 _LEAST_LOSS = 1e-5  # an exact model has none, which a logarithmic axis has no place for
 _LABELS = {"cosine": "Worst cosine", "sqnr_db": "SQNR, dB", "top1": "Labels kept", "kl": "KL", "agree": "Agreement"}
+_DROP = "_drop"
 _LEAST_TICKS = 3
 
 
@@ -50,7 +51,7 @@ def tradeoff(data: dict[str, Any]) -> Plot | None:
     ]
     return Plot(
         across="Speed-up" if by_speed else "Times smaller",
-        up=_LABELS[figure],
+        up=_LABELS.get(figure, figure.replace("_", " ").capitalize()),
         floor=Mark(_RIGHT, y_of(_height(figure, limit)), f"limit {_text(figure, limit)}"),
         points=points,
         x_ticks=[Mark(x_of(gain), _BOTTOM, f"{gain:.4g}×") for gain in _round_ticks([*gains, 1])],
@@ -68,19 +69,23 @@ def _misses(candidates: Sequence[dict[str, Any]], figure: str, limit: float) -> 
 
 def _height(figure: str, value: float) -> float:
     """Better is higher. A cosine is drawn by its count of nines."""
+    if figure.endswith(_DROP):
+        return -value
     if figure in ("cosine", "kl"):
         return -math.log10(max(1 - value if figure == "cosine" else value, _LEAST_LOSS))
     return value
 
 
 def _value(figure: str, height: float) -> float:
+    if figure.endswith(_DROP):
+        return 0 - height
     return {"cosine": 1 - 10**-height, "kl": 10**-height}.get(figure, height)
 
 
 def _text(figure: str, value: float) -> str:
     if figure == "cosine":
         return f"{value:.{max(math.ceil(_height(figure, value)) + 1, 2)}f}".rstrip("0").rstrip(".")
-    return f"{value:.1%}" if figure in ("top1", "agree") else f"{value:.3g}"
+    return f"{value:.3g}" if figure in ("kl", "sqnr_db") else f"{value:.1%}"
 
 
 def _scale(values: Sequence[float], start: float, end: float) -> Callable[[float], float]:
