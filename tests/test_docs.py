@@ -71,7 +71,7 @@ def test_the_sample_files_in_the_pages_are_read(tmp_path):
     for page, language, name in (
         ("provider-tables", "toml", "t.toml"),
         ("provider-tables", "markdown", "t.md"),
-        ("check", "toml", "c.toml", Registry()),
+        ("check", "toml", "c.toml"),
     ):
         (tmp_path / name).write_text(blocks(ROOT / f"docs/{page}.md", language)[0])
     assert all(("", "Conv") in ProviderTable.read(tmp_path / name).rules for name in ("t.toml", "t.md"))

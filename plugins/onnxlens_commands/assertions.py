@@ -205,10 +205,9 @@ def assert_task(
     name: str, model: ModelSource, damaged: ModelSource, inputs: Samples, *, registry: Registry | None = None
 ) -> None:
     """A model passes against itself with no loss. A damaged one misses a default limit, and has a smooth loss."""
+    original = Given.of({"inputs": inputs, "registry": registry}).open(model)
     for candidate, is_sound in (model, True), (damaged, False):
-        with Judge(
-            Given.of({"inputs": inputs, "registry": registry}).open(model), Focus(tasks=[name]), no_progress
-        ) as judge:
+        with Judge(original, Focus(tasks=[name]), no_progress) as judge:
             verdict = judge.verdict(judge.original.beside(candidate).view, Goal())
         _expect((verdict.status == "verified") == is_sound, verdict.reason or "The damaged model passes")
         loss = verdict.answers.loss if verdict.answers else 0

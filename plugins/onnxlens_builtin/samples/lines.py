@@ -42,7 +42,10 @@ def lines_in(path: Path, target: SampleTarget) -> list[Line]:
     label = _label_column(list(rows.values()), columns)
     if is_table or label:
         where = f", and its labels in {label!r}" if label and not target.labels else ""
-        target.note(f"The text of {path.name} is in {' and '.join(map(repr, columns))}{where}")
+        places = list(next(iter(rows.values())))
+        # What looks like a heading may be a sample, which no report must quote.
+        names = (repr(name) if name in _HEADINGS else f"column {places.index(name) + 1}" for name in columns)
+        target.note(f"The text of {path.name} is in {' and '.join(names)}{where}")
     found = [
         Line(f"{path}, line {number}", _texts(path, number, row, columns), cell_label(row.get(label or "")))
         for number, row in rows.items()

@@ -70,8 +70,8 @@ def is_number(cell: object) -> bool:
 
 
 def cell_label(cell: Any) -> Any:
-    """None if it is empty."""
-    return (cell.strip() or None) if isinstance(cell, str) else cell
+    """An empty one stays, as it may stand for no tags."""
+    return cell.strip() if isinstance(cell, str) else cell
 
 
 def _json_rows(path: Path, content: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -131,15 +131,16 @@ def _first_row(rows: Sequence[_Cells], headings: Collection[str]) -> int:
 
 
 def _is_header(rows: Sequence[Sequence[str]], headings: Collection[str]) -> bool:
-    """One with a known heading; or else with short names, none of which comes again in its column."""
+    """One with a known heading, or with nothing but names. No heading comes again in its column."""
     first = rows[0]
-    if any(map(is_number, first)):
-        return False
+    others = [row for row in rows[1:] if row != first]
+    if any(map(is_number, first)) or any(a == b != "" for row in others for a, b in zip(first, row, strict=False)):
+        return len(first) == 1 and _plain(first[0]) in headings
     if any(_plain(cell) in headings for cell in first):
         return True
-    recurs = any(a == b and a.strip() for row in rows[1:] for a, b in zip(first, row, strict=False) if row != first)
-    are_names = all(_HEADING.fullmatch(cell.strip()) for cell in first)
-    return are_names and not recurs and (len(first) > 1 or " " not in first[0].strip())
+    words = [_plain(cell).split("_") for cell in first if " " in cell.strip()]
+    are_known = all(any(word in headings for word in each) for each in words)
+    return are_known and all(_HEADING.fullmatch(cell.strip()) for cell in first)
 
 
 def _plain(column: str) -> str:

@@ -22,6 +22,8 @@ class Boxes(NamedTuple):
     corners: Array
     scores: Array
     classes: Array
+    details: Array
+    """A row for each, such as its keypoints or its mask."""
     threshold: float = 0
     """The score from which a user would be shown a box."""
     unsuppressed: Boxes | None = None
@@ -29,7 +31,7 @@ class Boxes(NamedTuple):
 
     def only(self, which: Any) -> Boxes:
         """Those that an index picks."""
-        return Boxes(self.corners[which], self.scores[which], self.classes[which], self.threshold)
+        return Boxes(self.corners[which], self.scores[which], self.classes[which], self.details[which], self.threshold)
 
 
 class Truth(NamedTuple):
@@ -61,31 +63,33 @@ def suppressed(boxes: Boxes, most_overlap: float, most: int) -> Boxes:
     return boxes.only(np.array(kept, int))._replace(unsuppressed=boxes)
 
 
-def _found_again(ours: Boxes, theirs: Boxes, least_score: float) -> list[float]:
-    """For each of our boxes from that score up, its IoU with one of theirs that no better box has taken, or 0."""
-    ours = ours.only(ours.scores >= least_score)
+class Pair(NamedTuple):
+    """A box that both models find: their IoU, and the details that each gives it."""
+
+    overlap: float
+    ours: Array
+    theirs: Array
+
+
+def kept_pairs(ours: Boxes, theirs: Boxes) -> list[Pair]:
+    """Each of our confident boxes takes the nearest of theirs that no better one has taken."""
+    ours = ours.only(ours.scores >= ours.threshold)
     pool = theirs.unsuppressed or theirs
     pool = pool.only(pool.scores >= (1 - _SCORE_SLACK) * theirs.threshold)
     likeness = overlaps(ours.corners, pool.corners) * (ours.classes[:, None] == pool.classes)
-    found = []
-    for row in likeness:
-        best = float(row.max(initial=0))
-        found.append(best if best >= _SAME_BOX else 0.0)
-        if found[-1]:
+    pairs = []
+    for row, details in zip(likeness, ours.details, strict=True):
+        if row.max(initial=0) >= _SAME_BOX:
+            pairs.append(Pair(float(row.max()), details, pool.details[row.argmax()]))
             likeness[:, row.argmax()] = 0
-    return found
+    return pairs
 
 
 def kept_boxes(expected: Boxes, got: Boxes) -> tuple[int, int]:
     """Of the original's confident boxes and of any that are new, those that both models find."""
-    old = _found_again(expected, got, expected.threshold)
-    new = _found_again(got, expected, (1 + _SCORE_SLACK) * got.threshold)
-    return len(old) - old.count(0), len(old) + new.count(0)
-
-
-def kept_overlaps(expected: Boxes, got: Boxes) -> list[float] | None:
-    """How closely those lie on the original's."""
-    return list(filter(None, _found_again(expected, got, expected.threshold))) or None
+    very_sure = got.only(got.scores >= (1 + _SCORE_SLACK) * got.threshold)
+    new = len(very_sure.scores) - len(kept_pairs(very_sure, expected))
+    return len(kept_pairs(expected, got)), int(np.sum(expected.scores >= expected.threshold)) + new
 
 
 def box_loss(expected: Boxes, got: Boxes) -> float:

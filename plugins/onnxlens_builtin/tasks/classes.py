@@ -19,6 +19,7 @@ _HEADS = {
     "segmentation": ("ForSemanticSegmentation",),
 }
 _COLOURS = 3, 4
+_UNTAGGED = -1, -100  # the latter is PyTorch's
 _IGNORED_PIXEL = 255
 
 
@@ -31,9 +32,11 @@ def _claims(target: TaskTarget, task: str) -> Iterator[Claim]:
         )
         axis = None if holds_labels else evidence.class_axis(target, name, output)
         count = None if axis is None else output.shape[axis]
+        if count == 0:
+            continue
         last_op = evidence.last_op(target, name)
         are_probabilities = axis is not None and (evidence.sum_to_one(output, axis) or last_op == "Sigmoid")
-        form = Form(axis, are_probabilities, Classes(names, count and max(count, 2)))
+        form = Form(axis, are_probabilities, Classes(names, count and max(count, 2)), last_op == "TopK")
         positions = np.delete(output.shape, [0] if axis is None else [0, axis])
         if task != _usual_task(target, positions):
             if positions.size or task == "classification":
@@ -75,7 +78,8 @@ def _one_class(label: Any, run: Run, claim: Claim) -> Any:
     values = np.asarray(label, object).ravel()
     if len(values) == classes.count and set(values) == {0, 1} and values.sum() == 1:
         return int(values.argmax())
-    return str(one_value(label)) if answer.labels.dtype.kind in "OU" else classes.index(one_value(label))
+    label = one_value(label)
+    return (str(label) or None) if answer.labels.dtype.kind in "OU" else classes.index(label)
 
 
 def _token_classes(label: Any, run: Run, claim: Claim) -> Array:
@@ -86,7 +90,8 @@ def _token_classes(label: Any, run: Run, claim: Claim) -> Array:
     count = decide(run, claim).labels.size
     if len(values) != count:
         raise UsageError(f"It has {len(values):,} classes, for {count:,} tokens.")
-    return np.array([-1 if (index := claim.layout.classes.index(each)) is None else index for each in values])
+    indices = (None if each in _UNTAGGED else claim.layout.classes.index(each) for each in values)
+    return np.array([-1 if index is None else index for index in indices])
 
 
 def _kept_entities(expected: Decisions, got: Decisions) -> tuple[int, int] | None:

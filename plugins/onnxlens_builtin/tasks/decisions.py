@@ -27,6 +27,8 @@ class Form(NamedTuple):
     """None if it holds the labels themselves."""
     are_probabilities: bool
     classes: Classes
+    is_ranked: bool = False
+    """Whether it lists the best few labels, of which the first is the answer."""
 
 
 class Decisions:
@@ -37,11 +39,12 @@ class Decisions:
         self.scores: Array | None = None
         """With a row for each position. One score stands for two classes."""
         if form.axis is None:
+            output = output[..., :1] if form.is_ranked else output
             self.shape, self.labels = output.shape[1:], output.ravel()
             return
         scores = np.moveaxis(output, form.axis, -1).astype(np.float32, copy=False)
         self.shape = scores.shape[1:-1]
-        scores = scores.reshape(-1, scores.shape[-1])
+        scores = scores.reshape(-1, scores.shape[-1]) if scores.size else np.zeros((0, 2), np.float32)
         if scores.shape[1] == 1:
             scores = np.c_[1 - scores if form.are_probabilities else -scores / 2, scores / (2 - form.are_probabilities)]
         self.scores, self.labels = scores, scores.argmax(1)

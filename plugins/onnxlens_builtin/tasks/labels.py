@@ -10,8 +10,6 @@ import numpy as np
 
 from onnxlens.api import UsageError
 
-_NO_LABEL = -1, -100  # as in GLUE's test sets, and in PyTorch
-
 
 def one_value(label: Any) -> Any:
     """Out of any array or list that holds only it."""
@@ -24,7 +22,7 @@ def one_value(label: Any) -> Any:
 def number(label: Any) -> float | None:
     """None if it is not known."""
     try:
-        value = float(str(one_value(label)).replace(",", "."))
+        value = float(str(one_value(label)).replace(",", ".") or "nan")
     except ValueError:
         raise UsageError("It is no number.") from None
     return value if math.isfinite(value) else None
@@ -46,11 +44,12 @@ class Classes:
         return self._numbers.get(_plain(str(name)))
 
     def index(self, label: Any) -> int | None:
-        """None for a label that says that the class is not known."""
-        if isinstance(label, bytes):
-            label = label.decode(errors="replace")
-        if label is None or (isinstance(label, str) and (index := self.named(label)) is not None):
-            return None if label is None else index
+        """None for an empty label. A model that gives its labels itself may have any numbers for them."""
+        label = label.decode(errors="replace") if isinstance(label, bytes) else label
+        if label is None or label == "":
+            return None
+        if isinstance(label, str) and self.named(label) is not None:
+            return self.named(label)
         try:
             value = float({"true": 1, "false": 0}.get(str(label).lower(), label))
         except (TypeError, ValueError):
@@ -58,9 +57,9 @@ class Classes:
                 "one of the model's class names" if self.names else "a number, and no config.json names the classes"
             )
             raise UsageError(f"It is not {source}.") from None
-        if value in _NO_LABEL or math.isnan(value):
+        if math.isnan(value):
             return None
-        if not value.is_integer() or not 0 <= value < (self.count or math.inf):
+        if not value.is_integer() or (self.count and not 0 <= value < self.count):
             raise UsageError(
                 "It is not the number of a class" + (f", from 0 to {self.count - 1}." if self.count else ".")
             )

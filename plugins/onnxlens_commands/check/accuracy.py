@@ -65,6 +65,6 @@ def _result(demand: Demand, verdict: Verification) -> BudgetResult:
         modules={},
         output=score.outputs[0],
         decisions=score.count if score.counts else None,
-        value_text=score.text,
-        limit_text=demand.limit_text,
+        _value_text=score.text,
+        _limit_text=demand.limit_text,
     )

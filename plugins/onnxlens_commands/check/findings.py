@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 from onnxlens.reporting.quantities import QUANTITIES
 from onnxlens_commands.cost.report import CostReport
@@ -35,9 +35,9 @@ class BudgetResult:
     """For accuracy: the output that comes off worst."""
     decisions: int | None = None
     """For accuracy that is a share: of how many answers."""
-    value_text: str = "unknown"
+    _value_text: str = "unknown"
     """For accuracy: the value in its metric's own terms, such as "58 of 60"."""
-    limit_text: str = ""
+    _limit_text: str = ""
     interval: tuple[float, float] | None = None
     """For a latency that was measured: where its median lies, with 95% confidence."""
 
@@ -45,6 +45,9 @@ class BudgetResult:
     def is_too_noisy(self) -> bool:
         """Whether a measurement cannot tell on which side of the limit it is."""
         return self.interval is not None and self.interval[0] <= self.limit < self.interval[1]
+
+    def _plain(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if not name.startswith("_")}
 
     @property
     def _is_accuracy(self) -> bool:

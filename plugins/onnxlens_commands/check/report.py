@@ -49,11 +49,11 @@ class CheckReport(CheckFindings, Report):
             "failures": list(self.failures),
             "baseline": self.baseline,
             "sizes": dict(self.cost.sizes),
-            "budgets": [asdict(result) for result in self.results if not result._is_accuracy and not result.interval],
+            "budgets": [result._plain() for result in self.results if not result._is_accuracy and not result.interval],
             "measured": [_timed(result) for result in self.results if result.interval],
             "accuracy_baseline": self.accuracy_baseline,
             "variants": list(self.variants),
-            "accuracy": [asdict(result) for result in self.results if result._is_accuracy],
+            "accuracy": [result._plain() for result in self.results if result._is_accuracy],
             "answers": answers_of(self.verification),
             "lint": self.lint.data() if self.lint else None,
             "samples": self.samples,
@@ -62,7 +62,7 @@ class CheckReport(CheckFindings, Report):
 
 
 def _timed(result: BudgetResult) -> dict[str, Any]:
-    return {**asdict(result), "interval": list(result.interval or ()), "too_noisy": result.is_too_noisy}
+    return {**result._plain(), "interval": list(result.interval or ()), "too_noisy": result.is_too_noisy}
 
 
 def _failure(result: BudgetResult, baseline: str | None) -> str:

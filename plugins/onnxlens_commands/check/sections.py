@@ -151,8 +151,8 @@ def _in_full(quantity: str, number: float) -> Cell:
 
 
 def _accuracy_row(result: BudgetResult) -> list[str | Cell]:
-    value = Cell(result.value_text, result.value if result.limit_text else None)
-    limit = Cell(result.limit_text or f"{result.limit:g}", result.limit)
+    value = Cell(result._value_text, result.value if result._limit_text else None)
+    limit = Cell(result._limit_text or f"{result.limit:g}", result.limit)
     return [
         f"{result.label} of {result.output}" if result.output else result.label,
         value,

@@ -56,6 +56,8 @@ class Score:
     """The mean of the task's smooth loss."""
     before: float | None = None
     """The original's, if this is a score against labels."""
+    labelled: int = 0
+    """How many samples have such a label."""
     margin: float = 0.0
     """Half the width of the drop's 95% interval."""
 
@@ -89,7 +91,7 @@ class Score:
         if self.before is None:
             return {"value": self.value} | ({"kept": self.kept, "of": self.count} if self.counts else {})
         interval = {"drop_low": self.drop - self.margin, "drop_high": self.drop + self.margin}
-        return {"before": self.before, "after": self.value, "drop": self.drop, **interval}
+        return {"before": self.before, "after": self.value, "drop": self.drop, **interval, "samples": self.labelled}
 
 
 def worst_by_name(scores: Iterable[Score]) -> dict[str, Score]:

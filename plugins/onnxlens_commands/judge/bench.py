@@ -25,6 +25,7 @@ from onnxlens_commands.judge.verification import Tolerance, original_fails
 _MAX_REMEMBERED_BYTES = 256 << 20
 _BATCH = 8
 _BATCH_BYTES = 16 << 20  # of inputs and outputs. Large samples go in smaller batches.
+_SAMPLES_TO_PLAN = 32
 _SAME_DB = 60
 
 
@@ -72,11 +73,13 @@ class Bench:
 
     @cached_property
     def plan(self) -> _Plan:
-        """From the original's answer to the first sample."""
+        """From the original's answer to the first sample that shows what its outputs hold, as no boxes would not."""
         original = self._original
-        case = self._shares.all[0]
-        feed = original.feed(case.sample)
-        results = self.run_original(feed, case.sample.name)
+        for case in self._shares.all[:_SAMPLES_TO_PLAN]:
+            feed = original.feed(case.sample)
+            results = self.run_original(feed, case.sample.name)
+            if all(array.size and (array.dtype.kind != "f" or array.any()) for array in arrays_in(results)):
+                break
         layout = Layout(original.view.graph, self._focus, feed, results, len(case.digests))
         readings = choose_readings(original, layout.runs(feed, results, len(case.digests))[0], self._focus)
         padder = Padder(original, feed)

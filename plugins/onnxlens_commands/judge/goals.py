@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onnxlens.answers.task import Metric
@@ -147,7 +147,7 @@ class Demand(NamedTuple):
             f"'{name}'" for name in score.outputs
         )
         if score.value is None:
-            return f"{subject} has too little to compare on these samples; give more, or pick outputs with --judge"
+            return f"{subject} has nothing to compare on these samples; give others, or pick outputs with --judge"
         if score.before is not None:
             return f"{subject} loses {points(score.drop)} ({score})"
         return f"{subject} keeps {score.text} {score.counts}" if score.counts else f"{subject} has {score}"
@@ -204,4 +204,4 @@ class Goal:
         cosines = [score for score in own if score.name == "cosine" and set(score.outputs) <= set(unshown.outputs)]
         yield from (Demand(score, self.cosine) for score in cosines)
         if not cosines and unshown.value is None:
-            yield Demand(replace(unshown, counts=""), unshown.default or 0)
+            yield Demand(unshown, unshown.default or 0)

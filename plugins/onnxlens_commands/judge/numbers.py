@@ -11,7 +11,7 @@ from onnxlens.answers.task import Metric
 from onnxlens.model.storage import Array
 from onnxlens_commands.judge.powers import Pair, Powers, cosines, decibels
 
-_NEAR_ZERO = 0.1  # of the typical amplitude. Below it, a number's own size says nothing of the error that it can bear.
+_NEAR_ZERO = 0.5  # of the typical amplitude. Below it, a number's own size says nothing of the error that it can bear.
 _GAP = 30  # between the amplitudes of small channels and of the rest
 _LONGEST_AXIS = 1 << 14
 _LEAST_NUMBERS = 3  # one or two may be small by chance

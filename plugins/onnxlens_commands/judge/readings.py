@@ -107,11 +107,13 @@ def _named(word: str, offers: Sequence[Reading], tasks: Collection[str], outputs
 
 def _sureness(offer: Reading, limited: Collection[str]) -> Sureness:
     is_requested = not offer.names.isdisjoint(limited)
-    return max(offer.claim.sureness, Sureness.FITS) if is_requested else offer.claim.sureness
+    least = Sureness.GRAPH if offer.claim.outputs[1:] else Sureness.FITS  # its parts may each look like something else
+    return max(offer.claim.sureness, least) if is_requested else offer.claim.sureness
 
 
 def _narrowed(rivals: Sequence[Reading], limited: Collection[str]) -> list[Reading]:
-    """Of tasks that are equally sure, those that have a metric which the user has limited."""
+    """Of tasks that are equally sure, those that the graph shows to span several outputs, or that have a limit."""
+    rivals = [each for each in rivals if each.claim.outputs[1:] and each.claim.sureness >= Sureness.GRAPH] or rivals
     owners = [each for each in rivals if not each.names.isdisjoint(limited)]
     if owners and (len(owners) < len(rivals) or not owners[0].claim.source):
         return [_from(each, f"the limit on {min(each.names.intersection(limited))}") for each in owners]

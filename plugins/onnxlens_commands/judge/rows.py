@@ -129,7 +129,7 @@ class Layout:
     def _row(self, name: str, array: Array, row: int, rows: int, mask: Array | None) -> Array:
         axis = self._axis(name, array.shape, rows)
         if axis is not None:
-            array = array.take(row, axis)[None]
+            array = np.moveaxis(array.take([row], axis), axis, 0)
         elif self._batch_axes[name] is None:
             array = array[None]
         if array.ndim == 1:

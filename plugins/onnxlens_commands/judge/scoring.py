@@ -99,7 +99,7 @@ class Tally:
         blank = Score(name="", outputs=tuple(claim.outputs), task=task.name, way=way, value=None, loss=loss)
         with guarded(task), np.errstate(all="ignore"):
             first, *others = task.metrics
-            apt = [first, *(metric for metric in others if self._terms[metric.name])]
+            apt = [first, *(metric for metric in others if self._terms[metric.name] or not self.changes)]
             own = [_scored(blank, metric, self._terms[metric.name]) for metric in apt]
             labelled = list(self._label_scores(blank))
         own[0] = replace(own[0], is_headline=not task.is_incidental)
@@ -126,7 +126,13 @@ class Tally:
                 continue
             score = _scored(blank, metric, after)
             least = 3 / score.count if metric.counts else 0  # the rule of three, for when no answer has changed
-            yield replace(score, value=score.value or 0, before=original, margin=min(max(_margin(old - new), least), 1))
+            yield replace(
+                score,
+                labelled=len(pairs),
+                value=score.value or 0,
+                before=original,
+                margin=min(max(_margin(old - new), least), 1),
+            )
 
     def _is_near_chance(self, metric: Metric, score: float, margin: float) -> bool:
         """Chance is what the original's answers score against the labels of other samples."""
@@ -199,9 +205,9 @@ def _total(metric: Metric, terms: Sequence[Any]) -> float | None:
 def _scored(blank: Score, metric: Metric, terms: Sequence[Any]) -> Score:
     form = {name: getattr(metric, name) for name in ("name", "unit", "lower_is_better", "default")}
     score = replace(blank, **form, value=_total(metric, terms), count=len(terms))
-    if metric.total or not terms:
+    if metric.total:
         return score
-    kept, count = np.sum(terms, 0).tolist()
+    kept, count = np.sum([(0, 0), *terms], 0).tolist()
     worst = min((part / whole for part, whole in terms if whole), default=None)
     return replace(score, counts=metric.counts or "answers", kept=int(kept), count=int(count), worst_share=worst)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from onnxlens.answers.task import Unit
-from onnxlens.reporting.figures import at_sizes, percent
+from onnxlens.reporting.figures import at_sizes
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.support.text import and_more, capped, plural
 from onnxlens_commands.judge.answers import Answers, Score, figure_text, points, worst_by_name
@@ -119,9 +119,12 @@ def deciding_figures(verification: Verification) -> Iterator[str]:
     known = [score for score in scores if score.value is not None]
     labelled = [score for score in known if score.before is not None]
     own = [score for score in known if score.name == "agree"]
-    shown = worst_by_name(labelled or own or (score for score in known if score.is_headline))
-    hidden = (each for each in known if each.default and not each.lower_is_better and (each.value or 0) < each.default)
+    headlines = [score for score in known if score.is_headline]
+    of_numbers = {score.outputs for score in headlines if score.name == "cosine"}  # those may be nothing but numbers
+    plain = [score for score in headlines if score.name == "cosine" or score.outputs not in of_numbers]
+    shown = worst_by_name(labelled or own or plain)
     yield from map(str, shown.values())
+    hidden = (each for each in known if each.default and not each.lower_is_better and (each.value or 0) < each.default)
     yield from [f"but {score}" for score in hidden if not (score.is_headline or labelled or own)][:1]
 
 
@@ -158,7 +161,8 @@ def answer_notes(answers: Answers) -> Iterator[Note]:
     for score in (score for score in answers.metrics.values() if score.before is not None):
         change = f"{'fell' if score.drop > 0 else 'rose'} by {points(abs(score.drop))}" if score.drop else "is the same"
         interval = " to ".join(f"{100 * end:.1f}" for end in (score.drop - score.margin, score.drop + score.margin))
-        lines.append(f"{score.name} {change}, from {percent(score.before or 0)}; the drop's 95% interval is {interval}")
+        some = f" on the {score.labelled:,} with a label" if score.labelled < answers.samples else ""
+        lines.append(f"{score.name} {change}{some}; the drop's 95% interval is {interval} points")
     yield Note("Judged as", lines).keyed("task")
     if answers.label_problem:
         yield Note("Labels not used", [answers.label_problem], "bad").keyed("labels")

@@ -309,7 +309,9 @@ def labels(ports, inputs, **arguments):
     [
         ("a.tsv", "good film\t1\nbad film\t0\n", ["1", "0"]),
         ("a.tsv", "7\tgood film\tpos\n8\tbad film\tpos\n", ["pos", "pos"]),
-        ("a.csv", "sentence1;sentence2;Score\ngood;bad;2,5\nbad;bad;\n", ["2,5", None]),
+        ("a.tsv", "is it good\tquestion\nis it bad\tquestion\n", ["question"] * 2),
+        ("a.tsv", "John Smith\tpraise\nbad film\tblame\n", ["praise", "blame"]),
+        ("a.csv", "sentence1;sentence2;Score\ngood;bad;2,5\nbad;bad;\n", ["2,5", ""]),
         ("a.jsonl", '{"tokens": ["good,", "bad"], "ner_tags": [1, 2]}', [[None, 1, None, 2, None]]),
     ],
 )

@@ -194,3 +194,15 @@ def test_each_class_of_a_sigmoid_is_a_decision_of_its_own():
     )
     x = np.float32([[5, 4.5, -9, -9], [5, -9, 1, -9], [-9, -9, -9, -9]])
     assert "3 of 4 tags kept" in onnxlens.diff(before, after, run=True, inputs={"x": x}).title
+
+
+def test_a_regressor_whose_answers_cross_zero():
+    wanted = floats(1000, 1)
+    assert gate({"y": wanted}, {"y": wanted + wanted[::-1] / 60}).passed
+
+
+def test_an_output_that_is_empty_for_some_samples():
+    proto = model(
+        "(float[1,8] x) => (y) {big = Greater(x, k) flat = Squeeze(big) y = Compress<axis=1>(x, flat)}", k=np.float32(1)
+    )
+    assert onnxlens.check(proto, baseline=proto, inputs={"x": ROWS}, min={"cosine": 0.99}).passed

@@ -94,3 +94,36 @@ def test_a_list_that_the_graph_cuts_may_change_its_length():
     report = onnxlens.check(after, baseline=before, inputs=inputs, min={"boxes": "100%"})
     assert report.passed
     assert report.data()["answers"]["task_from"] == "the graph"
+
+
+def pose(centres, scores, kinds):
+    return {"output0": np.tile(np.c_[centres, scores, centres[:, :2] + 5], (2, 1)).T}
+
+
+def with_masks(centres, scores, kinds):
+    return {**apart(centres, scores, kinds), "masks": np.eye(BOXES)[centres[:, 0].astype(int) // 100].reshape(-1, 4, 5)}
+
+
+@pytest.mark.parametrize(("head", "name"), [(pose, "output0"), (with_masks, "masks")])
+def test_details_go_with_their_boxes(head, name):
+    arguments = {"model": PICTURE, "min": {"boxes": "90%"}}
+    assert gate(outputs(head), outputs(head, slice(None, None, -1)), **arguments).passed
+    damaged = outputs(head)
+    damaged[name][:, 5:] = 0
+    assert "box_details" in gate(outputs(head), damaged, **arguments).failures[0]
+
+
+def test_a_first_picture_without_boxes_does_not_hide_which_output_has_the_scores():
+    before = outputs(apart)
+    before = {"boxes": before["boxes"], "classes": np.float32(before["labels"] > 1), "scores": before["scores"]}
+    for array in before.values():
+        array[0] = 0
+    after = {**before, "scores": before["scores"] / 100}
+    assert "keeps 0 of 50 boxes" in gate(before, after, min={"boxes": "90%"}).failures[0]
+
+
+def test_anchors_in_rows_need_not_have_a_score_for_any_object():
+    def turned(centres, scores, kinds):
+        return {"output0": np.r_[yolo(centres, scores, kinds)["output0"].T, np.zeros((9, 7))]}
+
+    assert boxes(turned, lost=3) == (7, 10, 1)

@@ -174,3 +174,23 @@ def test_a_project_s_file_and_diff_take_a_drop(tmp_path, cli):
         assert json.loads(result.out)["answers"]["task_from"] == "--task"
         flags = "--inputs", tmp_path / "ids.npy", "--labels", tmp_path / "labels.txt", f"--max-drop=accuracy={drop}"
         assert cli("diff", tmp_path / "old.onnx", tmp_path / "new.onnx", "--run", *flags).code == code
+
+
+@pytest.mark.parametrize("names", [[-1, 1], np.array(["no", "yes"], object)])
+def test_a_model_that_gives_its_own_labels(names):
+    truth = np.asarray(names)[TRUTH % 2]
+    report = gate({"y": truth}, {"y": truth[[1] * 200]}, truth, max_drop={"accuracy": 1})
+    assert "accuracy 100% → 50.0%" in report.failures[0]
+
+
+def test_the_first_of_the_best_five_is_the_answer():
+    proto = model("(float[n,8] x) => (best, at) {p = Softmax(x) best, at = TopK(p, five)}", five=[5])
+    x = floats(100, 8)
+    assert own_score(proto, "accuracy", inputs={"x": x, "label": np.r_[x[:90].argmax(1), x[90:].argmin(1)]}) == 0.9
+
+
+def test_an_empty_label_is_no_tags():
+    before = np.float32([[1, -1], [-1, 1], [-1, -1]] * 20)
+    after = np.float32([[1, -1], [-1, 1], [1, 1]] * 20)
+    found = metrics({"y": before}, {"y": after}, ["0", "1", ""] * 20, task="multi-label")
+    assert found["f1"] == pytest.approx(2 * 40 / (40 + 80))

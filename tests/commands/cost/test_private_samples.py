@@ -29,8 +29,8 @@ def test_a_table_without_a_header_is_not_quoted(tmp_path, cli):
     word_tokenizer(tmp_path / "tokenizer.json", 1000)
     (tmp_path / "t.csv").write_text("my private first line,and its pair\nthe second line,and another")
     result = cli("cost", saved(EMBEDDER, tmp_path / "m.onnx"), "--inputs", tmp_path / "t.csv")
-    assert "names no columns" in result.err
-    assert "private" not in result.err.replace(str(tmp_path), "")
+    assert "in column 1 and column 2" in result.out
+    assert "private" not in (result.out + result.err).replace(str(tmp_path), "")
 
 
 def sample(rows):
