@@ -13,7 +13,7 @@ Candidate = TypeVar("Candidate")
 
 FLOAT16_GOAL: Mapping[str, float] = {"cosine": 0.999, "top1": 0.99}
 """The default goal of a change that only rounds."""
-INTEGER_GOAL: Mapping[str, float] = {"cosine": 0.98, "top1": 0.95}
+INTEGER_GOAL: Mapping[str, float] = {"cosine": 0.98, "top1": 0.96}
 """The default goal of a change to integers."""
 TARGET_KEY = "onnxlens.target"
 """In a model's metadata, it names the CPUs that the model is for, on which products of 8-bit integers are exact."""

@@ -109,14 +109,19 @@ def _coco(file: Path) -> dict[str, Drawn]:
         categories = {int(each["id"]): str(each["name"]) for each in content.get("categories", ())}
         boxes = defaultdict(list)
         for box in content["annotations"]:
-            boxes[box["image_id"]].append(box)
+            boxes[str(box["image_id"])].append(box)
         found = {}
         for image in content["images"]:
-            own = boxes[image["id"]]
-            sides = np.reshape([box["bbox"] for box in own], (-1, 4)) / ([image["width"], image["height"]] * 2)
+            own = boxes[str(image["id"])]
+            size = np.array([image["width"], image["height"]] * 2, float)
+            sides = np.array([box["bbox"] for box in own], float).reshape(-1, 4) / size
+            if not np.isfinite(sides).all():
+                raise UsageError(f"{file} has a box or a size for {image['file_name']} that is no number.")
             corners = np.c_[sides[:, :2], sides[:, :2] + sides[:, 2:]]
             classes = [int(box["category_id"]) for box in own]
-            found[image["file_name"]] = Drawn(corners, classes, [bool(box.get("iscrowd")) for box in own], categories)
+            found[image["file_name"]] = Drawn(
+                corners, classes, [str(box.get("iscrowd")) in ("1", "True") for box in own], categories
+            )
         return found
 
 

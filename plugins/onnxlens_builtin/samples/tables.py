@@ -7,6 +7,7 @@ import io
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -40,7 +41,7 @@ def rows_in(path: Path, headings: Collection[str], target: SampleTarget) -> Rows
     content = content_of(path)
     if path.suffix.lower() == ".jsonl":
         return dict(_json_rows(path, content))
-    delimiter, rows = _cells(path, content)
+    delimiter, rows = _cells(path, content, headings)
     start = _first_row(rows, headings)
     if start:
         target.note(f"Line {rows[start - 1][0]} of {path.name} was taken for a title, and is no sample")
@@ -82,13 +83,15 @@ def _json_rows(path: Path, content: str) -> Iterator[tuple[int, dict[str, Any]]]
                 yield number, {"text": row} if isinstance(row, str) else {_plain(key): row[key] for key in row.keys()}  # noqa: SIM118
 
 
-def _cells(path: Path, content: str) -> tuple[str, list[_Cells]]:
+def _cells(path: Path, content: str, headings: Collection[str]) -> tuple[str, list[_Cells]]:
     """The delimiter, and each row that is not empty. Spreadsheets write semicolons in much of the world."""
     lines = content.split("\n")
     if declared := re.fullmatch(r'"?sep=(.)"?[ ,;]*', lines[0], re.IGNORECASE):
         lines[0] = ""
-    delimiter = declared[1] if declared else _delimiter(lines) if path.suffix.lower() == ".csv" else "\t"
-    if delimiter == "\t" and path.suffix.lower() != ".csv":
+    names = re.split("[,;|]", lines[0])
+    is_csv = path.suffix.lower() == ".csv" or ("\t" not in content and names[1:] and _plain(names[-1]) in headings)
+    delimiter = declared[1] if declared else _delimiter(lines) if is_csv else "\t"
+    if delimiter == "\t" and not is_csv:
         rows = list(_tabbed(lines))
     else:
         csv.field_size_limit(max(len(content), csv.field_size_limit()))
@@ -122,12 +125,21 @@ def _tabbed(lines: Sequence[str]) -> Iterator[_Cells]:
 
 
 def _first_row(rows: Sequence[_Cells], headings: Collection[str]) -> int:
-    """Before it there may be titles, of one cell each."""
-    for place, (_, cells) in enumerate(rows[: _MOST_TITLES + 1]):
-        is_wide = sum(bool(cell.strip()) for cell in cells) > 1
-        if is_wide or any(_plain(cell) in headings for cell in cells):
-            return place if place == 0 or _is_header([each for _, each in rows[place:]], headings) else 0
-    return 0
+    """Before a header there may be titles: any rows if it has a known heading, and otherwise rows of one cell."""
+    table = [cells for _, cells in rows]
+    top = list(enumerate(table[: _MOST_TITLES + 1]))
+    known = (place for place, cells in top if _has_heading(cells, headings) and (place == 0 or _are_names(cells)))
+    wide = (place for place, cells in top if sum(bool(cell.strip()) for cell in cells) > 1)
+    place = next(chain(known, wide), 0)
+    return place if place and _is_header(table[place:], headings) else 0
+
+
+def _has_heading(cells: Sequence[str], headings: Collection[str]) -> bool:
+    return any(_plain(cell) in headings for cell in cells)
+
+
+def _are_names(cells: Sequence[str]) -> bool:
+    return all(_HEADING.fullmatch(cell.strip()) for cell in cells)
 
 
 def _is_header(rows: Sequence[Sequence[str]], headings: Collection[str]) -> bool:
@@ -136,11 +148,11 @@ def _is_header(rows: Sequence[Sequence[str]], headings: Collection[str]) -> bool
     others = [row for row in rows[1:] if row != first]
     if any(map(is_number, first)) or any(a == b != "" for row in others for a, b in zip(first, row, strict=False)):
         return len(first) == 1 and _plain(first[0]) in headings
-    if any(_plain(cell) in headings for cell in first):
+    if _has_heading(first, headings):
         return True
     words = [_plain(cell).split("_") for cell in first if " " in cell.strip()]
     are_known = all(any(word in headings for word in each) for each in words)
-    return are_known and all(_HEADING.fullmatch(cell.strip()) for cell in first)
+    return are_known and _are_names(first)
 
 
 def _plain(column: str) -> str:

@@ -141,7 +141,7 @@ def _cosine(terms: Sequence[tuple[Any, bool]]) -> float | None:
     return COSINE.total and COSINE.total(pooled)
 
 
-TOP1 = Metric(name="top1", compare=_kept, counts="labels", default=0.95)
+TOP1 = Metric(name="top1", compare=_kept, counts="labels", default=0.96)
 KL = Metric(name="kl", compare=_divergence, total=_mean_divergence, unit="number", lower_is_better=True)
 RARE_LABELS = Metric(name="rare_labels", compare=_by_label, total=_rare_share, default=0.75)
 SCORES_COSINE = replace(COSINE, compare=_about_the_mean, total=_cosine)

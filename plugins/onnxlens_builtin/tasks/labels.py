@@ -16,7 +16,7 @@ def one_value(label: Any) -> Any:
     values = np.asarray(label, object).ravel()
     if len(values) != 1:
         raise UsageError(f"It has {len(values):,} values, and one is needed.")
-    return values[0]
+    return values[0].decode(errors="replace") if isinstance(values[0], bytes) else values[0]
 
 
 def number(label: Any) -> float | None:

@@ -192,7 +192,9 @@ def label_of_row(labels: Callable[[], Any], row: int, rows: int) -> Any:
     """Of a sample that holds several."""
     given = labels()
     if getattr(given, "ndim", 1) == 0 or len(given) != rows:
-        raise UsageError(f"Its file has {rows:,} rows, and not a label for each.")
+        raise UsageError(
+            f"Its file has {rows:,} rows, and not a label for each. Save names as strings, and not as objects."
+        )
     return given[row]
 
 

@@ -179,6 +179,8 @@ def tokenizer(tmp_path):
         ("a.tsv", "très good, bad\t1\nbad\t0\n"),
         ("a.txt", "très good, bad\t1\nbad\t0\n"),
         ("a.txt", "__label__1 très good, bad\n__label__0 bad\n"),
+        ("a.tsv", "sentence;label\ntrès good, bad;1\nbad;0\n"),
+        ("a.csv", "Review;;Rating\nid;text;label\n1;très good, bad;1\n2;bad;0\n"),
         ("a.csv", "sep=;\nid;text\n1;très good, bad\n2;bad\n"),
         ("a.csv", 'Customer reviews\n\ntext\n"très good, bad"\nbad\n'),
         ("a.tsv", "sentence\tlabel\ntrès good, bad\t1\nbad\t0\n"),

@@ -341,10 +341,10 @@ def test_a_floor_that_the_samples_cannot_show():
 
 def test_a_few_labels_do_not_pass_without_close_numbers():
     def passes_on(count):
-        scores = np.eye(20, dtype=np.float32)[:count]
+        scores = np.eye(25, dtype=np.float32)[:count]
         return gate({"logits": scores}, {"logits": 3 * scores}, task="classification").passed
 
-    assert (passes_on(19), passes_on(20)) == (False, True)
+    assert (passes_on(24), passes_on(25)) == (False, True)
 
 
 POOLING = """(int64[n,s] ids, int64[n,s] mask) => (float[n,32] NAME) {h = Gather(table, ids) p = MatMul(h, w)
