@@ -141,17 +141,20 @@ def test_a_setting_that_would_not_be_carried_out(config, words, tmp_path):
 
 
 def test_many_photos_take_no_more_memory_than_few(tmp_path):
-    picture(10, 20).save(tmp_path / "a.png")
+    paths = [tmp_path / f"{number}.png" for number in range(80)]
+    for number, path in enumerate(paths):
+        Image.new("RGB", (10, 20), (number, 1, 2)).save(path)
     proto = model("(float[1,3,256,256] x) => (features) {features = GlobalAveragePool(x)}")
     arguments = {"baseline": proto, "min": {"cosine": 0.9}, "preprocess": written(tmp_path / "c.json", {"size": 256})}
 
     def peak(count):
         tracemalloc.start()
-        onnxlens.check(proto, inputs=[tmp_path / "a.png"] * count, **arguments)
+        onnxlens.check(proto, inputs=paths[:count], **arguments)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
 
+    peak(1)  # the first call also imports
     assert peak(80) < peak(8) + 3 * 4 * 3 * 256 * 256
 
 
@@ -180,7 +183,7 @@ def tokenizer(tmp_path):
         ("a.txt", "très good, bad\t1\nbad\t0\n"),
         ("a.txt", "__label__1 très good, bad\n__label__0 bad\n"),
         ("a.tsv", "sentence;label\ntrès good, bad;1\nbad;0\n"),
-        ("a.csv", "Review;;Rating\nid;text;label\n1;très good, bad;1\n2;bad;0\n"),
+        ("a.csv", "Survey;;Rating\nid;text;label\n1;très good, bad;1\n2;bad;0\n"),
         ("a.csv", "sep=;\nid;text\n1;très good, bad\n2;bad\n"),
         ("a.csv", 'Customer reviews\n\ntext\n"très good, bad"\nbad\n'),
         ("a.tsv", "sentence\tlabel\ntrès good, bad\t1\nbad\t0\n"),
