@@ -32,11 +32,11 @@ def ways(samples, floor):
 
 def figures(source, target, unseen):
     report = onnxlens.diff(source, target, run=True, profile=True, threads=1, inputs=unseen)
-    output = report.outputs.outputs[0]
+    scores = report.outputs.answers.metrics.values()
     return (
         f"{report.profile.speedup.median:.2f}×",
         f"{report.after.model_bytes / report.before.model_bytes:.0%}",
-        f"{output.decisions_kept} of {output.decisions} labels" if output.has_labels else f"cosine {output.cosine:.4f}",
+        ", ".join(str(score) for score in scores if score.is_headline or score.before is not None),
     )
 
 

@@ -13,6 +13,8 @@ from onnxlens.api import Claim, Metric, Run, Sureness, Task, TaskTarget, UsageEr
 from onnxlens_builtin.tasks import decisions, evidence
 from onnxlens_builtin.tasks.labels import Classes, one_value
 
+_BETWEEN_WORDS = re.compile(r"(?<=\S)\s(?=\s*\S)")
+
 
 class _Form(NamedTuple):
     frames: decisions.Form
@@ -62,8 +64,13 @@ def edits(wanted: Sequence[str], said: Sequence[str]) -> int:
     return int(row[-1])
 
 
+def _as_written(text: str) -> list[str]:
+    """Its words. A stray space stays with the word beside it, as the user's program gets that too."""
+    return _BETWEEN_WORDS.split(text) if text else []
+
+
 def _kept_words(expected: _Transcript, got: _Transcript) -> tuple[int, int]:
-    wanted, said = expected.text.split(), got.text.split()
+    wanted, said = _as_written(expected.text), _as_written(got.text)
     count = max(len(wanted), len(said))
     return count - edits(wanted, said), count
 

@@ -25,6 +25,7 @@ RESHAPED = "is gone, or changed shape"
 _ALIKE = 4  # masks may have been added up
 _APART = 100
 _FLAT = 1e-2  # of an output's size
+_STRAYS = 0.005  # of its elements, at either end. They do not make it vary.
 
 
 class Differences:
@@ -136,7 +137,9 @@ class _Closeness:
         self.powers += [powers] if powers.numbers else []
         if wanted.dtype.kind == "f" and (self.floats <= 1 or self.is_flat) and powers.numbers:
             finite = wanted[np.isfinite(wanted)].astype(np.float64)
-            least, greatest = np.quantile(finite, [0.005, 0.995])  # stray elements do not make it vary
+            half_a_peak = 0.5 / np.atleast_1d(wanted).shape[-1]  # a Softmax has one in each row, and it is no stray
+            strays = min(_STRAYS, half_a_peak)
+            least, greatest = np.quantile(finite, [strays, 1 - strays])
             self._widen(least, greatest, finite.size)
 
     def _widen(self, least: float, greatest: float, floats: int) -> None:

@@ -80,6 +80,18 @@ def test_words_that_run_together_are_lost_though_the_frames_stay():
     assert "keeps 0 of 60 words" in gate(before, after, model=READER).failures[0]
 
 
+@pytest.mark.parametrize("stray", [" ab ca", "ab  ca", "ab ca "])
+def test_a_stray_space_changes_one_word_and_is_no_word_error(stray):
+    scores = compared(spelt(["ab ca"] * 30), spelt([stray] * 30), ["ab ca"] * 30, READER).answers.metrics
+    assert str(scores["words"]) == "30 of 60 words kept"
+    assert scores["wer"].drop == 0
+
+
+def test_sure_scores_of_many_classes_are_not_called_constant():
+    scores = {"y": np.eye(1000, dtype=np.float32)[:20]}
+    assert compared(scores, scores).coverage.nearly_constant == ()
+
+
 TRUTH = np.arange(200) % 4
 
 
