@@ -127,11 +127,14 @@ def _about_the_mean(expected: Decisions, got: Decisions) -> tuple[Any, bool] | N
     if expected.scores is None or got.scores is None or not expected.scores.size:
         return None
     counts = expected.scores > _MASKED
-    sides = (
-        np.where(counts, each - each.mean(1, where=counts, keepdims=True), 0) for each in (expected.scores, got.scores)
-    )
-    powers = COSINE.compare(*sides)
+    powers = COSINE.compare(_centred(expected.scores, counts), _centred(got.scores, counts))
     return powers and (powers, expected.scores.size < _NARROW)
+
+
+def _centred(scores: Array, counts: Array) -> Array:
+    """A row may be masked whole."""
+    means = scores.sum(1, where=counts, keepdims=True) / np.maximum(counts.sum(1, keepdims=True), 1, dtype=scores.dtype)
+    return np.where(counts, scores - means, 0)
 
 
 def _cosine(terms: Sequence[tuple[Any, bool]]) -> float | None:

@@ -10,8 +10,6 @@ from onnxlens.api import Array, Claim, Metric, Sureness, Task, TaskTarget
 from onnxlens_builtin.tasks import evidence
 from onnxlens_builtin.tasks.labels import number
 
-_TIE = 0.03  # of the scores' standard deviation
-
 
 def _claims(target: TaskTarget) -> Iterator[Claim]:
     for name in (name for name, scores in evidence.floats(target) if scores.size == 1):
@@ -32,12 +30,18 @@ def spearman(pairs: Sequence[tuple[float, float]]) -> float | None:
 
 
 def _order(pairs: Sequence[tuple[float, float]]) -> float | None:
-    """Scores that are nearly tied have no order to keep, so each may move a little for nothing."""
+    """Gini's correlation: each two samples that swap places count by the gap between their expected scores.
+
+    By Spearman's, scores that are all but tied would decide, though the original hardly orders them.
+    """
     expected, got = np.array(pairs).T
-    slack = _TIE * expected.std()
-    forgiven = expected + np.sign(got - expected) * np.maximum(abs(got - expected) - slack, 0)
-    found = (spearman(list(zip(expected, each, strict=True))) for each in (got, forgiven))
-    return max((each for each in found if each is not None), default=None)
+    if len(pairs) < 3 or expected.min() == expected.max():
+        return None
+    middle = len(pairs) / 2
+    centred = expected - expected.mean()
+    kept = centred @ (_ranks(got) - middle)
+    whole = centred @ (_ranks(expected) - middle)
+    return float(kept / whole)
 
 
 def _ranks(scores: Array) -> Array:

@@ -98,6 +98,13 @@ def test_a_reranker_is_held_to_its_order_alone():
     assert not gate({"y": scores}, {"y": scores + floats(40, 1)[::-1] / 2}, task="ranking").passed
 
 
+@pytest.mark.parametrize(("after", "lost"), [([1, 0, 10, 20], 1), ([0, 1, 20, 10], 10)])
+def test_a_swap_costs_the_order_as_much_as_its_scores_were_apart(after, lost):
+    scores = ({"y": np.float32(each)[:, None]} for each in ([0, 1, 10, 20], after))
+    gaps = 1 + 10 + 20 + 9 + 19 + 10
+    assert metrics(*scores, task="ranking")["order"] == pytest.approx((gaps - 2 * lost) / gaps)
+
+
 def test_an_embedding_is_pooled_as_its_folder_says(tmp_path):
     states = floats(4, 30, 8)
     damaged = states.copy()
