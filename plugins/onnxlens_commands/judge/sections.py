@@ -159,7 +159,8 @@ def answer_notes(answers: Answers) -> Iterator[Note]:
     """What the outputs were taken for, how sure a drop is, and where to look."""
     lines = list(capped(_task_lines(answers), _MAX_NAMES))
     for score in (score for score in answers.metrics.values() if score.before is not None):
-        change = f"{'fell' if score.drop > 0 else 'rose'} by {points(abs(score.drop))}" if score.drop else "is the same"
+        verdict = "worse" if score.drop > 0 else "better"
+        change = f"is {verdict} by {points(abs(score.drop))}" if score.drop else "is the same"
         interval = " to ".join(f"{100 * end:.1f}" for end in (score.drop - score.margin, score.drop + score.margin))
         some = f" on the {score.labelled:,} with a label" if score.labelled < answers.samples else ""
         lines.append(f"{score.name} {change}{some}; the drop's 95% interval is {interval} points")

@@ -75,6 +75,15 @@ def test_wer_is_that_of_jiwer_and_ignores_case_and_punctuation():
     assert (score.before, score.value, score.drop) == pytest.approx((0, case["wer"], case["wer"]))
 
 
+@pytest.mark.parametrize(("texts", "verdict"), [(("ab ca", "ab cc"), "worse"), (("ab cc", "ab ca"), "better")])
+def test_more_word_errors_are_called_worse(texts, verdict):
+    right = ["a", "b", "c", "aa", "bb", "cc", "ba", "bc", "cb"]
+    before, after = (table_model(spelt([text, *right]), **READER) for text in texts)
+    inputs = samples_of(spelt(["ab ca", *right]), ["ab ca", *right], None)
+    report = onnxlens.diff(before, after, run=True, inputs=inputs)
+    assert f"wer is {verdict} by 9.09 points" in str(report)  # one word of eleven
+
+
 def test_words_that_run_together_are_lost_though_the_frames_stay():
     before, after = spelt(["ab ca"] * 30), spelt(["abca"] * 30)
     assert "keeps 0 of 60 words" in gate(before, after, model=READER).failures[0]
