@@ -125,8 +125,10 @@ class _Feeder:
             stored.draft(None, (_SPARE_DETAIL * int(placing.resized.max()),) * 2)
             picture = _in_8_bits(file, stored)
             picture = _flattened(picture, recipe.on_white).convert("L" if is_grey else "RGB")
-        picture = picture.resize((placing.resized[1], placing.resized[0]), recipe.resample)
-        (top, left), (bottom, right) = placing.cut, placing.cut + placing.shown
+        height, width = placing.resized.tolist()  # Pillow may refuse NumPy's integers
+        top, left = placing.cut.tolist()
+        bottom, right = (placing.cut + placing.shown).tolist()
+        picture = picture.resize((width, height), recipe.resample)
         pixels = np.atleast_3d(np.asarray(picture.crop((left, top, right, bottom))))
         padding = list(zip(placing.margin, placing.whole - placing.shown - placing.margin, strict=True))
         if recipe.pad_value is None:
