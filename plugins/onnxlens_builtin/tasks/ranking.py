@@ -55,7 +55,10 @@ TASKS = [
         name="ranking",
         claims=_claims,
         answer=lambda run, claim: float(run.outputs[claim.outputs[0]].item()),
-        metrics=[Metric(name="order", compare=lambda *pair: pair, total=_order, unit="correlation", default=0.99)],
+        metrics=[
+            Metric(name="order", compare=lambda *pair: pair, total=_order, unit="correlation", default=0.99),
+            Metric(name="ranks", compare=lambda *pair: pair, total=spearman, unit="correlation", default=0.9),
+        ],
         proxy=lambda expected, got: (expected - got) ** 2,
         label=lambda label, *_: number(label),
         label_metrics=[Metric(name="spearman", compare=lambda *pair: pair, total=spearman)],

@@ -105,6 +105,14 @@ def test_a_swap_costs_the_order_as_much_as_its_scores_were_apart(after, lost):
     assert metrics(*scores, task="ranking")["order"] == pytest.approx((gaps - 2 * lost) / gaps)
 
 
+def test_one_huge_score_does_not_hide_that_the_rest_are_reversed():
+    rest = np.linspace(0, 1e-4, 99)
+    before, after = ({"y": np.float32([1, *each])[:, None]} for each in (rest, rest[::-1]))
+    report = gate(before, after, task="ranking")
+    assert not report.passed
+    assert "ranks" in report.failures[0]
+
+
 def test_an_embedding_is_pooled_as_its_folder_says(tmp_path):
     states = floats(4, 30, 8)
     damaged = states.copy()
