@@ -31,7 +31,10 @@ from onnxlens.editing.draft import Unsuitable as Unsuitable
 from onnxlens.editing.draft import require as require
 from onnxlens.editing.editor import Editor as Editor
 from onnxlens.editing.editor import GraphEditor as GraphEditor
+from onnxlens.editing.matching import Match as Match
+from onnxlens.editing.matching import Matcher as Matcher
 from onnxlens.editing.patterns import Pattern as Pattern
+from onnxlens.editing.patterns import pattern as pattern
 from onnxlens.editing.rewrite import Rewrite as Rewrite
 from onnxlens.editing.rewrite import rewrite as rewrite
 from onnxlens.editing.runs import FLOAT16_GOAL as FLOAT16_GOAL

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from onnx import NodeProto
 
 from onnxlens.api import Draft, Editor, GraphEditor, Transform, Unsuitable
-from onnxlens_builtin.transforms.layernorm.batch_norm import AsBatchNorm
-from onnxlens_builtin.transforms.layernorm.match import LayerNorm
-from onnxlens_builtin.transforms.layernorm.written_out import WrittenOut
+from onnxlens_builtin.transforms.layernorm.batch_norm import as_batch_norm
+from onnxlens_builtin.transforms.layernorm.ending import Ending, LayerNorm
+from onnxlens_builtin.transforms.layernorm.written_out import written_out
 from onnxlens_builtin.transforms.opset import raise_opset
 
 FIRST_OPSET = 17
@@ -50,8 +50,8 @@ def _graphs(editor: Editor) -> Iterator[GraphEditor]:
 
 
 def _find(graph: GraphEditor, root: NodeProto) -> LayerNorm | None:
-    search = AsBatchNorm(graph) if root.op_type == "BatchNormalization" else WrittenOut(graph)
-    return search.around(root)
+    core = as_batch_norm(graph, root) if root.op_type == "BatchNormalization" else written_out(graph, root)
+    return Ending(graph, core).layer_norm() if core else None
 
 
 def _find_or_tell(graph: GraphEditor, root: NodeProto) -> LayerNorm | None:

@@ -3,83 +3,81 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from onnx import NodeProto
 
-from onnxlens.api import Unsuitable, attributes, is_static, require
-from onnxlens_builtin.transforms.layernorm.match import LayerNorm, Match
-from onnxlens_builtin.transforms.rewriting import optional_input, scalar
-
-_RESHAPING = "Identity", "Reshape", "Squeeze"
+from onnxlens.api import Draft, GraphEditor, Matcher, Pattern, Unsuitable, attributes, is_static, pattern, require
+from onnxlens_builtin.transforms.layernorm.ending import Core, cast
+from onnxlens_builtin.transforms.rewriting import scalar
 
 
-class AsBatchNorm(Match):
-    """The search around a BatchNormalization."""
+def _reshaped(op: Any, x: Pattern) -> Pattern:
+    """By up to two nodes, or none."""
+    for _ in range(2):
+        x = x | op.Identity(x) | op.Reshape(x, ..., allowzero=...) | op.Squeeze(x, axes=...)
+    return x
 
-    def around(self, norm: NodeProto) -> LayerNorm | None:
-        """None for an ordinary BatchNormalization; `Unsuitable` for a look-alike."""
-        image, scale, bias, mean, variance = norm.input
-        averaging = self._source_of(mean, *_RESHAPING)
-        if not (averaging and averaging.op_type == "ReduceMean" and averaging.input[0] == image):
-            return None
-        require(not any(norm.output[1:]) and not attributes(norm).get("training_mode"), "it keeps running statistics")
-        folded = self._source_of(image)
-        unfolded = self._reader(norm, "Reshape")
-        if not (folded and folded.op_type == "Reshape" and unfolded):
-            raise Unsuitable("it normalises channels, and not the last axes")
-        self._x = folded.input[0]
-        shape = self._graph.tensor(image).shape or ()
-        require(len(shape) == 4 and shape[0] == 1 and is_static(shape[2:]), "its rows are not one image's channels")
-        self._find_axis(width := math.prod(shape[2:]))
-        require(self._restores(unfolded), "its result does not get the input's shape back")
-        require(self._is_per_channel(averaging), "its mean is over other axes than its rows")
-        require(
-            self._is_variance(variance, averaging, width), "its variance is not the mean square of the centred rows"
-        )
-        require((self._filling(scale), self._filling(bias)) == (1, 0), "it scales or shifts each row by itself")
-        return self._found(self._affine(self._take(unfolded)), attributes(norm).get("epsilon", 1e-5))
 
-    def _source_of(self, name: str, *through: str) -> NodeProto | None:
-        node = self._graph.producer(name)
-        while node and node.op_type in through and node.domain in ("", "ai.onnx"):
-            node = self._graph.producer(node.input[0])
-        return node if node and node.domain in ("", "ai.onnx") else None
+def _mean_square(op: Any, image: Pattern, mean: Pattern, axes: Pattern, count: Pattern) -> Pattern:
+    return _reshaped(op, op.ReduceSumSquare(image - mean, axes=axes, keepdims=...) / count)
 
-    def _find_axis(self, width: int) -> None:
-        self._shape = shape = self._graph.tensor(self._x).shape or ()
-        axes = (axis for axis in range(-1, -len(shape) - 1, -1) if is_static(shape[axis:]))
-        self._axis = next((axis for axis in axes if math.prod(shape[axis:]) == width), 0)
-        require(self._axis, "its rows are not the input's last axes")
 
-    def _restores(self, reshape: NodeProto) -> bool:
-        measured = self._source_of(reshape.input[1], "Cast")
-        if measured and measured.op_type == "Shape" and measured.input[0] == self._x and not measured.attribute:
-            return True
-        return self._graph.tensor(reshape.output[0]).shape == self._shape
+_MEAN = pattern(
+    lambda op, image, mean, axes, kept: _reshaped(op, mean & op.ReduceMean(image, axes=axes, keepdims=kept))
+)
+_MEAN_SQUARE = pattern(_mean_square)
+_RESHAPE = pattern(lambda op, x, target: op.Reshape(x, target, allowzero=...))
+_SHAPE = pattern(lambda op, x: op.Shape(x) | cast(op, op.Shape(x)) | cast(op, cast(op, op.Shape(x))))
 
-    def _is_per_channel(self, reduction: NodeProto) -> bool:
-        given = optional_input(reduction, 1)
-        axes = self._graph.constant(given) if given else attributes(reduction).get("axes")
-        return axes is not None and {axis % 4 for axis in axes} == {0, 2, 3}
 
-    def _is_variance(self, name: str, mean: NodeProto, width: int) -> bool:
-        divide = self._source_of(name, *_RESHAPING)
-        if not (divide and divide.op_type == "Div" and scalar(self._graph, divide.input[1]) == width):
-            return False
-        squares = self._source_of(divide.input[0])
-        if not (squares and squares.op_type == "ReduceSumSquare" and self._is_per_channel(squares)):
-            return False
-        centred = self._source_of(squares.input[0])
-        is_difference = centred and centred.op_type == "Sub" and centred.input == [mean.input[0], mean.output[0]]
-        return bool(is_difference and attributes(mean).get("keepdims", 1))
+def as_batch_norm(graph: GraphEditor, norm: NodeProto) -> Core | None:
+    """None for an ordinary BatchNormalization; `Unsuitable` for a look-alike."""
+    matcher = Matcher(graph)
+    image, scale, bias, mean, variance = norm.input
+    averaged = next(matcher.at(_MEAN, mean, image=image), None)
+    if averaged is None:
+        return None
+    require(not any(norm.output[1:]) and not attributes(norm).get("training_mode"), "it keeps running statistics")
+    folded = next(matcher.at(_RESHAPE, image), None)
+    unfolded = next(matcher.after(_RESHAPE, norm.output[0], x=norm.output[0]), None)
+    if not (folded and unfolded):
+        raise Unsuitable("it normalises channels, and not the last axes")
+    x = folded.bound["x"]
+    shape = graph.tensor(image).shape or ()
+    require(len(shape) == 4 and shape[0] == 1 and is_static(shape[2:]), "its rows are not one image's channels")
+    width = math.prod(shape[2:])
+    axis = _first_axis(graph, x, width)
+    has_its_shape = graph.tensor(unfolded.nodes[0].output[0]).shape == graph.tensor(x).shape
+    is_given_its_shape = any(matcher.at(_SHAPE, unfolded.bound["target"], x=x))
+    require(has_its_shape or is_given_its_shape, "its result does not get the input's shape back")
+    require(_is_by_channel(averaged.bound["axes"]), "its mean is over other axes than its rows")
+    squares = matcher.at(_MEAN_SQUARE, variance, image=image, mean=averaged.bound["mean"])
+    fits = any(_is_by_channel(each.bound["axes"]) and scalar(graph, each.bound["count"]) == width for each in squares)
+    require(fits and averaged.bound["kept"], "its variance is not the mean square of the centred rows")
+    require((_filling(graph, scale), _filling(graph, bias)) == (1, 0), "it scales or shifts each row by itself")
+    return Core(x, axis, Draft(graph, norm).setting("epsilon"), unfolded.nodes)
 
-    def _filling(self, name: str) -> float | None:
-        """The one number that a vector holds, whatever its length."""
-        maker = self._source_of(name)
-        if maker and maker.op_type == "Expand":
-            return scalar(self._graph, maker.input[0])
-        if maker and maker.op_type == "ConstantOfShape":
-            value = attributes(maker).get("value")
-            return float(self._graph.editor.array(value).item()) if value else 0
-        array = self._graph.constant(name)
-        return float(array.flat[0]) if array is not None and array.size and (array == array.flat[0]).all() else None
+
+def _first_axis(graph: GraphEditor, x: str, width: int) -> int:
+    shape = graph.tensor(x).shape or ()
+    for axis in range(-1, -len(shape) - 1, -1):
+        if is_static(shape[axis:]) and math.prod(shape[axis:]) == width:
+            return axis
+    raise Unsuitable("its rows are not the input's last axes")
+
+
+def _is_by_channel(axes: list[int] | None) -> bool:
+    return {axis % 4 for axis in axes or ()} == {0, 2, 3}
+
+
+def _filling(graph: GraphEditor, name: str) -> float | None:
+    """The one number that a vector holds, whatever its length."""
+    maker = graph.producer(name)
+    if maker and maker.op_type == "Expand":
+        return scalar(graph, maker.input[0])
+    if maker and maker.op_type == "ConstantOfShape":
+        value = attributes(maker).get("value")
+        return float(graph.editor.array(value).item()) if value else 0
+    array = graph.constant(name)
+    return float(array.flat[0]) if array is not None and array.size and (array == array.flat[0]).all() else None

@@ -2,201 +2,156 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterable
+from typing import Any
 
-import numpy as np
 from onnx import NodeProto
 
-from onnxlens.api import Unsuitable, attributes, require
-from onnxlens_builtin.transforms.layernorm.match import (
-    WIDE_TYPES,
-    Ending,
-    LayerNorm,
-    Match,
-    Operand,
-    both_orders,
-    cast_type,
-    other_input,
-)
-from onnxlens_builtin.transforms.rewriting import optional_input, scalar
+from onnxlens.api import Draft, GraphEditor, Match, Matcher, Pattern, Unsuitable, pattern, require
+from onnxlens_builtin.transforms.layernorm.ending import WIDE_TYPES, Core, cast
+from onnxlens_builtin.transforms.rewriting import scalar
 
 _MEANS = "ReduceMean", "GlobalAveragePool"
-_NOT_DIVIDED = "the deviation is used for more than dividing"
-_NOT_CENTRED = "what it divides is not the input less its mean"
 
 
-class WrittenOut(Match):
-    """The search around a root."""
+def _mean(op: Any, x: Pattern) -> Pattern:
+    either: Pattern = op.ReduceMean(x, axes=..., keepdims=..., noop_with_empty_axes=...) | op.GlobalAveragePool(x)
+    return either
 
-    def around(self, root: NodeProto) -> LayerNorm | None:
-        """None if there is nothing like a layer norm here; `Unsuitable` for a look-alike."""
-        power = scalar(self._graph, root.input[1]) if root.op_type == "Pow" else 0.5
-        if power not in (0.5, -0.5) or not self._comes_from_a_mean(root.input[0]):
-            return None
-        variance, epsilon = self._guarded(self._take(root))
-        averages = self._variance(variance)
-        self._shape = self._graph.tensor(self._x).shape
-        axes = self._axes(self._mean)
-        require(all(self._axes(mean) == axes for mean in averages), "the mean and the variance are over different axes")
-        require(axes == list(range(-len(axes), 0)), "it normalises over axes that are not the last ones")
-        self._axis = axes[0]
-        ending = self._divided(root) if power == 0.5 else self._multiplied(root)
-        if epsilon is None:
-            return self._found(ending, 0.0)
-        require(len(self._graph.tensor(epsilon).shape or ()) <= len(self._shape or axes), "its epsilon adds axes")
-        return self._found(ending, scalar(self._graph, epsilon) or 0.0)
 
-    def _comes_from_a_mean(self, name: str, depth: int = 4) -> bool:
-        """This needs no shapes, and spares other roots the search."""
-        node = self._graph.producer(name)
-        if node is None or node.op_type in (*_MEANS, "ReduceSum", "ReduceSumSquare"):
-            return node is not None
-        passes_on = depth and node.op_type in ("Add", "Cast", "Clip", "Div", "Max", "Mul", "Relu", "Sub")
-        return bool(passes_on) and any(self._comes_from_a_mean(each, depth - 1) for each in node.input)
+def _square(x: Pattern) -> Pattern:
+    return x**2 | x * x
 
-    def _guarded(self, root: NodeProto) -> tuple[str, str | None]:
-        """The variance and the epsilon."""
-        shifted = self._made_by(root.input[0], "Add")
-        if shifted is None:
-            require(not self._reader(root, "Add"), "its epsilon is added to the deviation, and not to the variance")
-            return root.input[0], None
-        variance, epsilon = next(pair for pair in both_orders(shifted) if self._comes_from_a_mean(pair[0]))
-        require(scalar(self._graph, epsilon) is not None, "its epsilon is not one constant")
-        return variance, epsilon
 
-    def _variance(self, name: str) -> list[NodeProto]:
-        """Finds x and its mean, and returns the other means. It is E[d²], E[x²] - E[x]² or E[d²] - E[d]²."""
-        name = self._unclamped(name)
-        if mean := self._made_by(name, *_MEANS):
-            self._x, self._mean = self._centred(self._squared(mean.input[0]))
-            return [mean]
-        difference = self._made_by(name, "Sub")
-        of_squares = difference and self._made_by(difference.input[0], *_MEANS)
-        if not (difference and of_squares):
-            raise Unsuitable("its variance is not a plain mean of squares: it is summed, scaled or clamped")
-        value = self._squared(of_squares.input[0])
-        mean = self._made_by(self._squared(difference.input[1]), *_MEANS)
-        if not (mean and mean.input[0] == value):
-            raise Unsuitable("what is taken from the mean square is not the square of the mean")
-        self._x, self._mean = value, mean
-        with suppress(Unsuitable):
-            self._x, self._mean = self._centred(value)
-        return [of_squares, mean]
+def _centred(op: Any, x: Pattern) -> Pattern:
+    difference = x - _mean(op, x)
+    return difference | cast(op, difference)
 
-    def _unclamped(self, name: str) -> str:
-        """A variance is never negative, so keeping it above 0 changes only a rounding error."""
-        clamp = self._made_by(name, "Max", "Relu")
-        if clamp is None or clamp.op_type == "Relu":
-            return clamp.input[0] if clamp else name
-        pairs = both_orders(clamp) if len(clamp.input) == 2 else ()
-        return next((value for value, floor in pairs if scalar(self._graph, floor) == 0), name)
 
-    def _squared(self, name: str) -> str:
-        square = self._made_by(name, "Pow", "Mul")
-        if square and square.op_type == "Pow" and scalar(self._graph, square.input[1]) == 2:
-            return square.input[0]
-        if square and square.op_type == "Mul" and square.input[0] == square.input[1]:
-            return square.input[0]
-        raise Unsuitable("its variance is made of something that is not a square")
+def _variance(op: Any, x: Pattern) -> Pattern:
+    """It is never negative, so keeping it above 0 changes only a rounding error."""
 
-    def _centred(self, name: str) -> tuple[str, NodeProto]:
-        """x and its mean, from x - mean(x), which may have been widened since. Only a match joins the pattern."""
-        taken = dict(self._nodes)
-        widened = self._made_by(name, "Cast")
-        difference = self._made_by(widened.input[0] if widened else name, "Sub")
-        mean = difference and self._made_by(difference.input[1], *_MEANS)
-        if difference and mean and mean.input[0] == difference.input[0]:
-            require(not widened or cast_type(widened) in WIDE_TYPES, "a Cast inside it narrows the type")
-            return mean.input[0], mean
-        self._nodes = taken
-        raise Unsuitable("the input's own mean is not subtracted" + ("" if difference else ", as in an RMS norm"))
+    def by_moments(value: Pattern) -> Pattern:
+        return _mean(op, _square(value)) - _square(_mean(op, value))
 
-    def _axes(self, mean: NodeProto) -> list[int]:
-        """Counted from the end, in order."""
-        settings = attributes(mean)
-        given = optional_input(mean, 1)
-        rank = len(self._shape or ())
-        if mean.op_type == "GlobalAveragePool":
-            require(rank > 2, "the rank of its input is not known")
-            return list(range(2 - rank, 0))
-        require(settings.get("keepdims", 1), "a mean drops its axes (keepdims=0)")
-        listed = self._graph.constant(given) if given else np.array(settings.get("axes", ()))
-        if listed is None:
-            raise Unsuitable("its axes are not constant")
-        require(listed.size or not settings.get("noop_with_empty_axes"), "a mean is over no axes")
-        require(self._shape or (listed.size and listed.max() < 0), "the rank of its input is not known")
-        return sorted(axis if axis < 0 else axis - rank for axis in listed.ravel().tolist() or range(rank))
+    plain = _mean(op, _square(_centred(op, x))) | by_moments(_centred(op, x)) | by_moments(x)
+    clamped: Pattern = op.Max(plain, 0) | op.Relu(plain)
+    return plain | clamped
 
-    def _is_centred_input(self, name: str) -> bool:
-        try:
-            x, mean = self._centred(name)
-        except Unsuitable:
-            return False
-        return x == self._x and self._axes(mean) == self._axes(self._mean)
 
-    def _scale_of_centred(self, name: str) -> Operand | None:
-        """None for the centred input itself, and the scale for its product with one."""
-        if self._is_centred_input(name):
-            return None
-        product = self._made_by(name, "Mul")
-        for value, scale in both_orders(product) if product else ():
-            if self._is_centred_input(value):
-                return self._weight(scale, needed=True)
-        raise Unsuitable(_NOT_CENTRED)
+def _guarded(variance: Pattern, epsilon: Pattern) -> Pattern:
+    return variance + epsilon | variance
 
-    def _divided(self, deviation: NodeProto) -> Ending:
-        divide = self._reader(deviation, "Div", "Reciprocal")
-        if divide is None or divide.input[-1] != deviation.output[0]:
-            raise Unsuitable(_NOT_DIVIDED)
-        self._take(divide)
-        if divide.op_type == "Reciprocal" or scalar(self._graph, divide.input[0]) == 1:
-            return self._multiplied(divide)
-        if self._is_stored(divide.input[0]):
-            return self._times(divide, self._weight(divide.input[0], needed=True))
-        return self._affine(divide, self._scale_of_centred(divide.input[0]))
 
-    def _multiplied(self, inverse: NodeProto) -> Ending:
-        product = self._reader(inverse, "Mul")
-        if product and self._is_stored(scale := other_input(product, inverse)):
-            return self._times(self._take(product), self._weight(scale, needed=True))
-        return self._times(inverse, None)
+def _normalised(op: Any, x: Pattern, guarded: Pattern, scale: Pattern, bias: Pattern) -> Pattern:
+    """The last forms are TensorFlow's, which scales x and its mean apart."""
+    deviation = op.Sqrt(guarded) | guarded**0.5
+    inverse = op.Reciprocal(deviation) | 1 / deviation | guarded**-0.5
+    factor = inverse | scale * inverse | scale / deviation
+    centred = _centred(op, x)
+    shift = op.Neg(_mean(op, x)) * factor
+    forms: Pattern = (
+        (centred | centred * scale) / deviation
+        | centred * factor
+        | centred * scale * inverse
+        | x * factor + (bias - _mean(op, x) * factor | shift + bias | shift)
+    )
+    return forms
 
-    def _is_stored(self, name: str) -> bool:
-        """Whether it is a weight or an input, and so no part of the pattern."""
-        return (name != self._x and self._graph.producer(name) is None) or self._graph.constant(name) is not None
 
-    def _times(self, factor: NodeProto, scale: Operand | None) -> Ending:
-        """The factor is the scale, if any, over the deviation."""
-        product = self._reader(factor, "Mul")
-        if product is None:
-            return self._distributed(factor, scale)
-        value = other_input(self._take(product), factor)
-        if scale is None:
-            return self._affine(product, self._scale_of_centred(value))
-        require(self._is_centred_input(value), _NOT_CENTRED)
-        return self._affine(product, scale)
+_ROOT = pattern(lambda op, guarded: op.Sqrt(guarded) | guarded**0.5 | guarded**-0.5)
+_GUARDED = pattern(lambda op, x, epsilon: _guarded(_variance(op, x), epsilon))
+_NORMALISED = pattern(_normalised)
+_GUARDED_LATE = pattern(lambda op, root: root + ...)
+_DIVIDING = pattern(lambda op, root, x: x / root)
+_LOOK_ALIKES = pattern(
+    lambda op, x, epsilon: {
+        "the input's own mean is not subtracted, as in an RMS norm": _guarded(_mean(op, _square(x)), epsilon),
+        "its variance is made of something that is not a square": _guarded(_mean(op, x), epsilon),
+        "what is taken from the mean square is not the square of the mean": _guarded(_mean(op, x) - ..., epsilon),
+    }
+)
 
-    def _distributed(self, factor: NodeProto, scale: Operand | None) -> Ending:
-        """TensorFlow's x * k + (bias - mean * k), or x * k + -mean * k, where k is scale / deviation."""
-        products = {other_input(n, factor): n for n in self._graph.consumers(factor.output[0]) if n.op_type == "Mul"}
-        scaled = products.pop(self._x, None)
-        total = scaled and self._reader(scaled, "Add")
-        if not (scaled and total and len(products) == 1):
-            raise Unsuitable(_NOT_DIVIDED)
-        ((centre, shift),) = products.items()
-        offset = other_input(total, scaled)
-        mean = self._mean.output[0]
-        for node in scaled, shift, total:
-            self._take(node)
-        negated = self._made_by(centre, "Neg")
-        if negated and negated.input[0] == mean:
-            biases = self._made_by(offset, "Add")
-            bias = other_input(biases, shift) if biases and shift.output[0] in biases.input else None
-            require(bias or offset == shift.output[0], "the scaled mean is not subtracted")
-        else:
-            difference = self._made_by(offset, "Sub")
-            if not (difference and centre == mean and difference.input[1] == shift.output[0]):
-                raise Unsuitable("the scaled mean is not subtracted")
-            bias = difference.input[0]
-        weight = self._weight(bias, needed=True) if bias else None
-        return self._narrowed(total, only_from="float64"), scale, [] if weight is None else [weight]
+
+def written_out(graph: GraphEditor, root: NodeProto) -> Core | None:
+    """Around a Sqrt or a Pow. None if there is nothing like a layer norm here; `Unsuitable` for a look-alike."""
+    matcher = Matcher(graph)
+    guarded, result = root.input[0], root.output[0]
+    if not (_comes_from_a_mean(graph, guarded) and any(matcher.at(_ROOT, result))):
+        return None
+    spread = next(matcher.at(_GUARDED, guarded), None)
+    if spread is None:
+        reasons = (reason for reason, look_alike in _LOOK_ALIKES.items() if any(matcher.at(look_alike, guarded)))
+        raise Unsuitable(next(reasons, "its variance is not a plain mean of squares: it is summed, scaled or clamped"))
+    x = spread.bound["x"]
+    rank = len(graph.tensor(x).shape or ())
+    axis = _first_axis(graph, spread.nodes, rank)
+    epsilon = _epsilon(graph, spread.bound.get("epsilon"), rank or -axis)
+    whole = _normalised_after(graph, result, x, guarded)
+    nodes = [*whole.nodes, *spread.nodes]
+    _first_axis(graph, nodes, rank)
+    casts = (graph.tensor(node.output[0]).dtype for node in nodes if node.op_type == "Cast")
+    require(set(casts).issubset(WIDE_TYPES), "a Cast inside it narrows the type")
+    return Core(x, axis, epsilon, nodes, whole.bound.get("scale"), whole.bound.get("bias"))
+
+
+def _comes_from_a_mean(graph: GraphEditor, name: str, depth: int = 4) -> bool:
+    """This needs no shapes, and spares other roots the search."""
+    node = graph.producer(name)
+    if node is None or node.op_type in (*_MEANS, "ReduceSum", "ReduceSumSquare"):
+        return node is not None
+    passes_on = depth and node.op_type in ("Add", "Cast", "Clip", "Div", "Max", "Mul", "Relu", "Sub")
+    return bool(passes_on) and any(_comes_from_a_mean(graph, each, depth - 1) for each in node.input)
+
+
+def _normalised_after(graph: GraphEditor, root: str, x: str, guarded: str) -> Match:
+    matcher = Matcher(graph)
+    for found in matcher.after(_NORMALISED, root, x=x, guarded=guarded):
+        if _has_one_factor(found):
+            return found
+    is_guarded_late = any(matcher.after(_GUARDED_LATE, root, root=root))
+    require(not is_guarded_late, "its epsilon is added to the deviation, and not to the variance")
+    require(any(matcher.after(_DIVIDING, root, root=root)), "the deviation is used for more than dividing")
+    raise Unsuitable("what it divides is not the input less its mean")
+
+
+def _has_one_factor(found: Match) -> bool:
+    """Where x and its mean are scaled apart, it must be by the same value."""
+    last = found.nodes[0]
+    if last.op_type != "Add":
+        return True
+    products = [node for node in found.nodes if node.op_type == "Mul"]
+    of_x = next(node for node in products if found.bound["x"] in node.input)
+    factors = set(of_x.input) - {found.bound["x"]}
+    return any(factors.intersection(node.input) for node in products if node is not of_x)
+
+
+def _epsilon(graph: GraphEditor, name: str | None, rank: int) -> float:
+    if name is None:
+        return 0.0
+    epsilon = scalar(graph, name)
+    if epsilon is None:
+        raise Unsuitable("its epsilon is not one constant")
+    require(len(graph.tensor(name).shape or ()) <= rank, "its epsilon adds axes")
+    return epsilon
+
+
+def _first_axis(graph: GraphEditor, nodes: Iterable[NodeProto], rank: int) -> int:
+    """Of those that all the means are over, counted from the end."""
+    axes, *others = (_axes(Draft(graph, node), rank) for node in nodes if node.op_type in _MEANS)
+    require(all(each == axes for each in others), "the mean and the variance are over different axes")
+    require(axes == list(range(-len(axes), 0)), "it normalises over axes that are not the last ones")
+    return axes[0]
+
+
+def _axes(mean: Draft, rank: int) -> list[int]:
+    """Counted from the end, in order. A rank of 0 is one that is not known."""
+    if mean.node.op_type == "GlobalAveragePool":
+        require(rank > 2, "the rank of its input is not known")
+        return list(range(2 - rank, 0))
+    require(mean.setting("keepdims"), "a mean drops its axes (keepdims=0)")
+    setting = mean.setting("axes")
+    listed = [setting] if isinstance(setting, int) else setting or []
+    require(listed or not mean.setting("noop_with_empty_axes"), "a mean is over no axes")
+    require(rank or (listed and max(listed) < 0), "the rank of its input is not known")
+    return sorted(axis if axis < 0 else axis - rank for axis in listed or range(rank))
