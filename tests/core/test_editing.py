@@ -202,3 +202,55 @@ def test_edits_never_scan_the_graph(monkeypatch):
         return len(calls)
 
     assert numberings(200) == numberings(5)
+
+
+def test_a_pattern_may_have_several_outputs():
+    @rewrite(lambda op, x, a, b: (op.MatMul(x, a), op.MatMul(x, b)))
+    def join(op, x, a, b):
+        both = op.MatMul(x, np.concatenate([op.constant(a), op.constant(b)], axis=1))
+        return op.add_several("Split", 2, both, axis=-1, num_outputs=2)
+
+    text = "(float[n,4] x) => (float[n,3] y, float[n,3] q) { p = MatMul(x, a)  y = Relu(p)  q = MatMul(x, b) }"
+    proto = model(text, a=(4, 3), b=(4, 3))
+    assert op_types(edited(proto, join, verify=True).to_proto().graph) == ["MatMul", "Split", "Relu"]
+
+
+def test_an_output_may_be_a_value_inside_the_pattern():
+    @rewrite(lambda op, x, y, total: (total & x + y, op.Neg(total)))
+    def other_way(op, x, y, total):
+        negated = op.Sub(op.Neg(x), y)
+        return op.Neg(negated), negated
+
+    proto = model("(float[4] x, float[4] y) => (float[4] s, float[4] n) { s = Add(x, y)  n = Neg(s) }")
+    assert op_types(edited(proto, other_way, verify=True).to_proto().graph) == ["Neg", "Sub", "Neg"]
+
+
+def test_several_outputs_are_left_if_an_input_comes_between_them():
+    join = rewrite(lambda op, x, a, b: (x * a, x * b))(lambda op, x, a, b: (op.Mul(a, x), op.Mul(b, x)))
+    proto = model("(float[4] x, float[4] a) => (float[4] q) { p = Mul(x, a)  b = Relu(p)  q = Mul(x, b) }")
+    assert "an input is made after one of its outputs" in edited(proto, join).applied[0].left_alone
+
+
+def test_a_pattern_may_read_any_output_of_a_node():
+    @rewrite(lambda op, x: op.Split(x, num_outputs=2)[0] + op.Split(x, num_outputs=2)[1])
+    def add_halves(op, x):
+        return op.ReduceSum(op.Reshape(x, np.array([2, -1])), axes=[0], keepdims=0)
+
+    for operands, expected in ("b, a", ["Reshape", "ReduceSum"]), ("a, a", ["Split", "Add"]):
+        proto = model(f"(float[6] x) => (float[3] y) {{ a, b = Split<num_outputs=2>(x)  y = Add({operands}) }}")
+        assert op_types(edited(proto, add_halves, verify=True).to_proto().graph) == expected
+
+
+@pytest.mark.parametrize(
+    ("operands", "found"), [("x", (None, None)), ('x, "", top', (None, "top")), ("x, top", ("top", None))]
+)
+def test_inputs_may_be_optional(operands, found):
+    seen = []
+
+    @rewrite(lambda op, x, low, high: op.Clip(x, low | None, high | None))
+    def note(op, x, low, high):
+        seen.append((low, high))
+        require(False, "it is only noted")
+
+    edited(model(f"(float[4] x) => (float[4] y) {{ y = Clip({operands}) }}", top=np.float32(1)), note)
+    assert seen == [found]

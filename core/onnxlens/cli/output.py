@@ -7,6 +7,7 @@ import io
 import os
 import shutil
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING, TextIO
 from onnxlens.support import ledger
 from onnxlens.support.errors import UsageError, unknown_name
 from onnxlens.support.files import atomic, claim, writing
-from onnxlens.support.progress import Progress, no_progress
+from onnxlens.support.progress import Progress
 from onnxlens.support.text import printable
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
     from onnxlens.registry import Registry
     from onnxlens.reporting.report import Report
+
+_SILENT_SECONDS = 30
 
 
 class Destination:
@@ -112,15 +115,27 @@ def tell(line: str) -> None:
 
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
-    """A bar on a terminal, from the first news of progress on, and nothing in a pipe or a log."""
+    """A bar on a terminal, from the first news of progress on, and a line every half a minute in a pipe or a log."""
     if not (sys.stderr and sys.stderr.isatty()):
-        yield no_progress
+        yield _logged_progress()
         return
     with ExitStack() as shown:
         bar = cache(lambda: shown.enter_context(_new_bar()))
         yield lambda what, done, steps: bar().update(
             bar().task_ids[0], description=printable(what), completed=done, total=steps
         )
+
+
+def _logged_progress() -> Progress:
+    start = told = time.monotonic()
+
+    def log(what: str, done: int, steps: int) -> None:
+        nonlocal told
+        if time.monotonic() - told >= _SILENT_SECONDS:
+            told = time.monotonic()
+            tell(f"After {told - start:.0f} s: {what}")
+
+    return log
 
 
 def _new_bar() -> rich.progress.Progress:

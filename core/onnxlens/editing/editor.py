@@ -28,8 +28,8 @@ from onnxlens.shapes.tensor import Tensor
 
 _FUNCTIONS_IR_VERSION = 8
 
-Basis: TypeAlias = Literal["graph", "file", "given sizes"]
-"""What shapes rest on: the graph alone; what the file declares too; or the user's sizes as well."""
+Basis: TypeAlias = Literal["graph", "file", "usual sizes", "given sizes"]
+"""What shapes rest on: the graph alone; what the file declares too; or assumptions, or the user's sizes, as well."""
 ShapeSource: TypeAlias = Callable[[Model, Basis], KnownShapes]
 
 
@@ -159,6 +159,14 @@ class Editor:
         Axes of one name may then differ, value_info may be false, and an input's default may be anything.
         """
         self._basis = "graph"
+        self.refresh()
+
+    def assume_usual_sizes(self) -> None:
+        """Refresh, and from now on take it that no axis is empty, and that open sizes which meet are equal.
+
+        That shows which axes are the same ones. Do not write such a size into the model.
+        """
+        self._basis = "usual sizes"
         self.refresh()
 
     def fresh(self, stem: str) -> str:

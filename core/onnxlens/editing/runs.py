@@ -67,10 +67,23 @@ class Runs(ABC, Generic[Candidate]):
         """The inputs of each sample in turn. Without any, one set is made up."""
 
     @abstractmethod
+    def example(self) -> Mapping[str, Array]:
+        """Inputs that the model takes, to be changed and given to `observe`. They tune nothing."""
+
+    @abstractmethod
+    def progress(self, what: str, done: int, steps: int) -> None:
+        """Tell the user how far some long work has come."""
+
+    @abstractmethod
     def observe(
-        self, names: Iterable[str], candidate: Candidate | None = None, *, tunes: bool = True
+        self,
+        names: Iterable[str],
+        candidate: Candidate | None = None,
+        *,
+        tunes: bool = True,
+        feeds: Iterable[Mapping[str, Array]] | None = None,
     ) -> Iterator[Mapping[str, Any]]:
-        """For each sample, these values of the main graph, without optimisation.
+        """For each sample, or each of `feeds`, these values of the main graph, without optimisation.
 
         A rule with a wide margin, such as float16's on ranges, may say `tunes=False`. It then sees all the samples.
         """

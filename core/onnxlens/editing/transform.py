@@ -10,6 +10,12 @@ from onnxlens.editing.editor import Editor
 from onnxlens.support.records import NamedRecord, NoOptions
 
 Objective: TypeAlias = Literal["speed", "size"]
+Stage: TypeAlias = Literal["exact", "numbers"]
+"""In their order: rewrites that are right to rounding, and then cheaper numbers."""
+
+
+def _unknown_promise(macs: Mapping[str, float]) -> float:
+    return 0.25
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,12 @@ class Recipe:
     """The goals that it may serve."""
     needs_live: bool = False
     """Whether it can pay only on another provider than the CPU's."""
+    stage: Stage | None = None
+    """It starts from the best of the stage before. By default "numbers" if its transform is lossy, or else "exact"."""
+    needs_batch: bool = False
+    """Whether it can pay only under `--batch`."""
+    promise: Callable[[Mapping[str, float]], float] = _unknown_promise
+    """How likely it is to win, from 0 to 1, given each op type's share of the MACs. The likeliest is tried first."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +60,9 @@ class Transform(NamedRecord):
     advised_options: Mapping[str, Any] | None = None
     """For one that converts the whole model: the options with which `advise` tries it last, if it has samples."""
     recipes: Sequence[Recipe] = ()
-    """The candidates that it gives `optimize`, the most promising first."""
+    """The candidates that it gives `optimize`."""
+    changes_padding: bool = False
+    """Whether outputs may change at the positions that a mask marks as padding. All others must stay."""
     batch_axes: Callable[[Editor, Any], Mapping[str, int]] | None = None
     """For one that frees the batch: its axis in each input of the original that has one.
 

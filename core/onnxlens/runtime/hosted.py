@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from onnxlens.runtime.machine import chosen_threads, peak_resident_bytes, resident_bytes
@@ -59,6 +59,8 @@ class Setup:
     """Where to write the optimised graph. Its large weights go nowhere."""
     log_level: int = _FATAL_ONLY
     """From 0, which is everything."""
+    by_cpu_time: bool = False
+    """Whether runs are timed by the calling thread's CPU time, which other programs hardly change."""
 
 
 def onnxruntime() -> Any:
@@ -140,6 +142,7 @@ class Hosted:
             self._session = ort.InferenceSession(source.model, options, providers, enable_fallback=False)
         self._load_seconds = perf_counter() - start
         self._feed = dict[str, Any]()
+        self._clock = thread_time if setup.by_cpu_time else perf_counter
         if self._provider not in self._session.get_providers():
             raise RunError(f"{self._provider} is installed but did not start. Check its options and libraries")
         self._quiet = ort.RunOptions()
@@ -155,7 +158,7 @@ class Hosted:
         """Floats take the session's own types, as a transform may change them."""
         floats = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
         given = ((spec, feed[spec.name]) for spec in self._session.get_inputs() if spec.name in feed)
-        return {spec.name: array.astype(floats.get(spec.type, array.dtype), copy=False) for spec, array in given}
+        return {s.name: each.astype(floats[s.type], copy=False) if s.type in floats else each for s, each in given}
 
     def first_run(self, feed: Mapping[str, Any]) -> None:
         """Keep a feed to be timed on, and run it once."""
@@ -168,10 +171,16 @@ class Hosted:
         end = perf_counter() + seconds
         with _failing("run the model"):
             while len(times) < least or (perf_counter() < end and len(times) < most):
-                start = perf_counter()
+                start = self._clock()
                 self._session.run(None, self._feed, self._quiet)
-                times.append(perf_counter() - start)
+                times.append(self._clock() - start)
         return times
+
+    def share_of_a_core(self, seconds: float) -> float:
+        """What the calling thread gets while the model runs. On an idle machine, that is all of one."""
+        start, used = perf_counter(), thread_time()
+        self.timed(seconds, 1, 1 << 30)
+        return (thread_time() - used) / (perf_counter() - start)
 
     def timed_cold(self, runs: int) -> list[float]:
         """The same, each after reading more memory than the processor's caches hold."""

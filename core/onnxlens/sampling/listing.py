@@ -8,7 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from time import perf_counter
 
+from onnxlens.model.storage import Array
 from onnxlens.sampling.target import SampleTarget
 from onnxlens.shapes.samples import Sample, SampleReader, Samples, SampleSet
 from onnxlens.sized_model import SizedModel
@@ -16,7 +18,9 @@ from onnxlens.support import ledger
 from onnxlens.support.errors import OnnxLensError, PluginError, PluginFault, UsageError
 from onnxlens.support.files import FilePath
 from onnxlens.support.records import Guard
+from onnxlens.support.spool import Spool
 
+_QUICK_SECONDS, _BYTES_A_SECOND = 1e-3, 5e8  # a sample that is read as fast as this is not worth keeping
 # What systems and tools leave in a folder, and what lies beside a model.
 _STRAY = re.compile(
     r"[.~].*|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini|(README|LICEN[CS]E)(\.\w+)?|.*\.(onnx|data|onnx_data|md)",
@@ -61,7 +65,20 @@ def read_samples(
         raise UsageError(f"No sample got a label from {labels}. Arrays and scripts hold theirs under the key 'label'.")
     used = target._preprocess_used
     folders = [*target._folders, *([used if used.is_dir() else used.parent] if used else [])]
+    spool = Spool()
+    samples = [each._replace(load=partial(_decoded_once, each, spool, n)) for n, each in enumerate(samples)]
     return SampleSet(tuple(samples), tuple(target._notes), target.agree, used, folders, target.padding)
+
+
+def _decoded_once(sample: Sample, spool: Spool, number: int) -> Mapping[str, Array]:
+    if number in spool:
+        return dict(spool[number])
+    start = perf_counter()
+    arrays = sample.read()
+    size = sum(array.nbytes for array in arrays.values())
+    if perf_counter() - start > _QUICK_SECONDS + size / _BYTES_A_SECOND:
+        spool.keep(number, dict(arrays), size)
+    return arrays
 
 
 def _read(reader: SampleReader, files: Sequence[Path], target: SampleTarget) -> list[Sample]:

@@ -17,7 +17,7 @@ from onnxlens_commands.profile.report import ProfileReport
 from onnxlens_commands.timing.clock import Speedup
 from onnxlens_commands.timing.rows import module_depth, time_rows
 
-_TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "same": "plain"}
+_TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "same": "plain", "too noisy": "plain"}
 _MAX_MODULES = 6
 _NOTABLE = 0.02  # of the time before
 _NOISE_BYTES = 4 << 20
@@ -33,7 +33,7 @@ class SpeedChange:
 
     @property
     def verdict(self) -> str:
-        """Whether the second is "faster", "slower" or the "same"."""
+        """Whether the second is "faster", "slower" or the "same", or the timings are "too noisy"."""
         return self.speedup.verdict
 
     def __str__(self) -> str:
@@ -75,7 +75,7 @@ class SpeedChange:
         old = _by_module(self.before, depth, self.before.latency_seconds.median)
         new = _by_module(self.after, depth, self.before.latency_seconds.median / self.speedup.median)
         changes = {name: new.get(name, 0) - old.get(name, 0) for name in old | new}
-        if self.verdict != "same" and any(kernel.module for kernel in self.before.kernels):
+        if self.verdict in ("faster", "slower") and any(kernel.module for kernel in self.before.kernels):
             for name in sorted(changes, key=lambda name: -abs(changes[name]))[:_MAX_MODULES]:
                 if abs(change := changes[name]) >= _NOTABLE * sum(old.values()):
                     sign = "+" if change > 0 else "-"

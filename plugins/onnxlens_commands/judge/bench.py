@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
+from time import perf_counter
 from typing import Any, NamedTuple
 
 from onnxlens.answers.task import Run
@@ -11,6 +12,7 @@ from onnxlens.runtime.session import Session
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, UsageError
 from onnxlens.support.progress import Progress
+from onnxlens.support.spool import Spool
 from onnxlens_commands.judge.differences import Differences, Results, arrays_in, require_answer
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.padding import FIXED_BATCH, Padder
@@ -22,7 +24,6 @@ from onnxlens_commands.judge.seeding import random_nodes
 from onnxlens_commands.judge.shares import Case, Shares, label_of_row
 from onnxlens_commands.judge.verification import Tolerance, original_fails
 
-_MAX_REMEMBERED_BYTES = 256 << 20
 _BATCH = 8
 _BATCH_BYTES = 16 << 20  # of inputs and outputs. Large samples go in smaller batches.
 _SAMPLES_TO_PLAN = 32
@@ -62,8 +63,12 @@ class Bench:
         self._original, self._focus, self._shares, self._progress = original, focus, shares, progress
         self._tolerance = tolerance
         self._session: Session | None = None
-        self._remembered: dict[Hashable, Any] = {}
-        self._room = 0
+        self._remembered = Spool()
+        self._remembers = False
+        self.original_seconds = 0.0
+        """All that running the original has taken."""
+        self.run_seconds = 0.0
+        """What its latest run on a sample took."""
 
     def close(self) -> None:
         """The session is opened again if it is needed."""
@@ -99,14 +104,19 @@ class Bench:
         names = self._focus.judged(self._original.view.graph)
         return Sheet(self.plan.readings, Differences(names, self._tolerance))
 
-    def compare(self, session: Session, cases: Sequence[Case], takes: Callable[[Feed], bool], is_kept: bool) -> Sheets:
-        """`takes` says whether the candidate is meant to run a batch. With `is_kept`, these cases will come again."""
+    def compare(
+        self, session: Session | None, cases: Sequence[Case], takes: Callable[[Feed], bool], is_kept: bool
+    ) -> Sheets:
+        """`takes` says whether the candidate is meant to run a batch. With `is_kept`, these cases will come again.
+
+        Without a session, the candidate is the original itself.
+        """
         alone = self.new_sheet()
         batched: Sheet | None = None
         if self.is_random:  # it must draw its numbers from the start, as the candidate does
             self.close()
-        elif is_kept and not self._remembered:
-            self._room = _MAX_REMEMBERED_BYTES
+        elif is_kept:
+            self._remembers = True
         size = max(self.plan.batch // len(self.feeds(cases[0])), 1)
         for start in range(0, len(cases), size):
             samples: list[Compared] = []
@@ -115,19 +125,19 @@ class Bench:
                 samples += self._alone(session, case, alone.agreements)
             for sample in samples:
                 alone.add(sample)
-            if start == 0 and self.plan.batch > 1:
+            if session and start == 0 and self.plan.batch > 1:
                 batched = self._probe(session, samples, cases[0], takes, alone)
-            if batched and batched is not alone:
+            if session and batched and batched is not alone:
                 for sample in self._batched(session, samples, cases[start]):
                     batched.add(sample)
         return Sheets(alone, batched, len(cases))
 
-    def _alone(self, session: Session, case: Case, agreements: list[float]) -> Iterator[Compared]:
+    def _alone(self, session: Session | None, case: Case, agreements: list[float]) -> Iterator[Compared]:
         name, _, labels, _ = case.sample
         rows = len(case.digests)
         known = self._remember(id(case), lambda: [(feed, self.run_original(feed, name)) for feed in self.feeds(case)])
         expected = [self.plan.layout.runs(feed, results, rows) for feed, results in known]
-        got = [session.run(feed) for feed, _ in known]
+        got = [session.run(feed) if session else results for feed, results in known]
         actual = [self.plan.layout.runs(feed, results, rows) for (feed, _), results in zip(known, got, strict=True)]
         for row in case.counted:
             if agree := self._original.sizes.agree:
@@ -174,7 +184,7 @@ class Bench:
     ) -> list[tuple[Run, Run]]:
         """Empty if the original does not answer each of them in one batch."""
         layout, rows = self.plan.layout, len(feeds)
-        known = self._remember(key, lambda: self.first_that_runs(self.plan.padder.batches(feeds)))
+        known = self.first_that_runs(key, self.plan.padder.batches(feeds))
         if not known or not layout.holds(known[1], rows) or not takes(known[0]):
             return []
         feed, expected = known
@@ -186,8 +196,12 @@ class Bench:
             raise FailsInBatch(str(error)) from error
         return list(zip(layout.runs(feed, expected, rows), layout.runs(feed, actual, rows), strict=True))
 
-    def first_that_runs(self, attempts: Iterable[Feed]) -> tuple[Feed, Results] | None:
-        """Of inputs that were made from the samples, which the original need not take."""
+    def first_that_runs(self, key: Hashable, attempts: Iterable[Feed]) -> tuple[Feed, Results] | None:
+        """Of inputs that were made from the samples, which the original need not take. Equal keys mean equal inputs."""
+        found: tuple[Feed, Results] | None = self._remember(key, partial(self._first_that_runs, attempts))
+        return found
+
+    def _first_that_runs(self, attempts: Iterable[Feed]) -> tuple[Feed, Results] | None:
         for feed in attempts:
             try:
                 return feed, self.run_original(feed)
@@ -198,13 +212,17 @@ class Bench:
     def run_original(self, feed: Feed, sample: str | None = None) -> Results:
         """Raises `OriginalFails`."""
         self._session = self._session or judged_session(self._original.view)
+        start = perf_counter()
         try:
             results = self._session.run(feed)
         except (OutOfMemory, NotInstalled):
             raise
         except (RunError, Crash) as error:
             raise OriginalFails(original_fails(error, sample)) from error
+        seconds = perf_counter() - start
+        self.original_seconds += seconds
         if sample:
+            self.run_seconds = seconds
             require_answer(sample, feed, results)
         return results
 
@@ -212,9 +230,8 @@ class Bench:
         if key in self._remembered:
             return self._remembered[key]
         found = compute()
-        if self._room > 0:
-            self._remembered[key] = found
-            self._room -= _bytes(found)
+        if self._remembers:
+            self._remembered.keep(key, found, _bytes(found))
         return found
 
     @cached_property

@@ -32,21 +32,22 @@ class Hardship(NamedTuple):
 def under_hardship(
     bench: Bench,
     candidate: ModelView,
-    feeds: Sequence[Feed],
+    hard_inputs: Sequence[tuple[str, Sequence[Feed]]],
     takes: Callable[[Feed], bool],
     typical: Verification,
     goal: Goal,
 ) -> Iterator[Hardship]:
-    """`typical` has the candidate's figures on the samples, of which `feeds` are some."""
-    layout, readings, padder, _ = bench.plan
+    """`typical` has the candidate's figures on the samples."""
+    layout, readings, *_ = bench.plan
     usual = {output.name: output for output in typical.outputs}
     in_order = {
         name for task, claim in readings if not (task.any_length or task.is_incidental) for name in claim.outputs
     }
-    for kind, attempts in padder.hard_inputs(feeds):
+    for kind, attempts in hard_inputs:
         if bench.is_random:
             bench.close()
-        known = bench.first_that_runs(filter(takes, attempts))
+        taken = list(filter(takes, attempts))
+        known = bench.first_that_runs((kind, *map(id, taken)), taken)
         if known is None:
             continue
         feed, expected = known

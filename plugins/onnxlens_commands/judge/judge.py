@@ -6,6 +6,7 @@ import math
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from time import perf_counter
 from typing import Self
 
 from onnxlens.model.graph import Node
@@ -29,11 +30,14 @@ from onnxlens_commands.judge.rows import Feed
 from onnxlens_commands.judge.saturation import target_notes
 from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Case, Shares, count_rows, evenly
 from onnxlens_commands.judge.verification import Coverage, Tolerance, Verification, does_not_run
+from onnxlens_commands.timing.deadline import Deadline
 
 ROUGHLY = 2
 """The doubt in a count of boxes or tokens that is foreseen from other samples."""
 _ON_CPU = "as the CPU provider runs float16"
 _SAMPLES_FOR_HARDSHIP = 8
+_RUNS_OF_HARDSHIP = 12  # about what the long input and its session cost
+_CAUTION = 1.3
 _WIDE_TYPES = ("float32", "float64", "int32", "int64", "bool")
 
 
@@ -54,11 +58,13 @@ class Judge:
         focus.judged(original.view.graph)
         for name in focus.drops.keys() - label_metrics(original.registry) if focus.drops else ():
             raise unknown_name("score against labels", name, label_metrics(original.registry))
-        self.original, self.focus, self.progress = original, focus, progress
+        self.original, self.focus = original, focus
+        self.progress = Deadline.of(progress)
         self.shares = shares or Shares(original, progress)
         self.bench = Bench(original, focus, self.shares, progress, tolerance)
         self._must_stay_open = must_stay_open
         self._sheets: dict[tuple[int, int, bool], Sheets] = {}
+        self._candidate_seconds = 0.0  # for each sample, of the latest
 
     def __enter__(self) -> Self:
         return self
@@ -130,6 +136,7 @@ class Judge:
         shares = self.shares
         if shares.have_tuned:
             self.require_two_shares()
+            shares.look_at(_identity(candidate))
         found = self._thorough(goal, candidate, shares.judging)
         self._require_labels(found)
         if found.status == "verified" and shares.have_tuned:
@@ -151,6 +158,13 @@ class Judge:
             found = replace(found, status="not verified", reason=reason)
         return replace(found, coverage=coverage)
 
+    @property
+    def verdict_seconds(self) -> float:
+        """About how long the next verdict will take. Only the first has to run the original."""
+        shares, run = self.shares, self.bench.run_seconds
+        original = 0 if shares.looks else self.bench.original_seconds / len(shares.tuning)
+        return _CAUTION * ((self._candidate_seconds + original) * len(shares.parts[-1]) + _RUNS_OF_HARDSHIP * run)
+
     def _thorough(self, goal: Goal, candidate: ModelView, cases: Sequence[Case]) -> Verification:
         """A float16 model is judged with every value rounded, which is not how the CPU provider will run it."""
         found = self.held(goal, candidate, cases)
@@ -164,10 +178,11 @@ class Judge:
     def _under_hardship(self, goal: Goal, candidate: ModelView, found: Verification) -> Verification:
         if _is_stored_answer(candidate) or found.coverage is None:
             return found
-        feeds = [self.bench.feeds(case)[0] for case in evenly(self.shares.all, _SAMPLES_FOR_HARDSHIP)]
         typical = self.measure(candidate, self.shares.all)
         has_own_measure = self.focus.drops or "agree" in goal.asked
-        trials = under_hardship(self.bench, candidate, feeds, partial(self._takes, candidate), typical, goal)
+        trials = under_hardship(
+            self.bench, candidate, self._hard_inputs, partial(self._takes, candidate), typical, goal
+        )
         demands = list(found._demands)
         kinds = list(found.coverage.variants)
         for kind, failure, own in trials:
@@ -177,6 +192,11 @@ class Judge:
             kinds.append(kind)
         found = replace(found, coverage=replace(found.coverage, variants=tuple(kinds)))
         return with_demands(found, demands)
+
+    @cached_property
+    def _hard_inputs(self) -> list[tuple[str, Sequence[Feed]]]:
+        feeds = [self.bench.feeds(case)[0] for case in evenly(self.shares.all, _SAMPLES_FOR_HARDSHIP)]
+        return list(self.bench.plan.padder.hard_inputs(feeds))
 
     def measure(self, candidate: ModelView, cases: Sequence[Case], on_cpu: bool = False) -> Verification:
         """The figures. It is "verified" if they could be measured, whatever they are."""
@@ -216,14 +236,18 @@ class Judge:
     def _compared(self, candidate: ModelView, cases: Sequence[Case], on_cpu: bool) -> Iterator[Sheets]:
         """Each share is batched apart, so that every command makes the same batches."""
         is_whole = cases is self.shares.all
-        identity = hash(candidate.model.proto.SerializeToString())
+        identity = _identity(candidate)
+        is_original = candidate is self.original.view and not on_cpu
         with self._session(candidate, on_cpu) as session:
             for part in self.shares.parts if is_whole else [cases]:
                 key = identity, id(part), on_cpu
                 if key not in self._sheets:
                     if self.bench.is_random:
                         session.close()
-                    self._sheets[key] = self.bench.compare(session, part, partial(self._takes, candidate), not is_whole)
+                    start = perf_counter() - self.bench.original_seconds
+                    takes = partial(self._takes, candidate)
+                    self._sheets[key] = self.bench.compare(None if is_original else session, part, takes, not is_whole)
+                    self._candidate_seconds = (perf_counter() - self.bench.original_seconds - start) / len(part)
                 yield self._sheets[key]
 
     def _session(self, candidate: ModelView, on_cpu: bool) -> Session:
@@ -254,7 +278,11 @@ class Judge:
     @cached_property
     def branches_not_run(self) -> dict[str, Sequence[Node]]:
         """Of the original."""
-        return subgraphs_not_run(self.original.view, self._all_feeds())
+        return self.not_run_in(self.original.view)
+
+    def not_run_in(self, model: ModelView) -> dict[str, Sequence[Node]]:
+        """The nodes of each branch that no sample takes."""
+        return subgraphs_not_run(model, self._all_feeds())
 
     def _all_feeds(self) -> Iterator[Feed]:
         return (feed for case in self.shares.all for feed in self.bench.feeds(case))
@@ -264,9 +292,13 @@ class Judge:
         if not self.branches_not_run:
             return None
         before = sum(_narrow_reads(self.original.view, nodes) for nodes in self.branches_not_run.values())
-        branches = subgraphs_not_run(candidate, self._all_feeds())
+        branches = self.not_run_in(candidate)
         after = {name: _narrow_reads(candidate, nodes) for name, nodes in branches.items()}
         return max(after, key=after.__getitem__) if sum(after.values()) > before else None
+
+
+def _identity(candidate: ModelView) -> int:
+    return hash(candidate.model.proto.SerializeToString())
 
 
 def _narrow_reads(view: ModelView, nodes: Sequence[Node]) -> int:

@@ -45,15 +45,23 @@ class Shares:
         self, model: SizedModel, progress: Progress = no_progress, most: int | None = None, seen: Collection[bytes] = ()
     ) -> None:
         """At `most` so many are used. `seen` has the digests of rows that shaped the result elsewhere."""
-        self._model, self._progress, self._most, self._seen = model, progress, most, seen
+        self._model, self._progress, self.most, self._seen = model, progress, most, seen
         self.missing_inputs = [value.name for value in model.view.graph.inputs if value.name not in model.sizes.values]
         self.are_real = bool(model.sizes.samples) and not self.missing_inputs
         """False if an input is left to be made up."""
         self.have_tuned = False
         """Whether the tuning share has shaped the result."""
-        self.looks = 0
-        """How many results have been held against the other share."""
+        self._looked_at: set[int] = set()
         self._are_apart: bool | None = None
+
+    def look_at(self, candidate: int) -> None:
+        """Count a result that is held against the held-out share, unless it has been before."""
+        self._looked_at.add(candidate)
+
+    @property
+    def looks(self) -> int:
+        """How many there have been."""
+        return len(self._looked_at)
 
     @cached_property
     def parts(self) -> tuple[Sequence[Case], ...]:
@@ -94,6 +102,11 @@ class Shares:
         return sum(len(case.digests) for case in self._cases) - count_rows(self.all)
 
     @property
+    def listed(self) -> int:
+        """How many were read."""
+        return len(self._listed)
+
+    @property
     def given(self) -> int:
         """How many samples there are at the least, before `most` leaves any out."""
         return max(len(self._listed), len(self._model.sizes.samples))
@@ -101,15 +114,20 @@ class Shares:
     @property
     def is_cut(self) -> bool:
         """Whether it does."""
-        return self._most is not None and self.given > self._most
+        return self.most is not None and self.given > self.most
+
+    @property
+    def limit(self) -> int | None:
+        """`most`, if it left any out."""
+        return self.most if self.is_cut else None
 
     @property
     def _cases(self) -> Sequence[Case]:
-        return evenly(self._listed, self._most)
+        return evenly(self._listed, self.most)
 
     @cached_property
     def _listed(self) -> list[Case]:
-        samples = evenly(self._model.sizes.samples, self._most) if self.are_real else ()
+        samples = evenly(self._model.sizes.samples, self.most) if self.are_real else ()
         cases: list[Case] = []
         for done, sample in enumerate(samples):
             self._progress("reading samples", done, len(samples))

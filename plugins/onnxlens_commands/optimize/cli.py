@@ -20,7 +20,7 @@ def optimize(
     test_inputs: Annotated[
         list[Path] | None, Option(metavar="PATH", help="Samples for the verdict alone, read as --inputs are.")
     ] = None,
-    seconds: Annotated[float, Option(metavar="N", help="After this long, give the best so far.")] = 300,
+    seconds: Annotated[float, Option(metavar="N", help="End within this time, with the best so far.")] = 300,
     target: Annotated[
         str, Option(metavar="any|vnni|arm", help="A CPU with VNNI, or an ARM one, can take 8-bit weights.")
     ] = "any",

@@ -2,49 +2,96 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from onnxlens_commands.judge.tuning.search import AIM
-from onnxlens_commands.optimize.contest import WORTHWHILE, Contest, Entry
-from onnxlens_commands.optimize.report import Candidate, figures_of
+from onnxlens_commands.optimize.report import CHOSEN, Candidate, figures_of
+from onnxlens_commands.optimize.standings import TIES, WORTHWHILE, Entry, Standings
 
 _BETTER = {"speed": "faster", "size": "smaller"}
+_WORSE = {"speed": "slower", "size": "larger"}
+_BELOW = "below the floor"
+_FAILED = "failed the verdict"
 
 
-def rows(contest: Contest, winner: Entry, objective: str) -> Iterator[Candidate]:
-    """The greatest gain first."""
-    for entry in sorted(contest.entries, key=contest.gain, reverse=True):
-        outcome = "chosen" if entry is winner else _why_not(contest, entry, winner, _BETTER[objective])
-        figures = figures_of(entry.accuracy)
-        yield Candidate(entry.name, entry.speedup, entry.model_bytes, figures, outcome, entry.failure)
-    for name, reason in contest.broken.items():
-        yield Candidate(name, None, None, {}, "does not work here", reason)
+class Explanation:
+    """`no_verdict` says why one that looks better than the winner was not judged."""
 
+    def __init__(self, standings: Standings, winner: Entry, no_verdict: str) -> None:
+        self._standings, self._winner, self._no_verdict = standings, winner, no_verdict
+        self._better = _BETTER[standings.objective]
 
-def _why_not(contest: Contest, entry: Entry, winner: Entry, better: str) -> str:
-    if entry.failure:
-        return "failed the verdict"
-    if entry.speedup.verdict == "slower":
-        return "slower than the original"
-    if entry.overshoot > 1:
-        return "below the floor"
-    if entry.attempt and not contest.pays(entry):
-        return f"hardly {better}" if contest.gain(entry) > 1 else f"no {better}"
-    if contest.gain(entry) * WORTHWHILE < contest.gain(winner):
-        return f"another is {better}"
-    if entry.overshoot > AIM:
-        return "too near the floor"
-    return "a tie, with a larger error" if winner.attempt else "no tries were left"
+    def rows(self, untried: Sequence[str]) -> Iterator[Candidate]:
+        """The greatest gain first."""
+        for entry in sorted(self._standings.entries, key=self._standings.gain, reverse=True):
+            figures = figures_of(entry.accuracy)
+            outcome, detail = self._outcome(entry), self._detail(entry)
+            yield Candidate(entry.name, entry.speedup, entry.model_bytes, figures, outcome, detail, entry.is_exact)
+        for name, reason in self._standings.broken.items():
+            yield Candidate(name, None, None, {}, "does not work here", reason)
+        for name in untried:
+            yield Candidate(name, None, None, {}, "not tried", "")
 
+    def _outcome(self, entry: Entry) -> str:
+        standings, winner = self._standings, self._winner
+        if entry is winner:
+            return CHOSEN
+        if entry in winner.lineage:
+            return "a step towards the chosen" if entry.base else "the start"
+        if entry.has_failed:
+            return _FAILED
+        if entry.overshoot > 1:
+            return _BELOW
+        if entry.speedup.verdict == "slower":
+            return "slower than the original"
+        if standings.gain(winner, entry) > TIES[standings.objective]:
+            return self._or_noise(entry, f"{_WORSE[standings.objective]} than the chosen")
+        if entry.is_exact:
+            return f"not clearly {self._better}" if winner.is_exact else "a tie"
+        return self._despite_its_gain(entry)
 
-def why_exact(contest: Contest, objective: str) -> str:
-    """For a result that has no lossy step."""
-    lossy = [entry for entry in contest.entries if entry.attempt]
-    useful = list(filter(contest.pays, lossy))
-    if not lossy:
-        reason = "no conversion was completed" if contest.broken or contest.was_cut_short else "no conversion suits it"
-    elif not useful:
-        reason = "no conversion makes it faster here" if objective == "speed" else "what makes it smaller is slower"
-    else:
-        reason = f"whatever made it {_BETTER[objective]} fell below the floors"
-    return f"The result is exact, as {reason}."
+    def _despite_its_gain(self, entry: Entry) -> str:
+        """For a lossy one that meets the floors, and is no worse than the winner."""
+        standings, winner = self._standings, self._winner
+        if entry.speedup.verdict == "too noisy":
+            return "too noisy to tell"
+        if not standings.pays(entry):
+            return f"under {WORTHWHILE - 1:.0%} {self._better} than the exact one"
+        if standings.beats(entry, winner) or winner.is_exact:
+            return self._no_verdict
+        if standings.gain(entry, winner) > TIES[standings.objective]:
+            return "too near the floor" if entry.overshoot > AIM else "too noisy to tell from the chosen"
+        return "a tie, with a larger error" if entry.error > winner.error else "a tie; the chosen was verified first"
+
+    def _or_noise(self, entry: Entry, outcome: str) -> str:
+        is_timed = self._standings.objective == "speed"
+        against = self._winner.against.get(entry)
+        is_clear = against.low > 1 if against else entry.speedup.high < self._winner.speedup.median
+        return "not clearly faster than the chosen" if is_timed and not is_clear else outcome
+
+    def _detail(self, entry: Entry) -> str:
+        if entry.verdict and entry.has_failed:
+            return entry.verdict.reason
+        if self._outcome(entry) == "a tie, with a larger error":
+            return f"Its error is {entry.error:.3g}, and the chosen one's is {self._winner.error:.3g}."
+        return ""
+
+    def why_exact(self, was_stopped: bool) -> str:
+        """For a result that has no lossy step."""
+        standings = self._standings
+        lossy = [entry for entry in standings.entries if not entry.is_exact]
+        gaining = [entry for entry in lossy if standings.gain(entry, standings.exact) >= WORTHWHILE]
+        outcomes = set(map(self._outcome, gaining))
+        if not lossy:
+            reason = "no conversion was completed" if standings.broken or was_stopped else "no conversion suits it"
+        elif not gaining:
+            reason = f"no conversion that was tried makes it {self._better} here"
+        elif self._no_verdict in outcomes:
+            reason = f"the best conversion was {self._no_verdict}"
+        elif "too noisy to tell" in outcomes:
+            reason = "the timings were too noisy to tell whether a conversion helps"
+        elif "slower than the original" in outcomes:
+            reason = f"each conversion that made it {self._better} was slower, or fell below the floors"
+        else:
+            reason = f"each conversion that made it {self._better} fell below the floors"
+        return f"The result is exact, as {reason}."

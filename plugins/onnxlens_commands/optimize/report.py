@@ -21,6 +21,8 @@ from onnxlens_commands.judge.verification import Verification, answers_of
 from onnxlens_commands.releases.needs import NewerRuntime
 from onnxlens_commands.timing.clock import Speedup
 
+CHOSEN = "chosen"
+
 _DOUBT = 0.05
 _HALVINGS = 30
 _MAX_SHAPES = 3
@@ -44,6 +46,8 @@ class Candidate(NamedTuple):
     accuracy: Mapping[str, float | None]
     outcome: str
     detail: str
+    is_exact: bool = False
+    """Whether it was held to rounding, and not to the floors."""
 
 
 def figures_of(verification: Verification) -> dict[str, float | None]:
@@ -112,9 +116,10 @@ class OptimizeReport(Report):
 
     @property
     def title(self) -> str:
-        figures = [str(self.speedup), size_change(self.bytes_before, self.bytes_after)]
+        figures = [str(self.speedup), size_change(self.bytes_before, self.bytes_after)] if self.steps else ["unchanged"]
+        figures += deciding_figures(self.verification) if self.verification.answers else ["exact"] * bool(self.steps)
         outcome = f"written to {self.output}" if self.output else "dry run"
-        return f"{self.model}: {', '.join([*figures, *deciding_figures(self.verification), outcome])}"
+        return f"{self.model}: {', '.join([*figures, outcome])}"
 
     def sections(self) -> Sequence[Section]:
         sections: list[Section] = [Note("Result", [*self._result_lines(), *self.notes], "good").keyed("result")]
@@ -122,8 +127,9 @@ class OptimizeReport(Report):
             sections.append(self.newer_runtime.note())
         sections.append(self._candidates())
         if details := [f"{each.name}: {each.detail}" for each in self.candidates if each.detail]:
-            sections.append(Note("Refused", details).keyed("refused"))
-        sections += accuracy_sections(self.verification)
+            sections.append(Note("Why they lost", details).keyed("refused"))
+        if self.verification.outputs:
+            sections += accuracy_sections(self.verification)
         if self.plugins:
             sections.append(Note("Outside plugins", [", ".join(self.plugins)]).keyed("plugins"))
         if self.commands:
@@ -133,13 +139,19 @@ class OptimizeReport(Report):
         return sections
 
     def _result_lines(self) -> Iterator[str]:
-        chosen = next(each.name for each in self.candidates if each.outcome == "chosen")
+        chosen = next(each.name for each in self.candidates if each.outcome == CHOSEN)
         yield f"{chosen[0].upper()}{chosen[1:]}: {bytes_text(self.bytes_after)}, from {bytes_text(self.bytes_before)}"
-        shapes = ", ".join(capped((f"{name} {list(shape)}" for name, shape in self.input_shapes.items()), _MAX_SHAPES))
-        yield f"A speed-up of {self.speedup.low:.2f} to {self.speedup.high:.2f} (95% interval) at {shapes}"
-        yield f"Measured on {self.machine}"
-        yield f"It meets the goal of {self.verification.goal} on {self._samples:,} samples that the search never saw"
-        yield from self._what_they_show()
+        if self.steps:
+            shapes = capped((f"{name} {list(shape)}" for name, shape in self.input_shapes.items()), _MAX_SHAPES)
+            interval = f"{self.speedup.low:.2f} to {self.speedup.high:.2f} (95% interval)"
+            yield f"A speed-up of {interval} at {', '.join(shapes)}"
+            yield f"Measured on {self.machine}"
+        if self.verification.answers:
+            unseen = f"{self._samples:,} samples that the search never saw"
+            yield f"It meets the goal of {self.verification.goal} on {unseen}"
+            yield from self._what_they_show()
+        elif self.steps:
+            yield "Its outputs are the original's, to rounding"
 
     def _what_they_show(self) -> Iterator[str]:
         score = next((each for each in self._metrics.values() if each.is_headline and each.counts), None)
@@ -157,7 +169,8 @@ class OptimizeReport(Report):
 
     @property
     def _samples(self) -> int:
-        return self.verification.coverage.samples if self.verification.coverage else 0
+        coverage = self.verification.coverage
+        return coverage.samples if coverage and self.verification.answers else 0
 
     def _candidates(self) -> Table:
         figures = [score for score in self._metrics.values() if limited_name(score) in self.floors][:_MAX_METRICS]
@@ -165,7 +178,7 @@ class OptimizeReport(Report):
         for each in self.candidates:
             speed = Cell(f"{each.speedup.median:.2f}×", each.speedup.median) if each.speedup else Cell("")
             size = Cell("") if each.model_bytes is None else amount_cell(each.model_bytes, "bytes")
-            accuracy = (_accuracy_cell(score, each.accuracy.get(score.name)) for score in figures)
+            accuracy = (_accuracy_cell(score, each) for score in figures)
             rows.append([each.name, speed, size, *accuracy, each.outcome])
         columns = ("", "Speed-up", "Size", *(score.name for score in figures), "")
         return Table("Tried, on the samples that steered the search", columns, rows).keyed("candidates")
@@ -198,7 +211,10 @@ class OptimizeReport(Report):
         }
 
 
-def _accuracy_cell(score: Score, value: float | None) -> Cell:
+def _accuracy_cell(score: Score, candidate: Candidate) -> Cell:
+    if candidate.is_exact:
+        return Cell("exact")
+    value = candidate.accuracy.get(score.name)
     return Cell("" if value is None else figure_text(score.unit, value), value)
 
 

@@ -1,110 +1,133 @@
-"""Timing candidates against the original, and keeping to the time that the user allows."""
+"""Timing candidates against the original and against each other."""
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict
-from collections.abc import Container, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from statistics import median
 from time import perf_counter
 from typing import Self
 
 from onnxlens.model.storage import Model
+from onnxlens.runtime.hosted import Setup
 from onnxlens.runtime.machine import machine_name, threads_used
 from onnxlens.runtime.session import Session
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.samples import Sample, SampleSet
 from onnxlens.sized_model import SizedModel
-from onnxlens.support.errors import OnnxLensError, RunError, UsageError
-from onnxlens.support.progress import Progress
+from onnxlens.support.errors import RunError, UsageError
 from onnxlens.support.text import plural
-from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.padding import batch_of
-from onnxlens_commands.judge.shares import Shares
+from onnxlens_commands.judge.shares import evenly
 from onnxlens_commands.judge.verification import original_fails
-from onnxlens_commands.timing.clock import Speedup, in_turns, timing_setup
+from onnxlens_commands.timing.clock import Speedup, timing_setup
 from onnxlens_commands.timing.kernels import kernel_times, profiled
 
 _SAMPLES_TO_PICK_FROM = 33
-_PROFILE_SECONDS = 0.5
+_PROFILE_SECONDS = 0.3
+_TURN_SECONDS = 0.02
+_LEAST_TURNS = 3
+_TURNS_TO_DECIDE = 8
+_IDLE = 0.8  # of a core. A thread that gets less shares it with another program.
+_HAS_FINE_CPU_CLOCK = sys.platform != "win32"
 
 
-class OutOfTime(OnnxLensError):
-    """Ends whatever is being tried."""
+class Race:
+    """Each model's time in each turn. The first model is the original."""
 
+    def __init__(self, models: Sequence[Model]) -> None:
+        self._places = {id(model): place for place, model in enumerate(models)}
+        self.times: list[list[float]] = [[] for _ in models]
 
-class Deadline:
-    """A `Progress` that also stops the work, as every long step reports its progress between two runs."""
-
-    def __init__(self, seconds: float, progress: Progress) -> None:
-        self.seconds = seconds
-        self.has_passed = False
-        self.doing = ""
-        self._start = perf_counter()
-        self._progress = progress
-        self._end: float | None = None
-
-    @property
-    def spent(self) -> float:
-        """In seconds."""
-        return perf_counter() - self._start
-
-    def __call__(self, what: str, done: int, total: int) -> None:
-        self._progress(f"{self.doing}: {what}" if self.doing else what, int(self.spent), int(self.seconds) + 1)
-        if self._end is not None and self.spent > self._end:
-            self.has_passed = True
-            raise OutOfTime
-
-    @contextmanager
-    def until(self, share: float) -> Iterator[None]:
-        """The block is left once this share of the time has gone."""
-        self._end = share * self.seconds
-        try:
-            with suppress(OutOfTime):
-                yield
-        finally:
-            self._end = None
-            self.doing = ""
+    def speedup(self, model: Model, over: Model | None = None) -> Speedup:
+        """By default, over the original."""
+        own, other = self.times[self._places[id(model)]], self.times[self._places[id(over)] if over else 0]
+        return Speedup.of([theirs / ours for ours, theirs in zip(own, other, strict=True)])
 
 
 class Stopwatch:
     """Runs as a program would that ships the model, on the user's sample of middling size or on a batch."""
 
-    def __init__(self, original: SizedModel, focus: Focus, progress: Progress) -> None:
-        with Judge(
-            original, focus, progress, Shares(original, progress, max(_SAMPLES_TO_PICK_FROM, focus.batch or 0))
-        ) as judge:
-            feeds = [feed for case in judge.shares.all for feed in judge.bench.feeds(case)]
+    def __init__(self, judge: Judge) -> None:
+        batch = judge.focus.batch
+        cases = evenly(judge.shares.all, max(_SAMPLES_TO_PICK_FROM, batch or 0))
+        feeds = [feed for case in cases for feed in judge.bench.feeds(case)]
         by_size = sorted(feeds, key=lambda feed: sum(array.size for array in feed.values()))
-        self.feed = batch_of(original, feeds, focus.batch) if focus.batch else by_size[len(by_size) // 2]
-        setup = timing_setup(original.view.model.run_settings)
+        self.feed = batch_of(judge.original, feeds, batch) if batch else by_size[len(by_size) // 2]
+        self._model = judge.original.view.model
+        self._deadline = judge.progress
+        self._was_stopped = False
+        self._set_up(timing_setup(self._model.run_settings))
+        self.conditions = ""
+        """What the timings hold for."""
+        self.least_seconds = 0.0
+        """What the latest race took to get ready, and for its fewest turns."""
+
+    def _set_up(self, setup: Setup) -> None:
         entries = {"session.force_spinning_stop": "1"}  # or idle threads slow the other's turn
-        self._setup = replace(setup, level="ENABLE_ALL", deployed=True, entries=entries)
-        self._original = Session(original.view.model, self._setup, fresh=True)
-        self._progress = progress
+        by_cpu_time = threads_used(setup.threads) == 1 and not setup.provider and _HAS_FINE_CPU_CLOCK
+        self._setup = replace(setup, level="ENABLE_ALL", deployed=True, entries=entries, by_cpu_time=by_cpu_time)
+        self._original = Session(self._model, self._setup)
 
     def __enter__(self) -> Self:
         try:
-            self._original.warm_up(self.feed)
-        except RunError as error:
+            self._start()
+        except BaseException as error:
             self._original.close()
-            raise UsageError(original_fails(error)) from error
+            if isinstance(error, RunError):
+                raise UsageError(original_fails(error)) from error
+            raise
         return self
+
+    def _start(self) -> None:
+        """Threads that wait for a core cannot be timed, so a busy machine is timed on one."""
+        self._original.warm_up(self.feed)
+        threads = threads_used(self._setup.threads)
+        how = plural(threads, "thread")
+        if threads > 1 and not self._setup.provider and _HAS_FINE_CPU_CLOCK and self._is_busy():
+            self._original.close()
+            self._set_up(replace(self._setup, threads=1))
+            self._original.warm_up(self.feed)
+            how = f"1 thread (other programs were too busy to time {threads})"
+        footprint = self._original.call("footprint")
+        clock = ", by CPU time" if self._setup.by_cpu_time else ""
+        self.conditions = f"{how} of {machine_name()}, {footprint.provider}, ONNX Runtime {footprint.version}{clock}"
+
+    def _is_busy(self) -> bool:
+        return all(self._original.call("share_of_a_core", _PROFILE_SECONDS) < _IDLE for _ in range(2))
 
     def __exit__(self, *_: object) -> None:
         self._original.close()
 
-    def latency(self) -> float:
-        """The original's, roughly."""
-        return median(self._original.timed(0.2, 1))
-
-    def speedup(self, model: Model, seconds: float) -> Speedup:
-        """In turns with the original."""
-        with Session(model, self._setup, fresh=True) as session:
-            session.warm_up(self.feed)
-            return in_turns([self._original, session], seconds, self._progress)[1]
+    def race(self, models: Sequence[Model], seconds: float, is_decided: Callable[[Race], bool]) -> Race:
+        """In turns with the original, until it is decided or the seconds are over. The order moves on each turn."""
+        others = [model for model in models if model is not self._model]
+        race = Race([self._model, *others])
+        start = perf_counter()
+        with ExitStack() as stack:
+            sessions = [self._original, *(stack.enter_context(Session(model, self._setup)) for model in others)]
+            for session in sessions[0 if self._was_stopped else 1 :]:
+                self._deadline("timing", 0, 1)
+                session.warm_up(self.feed)
+            self._was_stopped = True  # until it ends, as the original's process ends with a run that is broken off
+            end = perf_counter() + seconds
+            turns = 0
+            while turns < _LEAST_TURNS or perf_counter() < end:
+                for place in range(turns, turns + len(sessions)):
+                    self._deadline("timing", 0, 1)
+                    runs = sessions[place % len(sessions)].timed(_TURN_SECONDS, 1)
+                    race.times[place % len(sessions)].append(median(runs))
+                turns += 1
+                if turns == _LEAST_TURNS:
+                    self.least_seconds = perf_counter() - start
+                if turns % _TURNS_TO_DECIDE == 0 and is_decided(race):
+                    break
+        self._was_stopped = False
+        return race
 
     def layer_seconds(self, model: SizedModel, layers: Container[str]) -> dict[str, float]:
         """By the profiler. A layer's time is that of its node, and of the nodes that are named after it."""
@@ -115,12 +138,6 @@ class Stopwatch:
             names = (stem for node in (kernel.main_node or "", *kernel.nodes) for stem in _stems(node))
             seconds[next((name for name in names if name in layers), "")] += kernel.seconds
         return dict(seconds)
-
-    def conditions(self) -> str:
-        """What the timings hold for."""
-        footprint = self._original.call("footprint")
-        threads = plural(threads_used(self._setup.threads), "thread")
-        return f"{threads} of {machine_name()}, {footprint.provider}, ONNX Runtime {footprint.version}"
 
 
 def _stems(name: str) -> Iterator[str]:

@@ -20,6 +20,7 @@ from onnxlens.shapes.steps import Step
 from onnxlens.shapes.walk import Inference
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import SizeError, UsageError
+from onnxlens_commands.judge.rows import open_batches
 
 _QUIET = 1e-3  # at this amplitude a variance is near an epsilon, so a wrong epsilon shows
 _MAX_LONE_SIZES = 8
@@ -84,6 +85,34 @@ def other_contents(model: SizedModel, first: Trial) -> Iterator[Attempts]:
             last = min(rows - 1, np.iinfo(array.dtype).max)
             ids = np.random.default_rng(0).permutation(np.linspace(last, 0, array.size)).astype(array.dtype)
             yield [Trial({**first.feed, name: ids.reshape(array.shape)}, first.sizes, "ids across their range")]
+
+
+def padded(model: SizedModel, first: Trial, on_left: bool) -> Iterator[Attempts]:
+    """If it has a mask: rows that are padded on the right, in the middle, and perhaps on the left."""
+    mask = mask_of(first.feed)
+    if mask is None:
+        return
+    length = first.feed[mask].shape[1]
+    positions = np.arange(length)
+    rows = [positions < (length + 1) // 2, positions % 2 == 0, *([positions >= length // 2] if on_left else [])]
+    alone = [
+        {**first.feed, mask: np.broadcast_to(row, first.feed[mask].shape).astype(first.feed[mask].dtype)}
+        for row in rows
+    ]
+    axes = open_batches(model.view.graph, first.feed, len(first.feed[mask]))
+    together = {
+        **first.feed,
+        **{name: np.concatenate([each[name] for each in alone], axis) for name, axis in axes.items()},
+    }
+    for feed in [together, *alone] if axes else alone:
+        yield [Trial(feed, first.sizes, "padding", is_extreme=True)]
+
+
+def mask_of(feed: Mapping[str, Array]) -> str | None:
+    """The input that marks padding, if there is one and its rows are long enough to have some."""
+    return next(
+        (name for name, array in feed.items() if is_mask(name) and array.ndim == 2 and array.shape[1] > 1), None
+    )
 
 
 def other_sizes(model: SizedModel) -> Iterator[Attempts]:

@@ -32,9 +32,11 @@ from onnxlens_commands.judge.verification import Coverage, Tolerance, Verificati
 from onnxlens_commands.rewrites.trials import (
     Attempts,
     Trial,
+    mask_of,
     other_branches,
     other_contents,
     other_sizes,
+    padded,
     sample_trials,
     small_trials,
 )
@@ -54,7 +56,15 @@ def compare_models(
         return _Comparison(before, after, tolerance, focus, sessions, False, progress).verdict(before)
 
 
-def verify_rewrite(before: SizedModel, after: SizedModel, tolerance: Tolerance, focus: Focus) -> Verification:
+def verify_rewrite(
+    before: SizedModel,
+    after: SizedModel,
+    tolerance: Tolerance,
+    focus: Focus,
+    progress: Progress = no_progress,
+    *,
+    changes_padding: bool = False,
+) -> Verification:
     """Whether a rewrite can stand in for its original: at any size that it accepts, and however it is optimised."""
     before, after = in_small_batches(before, after)
     given = before.sizes
@@ -64,7 +74,7 @@ def verify_rewrite(before: SizedModel, after: SizedModel, tolerance: Tolerance, 
     opened = after.at(replace(given, dims={}, shapes=shapes, shared=True))
     tolerance = replace(tolerance, half_precision=computes_in_half(before))
     with ExitStack() as sessions:
-        comparison = _Comparison(before, after, tolerance, focus, sessions, is_rewrite=True)
+        comparison = _Comparison(before, after, tolerance, focus, sessions, True, progress, changes_padding)
         found = comparison.verdict(opened)
     if found.status != "verified" or (tolerance.rtol, tolerance.atol) != (None, None) or tolerance.half_precision:
         return found
@@ -132,10 +142,11 @@ class _Comparison:
         focus: Focus,
         sessions: ExitStack,
         is_rewrite: bool,
-        progress: Progress = no_progress,
+        progress: Progress,
+        changes_padding: bool = False,
     ) -> None:
         self._before, self._tolerance, self._focus, self._progress = before, tolerance, focus, progress
-        self._is_rewrite = is_rewrite
+        self._is_rewrite, self._changes_padding = is_rewrite, changes_padding
         self._target_notes = () if is_rewrite else target_notes(after.view) or target_notes(before.view)
         self._is_rounded = not is_rewrite and (needs_rounding(before.view) or needs_rounding(after.view))
         self._can_optimize = before.view.model_bytes <= MAX_OPTIMIZED_BYTES
@@ -190,7 +201,7 @@ class _Comparison:
     def _agree(self, trial: Trial, expected: Results) -> bool:
         if self._before.sizes.samples:
             require_answer(trial.sample or self._before.sizes.samples[0].name, trial.feed, expected)
-        actual = self._new.run(trial.feed)
+        actual = self._answer(self._new, trial, expected)
         is_typical = self._is_typical(trial)
         graph = self._before.view.graph
         if is_typical:
@@ -199,6 +210,19 @@ class _Comparison:
             least = min(map(_least_cosine, arrays_in(expected[name]), arrays_in(actual.get(name))), default=1)
             self.ruined += [(name, least)] if least < _RUINED_COSINE else []
         return self._differences.add(trial.feed, expected, actual, is_typical)
+
+    def _answer(self, session: Session, trial: Trial, expected: Results) -> Results:
+        """Where padded positions may change, they are given the original's values."""
+        actual = session.run(trial.feed)
+        mask = mask_of(trial.feed) if self._changes_padding else None
+        if mask is None:
+            return actual
+        is_padding = trial.feed[mask] == 0
+        for name, array in actual.items():
+            shapes = getattr(array, "shape", ()), getattr(expected.get(name), "shape", ())
+            if shapes[0] == shapes[1] and shapes[0][:2] == is_padding.shape:
+                array[is_padding] = expected[name][is_padding]
+        return actual
 
     def _is_typical(self, trial: Trial) -> bool:
         """Beside real samples, made-up ones say nothing of accuracy."""
@@ -220,6 +244,8 @@ class _Comparison:
             except RunError as error:
                 raise UsageError(f"{self._before.view.model.name} does not run on {trial.sample}. {error}.") from error
         variations = chain(other_contents(self._before, first[0]), other_sizes(opened), other_branches(opened))
+        if self._is_rewrite:
+            variations = chain(variations, padded(opened, first[0], on_left=self._changes_padding))
         with suppress(SizeError):  # a result that is broken at every size has failed the first trial
             for attempts in variations:
                 with suppress(RunError, Crash, UsageError):  # the original need not run on a corner
@@ -243,7 +269,7 @@ class _Comparison:
 
         def fault(session: Session) -> str | None:
             try:
-                outputs = session.run(trial.feed)
+                outputs = self._answer(session, trial, expected)
             except OutOfMemory:
                 raise
             except (RunError, Crash) as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import median, stdev
 from time import perf_counter
 from typing import Literal
 
@@ -24,6 +24,9 @@ _STEADY = 0.02
 _LEAST_TURNS = 8
 _TURNS = 40
 _NEGLIGIBLE = 1.05
+_ALIKE = 1.1  # an interval that reaches further shows neither a difference nor the lack of one
+_UNDECIDED = {"same": "same speed", "too noisy": "too noisy to tell"}
+_STUDENT = {2: 12.71, 3: 4.30, 4: 3.18, 5: 2.78}  # by the count of values, for which the sign test has too few
 
 
 @dataclass(frozen=True)
@@ -52,18 +55,24 @@ class Speedup:
     @classmethod
     def of(cls, ratios: Sequence[float]) -> Speedup:
         """From the ratios of single turns."""
-        return cls(*median_interval(ratios))
+        if len(ratios) not in _STUDENT:
+            return cls(*median_interval(ratios))
+        spread = math.exp(_STUDENT[len(ratios)] * stdev(map(math.log, ratios)) / math.sqrt(len(ratios)))
+        return cls(median(ratios), median(ratios) / spread, median(ratios) * spread)
 
     @property
-    def verdict(self) -> Literal["faster", "slower", "same"]:
+    def verdict(self) -> Literal["faster", "slower", "same", "too noisy"]:
         """A difference must be beyond both the noise and what two processes differ by anyway."""
         if self.low > 1 and self.median > _NEGLIGIBLE:
             return "faster"
-        return "slower" if self.high < 1 and self.median < 1 / _NEGLIGIBLE else "same"
+        if self.high < 1 and self.median < 1 / _NEGLIGIBLE:
+            return "slower"
+        return "same" if self.low >= 1 / _ALIKE and self.high <= _ALIKE else "too noisy"
 
     def __str__(self) -> str:
-        factor = max(self.median, 1 / self.median)
-        return "same speed" if self.verdict == "same" else f"{factor:.{1 if factor >= 1.5 else 2}f}× {self.verdict}"
+        if self.verdict in _UNDECIDED:
+            return _UNDECIDED[self.verdict]
+        return f"{max(self.median, 1 / self.median):.2f}× {self.verdict}"
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float, float]:

@@ -81,7 +81,7 @@ class Application:
 
         def shapes(edited: Model, basis: Basis) -> KnownShapes:
             sizes = replace(model.sizes, values={}, shared=True) if basis == "given sizes" else Sizes()
-            sizes = replace(sizes, may_assume=False, trusts_file=basis != "graph")  # what it learns may be saved
+            sizes = replace(sizes, may_assume=basis == "usual sizes", trusts_file=basis != "graph")
             return KnownShapes(model.beside(edited, sizes).inference)
 
         result = copy_of(model.view.model)

@@ -37,6 +37,8 @@ def transform(call: Call) -> None:
 
 
 def _command(record: "Transform", words: Sequence[str]) -> Command:
+    is_lossy = record.default_goal is not None
+
     def run(
         call: Call,
         model: Annotated[Path | None, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)] = None,
@@ -45,6 +47,9 @@ def _command(record: "Transform", words: Sequence[str]) -> Command:
         external_data: ExternalData = False,
         max_samples: Annotated[
             int | None, Option(min=1, metavar="N", help="Use at most so many samples, taken evenly.")
+        ] = None,
+        seconds: Annotated[
+            float | None, Option(metavar="N", help="End within this time, with the best so far.", hidden=not is_lossy)
         ] = None,
         verbose: Annotated[bool, Option("--verbose", hidden=True)] = False,
         script_input: Annotated[Path | None, Option("--input", hidden=True)] = None,
@@ -55,11 +60,12 @@ def _command(record: "Transform", words: Sequence[str]) -> Command:
         if source is None:
             raise UsageError(f"Name the model: onnxlens transform {record.name} MODEL -o OUT")
         external_data |= script_external_data
-        call.arguments.update(verify=not no_verify, external_data=external_data, max_samples=max_samples)
+        call.arguments.update(
+            verify=not no_verify, external_data=external_data, max_samples=max_samples, seconds=seconds
+        )
         report = onnxlens.transform(source, record.name, output, options=given_options(own), **call.arguments)
         call.emit(dataclasses.replace(report, verbose=verbose))
 
-    is_lossy = record.default_goal is not None
     groups = [JUDGE_FLAGS, () if is_lossy else TOLERANCE_FLAGS, FORMAT_FLAGS]
     samples = " --inputs samples" if is_lossy or record.approximate else ""
     help = f"{record.summary}\n\nExample: onnxlens transform {record.name} model.onnx{samples} -o out.onnx"

@@ -31,10 +31,14 @@ from onnxlens_commands.judge.shares import Shares, evenly
 from onnxlens_commands.judge.verification import Tolerance, Verification
 from onnxlens_commands.releases.needs import NewerRuntime
 from onnxlens_commands.rewrites.batches import verify_batches
+from onnxlens_commands.timing.deadline import Deadline
+from onnxlens_commands.transform.affording import affordable_shares, time_for
 from onnxlens_commands.transform.application import Application, Named, Outcome, Request
 from onnxlens_commands.transform.declarations import differ_only_in_notes, redeclares, undeclared
 from onnxlens_commands.transform.report import CAN_SKIP, SKIPPED, Snapshot, TransformReport, VerificationError
 from onnxlens_commands.transform.verdict import Standard
+
+_CUT_SHORT = "The time ran out during the search. Raise --seconds to let it finish."
 
 
 @takes(JudgeArguments)
@@ -49,6 +53,7 @@ def transform(
     atol: float | None = None,
     external_data: bool = False,
     max_samples: int | None = None,
+    seconds: float | None = None,
     **arguments: Unpack[JudgeArguments],
 ) -> TransformReport:
     """Apply transforms in order, verify once and save once. The size arguments are those of `cost`.
@@ -61,11 +66,13 @@ def transform(
         rtol, atol: The error allowed. By default it follows from each output's type.
         external_data: Put weights in `<output>.data` even if the input held them itself.
         max_samples: Use no more than so many of `inputs`, taken evenly.
+        seconds: End within this time, with as many samples as fit and the best that a search has found.
 
     Raises:
         VerificationError: The result could not be verified, so nothing was written. It holds the report.
     """
     given = Given.of(arguments)
+    deadline = Deadline(seconds, given.progress)
     if not isinstance(transforms, str | Transform) and options:
         raise UsageError("With a list of transforms, give each its options as a (name, options) pair.")
     requests = [(transforms, options or {})] if isinstance(transforms, str | Transform) else transforms
@@ -76,7 +83,7 @@ def transform(
         raise UsageError("max_samples must be 1 or more.")
     source = given.open(model, output=output)
     focus = Focus.of(arguments).limiting([name for step in steps if step.goal for name in step.goal.asked])
-    job = Job(source, steps, focus, given.progress, max_samples)
+    job = Job(source, steps, focus, deadline, max_samples)
     return job.run(Path(output) if output else None, Tolerance(rtol, atol) if verify else None, external_data)
 
 
@@ -94,7 +101,7 @@ class Job:
         """Without a tolerance nothing is run, and without an output nothing is written."""
         original = self.source.view.model
         with original.workspace.emptied_after():
-            report = self._tried(Standard(self.steps, tolerance))
+            report = self._in_time(Standard(self.steps, tolerance))
             is_accepted = report.verification.status in ("verified", "unchanged") or report.verification is SKIPPED
             if output and is_accepted:
                 return self._saved(report, output, external_data)
@@ -110,10 +117,25 @@ class Job:
         after = report.after and replace(report.after, model_bytes=written.model_bytes)
         return replace(report, output=str(output), after=after, _result=written.model)
 
-    def _tried(self, standard: Standard) -> TransformReport:
+    def _in_time(self, standard: Standard) -> TransformReport:
+        deadline = Deadline.of(self.progress)
+        with deadline.keeping(deadline.time_to_save(self.source.view.model_bytes)):
+            report = self._tried(standard, deadline)
+            if deadline.has_cut_short:
+                report = replace(report, notes=(*report.notes, _CUT_SHORT))
+            return report
+        raise UsageError(
+            f"{deadline.seconds:g} s were too few for a verified result. Raise --seconds. Nothing was written."
+        )
+
+    def _tried(self, standard: Standard, deadline: Deadline) -> TransformReport:
         before = self.source.runnable
-        shares = Shares(before, self.progress, self.max_samples)
-        before = before.at(replace(before.sizes, samples=evenly(before.sizes.samples, self.max_samples)))
+        if self.max_samples:
+            shares = Shares(before, deadline, self.max_samples)
+        else:
+            shares = affordable_shares(before, deadline, self.focus, (step.goal for step in self.steps if step.goal))
+        most = self.max_samples or shares.limit
+        before = before.at(replace(before.sizes, samples=evenly(before.sizes.samples, most)))
         with Judge(before, self.focus, self.progress, shares) as judge:
             outcomes = self._applied(judge, verify=standard.tolerance is not None)
             result = outcomes[-1].model if outcomes else before.view.model
@@ -133,6 +155,7 @@ class Job:
             after=new if after else None,
             reference_sizes=before.input_sizes,
             plugins=outside_plugins(step.transform for step in self.steps),
+            notes=(time_for(shares),) if most and not self.max_samples else (),
             _result=result,
             _source=before.view.model.path,
         )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 from onnxlens.editing.editor import Editor
+from onnxlens.model.view import ModelView
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import ModelError, NotInstalled, RunError, UsageError
 from onnxlens_commands.judge.goals import Goal
@@ -26,18 +27,20 @@ class Conversion:
     def __init__(
         self,
         judge: Judge,
+        base: ModelView,
         model: Editor,
         convert: Callable[[Editor, Mapping[str, str]], None],
         layers: Mapping[str, int],
         exclude: Sequence[str],
         may_run: bool,
     ) -> None:
+        """`base` is what the transform was given: the judge's original, or an exact rewrite of it."""
         self._judge = judge
         self._model = model
         self._convert = convert
         self._may_run = may_run
         self._all = layers
-        untaken = judge.branches_not_run.values() if may_run else ()
+        untaken = judge.not_run_in(base).values() if may_run else ()
         self._left = {node.name: _NOT_TAKEN for nodes in untaken for node in nodes} | excluded(model, exclude)
         plain = self._working({})
         if plain is None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from itertools import filterfalse
 
 from onnx import NodeProto
 
@@ -15,16 +17,21 @@ from onnxlens.support.errors import UsageError
 EXCLUDED = "excluded"
 FAILS = "ONNX Runtime fails on its converted form"
 
+_WILDCARDS = frozenset("*?[")
 _MAX_TRIALS = 32
 
 
 def excluded(editor: Editor, patterns: Collection[str]) -> dict[str, str]:
     """The nodes that these name, those in the modules that they name, and those inside either."""
     nodes = [node for graph in editor.graphs() for node in graph.nodes()] if patterns else []
-    names = [list(_names(editor, node)) for node in nodes]
+    by_name = defaultdict(list)
+    for node in nodes:
+        for name in _names(editor, node):
+            by_name[name].append(node)
     found: dict[str, str] = {}
     for pattern in patterns:
-        matches = [node for node, own in zip(nodes, names, strict=True) if any(_fits(n, pattern) for n in own)]
+        fitting = [name for name in by_name if fnmatchcase(name, pattern)] if _WILDCARDS.intersection(pattern) else []
+        matches = [node for name in (*fitting, pattern, pattern.strip("/")) for node in by_name.get(name, ())]
         if not matches:
             raise UsageError(
                 f"--exclude '{pattern}' matches no node or module. "
@@ -45,10 +52,6 @@ def _names(editor: Editor, node: NodeProto) -> Iterator[str]:
         yield ".".join(path[:depth])
     if not path:
         yield TOP_LEVEL
-
-
-def _fits(name: str, pattern: str) -> bool:
-    return name in (pattern, pattern.strip("/")) or fnmatchcase(name, pattern)
 
 
 def _inside(node: NodeProto) -> list[NodeProto]:
@@ -72,7 +75,7 @@ def unconvertible(layers: Sequence[str], works: Callable[[Mapping[str, str]], bo
         middle = len(group) // 2
         for half in filter(None, (group[:middle], group[middle:]) if middle else ()):
             trials += 1
-            others = {name: FAILS for name in left if name not in half}
+            others = dict.fromkeys(filterfalse(set(half).__contains__, left), FAILS)
             if works(others):
                 left = others
             else:

@@ -63,6 +63,8 @@ class TransformReport(Report):
     plugins: tuple[str, ...]
     newer_runtime: NewerRuntime | None = None
     """Set if the result needs a newer ONNX Runtime than the original."""
+    notes: tuple[str, ...] = ()
+    """What a limit on the time has cost."""
     verbose: bool = False
     _result: Model = field(repr=False, compare=False)
     _source: Path | None = field(default=None, repr=False, compare=False)
@@ -92,6 +94,8 @@ class TransformReport(Report):
         sections: list[Section] = [Note("Changed", changes or ["nothing"]).keyed("changed")]
         if left := list(self._left_alone()):
             sections.append(Note("Left alone", left).keyed("left_alone"))
+        if self.notes:
+            sections.append(Note("Time", self.notes).keyed("time"))
         if self.newer_runtime:
             sections.append(self.newer_runtime.note())
         if self.before and self.after:
@@ -136,6 +140,7 @@ class TransformReport(Report):
             "after": self.after and asdict(self.after),
             "reference_sizes": dict(self.reference_sizes),
             "newer_runtime": self.newer_runtime and self.newer_runtime._asdict(),
+            "notes": list(self.notes),
             "plugins": list(self.plugins),
         }
 
@@ -145,7 +150,7 @@ class VerificationError(Refusal):
 
     def __init__(self, report: TransformReport) -> None:
         cure = f" {CAN_SKIP}" if report.verification.status == "not verified" else ""
-        super().__init__(f"{report.verification.reason} Nothing was written.{cure}")
+        super().__init__(" ".join([report.verification.reason, *report.notes, f"Nothing was written.{cure}"]))
         self.report: TransformReport = report
 
     def __reduce__(self) -> tuple[Any, ...]:

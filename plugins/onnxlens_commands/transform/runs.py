@@ -15,21 +15,25 @@ from onnxlens.support.errors import NotInstalled, RunError, UsageError
 from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.judge import ROUGHLY, Judge
 from onnxlens_commands.judge.rounding import is_worth_packing
-from onnxlens_commands.judge.shares import Case
+from onnxlens_commands.judge.shares import Case, evenly
 from onnxlens_commands.judge.tuning.layers import exposed
 from onnxlens_commands.judge.tuning.search import Candidate
 from onnxlens_commands.judge.verification import original_fails
 from onnxlens_commands.rewrites.trials import typical_feeds
 from onnxlens_commands.transform.conversion import Conversion
 
+_EXAMPLES = 8  # of which the largest is taken
+
 
 class SampleRuns(Runs[Editor]):
     """For one transform."""
 
-    def __init__(self, judge: Judge, goal: Goal | None, exclude: Sequence[str] = ()) -> None:
-        """Without a goal, nothing will be judged by one, so nothing is searched for."""
+    def __init__(
+        self, judge: Judge, goal: Goal | None, exclude: Sequence[str] = (), base: SizedModel | None = None
+    ) -> None:
+        """Without a goal nothing is searched for. `base` is the model to change, if not the judge's original."""
         self._judge, self._goal, self._exclude = judge, goal, exclude
-        self._model, self._shares = judge.original, judge.shares
+        self._model, self._shares = base or judge.original, judge.shares
 
     @property
     def sample_count(self) -> int:
@@ -57,14 +61,26 @@ class SampleRuns(Runs[Editor]):
             return (feed for case in samples for feed in self._judge.bench.feeds(case))
         return typical_feeds(self._model, most=len(self._model.sizes.samples) or 1)
 
+    def example(self) -> Mapping[str, Array]:
+        feeds = self._feeds(evenly(self._shares.all, _EXAMPLES))
+        return max(feeds, key=lambda feed: sum(array.size for array in feed.values()))
+
+    def progress(self, what: str, done: int, steps: int) -> None:
+        self._judge.progress(what, done, steps)
+
     def observe(
-        self, names: Iterable[str], candidate: Editor | None = None, *, tunes: bool = True
+        self,
+        names: Iterable[str],
+        candidate: Editor | None = None,
+        *,
+        tunes: bool = True,
+        feeds: Iterable[Mapping[str, Array]] | None = None,
     ) -> Iterator[Mapping[str, Any]]:
-        samples = self._tuning() if tunes else self._shares.all
-        setup = Setup(deployed=is_worth_packing(self._model.view))
+        samples = self._tuning() if tunes and feeds is None else self._shares.all
+        setup = Setup(deployed=feeds is None and is_worth_packing(self._model.view))
         with Session(exposed(self._opened(candidate) if candidate else self._model, names), setup) as session:
-            for done, feed in enumerate(self._feeds(samples)):
-                self._judge.progress("observing", done, len(samples) or 1)
+            for done, feed in enumerate(self._feeds(samples) if feeds is None else feeds):
+                self.progress("observing", done, len(samples) or 1)
                 try:
                     yield session.run(feed)
                 except RunError:
@@ -85,7 +101,9 @@ class SampleRuns(Runs[Editor]):
         self, model: Editor, convert: Callable[[Editor, Mapping[str, str]], None], layers: Mapping[str, int]
     ) -> Editor:
         may_run = bool(self._goal and self._shares.are_real)
-        return self._searched(Conversion(self._judge, model, convert, layers, self._exclude, may_run)).editor
+        return self._searched(
+            Conversion(self._judge, self._model.view, model, convert, layers, self._exclude, may_run)
+        ).editor
 
     def _searched(self, conversion: Conversion) -> Candidate:
         if self._goal is None or not self._shares.are_real:

@@ -57,7 +57,10 @@ class Standard:
         is_approximate = any(step.transform.approximate for step in self.steps) and not self._has_own_tolerance
         if is_approximate and judge.shares.are_real:
             return _by_goal(judge, after, Goal(usual=FLOAT16_GOAL), may_search=False)
-        found = verify_rewrite(judge.original, after, self.tolerance, judge.focus)
+        changes_padding = any(step.transform.changes_padding for step in self.steps)
+        found = verify_rewrite(
+            judge.original, after, self.tolerance, judge.focus, judge.progress, changes_padding=changes_padding
+        )
         if is_approximate and found.status == "failed" and found.outputs:
             return replace(found, reason=f"{found.reason} {_NO_SAMPLES}")
         if found.status == "verified" and judge.focus.drops:

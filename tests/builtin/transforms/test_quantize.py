@@ -7,7 +7,7 @@ from onnx import numpy_helper
 
 import onnxlens
 from onnxlens.api import Transform
-from onnxlens_builtin.transforms.quantize.codes import fitted_codes, in_int8
+from onnxlens_builtin.transforms.quantize.codes import fitted_codes, in_int8, in_pairs
 from toys import cosine, floats, model, op_types, ort, run, saved
 
 
@@ -230,21 +230,49 @@ def test_smoothing_spares_the_small_channels():
 
 def test_fitted_codes_beat_the_nearest_ones_on_inputs_that_go_together():
     rows, weight = floats(600, 8) @ floats(8, 100), floats(100, 30)
-    nearest, scales = in_int8(weight, 0, 7)
-    fitted = fitted_codes(weight, scales, 7, rows[:500])
+    nearest, scales = in_pairs(weight)
+    fitted = fitted_codes(weight, nearest, scales, rows[:500], may_saturate=True)
     errors = [np.linalg.norm(rows[500:] @ (codes * scales - weight)) for codes in (fitted, nearest)]
     assert errors[0] < 0.5 * errors[1]
-    assert np.abs(fitted).max() <= 63
+    assert not saturates(fitted)
 
 
-@pytest.mark.parametrize(("target", "largest"), [("any", 63), ("vnni", 127)])
+def saturates(codes):
+    """As VPMADDUBSW would, where each activation is 0 or 255."""
+    pairs = np.pad(codes.astype(int), [(0, len(codes) % 2), (0, 0)]).reshape(-1, 2, codes.shape[1])
+    return 255 * max(pairs.clip(0).sum(1).max(), (-pairs).clip(0).sum(1).max()) > 2**15 - 1
+
+
+@pytest.mark.parametrize("inputs", [64, 65])
+def test_codes_in_pairs_are_finer_than_seven_bits_and_exact_in_the_runtime(inputs):
+    weight = floats(inputs, 200)
+    codes, scales = in_pairs(weight)
+    assert np.median(scales / in_int8(weight, 0, 7)[1]) < 0.75
+    product = model("(uint8[n,k] x) => (int32[n,m] y) { y = MatMulInteger(x, w) }", w=codes)
+    x = 255 * np.concatenate([codes.T > 0, codes.T < 0]).astype(np.uint8)
+    np.testing.assert_array_equal(run(product, x=x)[0], x.astype(int) @ codes)
+    assert not saturates(codes)
+
+
+def test_only_the_named_ops_are_quantized():
+    text = "(float[1,8,4,4] x) => (float[1,8,4,64] features) { c = Conv<pads=[1,1,1,1]>(x, k) features = MatMul(c, w) }"
+    feeds = [{"x": x} for x in floats(8, 1, 8, 4, 4)]
+    options = {"static": True, "only": ["Conv"]}
+    report = onnxlens.transform(model(text, k=(8, 8, 3, 3), w=(4, 64)), "quantize", inputs=feeds, options=options)
+    names = {each.name for each in report.to_proto().graph.initializer}
+    assert names & {"k", "w"} == {"w"}
+    with pytest.raises(onnxlens.UsageError, match="not 'conv'"):
+        onnxlens.transform(layers(), "quantize", options={"only": ["conv"]})
+
+
+@pytest.mark.parametrize("target", ["any", "vnni"])
 @pytest.mark.parametrize("static", [False, True])
-def test_weights_get_eight_bits_only_for_a_target_that_takes_them(static, target, largest):
+def test_weights_get_eight_bits_only_for_a_target_that_takes_them(static, target):
     result = onnxlens.transform(
         layers(), "quantize", inputs=SAMPLES, options={"static": static, "target": target}, verify=False
     )
     codes = [numpy_helper.to_array(each) for each in result.to_proto().graph.initializer if each.name == "w0_quantized"]
-    assert np.abs(codes).max() == largest
+    assert saturates(codes[0]) == (target == "vnni")
 
 
 @pytest.mark.parametrize("clip", [False, True])

@@ -1,57 +1,23 @@
 """Speeds are scripted, so that no test depends on the machine. Accuracy is real."""
 
 import json
+import math
+import re
 import shlex
-from types import ModuleType
+from itertools import combinations
 
 import numpy as np
 import onnx
 import pytest
 
 import onnxlens
-from onnxlens.api import Recipe, Transform, hookimpl
+from onnxlens.api import Recipe
 from onnxlens_builtin.formatters.html.tradeoff import tradeoff
-from onnxlens_commands.judge.verification import Verification
-from onnxlens_commands.optimize.contest import Contest, Entry
+from onnxlens_commands.optimize.campaign import Campaign
 from onnxlens_commands.optimize.report import least_share
-from onnxlens_commands.optimize.stopwatch import Stopwatch
-from onnxlens_commands.timing.clock import Speedup
+from onnxlens_commands.transform import affording
+from scripted import WIDTH, network, samples, stack, with_plugin
 from toys import SAMPLE, cosine, model, op_types, run, saved
-
-WIDTH = 64
-
-
-def samples(count, seed=0):
-    return [{"x": row} for row in np.random.default_rng(seed).standard_normal((count, 1, WIDTH), np.float32)]
-
-
-def stack(feeds):
-    return {"x": np.concatenate([feed["x"] for feed in feeds])}
-
-
-def network(fragile=False):
-    """With `fragile`, one large weight in each column of layer1 leaves the others few steps."""
-    random = np.random.default_rng(3)
-    weights = {f"w{n}": np.linalg.qr(random.standard_normal((WIDTH, WIDTH)))[0].astype(np.float32) for n in range(4)}
-    if fragile:
-        weights["w0"][:, 0] = 0
-        weights["w1"][0] = 300
-    text = " ".join(f"[layer{n}] v{n + 1} = MatMul({f'v{n}' if n else 'x'}, w{n})" for n in range(4))
-    return model(f"(float[n,{WIDTH}] x) => (float[n,{WIDTH}] features) {{ {text} features = Identity(v4) }}", **weights)
-
-
-@pytest.fixture
-def speeds(monkeypatch):
-    """By op, how much each node of it adds to the speed-up."""
-    worth = {"MatMulInteger": 0.25}
-
-    def speedup(self, candidate, seconds):
-        factor = 1 + sum(worth.get(op, 0) for op in op_types(candidate.proto.graph))
-        return Speedup(factor, factor * 0.99, factor * 1.01)
-
-    monkeypatch.setattr(Stopwatch, "speedup", speedup)
-    monkeypatch.setattr(Stopwatch, "layer_seconds", lambda *_: {})
-    return worth
 
 
 def worst_cosine(before, after):
@@ -61,7 +27,7 @@ def worst_cosine(before, after):
 def test_the_fastest_that_meets_the_floor_wins(speeds):
     report = onnxlens.optimize(network(), inputs=samples(32), min={"cosine": 0.998})
     assert [step.transform for step in report.steps] == ["simplify", "quantize"]
-    assert report.speedup.median == 2
+    assert report.speedup.median == pytest.approx(2)
     assert worst_cosine(network(), report.to_proto()) > 0.998
     assert report.data()["held_out"]["samples"] == 16
 
@@ -84,11 +50,11 @@ def replayed(report, cli):
 
 
 def test_the_commands_give_the_same_file_from_some_of_the_samples(speeds, tmp_path, cli, monkeypatch):
-    monkeypatch.setattr(Stopwatch, "latency", lambda _: 1.0)
+    monkeypatch.setattr(affording, "sample_seconds", lambda *_: 1.0)
     source, target = saved(network(), tmp_path / "m.onnx"), tmp_path / "out.onnx"
     np.save(tmp_path / "x.npy", np.stack([each["x"] for each in samples(70)]))
     report = onnxlens.optimize(source, target, inputs=tmp_path / "x.npy", seconds=300)
-    assert report.max_samples == 2 * 12  # a share may take 4% of the time
+    assert report.max_samples == 24  # a pass over them may take 8% of the time
     written = target.read_bytes()
     (bystander := tmp_path / "out.simplify.onnx").write_text("mine")
     report = onnxlens.optimize(source, target, inputs=tmp_path / "x.npy", seconds=300)
@@ -109,7 +75,7 @@ def test_no_command_starts_from_an_original_that_was_replaced(speeds, tmp_path):
 
 @pytest.mark.parametrize(
     ("gain", "floors", "words"),
-    [(-0.1, {}, "no conversion makes it faster"), (0.25, {"sqnr_db": 90}, "fell below the floors")],
+    [(-0.1, {}, "no conversion that was tried makes it faster"), (0.25, {"sqnr_db": 90}, "fell below the floors")],
 )
 def test_the_exact_model_is_saved_where_nothing_lossy_helps(gain, floors, words, speeds):
     speeds["MatMulInteger"] = gain
@@ -140,29 +106,14 @@ def clip_input(editor, options):
 
 def test_a_plugins_recipe_takes_part_and_test_inputs_can_refuse_it(speeds):
     speeds["Clip"] = 5
-    vendor = ModuleType("vendor")
-    transform = Transform(name="clip", summary="", apply=clip_input, recipes=[Recipe("clipped input")])
-    vendor.onnxlens_transforms = hookimpl(lambda: [transform])
-    given = {"inputs": samples(16), "registry": onnxlens.Registry([vendor])}
+    registry = with_plugin("clip", clip_input, Recipe("clipped input", stage="numbers"))
+    given = {"inputs": samples(16), "registry": registry}
     assert onnxlens.optimize(network(), **given).steps[-1].transform == "clip"
     louder = [{"x": 10 * each["x"]} for each in samples(5, seed=1)]
     report = onnxlens.optimize(network(), test_inputs=[*louder, *samples(16)], **given)
     assert report.steps[-1].transform == "quantize"
     assert report.candidates[0].outcome == "failed the verdict"
     assert report.data()["held_out"]["samples"] == 5
-
-
-def test_a_far_faster_model_without_a_margin_gets_the_first_look():
-    def entry(factor, overshoot):
-        speedup = Speedup(factor, factor * 0.99, factor * 1.01)
-        return Entry("", None, speedup, Verification(status="verified"), overshoot, attempt=factor > 1)
-
-    contest = Contest(None, None, "speed", None, None, entry(1, 0))
-    contest.entries += [entry(2, 0.5), entry(2.2, 0.9), entry(5, 1.1)]
-    assert contest.boldest().speedup.median == 2
-    contest.entries.append(entry(4, 0.9))
-    assert contest.boldest().speedup.median == 4
-    assert contest.best().speedup.median == 2
 
 
 def test_a_stack_is_timed_by_one_row(speeds):
@@ -173,12 +124,6 @@ def test_a_random_model_draws_the_same_numbers_in_every_trial(speeds):
     text = f"(float[n,{WIDTH}] x) => (features) {{r = RandomNormalLike(x) a = Add(x, r) features = MatMul(a, w)}}"
     report = onnxlens.optimize(model(text, w=(WIDTH, WIDTH)), inputs=samples(16))
     assert report.steps[-1].transform == "quantize"
-
-
-def test_out_of_time_it_gives_the_best_so_far(speeds):
-    report = onnxlens.optimize(network(), inputs=samples(16), seconds=1e-6)
-    assert [step.transform for step in report.steps] == ["simplify"]
-    assert "time ran out" in report.notes[-1]
 
 
 def test_real_timings(tmp_path, cli):
@@ -200,7 +145,8 @@ def test_the_headline_shows_though_the_report_goes_to_a_file(speeds, cli, tmp_pa
 def test_the_page_plots_every_candidate_and_the_floor(speeds):
     report = onnxlens.optimize(network(), inputs=samples(16), min={"cosine": 0.998})
     page = report.render("html")
-    assert page.count("<circle") == len(report.candidates)
+    assert page.count('class="label') == len(report.candidates)
+    assert re.findall(r'<tr class="marked">.*?>([^<]*)</td></tr>', page, re.DOTALL) == ["chosen"]
     assert "limit 0.998<" in page
 
 
@@ -245,7 +191,7 @@ def test_a_fixed_batch_is_judged_by_its_new_rows_alone(speeds):
 
 
 def test_an_original_that_gives_only_nan_is_refused_before_the_search(speeds, monkeypatch):
-    monkeypatch.delattr(Contest, "run")
+    monkeypatch.delattr(Campaign, "run")
     proto = model(f"(float[n,{WIDTH}] x) => (y) {{z = Sub(x, x) y = Div(z, z)}}")
     with pytest.raises(onnxlens.UsageError, match="nothing to compare"):
         onnxlens.optimize(proto, inputs=samples(16))
@@ -265,3 +211,14 @@ def test_a_result_stays_within_the_release_that_is_named(speeds):
     report = onnxlens.optimize(proto, inputs=feeds, goal="size", ort_version="1.16")
     assert report.to_proto().ByteSize() < proto.ByteSize() / 2
     assert onnxlens.lint(report.to_proto(), ort_version="1.16").passed
+
+
+def test_the_plot_keeps_labels_apart_and_spots_where_they_belong():
+    crowd = [(2 + number / 1000, 0.99) for number in range(12)]
+    candidates = [
+        {"name": "", "outcome": "", "speedup": {"median": gain}, "accuracy": {"cosine": value}}
+        for gain, value in [*crowd, (1, 0.9999)]
+    ]
+    points = tradeoff({"goal": "speed", "floors": {"cosine": 0.98}, "candidates": candidates}).points
+    assert min(math.dist(a.label[:2], b.label[:2]) for a, b in combinations(points, 2)) > 16
+    assert len({point.spot.y for point in points[:12]}) == 1

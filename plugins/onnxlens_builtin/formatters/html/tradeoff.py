@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 440, 20, 250
+_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 440, 60, 250
+_EXACT = 36  # the height of the exact models, which no figure has a place for
+_RADIUS, _APART = 8, 18  # of a label, and from the middle of one to the next
 _LEAST_LOSS = 1e-5  # an exact model has none, which a logarithmic axis has no place for
 _LABELS = {"cosine": "Worst cosine", "sqnr_db": "SQNR, dB", "top1": "Labels kept", "kl": "KL", "agree": "Agreement"}
 _DROP = "_drop"
@@ -22,13 +25,20 @@ class Mark(NamedTuple):
     tone: str = ""
 
 
+class Point(NamedTuple):
+    """A candidate, and its number, which is moved aside where it would cover something."""
+
+    spot: Mark
+    label: Mark
+
+
 class Plot(NamedTuple):
     """Ready to draw. Points are numbered, as names would overlap."""
 
     across: str
     up: str
     floor: Mark
-    points: Sequence[Mark]
+    points: Sequence[Point]
     x_ticks: Sequence[Mark]
     y_ticks: Sequence[Mark]
 
@@ -36,34 +46,59 @@ class Plot(NamedTuple):
 def tradeoff(data: dict[str, Any]) -> Plot | None:
     """From the report's JSON. None if there is nothing to compare."""
     figure, limit = max(data["floors"].items(), key=lambda floor: _misses(data["candidates"], *floor), default=("", 0))
-    shown = [each for each in data["candidates"] if each["speedup"] and each["accuracy"].get(figure) is not None]
-    if len(shown) < 2:
+    timed = (each for each in data["candidates"] if each["speedup"])
+    shown = [each for each in timed if each.get("is_exact") or each["accuracy"].get(figure) is not None]
+    heights = [None if each.get("is_exact") else _height(figure, each["accuracy"][figure]) for each in shown]
+    measured = [height for height in heights if height is not None]
+    if not measured or len(shown) < 2:
         return None
     by_speed = data["goal"] == "speed"
     gains = [each["speedup"]["median"] if by_speed else data["bytes_before"] / each["model_bytes"] for each in shown]
-    heights = [_height(figure, each["accuracy"][figure]) for each in shown]
+    measured.append(_height(figure, limit))
     x_of = _scale([*gains, 1], _LEFT, _RIGHT)
-    y_of = _scale([*heights, _height(figure, limit)], _BOTTOM, _TOP)
+    y_of = _scale(measured, _BOTTOM, _TOP)
     tones = {"chosen": "good", "below the floor": "bad", "failed the verdict": "bad"}
-    points = [
-        Mark(x_of(gain), y_of(height), each["name"], tones.get(each["outcome"], ""))
+    spots = [
+        Mark(x_of(gain), _EXACT if height is None else y_of(height), each["name"], tones.get(each["outcome"], ""))
         for each, gain, height in zip(shown, gains, heights, strict=True)
     ]
+    floor = Mark((_LEFT + _RIGHT) / 2, y_of(_height(figure, limit)), f"limit {_text(figure, limit)}")
+    y_ticks = {_text(figure, _value(figure, height)): y_of(height) for height in _round_ticks(measured)}
     return Plot(
         across="Speed-up" if by_speed else "Times smaller",
         up=_LABELS.get(figure, figure.replace("_", " ").capitalize()),
-        floor=Mark(_RIGHT, y_of(_height(figure, limit)), f"limit {_text(figure, limit)}"),
-        points=points,
+        floor=floor,
+        points=list(_labelled(spots, floor)),
         x_ticks=[Mark(x_of(gain), _BOTTOM, f"{gain:.4g}×") for gain in _round_ticks([*gains, 1])],
-        y_ticks=[
-            Mark(_LEFT, y_of(height), _text(figure, _value(figure, height)))
-            for height in _round_ticks([*heights, _height(figure, limit)])
-        ],
+        y_ticks=[Mark(_LEFT, y, text) for text, y in {"exact": _EXACT, **y_ticks}.items()],
     )
 
 
+def _labelled(spots: Sequence[Mark], floor: Mark) -> Iterator[Point]:
+    """Each label takes the nearest place that is free, on rings around its spot."""
+    taken = [(floor.x + shift, floor.y - _RADIUS) for shift in range(-32, 33, _RADIUS)]
+    for number, spot in enumerate(spots, 1):
+        others = [other[:2] for other in spots if other is not spot]
+        places = (
+            (round(spot.x + reach * math.cos(turn / reach), 1), round(spot.y + reach * math.sin(turn / reach), 1))
+            for reach in range(_APART, _RIGHT, _RADIUS)
+            for turn in range(0, int(math.tau * reach), _RADIUS)
+        )
+        free = (place for place in chain([spot[:2]], places) if _is_free(place, taken, others))
+        taken.append(next(free, spot[:2]))
+        yield Point(spot, Mark(*taken[-1], str(number)))
+
+
+def _is_free(place: tuple[float, float], labels: Iterable[Sequence[float]], spots: Iterable[Sequence[float]]) -> bool:
+    x, y = place
+    is_inside = _LEFT + _RADIUS <= x <= _RIGHT and _EXACT - _RADIUS <= y <= _BOTTOM - _RADIUS
+    covers_a_label = any(math.dist(place, label) < _APART for label in labels)
+    covers_a_spot = any(math.dist(place, spot) < _APART - _RADIUS / 2 for spot in spots)
+    return is_inside and not covers_a_label and not covers_a_spot
+
+
 def _misses(candidates: Sequence[dict[str, Any]], figure: str, limit: float) -> int:
-    values = (each["accuracy"].get(figure) for each in candidates)
+    values = (each["accuracy"].get(figure) for each in candidates if not each.get("is_exact"))
     return sum(_height(figure, value) < _height(figure, limit) for value in values if value is not None)
 
 

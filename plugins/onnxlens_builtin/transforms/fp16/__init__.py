@@ -87,6 +87,9 @@ TRANSFORMS = [
         approximate=True,
         default_goal=FLOAT16_GOAL,
         advised_options={},
-        recipes=[Recipe("float16", needs_live=True), Recipe("float16 weights", {"weights_only": True}, ["size"])],
+        recipes=[
+            Recipe("float16", needs_live=True, promise=lambda macs: 1),
+            Recipe("float16 weights", {"weights_only": True}, ["size"]),
+        ],
     )
 ]

@@ -41,7 +41,7 @@ def fuse_in(graph: GraphEditor, training_outputs: bool = False) -> None:
     """For a model whose opset has the op. Near misses go unreported."""
     for root in graph.nodes(*_ROOTS):
         with suppress(Unsuitable):
-            if graph.owns(root) and (found := _find(graph, root)):
+            if graph.owns(root) and (found := layer_norm_at(graph, root)):
                 _fuse(graph, found, training_outputs)
 
 
@@ -49,14 +49,15 @@ def _graphs(editor: Editor) -> Iterator[GraphEditor]:
     return (graph for model in editor.with_functions() for graph in model.graphs())
 
 
-def _find(graph: GraphEditor, root: NodeProto) -> LayerNorm | None:
+def layer_norm_at(graph: GraphEditor, root: NodeProto) -> LayerNorm | None:
+    """Around a root, or a BatchNormalization. Raises `Unsuitable` for a look-alike."""
     core = as_batch_norm(graph, root) if root.op_type == "BatchNormalization" else written_out(graph, root)
     return Ending(graph, core).layer_norm() if core else None
 
 
 def _find_or_tell(graph: GraphEditor, root: NodeProto) -> LayerNorm | None:
     try:
-        return _find(graph, root)
+        return layer_norm_at(graph, root)
     except Unsuitable as reason:
         graph.editor.left(root, str(reason))
         return None

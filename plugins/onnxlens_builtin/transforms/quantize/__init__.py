@@ -13,12 +13,15 @@ from onnxlens_builtin.transforms.functions import calls_left, inline_functions
 from onnxlens_builtin.transforms.opset import raise_opset
 from onnxlens_builtin.transforms.quantize.blocks import InBlocks
 from onnxlens_builtin.transforms.quantize.dynamic import Dynamic
-from onnxlens_builtin.transforms.quantize.layers import Form, Layer, find_layers, is_quantized, with_sharers
+from onnxlens_builtin.transforms.quantize.layers import LAYER_OPS, Form, Layer, find_layers, is_quantized, with_sharers
 from onnxlens_builtin.transforms.quantize.static import Static
 from onnxlens_builtin.transforms.simplify.folds import fold_batch_norms
 
 if TYPE_CHECKING:
     from onnxlens.api import Release
+
+_CONVOLUTIONS = "Conv", "ConvTranspose"
+_NOTABLE = 0.02  # of the MACs
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,9 @@ class QuantizeOptions(GoalOptions):
     target: Literal["any", "vnni", "arm"] = field(
         default="any", metadata={"help": "With VNNI or on ARM, weights get 8 bits, not 7.", "metavar": "any|vnni|arm"}
     )
-
+    only: tuple[str, ...] = field(
+        default=(), metadata={"help": "Quantize only the layers of this op, such as Conv.", "metavar": "OP"}
+    )
     ort_version: str | None = field(
         default=None, metadata={"help": "Use only what this release of ONNX Runtime loads.", "metavar": "X.Y"}
     )
@@ -44,6 +49,8 @@ class QuantizeOptions(GoalOptions):
     def __post_init__(self) -> None:
         if not 0 <= self.smoothing <= 1:
             raise ValueError("--smoothing must be from 0 to 1.")
+        for op_type in sorted(set(self.only) - set(LAYER_OPS)):
+            raise ValueError(f"--only takes one of {', '.join(sorted(LAYER_OPS))}, and not '{op_type}'.")
         if self.clip and not self.static:
             raise ValueError("--clip is for calibrated ranges, so it needs --static.")
         if (self.static or self.bits == 4) and (self.scales, self.smoothing) != ("token", 0.5):
@@ -54,9 +61,13 @@ class QuantizeOptions(GoalOptions):
     def form(self) -> Form:
         # With all 8, products saturate on x86 processors without VNNI, so accuracy would differ between machines.
         weight_bits = 7 if self.target == "any" else 8
+        form: Form
         if self.static:
-            return Static(weight_bits, self.clip)
-        return InBlocks() if self.bits == 4 else Dynamic(weight_bits, self.scales, self.smoothing)
+            form = Static(weight_bits, self.clip)
+        else:
+            form = InBlocks() if self.bits == 4 else Dynamic(weight_bits, self.scales, self.smoothing)
+        form.only = self.only
+        return form
 
 
 def _apply(editor: Editor, options: QuantizeOptions) -> None:
@@ -142,6 +153,21 @@ def _name_target(editor: Editor, target: str) -> None:
     entry.value = target
 
 
+def _of_products(macs: Mapping[str, float]) -> float:
+    """Tables of embeddings have no MACs, and only this form takes them well."""
+    return 1 - sum(macs[op_type] for op_type in _CONVOLUTIONS)
+
+
+def _of_static(macs: Mapping[str, float]) -> float:
+    """Attention seldom survives calibrated ranges."""
+    return (1 - _of_products(macs)) ** 2
+
+
+def _of_convolutions(macs: Mapping[str, float]) -> float:
+    """Where there is little else, it is the same as `_of_static`, and leaves a larger file."""
+    return 1 - _of_products(macs) if _of_products(macs) > _NOTABLE else 0
+
+
 TRANSFORMS = [
     Transform(
         name="quantize",
@@ -152,12 +178,13 @@ TRANSFORMS = [
         default_goal=INTEGER_GOAL,
         advised_options={"static": True},
         recipes=[
-            Recipe("int8"),
-            Recipe("int8, shared scales", {"scales": "auto"}),
-            Recipe("int8, one scale", {"scales": "tensor"}),
-            Recipe("static int8", {"static": True}),
-            Recipe("static int8, clipped", {"static": True, "clip": True}),
-            Recipe("int4 weights", {"bits": 4}),
+            Recipe("int8", promise=_of_products),
+            Recipe("int8, shared scales", {"scales": "auto"}, promise=lambda macs: 0.9 * _of_products(macs)),
+            Recipe("int8, one scale", {"scales": "tensor"}, promise=lambda macs: 0.8 * _of_products(macs)),
+            Recipe("static int8", {"static": True}, promise=_of_static),
+            Recipe("static int8, clipped", {"static": True, "clip": True}, promise=lambda macs: 0.9 * _of_static(macs)),
+            Recipe("convolutions only", {"static": True, "only": list(_CONVOLUTIONS)}, promise=_of_convolutions),
+            Recipe("int4 weights", {"bits": 4}, promise=lambda macs: 0.1 * _of_products(macs)),
         ],
     )
 ]

@@ -13,6 +13,8 @@ BLOCK = 32
 """How many 4-bit weights share a scale."""
 
 _SLICE_ELEMENTS = 1 << 20
+_LARGEST = 127
+_LARGEST_PAIR = 128  # which, times the largest activation of 255, still fits 16 bits
 _LARGEST_NIBBLE = 15
 _ROWS_AT_ONCE = 64
 _LEAST_DAMPING = 0.1  # of the mean square of an input
@@ -29,8 +31,19 @@ def in_int8(weight: Array, along: int, bits: int, least: Array | float = 0) -> t
     return codes, scales
 
 
-def fitted_codes(weight: Array, scales: Array, bits: int, rows: Array) -> Array:
-    """Codes for a matrix with a scale for each column, which keep its product with these rows as near as they can.
+def in_pairs(matrix: Array) -> tuple[Array, Array]:
+    """Codes and a scale for each column, as fine as they can be without saturating.
+
+    x86 processors without VNNI add the products of rows 0 and 1, 2 and 3, and so on in 16 bits. Seven bits for each
+    weight would be safe, but only the two together need be that small, and only where they have the same sign.
+    """
+    pairs = np.pad(matrix, [(0, len(matrix) % 2), (0, 0)]).reshape(-1, 2, matrix.shape[1])
+    sums = np.abs(pairs.sum(1)).max(0, keepdims=True)
+    return in_int8(matrix, 0, 8, least=sums / (_LARGEST_PAIR - 1))  # rounding both may add 1
+
+
+def fitted_codes(weight: Array, nearest: Array, scales: Array, rows: Array, may_saturate: bool) -> Array:
+    """Better codes than the `nearest` for a matrix with a scale for each column, going by its product with these rows.
 
     Its rows are rounded in turn, and each makes up for the errors of those before it, as far as their inputs go
     together. That is GPTQ, in the form that needs one Cholesky factor and no inverse.
@@ -43,16 +56,18 @@ def fitted_codes(weight: Array, scales: Array, bits: int, rows: Array) -> Array:
     upper = np.linalg.cholesky(moments)[::-1, ::-1]
     feedback = (upper / np.diag(upper)).T
     errors = weight[order] / scales  # in steps; each row holds the weight until it has been rounded
-    codes = np.empty(weight.shape, np.int8)
-    largest = 2 ** (bits - 1) - 1
+    codes = np.pad(nearest, [(0, len(weight) % 2), (0, 0)])
     for start in range(0, len(weight), _ROWS_AT_ONCE):
         block = slice(start, start + _ROWS_AT_ONCE)
         targets = errors[block] + feedback[block, :start] @ errors[:start]
         for row, target in enumerate(targets, start):
-            rounded = np.rint(target + feedback[row, start:row] @ errors[start:row]).clip(-largest, largest)
+            rounded = np.rint(target + feedback[row, start:row] @ errors[start:row]).clip(-_LARGEST, _LARGEST)
+            if may_saturate:
+                partner = codes[order[row] ^ 1].astype(np.float32)
+                rounded = rounded.clip(-_LARGEST_PAIR - partner, _LARGEST_PAIR - partner)
             codes[order[row]] = rounded
             errors[row] -= rounded
-    return codes
+    return codes[: len(weight)]
 
 
 class Blocks(NamedTuple):

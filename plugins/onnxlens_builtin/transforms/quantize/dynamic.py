@@ -9,7 +9,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from onnxlens.api import Array, Draft, Editor, GraphEditor, attributes, require
-from onnxlens_builtin.transforms.quantize.codes import fitted_codes, in_int8
+from onnxlens_builtin.transforms.quantize.codes import fitted_codes, in_int8, in_pairs
 from onnxlens_builtin.transforms.quantize.layers import FUSED_ATTENTION, TABLES, Layer, StoredWeight
 from onnxlens_builtin.transforms.quantize.products import Seen, seen_inputs
 from onnxlens_builtin.transforms.quantize.rewritten import (
@@ -84,7 +84,9 @@ class Dynamic(Rewritten):
         seen = seen_inputs(editor, layers, self._smoothing) if editor.runs.can_tune else {}
         uses = [(weight, layer.op_type) for layer in layers.values() for weight in layer.weights]
         multiplied = {_key(weight, op_type) for weight, op_type in uses if op_type not in TABLES}
-        for weight, op_type in sorted(uses, key=lambda use: use[1] not in TABLES):  # a tied table is stored as a table
+        uses.sort(key=lambda use: use[1] not in TABLES)  # a tied table is stored as a table
+        for done, (weight, op_type) in enumerate(uses):
+            editor.runs.progress("quantizing weights", done, len(uses))
             key = _key(weight, op_type)
             if key not in self._codes:
                 bits = self._weight_bits if key in multiplied else 8
@@ -168,9 +170,10 @@ def _laid_out(weight: Array, op_type: str, by_rows: bool, bits: int, seen: Seen 
 def _fitted(matrix: Array, bits: int, seen: Seen) -> tuple[Array, Array]:
     if seen.factor is not None:
         matrix = matrix * seen.factor[:, None]
-    values, scales = in_int8(matrix, 0, bits)
+    may_saturate = bits < 8
+    values, scales = in_pairs(matrix) if may_saturate else in_int8(matrix, 0, bits)
     if len(matrix) <= _MOST_FITTED:
-        values = fitted_codes(matrix, scales, bits, seen.rows)
+        values = fitted_codes(matrix, values, scales, seen.rows, may_saturate)
     return values, scales.ravel()
 
 

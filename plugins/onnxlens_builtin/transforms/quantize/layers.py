@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from typing import ClassVar, NamedTuple
 
 from onnx import NodeProto
@@ -19,10 +19,12 @@ FUSED_ATTENTION, FUSED_EMBEDDING = "Attention", "EmbedLayerNormalization"
 _FUSED = {FUSED_ATTENTION: [1], FUSED_EMBEDDING: [2]}
 _OPS = [*_WEIGHT_INPUTS, *(f"com.microsoft::{op}" for op in _FUSED)]
 _WEIGHT_INPUTS |= _FUSED
+LAYER_OPS = _WEIGHT_INPUTS.keys() - _WITHOUT_FORM.keys()
 TABLES = "Gather", FUSED_EMBEDDING
 """The ops that look up rows of their weight."""
 _NOTABLE = 0.01  # of all the weights
 _LEAST_ELEMENTS = 256  # below this, the scales and the nodes take more room than is saved
+_LEAST_ROWS = 4  # of a table, such as that of a token's two types
 _QUANTIZED = "quantize", "integer", "qlinear", "qgemm", "nbits", "bnb4", "qmoe", "qattention"
 _SHARED = "it shares its weight with a layer that is left alone"
 
@@ -57,6 +59,8 @@ class Form(ABC):
 
     opset: ClassVar[int]
     """The lowest that has its nodes."""
+    only: Collection[str] = ()
+    """The ops that it is to take, if not all that it can."""
 
     @abstractmethod
     def require_suitable(self, graph: GraphEditor, node: NodeProto, layer: Layer) -> None:
@@ -86,6 +90,9 @@ def find_layers(editor: Editor, form: Form, left: Callable[[str, str], None] = l
             if node.op_type == "Gather" and layer.weights[0].shape[1:] == (1,):  # such as a quantized table's scales
                 continue
             try:
+                is_tiny = node.op_type == "Gather" and layer.weights[0].shape[0] < _LEAST_ROWS
+                require(not is_tiny, "it has so few rows that their errors would shift every token alike")
+                require(not form.only or node.op_type in form.only, "--only names other ops")
                 require(node.op_type not in _WITHOUT_FORM, f"the runtime has no integer {node.op_type}")
                 dtype = graph.tensor(layer.weights[0].name).dtype
                 require(dtype == "float32", f"its weight is {dtype}")

@@ -63,14 +63,15 @@ def _hard_swish(op: Draft, x: str) -> str:
     return op.HardSwish(x)
 
 
-def _normalised(op: Any, x: Pattern, axes: Pattern, epsilon: Pattern) -> Pattern:
+def rms_normalised(op: Any, x: Pattern, axes: Pattern, epsilon: Pattern) -> Pattern:
+    """An RMS norm before its scale."""
     mean_square = op.ReduceMean(x**2 | x * x, axes=axes) + epsilon
     root = op.Sqrt(mean_square)
     either: Pattern = x / root | x * (1 / root | op.Reciprocal(root) | mean_square**-0.5)
     return either
 
 
-@rewrite(lambda op, x, axes, epsilon, scale: _normalised(op, x, axes, epsilon) * scale, "RMSNorm fused")
+@rewrite(lambda op, x, axes, epsilon, scale: rms_normalised(op, x, axes, epsilon) * scale, "RMSNorm fused")
 def _rms_norm(op: Draft, x: str, axes: list[int] | None, epsilon: str, scale: str) -> str:
     shape = op.shape(x)
     ends = sorted(axis % len(shape) - len(shape) for axis in axes or ())
@@ -87,7 +88,7 @@ def _rms_norm(op: Draft, x: str, axes: list[int] | None, epsilon: str, scale: st
 
 _widened_rms_norm = rewrite(
     lambda op, x, axes, epsilon, scale: (
-        op.Cast(_normalised(op, op.Cast(x, to=TensorProto.FLOAT), axes, epsilon), to=TensorProto.FLOAT16) * scale
+        op.Cast(rms_normalised(op, op.Cast(x, to=TensorProto.FLOAT), axes, epsilon), to=TensorProto.FLOAT16) * scale
     ),
     "RMSNorm fused",
 )(_rms_norm.replacement)

@@ -37,7 +37,7 @@ def narrow(editor: Editor) -> None:
 
 def _move_back(pick: Draft) -> str:
     graph = pick.graph
-    row = _row_of(pick)
+    row = row_of(pick)
     region = _region(pick, row)
     require(any(node.op_type == "MatMul" for node in region), "it would save less than the new nodes cost")
     narrowed: dict[str, str] = {}
@@ -59,7 +59,8 @@ def _move_back(pick: Draft) -> str:
     return "last layers computed for only the row that is read"
 
 
-def _row_of(pick: Draft) -> _Row:
+def row_of(pick: Draft) -> _Row:
+    """The one that a Gather or a Slice takes. Raises `Unsuitable` if it takes more."""
     rank = len(pick.shape())
     if pick.node.op_type == "Gather":
         index = pick.constant(1) if pick.graph.tensor(pick.input(1)).is_small else indices()

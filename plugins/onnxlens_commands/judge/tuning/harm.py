@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from itertools import pairwise, product
+from typing import Any
 
 import numpy as np
-from onnx import GraphProto, helper
+from onnx import GraphProto, TensorProto, helper
 
 from onnxlens.algebra import dims
 from onnxlens.model.dtypes import dtype_code
@@ -31,8 +32,11 @@ from onnxlens_commands.judge.tuning.layers import OWN, counterparts, exposed, pr
 from onnxlens_commands.judge.verification import Verification
 
 _NOISE = "/onnxlens_noise"
+_SEQUENCES = 11  # their first opset
 _HARMLESS_DB = 100
 _ALL_MACS = 2e12  # that one ranking may spend: under a minute on two cores
+_SHARE_OF_TIME = 0.35  # of what is left, if there is a limit
+_SLOWER = 2  # than a run of the original, as the graph is not optimised
 _LEAST_RUNS, _MOST_RUNS = 18, 96  # for each sample
 _LEAST_SAMPLES, _MOST_SAMPLES = 4, 12
 _NOTABLE = 0.01  # of all the harm. A group with more is split, to find the layers that cause it.
@@ -47,18 +51,20 @@ def layer_harm(
     nodes = {value: node.name for value, node in principal_nodes(before, pairs).items()}
     if not nodes:
         return {}
-    macs = dims.total(row.macs for row in before.costs.rows)
-    affordable = int(_ALL_MACS / max(macs, 1)) if isinstance(macs, int) else 0
-    count = min(max(affordable // _LEAST_RUNS, _LEAST_SAMPLES), _MOST_SAMPLES)
-    runs = min(max(affordable // count, _LEAST_RUNS), _MOST_RUNS)
+    count, runs = _effort(judge)
     tuning = judge.shares.tuning
     cases = evenly([*tuning[turn:], *tuning[:turn]], count)
     meter = _Meter(judge, before.view.graph, judged)
     harm: dict[str, float] = defaultdict(float)
+    noise = _Noise(before, nodes)
+
+    def run(feed: Feed, errors: Mapping[str, Array]) -> Results:
+        return noisy.run({**feed, **noise.inputs(errors)})
+
     with (
         Session(exposed(before, pairs)) as first,
         Session(as_on_target(after.view, exposed(after, pairs.values(), cut=True))) as pieces,
-        Session(_with_noise(before, nodes, meter.values), Setup(deployed=is_worth_packing(before.view))) as noisy,
+        Session(noise.model(meter.values), Setup(deployed=is_worth_packing(before.view))) as noisy,
     ):
         for done, case in enumerate(cases):
             judge.progress("ranking layers", done, len(cases))
@@ -66,11 +72,20 @@ def layer_harm(
             values = first.run(feed)
             own = pieces.run({**feed, **{theirs: values[ours] for ours, theirs in pairs.items()}})
             errors = _errors(values, {name: own[pairs[name] + OWN] for name in nodes})
-            quiet = {**feed, **{name + _NOISE: np.zeros((), values[name].dtype) for name in nodes}}
-            trials = _Trials(noisy, quiet, errors, partial(meter.loss, feed, len(case.digests)))
+            trials = _Trials(partial(run, feed), errors, partial(meter.loss, feed, len(case.digests)))
             for name, loss in _losses(list(errors), trials.loss, runs, done / len(cases)).items():
                 harm[nodes[name]] += loss / len(cases)
     return dict(harm)
+
+
+def _effort(judge: Judge) -> tuple[int, int]:
+    """How many samples, and how many runs on each."""
+    macs = dims.total(row.macs for row in judge.original.costs.rows)
+    affordable = _ALL_MACS / max(macs, 1) if isinstance(macs, int) else 0
+    in_time = _SHARE_OF_TIME * judge.progress.left / (_SLOWER * judge.bench.run_seconds or 1e-9)
+    total = int(min(max(affordable, _LEAST_RUNS * _LEAST_SAMPLES), max(in_time, _LEAST_RUNS)))
+    count = min(total // _LEAST_RUNS, _MOST_SAMPLES)
+    return count, min(total // count, _MOST_RUNS)
 
 
 def _errors(expected: Mapping[str, Array], actual: Mapping[str, Array]) -> dict[str, Array]:
@@ -145,35 +160,65 @@ def _scores_behind(name: str, makers: Mapping[str, Node], graph: Graph) -> str |
     return None
 
 
+class _Noise:
+    """Adds an input to each of some values.
+
+    A run's time goes with the square of the number of inputs, so each type's are one sequence if the opset allows.
+    """
+
+    def __init__(self, model: SizedModel, names: Collection[str]) -> None:
+        self._model = model
+        tensors = model.inference.body.scope.tensors
+        self._by_type: dict[str, list[str]] = defaultdict(list)
+        for name in names:
+            self._by_type[str(tensors[name].dtype)].append(name)
+        self._names = set(names)
+        self._has_sequences = model.view.opsets.get("", 0) >= _SEQUENCES
+
+    def inputs(self, errors: Mapping[str, Array]) -> dict[str, Any]:
+        """Any other value gets 0."""
+        feed: dict[str, Any] = {}
+        for dtype, names in self._by_type.items():
+            zero = np.zeros((), dtype)
+            own = {name + _NOISE: errors.get(name, zero) for name in names}
+            feed |= {dtype + _NOISE: list(own.values())} if self._has_sequences else own
+        return feed
+
+    def model(self, outputs: Sequence[str]) -> Model:
+        def finish(graph: Graph, proto: GraphProto) -> None:
+            forget_shapes(proto)
+            if graph is not self._model.view.graph:
+                return
+            del proto.output[:]
+            for name in outputs:
+                proto.output.add(name=name)
+            for node in proto.node:
+                node.output[:] = [name + OWN if name in self._names else name for name in node.output]
+            for dtype, names in self._by_type.items():
+                self._declare(proto, dtype, names)
+                proto.node.extend(helper.make_node("Add", [name + OWN, name + _NOISE], [name]) for name in names)
+
+        return seeded(flattened(self._model.view, finish))  # the runtime sorts the nodes
+
+    def _declare(self, proto: GraphProto, dtype: str, names: Sequence[str]) -> None:
+        if not self._has_sequences:
+            proto.input.extend(helper.make_tensor_value_info(name + _NOISE, dtype_code(dtype), None) for name in names)
+            return
+        proto.input.append(helper.make_tensor_sequence_value_info(dtype + _NOISE, dtype_code(dtype), None))
+        for place, name in enumerate(names):
+            index = helper.make_tensor(f"{name}{_NOISE}_place", TensorProto.INT64, [], [place])
+            proto.node.append(helper.make_node("Constant", [], [index.name], value=index))
+            proto.node.append(helper.make_node("SequenceAt", [dtype + _NOISE, index.name], [name + _NOISE]))
+
+
 class _Trials:
     """Runs on one feed, with the errors of some values added."""
 
     def __init__(
-        self, session: Session, quiet: Feed, errors: Mapping[str, Array], loss: Callable[[Results, Results], float]
+        self, run: Callable[[Mapping[str, Array]], Results], errors: Mapping[str, Array], loss: Callable[..., float]
     ) -> None:
-        self._session, self._quiet, self._errors, self._loss = session, quiet, errors, loss
-        self._expected = session.run(quiet)
+        self._run, self._errors, self._loss = run, errors, loss
+        self._expected = run({})
 
     def loss(self, names: Sequence[str]) -> float:
-        noise = {name + _NOISE: self._errors[name] for name in names}
-        return self._loss(self._expected, self._session.run({**self._quiet, **noise}))
-
-
-def _with_noise(model: SizedModel, names: Collection[str], outputs: Sequence[str]) -> Model:
-    """Each of these values has a new input added to it."""
-    tensors = model.inference.body.scope.tensors
-
-    def finish(graph: Graph, proto: GraphProto) -> None:
-        forget_shapes(proto)
-        if graph is not model.view.graph:
-            return
-        del proto.output[:]
-        for name in outputs:
-            proto.output.add(name=name)
-        for node in proto.node:
-            node.output[:] = [name + OWN if name in names else name for name in node.output]
-        for name in names:  # the runtime sorts the nodes
-            proto.input.append(helper.make_tensor_value_info(name + _NOISE, dtype_code(tensors[name].dtype), None))
-            proto.node.append(helper.make_node("Add", [name + OWN, name + _NOISE], [name]))
-
-    return seeded(flattened(model.view, finish))
+        return self._loss(self._expected, self._run({name: self._errors[name] for name in names}))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -58,6 +59,8 @@ class Search:
         self._find_harm = harm
         self.left: list[str] = []
         """The layers that the latest result leaves alone."""
+        self.spare_seconds = 0.0
+        """What its caller needs before the verdict."""
         self._rankings = 0
         self._candidate = plain
         self._ranked: list[str] = []
@@ -76,29 +79,38 @@ class Search:
         shares.have_tuned = True
         candidate = self.tuned(1)
         while self._overshoots[len(self.left)] <= 1:
-            shares.looks += 1
             held_out = self._verdict(candidate)
             if held_out <= 1 or shares.looks >= MAX_LOOKS:
                 break
-            candidate = self.corrected(held_out)
+            refused, candidate = candidate, self.corrected(held_out)
+            if candidate is refused:
+                break
         return candidate
 
     def tuned(self, allowed: float) -> Candidate:
-        """Going by the tuning share alone. The plain one is kept if it overshoots by no more than this."""
+        """Going by the tuning share alone. The plain one is kept if it overshoots by no more than this.
+
+        It stops with the best so far when only the time for a verdict is left.
+        """
         self._overshoots[0] = self._judged(self._candidate)._overshoot
         if self._overshoots[0] > allowed:
-            self._move_on(too_few=0)
+            with self._in_time():
+                self._move_on(too_few=0)
         return self._candidate
 
     def corrected(self, held_out: float) -> Candidate:
         """With more layers left alone, as the latest result overshot by this much on other samples."""
         count = len(self.left)
-        if not self._ranked:
-            self._rank(self._candidate, count)
-        self._overshoots[count] = min(held_out, _MAX_CORRECTION)
-        needed = min(self._predicted(count) or 0, len(self._ranked) - 1)
-        self._move_on(too_few=max(needed - 1, count))
+        with self._in_time():
+            if not self._ranked:
+                self._rank(self._candidate, count)
+            self._overshoots[count] = min(held_out, _MAX_CORRECTION)
+            needed = min(self._predicted(count) or 0, len(self._ranked) - 1)
+            self._move_on(too_few=max(needed - 1, count))
         return self._candidate
+
+    def _in_time(self) -> AbstractContextManager[None]:
+        return self._judge.progress.keeping(self._judge.verdict_seconds + self.spare_seconds)
 
     def _rank(self, candidate: Candidate, count: int) -> None:
         """The layers that this candidate converts. It leaves the first `count` alone."""
@@ -107,7 +119,8 @@ class Search:
         gains = self._gains
         floor = sum(gains.values()) / (4 * len(gains) or 1) or 1  # or a hundred tiny layers would go before a large one
         left = self._ranked[:count]
-        rest = (name for name in gains if name not in left)
+        is_left = set(left).__contains__
+        rest = (name for name in gains if not is_left(name))
         self._ranked = left + sorted(rest, key=lambda name: (-harm.get(name, 0) / (gains[name] + floor), gains[name]))
         self._harm_left = list(accumulate(harm.get(name, 0) for name in reversed(self._ranked)))[::-1]
 

@@ -1,0 +1,175 @@
+"""One run of `optimize`: its samples, its search within the time, and its report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+
+from onnxlens.editing.transform import Objective
+from onnxlens.sized_model import SizedModel
+from onnxlens.support.errors import UsageError
+from onnxlens.support.records import outside_plugins
+from onnxlens_commands.judge.focus import Focus
+from onnxlens_commands.judge.goals import Goal
+from onnxlens_commands.judge.judge import Judge
+from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Shares, count_rows
+from onnxlens_commands.judge.verification import Verification
+from onnxlens_commands.optimize.attempts import Attempt, Deployment, attempts
+from onnxlens_commands.optimize.campaign import MOST_REFUSALS, Campaign
+from onnxlens_commands.optimize.contest import Contest
+from onnxlens_commands.optimize.explaining import Explanation
+from onnxlens_commands.optimize.report import OptimizeReport, limited_name
+from onnxlens_commands.optimize.standings import NO_CHANGE, Entry, Standings
+from onnxlens_commands.optimize.stopwatch import Stopwatch
+from onnxlens_commands.releases.needs import NewerRuntime
+from onnxlens_commands.timing.deadline import Deadline
+from onnxlens_commands.transform.affording import affordable_shares, time_for
+from onnxlens_commands.transform.application import Application
+
+_UNCHANGED = Verification(status="unchanged", reason="The model is unchanged.")
+_PADDING = "Padded positions of its outputs are not the original's. Real ones are not affected."
+
+
+class Optimization:
+    """`tested` is the original with the samples that are for the verdict alone."""
+
+    def __init__(
+        self,
+        original: SizedModel,
+        tested: SizedModel | None,
+        floors: Goal,
+        focus: Focus,
+        deadline: Deadline,
+        objective: Objective,
+        deployment: Deployment,
+    ) -> None:
+        self._original, self._tested, self._floors, self._focus = original, tested, floors, focus
+        self._deadline, self._deployment = deadline, deployment
+        self._standings = Standings(Entry("the original", original.view.model, NO_CHANGE, _UNCHANGED), objective)
+        self._judges: list[Judge] = []
+        self._stopwatch: Stopwatch | None = None
+        self._campaign: Campaign | None = None
+        self._lacks_release = deployment.ort_version is not None
+        self._was_interrupted = False
+
+    def run(self) -> OptimizeReport:
+        """Ctrl-C ends the search as the deadline does, once there is something to save."""
+        Judge(self._original, self._focus, self._deadline).require_samples()
+        saving = self._deadline.time_to_save(self._original.view.model_bytes)
+        try:
+            with ExitStack() as sessions, self._deadline.keeping(saving):
+                self._search(sessions)
+        except KeyboardInterrupt:
+            if self._lacks_release or not self._winner.base:
+                raise
+            self._was_interrupted = True
+        if self._lacks_release:
+            raise UsageError("The time ran out before the model was retargeted. Raise --seconds. Nothing was written.")
+        return self._report()
+
+    @property
+    def _winner(self) -> Entry:
+        return self._campaign.winner if self._campaign else self._standings.exact
+
+    def _search(self, sessions: ExitStack) -> None:
+        original, standings = self._original, self._standings
+        judge = self._tuning_judge(sessions)
+        self._stopwatch = sessions.enter_context(Stopwatch(judge))
+        contest = Contest(judge, self._floors, self._stopwatch, standings)
+        self._campaign = Campaign(contest, standings, self._judges, self._floors)
+        recipes = attempts(original, standings.objective, self._deployment, self._focus.batch)
+        self._campaign.untried = recipes
+        for attempt in self._groundwork():
+            self._campaign.lay_groundwork(attempt)
+        self._lacks_release = False
+        contest.ort_version = self._deployment.ort_version
+        self._campaign.run(recipes)
+
+    def _groundwork(self) -> Iterator[Attempt]:
+        transforms = self._original.registry.transforms
+        if "simplify" in transforms:
+            yield Attempt(transforms["simplify"], "simplified", {}, "exact", is_groundwork=True)
+        if release := self._deployment.ort_version:
+            label, options = f"retargeted to {release}", {"ort_version": release}
+            retarget = Application.of("retarget", self._original.registry).transform
+            yield Attempt(retarget, label, options, "exact", is_groundwork=True, is_needed=True)
+
+    def _tuning_judge(self, sessions: ExitStack) -> Judge:
+        """Raises for whatever no search could mend."""
+        original, deadline = self._original, self._deadline
+        shares = affordable_shares(original, deadline, self._focus, [self._floors])
+        _require_enough(shares)
+        shares.have_tuned = True
+        # Where only the test samples have labels, the default limits steer.
+        steers_by_labels = not self._tested or any(sample.label for sample in original.sizes.samples)
+        focus = self._focus if steers_by_labels else replace(self._focus, drops={})
+        judge = sessions.enter_context(Judge(original, focus, deadline, shares))
+        self._judges.append(judge)
+        if self._tested:
+            self._judges.append(sessions.enter_context(self._test_judge(self._tested, shares)))
+        self._judges[-1].require_fit(self._floors)
+        itself = judge.held(self._floors, original.view, shares.tuning)
+        if not itself.outputs or any(demand.score.value is None for demand in itself._demands):
+            raise UsageError(itself.reason)
+        return judge
+
+    def _test_judge(self, tested: SizedModel, tuning: Shares) -> Judge:
+        """A test sample that is among the inputs too is no test."""
+        seen = {digest for case in tuning.all for digest in case.digests}
+        shares = Shares(tested, self._deadline, tuning.most, seen)
+        if not shares.all:
+            raise UsageError("Every sample of --test-inputs is among --inputs too. Give others.")
+        return Judge(tested, self._focus, self._deadline, shares)
+
+    def _report(self) -> OptimizeReport:
+        original, winner, campaign, stopwatch = self._original, self._winner, self._campaign, self._stopwatch
+        verdict = winner.verdict or winner.accuracy
+        is_out_of_looks = campaign is not None and campaign.refusals >= MOST_REFUSALS
+        no_verdict = (
+            "not judged, as too many had failed" if is_out_of_looks or not self._was_stopped else "not judged in time"
+        )
+        explanation = Explanation(self._standings, winner, no_verdict)
+        demands = (each for each in verdict._demands if each.score.task or each.is_asked)
+        return OptimizeReport(
+            model=original.view.model.name,
+            goal=self._standings.objective,
+            speedup=winner.speedup,
+            bytes_before=original.view.model_bytes,
+            bytes_after=winner.model_bytes,
+            verification=verdict,
+            floors={limited_name(each.score): each.limit for each in demands},
+            steps=tuple(winner.steps),
+            max_samples=self._judges[0].shares.limit if self._judges else None,
+            candidates=tuple(explanation.rows([each.label for each in campaign.untried] if campaign else [])),
+            notes=tuple(self._notes(winner, explanation)),
+            input_shapes={name: array.shape for name, array in stopwatch.feed.items()} if stopwatch else {},
+            machine=stopwatch.conditions if stopwatch else "",
+            seconds=self._deadline.spent,
+            plugins=outside_plugins(each.attempt.transform for each in winner.lineage if each.attempt),
+            newer_runtime=NewerRuntime.of(original, original.beside(winner.model)) if winner.base else None,
+            _result=winner.model,
+        )
+
+    @property
+    def _was_stopped(self) -> bool:
+        return self._was_interrupted or self._deadline.has_cut_short
+
+    def _notes(self, winner: Entry, explanation: Explanation) -> Iterator[str]:
+        if winner.is_exact:
+            yield explanation.why_exact(self._was_stopped)
+        if any(each.attempt and each.attempt.transform.changes_padding for each in winner.lineage):
+            yield _PADDING
+        yield from (time_for(judge.shares) for judge in self._judges if judge.shares.is_cut)
+        if self._was_interrupted:
+            yield "The search was interrupted. This is the best result that had been verified by then."
+        elif self._deadline.has_cut_short:
+            yield "The time ran out before all was tried. Raise --seconds to go on."
+
+
+def _require_enough(shares: Shares) -> None:
+    if not shares.can_split:
+        raise UsageError(
+            f"Some samples steer the search and others judge it, so it takes at least {LEAST_TO_SPLIT} that differ, "
+            f"in two batches or more. --inputs has {count_rows(shares.all)}. A few hundred are better."
+        )
