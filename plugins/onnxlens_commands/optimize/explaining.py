@@ -44,6 +44,8 @@ class Explanation:
             return _BELOW
         if entry.speedup.verdict == "slower":
             return "slower than the original"
+        if entry.speedup.verdict == "too noisy" and entry.speedup.high > winner.speedup.low:
+            return "too noisy to tell"
         if standings.gain(winner, entry) > TIES[standings.objective]:
             return self._or_noise(entry, f"{_WORSE[standings.objective]} than the chosen")
         if entry.is_exact:
@@ -53,8 +55,6 @@ class Explanation:
     def _despite_its_gain(self, entry: Entry) -> str:
         """For a lossy one that meets the floors, and is no worse than the winner."""
         standings, winner = self._standings, self._winner
-        if entry.speedup.verdict == "too noisy":
-            return "too noisy to tell"
         if not standings.pays(entry):
             return f"under {WORTHWHILE - 1:.0%} {self._better} than the exact one"
         if standings.beats(entry, winner) or winner.is_exact:
@@ -84,12 +84,12 @@ class Explanation:
         outcomes = set(map(self._outcome, gaining))
         if not lossy:
             reason = "no conversion was completed" if standings.broken or was_stopped else "no conversion suits it"
+        elif any(entry.speedup.verdict == "too noisy" and entry.overshoot <= 1 for entry in lossy):
+            reason = "the timings were too noisy to tell whether a conversion helps"
         elif not gaining:
             reason = f"no conversion that was tried makes it {self._better} here"
         elif self._no_verdict in outcomes:
             reason = f"the best conversion was {self._no_verdict}"
-        elif "too noisy to tell" in outcomes:
-            reason = "the timings were too noisy to tell whether a conversion helps"
         elif "slower than the original" in outcomes:
             reason = f"each conversion that made it {self._better} was slower, or fell below the floors"
         else:

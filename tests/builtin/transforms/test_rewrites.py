@@ -154,3 +154,15 @@ def test_near_misses_in_other_types(name, text, reason):
     report = onnxlens.transform(model(text), name, verify=False, registry=REGISTRY)
     assert report.to_proto() == model(text)
     assert reason in next(iter(report.applied[0].left_alone))
+
+
+@pytest.mark.parametrize("setting", ["", ', coordinate_transformation_mode="align_corners"', ", exclude_outside=1"])
+@pytest.mark.parametrize("size", [(3, 11), (5, 2), (5, 7), (1, 1)])
+def test_a_bicubic_resize_of_a_weight_is_two_products_at_any_size(setting, size):
+    text = f"""(float[1,4,h,w] x) => (float[1,4,h,w] y) {{
+        sizes = Shape(x)  r = Resize<mode="cubic"{setting}>(grid, "", "", sizes)  y = Add(x, r) }}"""
+    proto = model(text, grid=(1, 4, 5, 7))
+    result = onnxlens.transform(proto, ["resize-to-matmul"] * 2).to_proto()
+    assert op_types(result.graph).count("MatMul") == 2
+    x = floats(1, 4, *size)
+    np.testing.assert_allclose(run(result, x=x)[0], run(proto, x=x)[0], atol=1e-5)

@@ -18,7 +18,7 @@ from onnxlens_commands.optimize.attempts import Deployment, attempts
 from onnxlens_commands.timing import deadline
 from onnxlens_commands.timing.clock import Speedup
 from scripted import WIDTH, network, samples, with_plugin
-from toys import model, saved
+from toys import model, op_types, saved
 from transformers_by_hand import encoder, sentences
 
 

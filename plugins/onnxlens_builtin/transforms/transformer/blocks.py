@@ -22,7 +22,8 @@ _CARRYING = "Cast", "Gather", "Identity", "Reshape", "Slice"
 
 def _rms_norm(op: Any, x: Pattern, axes: Pattern, epsilon: Pattern) -> Pattern:
     normalised = rms_normalised(op, x, axes, epsilon)
-    return (normalised | op.Cast(normalised, to=..., saturate=...)) * ...
+    scaled: Pattern = (normalised | op.Cast(normalised, to=..., saturate=...)) * ...
+    return scaled
 
 
 _RMS_NORM = pattern(_rms_norm)
