@@ -11,10 +11,9 @@ from scripted import network, samples
 
 
 def test_what_memory_cannot_hold_goes_to_a_file_without_a_name(monkeypatch, tmp_path):
-    monkeypatch.setattr(spool, "_IN_MEMORY", 1000)
     monkeypatch.setattr(spool, "_MOST_ON_DISK", 3000)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    kept = spool.Spool()
+    kept = spool.Spool(memory=1000)
     for number in range(6):
         kept.keep(number, np.full(1000, number, np.uint8), 1000)
     assert [number in kept for number in range(6)] == [True] * 3 + [False] * 3

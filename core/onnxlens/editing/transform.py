@@ -15,6 +15,7 @@ Stage: TypeAlias = Literal["exact", "numbers"]
 
 
 def _unknown_promise(macs: Mapping[str, float]) -> float:
+    """After the recipes that are made for such a model, and before the long shots."""
     return 0.25
 
 

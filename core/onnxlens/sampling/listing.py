@@ -65,7 +65,7 @@ def read_samples(
         raise UsageError(f"No sample got a label from {labels}. Arrays and scripts hold theirs under the key 'label'.")
     used = target._preprocess_used
     folders = [*target._folders, *([used if used.is_dir() else used.parent] if used else [])]
-    spool = Spool()
+    spool = Spool(memory=1 << 20)
     samples = [each._replace(load=partial(_decoded_once, each, spool, n)) for n, each in enumerate(samples)]
     return SampleSet(tuple(samples), tuple(target._notes), target.agree, used, folders, target.padding)
 

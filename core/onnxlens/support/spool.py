@@ -11,7 +11,6 @@ from contextlib import suppress
 from functools import cached_property
 from typing import IO, Any
 
-_IN_MEMORY = 64 << 20
 _MOST_ON_DISK = 4 << 30
 _SHARE_OF_DISK = 0.25  # of what is free, as the candidates need room too
 
@@ -22,10 +21,11 @@ class Spool:
     What there is no room for is not kept.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, memory: int) -> None:
+        """`memory` is in bytes."""
         self._held: dict[Hashable, Any] = {}
         self._places: dict[Hashable, tuple[int, int]] = {}
-        self._memory = _IN_MEMORY
+        self._memory = memory
         self._end = 0
 
     def __contains__(self, key: Hashable) -> bool:

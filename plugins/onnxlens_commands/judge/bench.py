@@ -24,6 +24,7 @@ from onnxlens_commands.judge.seeding import random_nodes
 from onnxlens_commands.judge.shares import Case, Shares, label_of_row
 from onnxlens_commands.judge.verification import Tolerance, original_fails
 
+_ANSWERS_IN_MEMORY = 64 << 20
 _BATCH = 8
 _BATCH_BYTES = 16 << 20  # of inputs and outputs. Large samples go in smaller batches.
 _SAMPLES_TO_PLAN = 32
@@ -63,7 +64,7 @@ class Bench:
         self._original, self._focus, self._shares, self._progress = original, focus, shares, progress
         self._tolerance = tolerance
         self._session: Session | None = None
-        self._remembered = Spool()
+        self._remembered = Spool(_ANSWERS_IN_MEMORY)
         self._remembers = False
         self.original_seconds = 0.0
         """All that running the original has taken."""

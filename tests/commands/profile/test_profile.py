@@ -136,7 +136,7 @@ def test_latency_figures():
 
 @pytest.mark.parametrize(
     ("ratios", "verdict"),
-    [([2.0] * 9, "faster"), ([0.5] * 9, "slower"), ([1.03] * 9, "same"), ([0.7, 1.2, 1.6] * 5, "same")],
+    [([2.0] * 9, "faster"), ([0.5] * 9, "slower"), ([1.03] * 9, "same"), ([0.7, 1.2, 1.6] * 5, "too noisy")],
 )
 def test_a_difference_must_be_beyond_the_noise_and_a_few_percent(ratios, verdict):
     assert Speedup.of(ratios).verdict == verdict
@@ -150,7 +150,7 @@ def test_a_machine_that_slows_down_hits_both_models_alike():
             Fake.calls += 1
             return [1.2**Fake.calls]
 
-    assert in_turns([Fake(), Fake()], 0, lambda *_: None)[1].verdict == "same"
+    assert in_turns([Fake(), Fake()], 0, lambda *_: None)[1].median == pytest.approx(1, abs=0.02)
 
 
 def test_the_markdown_opens_with_the_answer():
