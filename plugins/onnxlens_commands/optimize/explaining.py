@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from onnxlens_commands.judge.tuning.search import AIM
-from onnxlens_commands.optimize.report import CHOSEN, Candidate, figures_of
+from onnxlens_commands.optimize.report import CHOSEN, NOT_TRIED, Candidate, figures_of
 from onnxlens_commands.optimize.standings import TIES, WORTHWHILE, Entry, Standings
 
 _BETTER = {"speed": "faster", "size": "smaller"}
@@ -30,7 +30,7 @@ class Explanation:
         for name, reason in self._standings.broken.items():
             yield Candidate(name, None, None, {}, "does not work here", reason)
         for name in untried:
-            yield Candidate(name, None, None, {}, "not tried", "")
+            yield Candidate(name, None, None, {}, NOT_TRIED, "")
 
     def _outcome(self, entry: Entry) -> str:
         standings, winner = self._standings, self._winner

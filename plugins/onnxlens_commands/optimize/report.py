@@ -21,7 +21,7 @@ from onnxlens_commands.judge.verification import Verification, answers_of
 from onnxlens_commands.releases.needs import NewerRuntime
 from onnxlens_commands.timing.clock import Speedup
 
-CHOSEN = "chosen"
+CHOSEN, NOT_TRIED = "chosen", "not tried"
 
 _DOUBT = 0.05
 _HALVINGS = 30
@@ -126,6 +126,8 @@ class OptimizeReport(Report):
         if self.newer_runtime:
             sections.append(self.newer_runtime.note())
         sections.append(self._candidates())
+        if untried := [each.name for each in self.candidates if each.outcome == NOT_TRIED]:
+            sections.append(Note("Not tried", ["; ".join(untried)]).keyed("untried"))
         if details := [f"{each.name}: {each.detail}" for each in self.candidates if each.detail]:
             sections.append(Note("Why they lost", details).keyed("refused"))
         if self.verification.outputs:
@@ -175,7 +177,7 @@ class OptimizeReport(Report):
     def _candidates(self) -> Table:
         figures = [score for score in self._metrics.values() if limited_name(score) in self.floors][:_MAX_METRICS]
         rows: list[list[str | Cell]] = []
-        for each in self.candidates:
+        for each in (each for each in self.candidates if each.outcome != NOT_TRIED):
             speed = Cell(f"{each.speedup.median:.2f}×", each.speedup.median) if each.speedup else Cell("")
             size = Cell("") if each.model_bytes is None else amount_cell(each.model_bytes, "bytes")
             accuracy = (_accuracy_cell(score, each) for score in figures)

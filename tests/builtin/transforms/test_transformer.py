@@ -123,10 +123,8 @@ def test_padded_positions_hold_nothing_of_another_sample():
     ],
 )
 def test_a_model_in_which_padding_reaches_a_real_position_is_refused(form, words):
-    proto = encoder(**form)
-    report = onnxlens.transform(proto, "skip-padding", verify=False)
-    assert report.to_proto() == proto
-    assert words in next(iter(report.applied[0].left_alone))
+    with pytest.raises(onnxlens.UsageError, match=words):
+        onnxlens.transform(encoder(**form), "skip-padding", verify=False)
 
 
 def test_padding_is_not_skipped_twice():

@@ -17,6 +17,7 @@ from onnxlens.api import (
     Shape,
     Transform,
     Unsuitable,
+    UsageError,
     is_mask,
     is_static,
     require,
@@ -24,7 +25,8 @@ from onnxlens.api import (
 from onnxlens_builtin.transforms.rewriting import indices
 from onnxlens_builtin.transforms.simplify.sweeping import is_op, set_attributes
 from onnxlens_builtin.transforms.transformer.attention import attentions
-from onnxlens_builtin.transforms.transformer.probing import Probe
+from onnxlens_builtin.transforms.transformer.probing import Probe, made_of
+from onnxlens_builtin.transforms.transformer.projections import projection_at
 from onnxlens_builtin.transforms.transformer.reach import NORMS, REDUCING, Reach, is_elementwise
 
 _FIRST_OPSET = 11  # of CumSum
@@ -37,14 +39,18 @@ def _apply(editor: Editor, options: object) -> None:
         masks = [each.name for each in graph.proto.input if _is_padding_mask(each.name, graph.tensor(each.name).shape)]
         require(len(masks) == 1, "it has several masks" if masks else "no input is a mask of tokens")
         require(editor.opset >= _FIRST_OPSET, f"its opset is below {_FIRST_OPSET}; `simplify --opset` raises it")
-        require(not any(masks[0] in graph.reads(node) for node in graph.nodes("NonZero")), "it skips padding already")
+        picked_by = {node.input[0] for node in graph.nodes("NonZero")}
+        require(picked_by.isdisjoint(made_of(graph, masks[0])), "it picks its real tokens already")
         found = attentions(graph)
         require(found, "no attention was found in its main graph")
-        reach = Reach(graph, found, Probe(editor, masks[0], found))
-        require(reach.token_axes, "none of its products has a row for each token")
     except Unsuitable as reason:
         editor.left("the whole model", str(reason))
         return
+    try:
+        reach = Reach(graph, found, Probe(editor, masks[0], found))
+        require(reach.token_axes, "none of its products has a row for each token")
+    except Unsuitable as reason:
+        raise UsageError(f"Padding cannot be skipped, as {reason}.") from None
     _Packer(graph, masks[0], reach).pack()
 
 
@@ -58,11 +64,9 @@ class _Packer:
         self._packed: dict[str, str] = {}
         """For a value with a row for each token, the one with only those that are computed."""
         self._born_packed: set[str] = set()
-        self._shapes = {name: tuple(map(graph.resolved, graph.tensor(name).shape or ())) for name in self._values()}
+        names = {name for node in graph.nodes() for name in (*node.input, *node.output) if name}
+        self._shapes = {name: tuple(map(graph.resolved, graph.tensor(name).shape or ())) for name in names}
         self._sizes = self._taken = self._spread = self._flat_spread = ""
-
-    def _values(self) -> set[str]:
-        return {name for node in self._graph.nodes() for name in (*node.input, *node.output) if name}
 
     def pack(self) -> None:
         graph = self._graph
@@ -89,11 +93,7 @@ class _Packer:
         if self._reach.token_axes[node.output[0]] != len(self._shapes[node.output[0]]) - 2:
             return False
         if is_op(node, "Gemm", "MatMul"):
-            return (
-                not self._graph.stored(node.input[0])
-                and self._row(node.input[0]) is not None
-                and self._is_weight(node.input[1])
-            )
+            return self._row(node.input[0]) is not None and projection_at(self._graph, node) is not None
         if self._born_packed.isdisjoint(node.input):
             return False
         if is_op(node, "Reshape"):
@@ -104,9 +104,6 @@ class _Packer:
         is_known = all(self._graph.tensor(name).shape is not None for name in node.input if name)
         have_rows = all(len(self._row(name) or ()) == 1 for name in operands)
         return (is_elementwise(node) or is_op(node, *NORMS)) and is_known and have_rows
-
-    def _is_weight(self, name: str) -> bool:
-        return self._graph.tensor(name).weight is not None
 
     def _pack(self, node: NodeProto) -> None:
         """The node keeps its name. Its result is spread out again under the old one, for whatever needs that."""

@@ -21,7 +21,7 @@ class Probe:
 
     def __init__(self, editor: Editor, mask: str, attentions: Sequence[Attention]) -> None:
         graph = self._graph = editor.main
-        self._from_mask = _made_of(graph, mask)
+        self._from_mask = made_of(graph, mask)
         feed = editor.runs.example()
         require(
             feed[mask].shape[1] >= _LEAST_TOKENS, f"it takes inputs of {_LEAST_TOKENS} tokens or more to try its mask"
@@ -76,7 +76,7 @@ def _paddings(length: int) -> Iterator[Array]:
     yield positions % 2 == 0
 
 
-def _made_of(graph: GraphEditor, mask: str) -> set[str]:
+def made_of(graph: GraphEditor, mask: str) -> set[str]:
     """The values that depend on its contents, and on those of no other input."""
     inputs = {value.name for value in graph.proto.input if not graph.tensor(value.name).weight}
     own, others = {mask}, inputs - {mask}

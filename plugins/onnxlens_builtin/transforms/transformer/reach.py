@@ -50,7 +50,7 @@ class Reach:
                     self._follow(draft)
             except Unsuitable as reason:
                 where = f"the {node.op_type} '{graph.editor.name_of(node)}'"
-                raise Unsuitable(f"padding may reach a real position through {where}: {reason}") from None
+                raise Unsuitable(f"it may reach a real position through {where}: {reason}") from None
 
     def row_axis(self, shape: Shape) -> int | None:
         """The tokens' axis, if a value of this shape has a row for each token of each sample."""
