@@ -18,6 +18,8 @@ WEIGHTS = {
     "guarded": """qq{n} = Mul(qh{n}, half) kk{n} = Mul(kt{n}, half) s{n} = MatMul(qq{n}, kk{n})
         w{n} = Where(hidden, never, zero) m{n} = Add(s{n}, w{n}) raw{n} = Softmax<axis=-1>(m{n})
         nan{n} = IsNaN(raw{n}) p{n} = Where(nan{n}, zero, raw{n})""",
+    "not itself": """s{n} = MatMul(qh{n}, kt{n}) w{n} = Mul(padding, far) a{n} = Add(s{n}, w{n})
+        m{n} = Add(a{n}, diagonal) p{n} = Softmax<axis=-1>(m{n})""",
     "unmasked": "s{n} = MatMul(qh{n}, kt{n}) p{n} = Softmax<axis=-1>(s{n})",
     "weak": "s{n} = MatMul(qh{n}, kt{n}) w{n} = Mul(padding, faint) m{n} = Add(s{n}, w{n}) p{n} = Softmax<axis=-1>(m{n})",
 }
@@ -72,6 +74,7 @@ def encoder(keys="script", weights="added", end="tokens", norm="after", gated=Fa
         "first": 0,
         "two_": 2,
     }
+    stored |= {"far": np.float32(-1e4), "diagonal": np.eye(6, dtype=np.float32) * -1e9}
     stored |= {"minus_one": [-1], "one_axis": [1], "depth": [DEPTH], "heads": [HEADS]}
     result = "float[n,t,?] last_hidden_state" if end == "tokens" else "features"
     text = f"(int64[n,t] input_ids, int64[n,t] attention_mask) => ({result}) {{ {body} x = Identity(x4) {ENDS[end]} }}"

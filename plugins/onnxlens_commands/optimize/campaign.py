@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from itertools import product
 
 from onnxlens.model.validate import new_checker_error
 from onnxlens.support.errors import Crash, ModelError, RunError, UsageError
@@ -35,8 +36,7 @@ class Campaign:
     def __init__(self, contest: Contest, standings: Standings, judges: Sequence[Judge], goal: Goal) -> None:
         self._contest, self._standings, self._judges, self._goal = contest, standings, judges, goal
         self._deadline = judges[0].progress
-        self._champion: Entry | None = None
-        """The best lossy one that has been verified."""
+        self._verified: Entry | None = None
         self._fullest = standings.exact
         """With every exact recipe that was not measured to be slower."""
         self.untried: list[Attempt] = []
@@ -44,8 +44,12 @@ class Campaign:
     @property
     def winner(self) -> Entry:
         """The best that is verified, at any moment."""
-        champion = self._champion
-        return champion if champion and self._standings.pays(champion) else self._standings.exact
+        return self._champion or self._standings.exact
+
+    @property
+    def _champion(self) -> Entry | None:
+        """The best lossy one that has been verified, unless the exact stage has since caught up with it."""
+        return self._verified if self._verified and self._standings.pays(self._verified) else None
 
     @property
     def refusals(self) -> int:
@@ -101,7 +105,7 @@ class Campaign:
     def _exact_stage(self, promise: float) -> None:
         """With the recipes that promise more than this."""
         for attempt in [each for each in self.untried if each.stage == "exact" and each.promise > promise]:
-            with self._contest.trying(attempt):
+            with self._contest.trying(attempt, self._fullest):
                 if entry := self._contest.exact(attempt, self._fullest):
                     self._keep_if_better(entry)
             self._tried(attempt)
@@ -129,9 +133,10 @@ class Campaign:
         likely = [each for each in lossy if each.promise >= _NEAR_THE_TOP * lossy[0].promise]
         for attempt in [*self._leading(), *likely]:
             self._try(attempt, standings.exact)
+        leading = self._leading()
         self._exact_stage(-math.inf)
-        for attempt in self._leading():
-            self._try(attempt, self._fullest)
+        for attempt, base in product(leading or likely[:1], (standings.exact, self._fullest)):
+            self._try(attempt, base)
         for attempt in lossy:
             if attempt in self.untried:
                 self._try(attempt, standings.exact)
@@ -143,7 +148,7 @@ class Campaign:
     def _try(self, attempt: Attempt, base: Entry, is_first: bool = False) -> None:
         """The first result is not held up by a look for slow layers, unless it needs one."""
         contest, standings = self._contest, self._standings
-        with contest.trying(attempt):
+        with contest.trying(attempt, base):
             entry = contest.lossy(attempt, base)
             self._tried(attempt)
             if entry and not (is_first and standings.pays(entry) and entry.overshoot <= AIM):
@@ -187,9 +192,9 @@ class Campaign:
         self._deadline.doing = f"the verdict on {entry.name}"
         entry.verdict = verdict = self._verdict(entry)
         if verdict.status == "verified":
-            self._champion = entry
-        elif verdict.outputs and entry.attempt and self.refusals < MOST_REFUSALS:
-            with self._contest.trying(entry.attempt):
+            self._verified = entry
+        elif verdict.outputs and entry.attempt and entry.base and self.refusals < MOST_REFUSALS:
+            with self._contest.trying(entry.attempt, entry.base):
                 self._contest.refine(entry, verdict._overshoot)
 
     def _judge_exact_winner(self) -> None:

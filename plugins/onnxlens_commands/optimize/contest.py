@@ -67,13 +67,15 @@ class Contest:
         """The release that must load whatever is made from now on."""
 
     @contextmanager
-    def trying(self, attempt: Attempt) -> Iterator[None]:
+    def trying(self, attempt: Attempt, base: Entry) -> Iterator[None]:
         """A recipe that does not work here is noted, and the others go on."""
         self._deadline.doing = attempt.label
         try:
             yield
-        except (RunError, Crash, ModelError, PluginError, UsageError) as error:
-            self._standings.broken[attempt.label] = str(error)
+        except PluginError as error:  # its cause does not say that nothing was written
+            self._standings.broken[_name(attempt, base)] = str(error.__cause__ or error)
+        except (RunError, Crash, ModelError, UsageError) as error:
+            self._standings.broken[_name(attempt, base)] = str(error)
 
     def exact(self, attempt: Attempt, base: Entry, seconds: float = _DUEL) -> Entry | None:
         """None if it changes nothing. It has raced its base. Raises `ModelError` unless it is right to rounding."""
@@ -174,7 +176,8 @@ class Contest:
         runs = _Unsearched(self._judge, self._goal, exclude, model)
         outcome = step.apply_with(model, runs)
         has_layers = runs.conversion is None or runs.conversion.layers
-        is_new = not any(_is_same(outcome.model, each.model) for each in self._standings.entries if each is not base)
+        rivals = () if attempt.is_groundwork else (each for each in self._standings.entries if each is not base)
+        is_new = not any(_is_same(outcome.model, each.model) for each in rivals)
         if not (outcome.applied.changes and has_layers and is_new):
             return None, None
         if self.ort_version:  # a transform need not have an option for it

@@ -87,7 +87,7 @@ class Explanation:
         elif any(entry.speedup.verdict == "too noisy" and entry.overshoot <= 1 for entry in lossy):
             reason = "the timings were too noisy to tell whether a conversion helps"
         elif not gaining:
-            reason = f"no conversion that was tried makes it {self._better} here"
+            reason = f"no conversion that was tried makes it {WORTHWHILE - 1:.0%} {self._better} than that"
         elif self._no_verdict in outcomes:
             reason = f"the best conversion was {self._no_verdict}"
         elif "slower than the original" in outcomes:

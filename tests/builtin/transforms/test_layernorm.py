@@ -135,6 +135,7 @@ def test_a_scale_that_varies_by_sample_stays_outside():
             ),
             "different axes",
         ),
+        (pattern(TAIL, TENSORFLOW.replace("Mul(x, k)", "Mul(x, r)")), "more than dividing"),
         (keras_2(count=np.float32(3)), "not the mean square"),
         (keras_2(one=np.float32(2)), "each row by itself"),
         (keras_2(rows=[1, -1, 2, 1], count=np.float32(2)), "not the input's last axes"),

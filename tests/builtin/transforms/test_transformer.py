@@ -137,3 +137,19 @@ def test_a_rewrite_that_forgets_the_mask_fails_on_samples_without_padding(change
     transform = Transform(name="forget", summary="", apply=forget, changes_padding=changes_padding)
     with pytest.raises(onnxlens.VerificationError, match="on padding"):
         onnxlens.transform(encoder(), transform, inputs=sentences(3))
+
+
+def test_the_mask_of_another_sequence_says_nothing_of_the_queries():
+    proto = encoder()
+    proto.graph.input.append(helper.make_tensor_value_info("questions", 1, ["n", "t", WIDTH]))
+    next(node for node in proto.graph.node if "q0_w" in node.input).input[0] = "questions"
+    with pytest.raises(onnxlens.UsageError, match="not the same tokens"):
+        onnxlens.transform(proto, "skip-padding", verify=False)
+
+
+def test_a_stored_mask_may_leave_a_token_nothing_but_padding_to_attend_to():
+    proto = encoder(weights="not itself")
+    for value in proto.graph.input:
+        value.type.tensor_type.shape.dim[1].dim_value = 6
+    with pytest.raises(onnxlens.UsageError, match="attends to padding"):
+        onnxlens.transform(proto, "skip-padding", verify=False)

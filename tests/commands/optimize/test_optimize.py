@@ -75,7 +75,7 @@ def test_no_command_starts_from_an_original_that_was_replaced(speeds, tmp_path):
 
 @pytest.mark.parametrize(
     ("gain", "floors", "words"),
-    [(-0.1, {}, "no conversion that was tried makes it faster"), (0.25, {"sqnr_db": 90}, "fell below the floors")],
+    [(-0.1, {}, "no conversion that was tried makes it 5% faster"), (0.25, {"sqnr_db": 90}, "fell below the floors")],
 )
 def test_the_exact_model_is_saved_where_nothing_lossy_helps(gain, floors, words, speeds):
     speeds["MatMulInteger"] = gain

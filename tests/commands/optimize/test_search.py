@@ -264,3 +264,19 @@ def test_a_faster_one_that_lost_on_size_says_so_and_a_tie_shows_its_figures(spee
     ties = [each for each in report.candidates if each.outcome == "a tie, with a larger error"]
     assert ties
     assert all("and the chosen one's is" in each.detail for each in ties)
+
+
+@pytest.mark.parametrize(("fusion", "product"), [(0.15, 0.05), (0.021, 0.0135)])
+def test_a_late_fusion_that_catches_up_with_int8_is_followed_by_it(fusion, product, speeds):
+    speeds.update(Sum=fusion, MatMulInteger=product)
+    registry = with_plugin("fuse", scaled_input(1), Recipe("fused", promise=lambda macs: 0))
+    report = onnxlens.optimize(network(), inputs=samples(16), registry=registry)
+    assert report.speedup.median == pytest.approx(1 + fusion + 4 * product)
+
+
+def test_a_retarget_that_changes_no_node_is_kept(speeds):
+    function = '<domain: "local", opset_import: ["" : 17]> Unused (a) => (b) { b = Relu(a) }'
+    proto = model(
+        f"(float[n,{WIDTH}] x) => (features) {{ features = MatMul(x, w) }} {function}", 17, 10, w=(WIDTH, WIDTH)
+    )
+    assert onnxlens.optimize(proto, inputs=samples(16), ort_version="1.16").to_proto().ir_version == 9

@@ -43,11 +43,11 @@ def _guarded(variance: Pattern, epsilon: Pattern) -> Pattern:
     return variance + epsilon | variance
 
 
-def _normalised(op: Any, x: Pattern, guarded: Pattern, scale: Pattern, bias: Pattern) -> Pattern:
-    """The last forms are TensorFlow's, which scales x and its mean apart."""
+def _normalised(op: Any, x: Pattern, guarded: Pattern, scale: Pattern, bias: Pattern, factor: Pattern) -> Pattern:
+    """The last forms are TensorFlow's, which scales x and its mean apart, by one factor."""
     deviation = op.Sqrt(guarded) | guarded**0.5
     inverse = op.Reciprocal(deviation) | 1 / deviation | guarded**-0.5
-    factor = inverse | scale * inverse | scale / deviation
+    factor &= inverse | scale * inverse | scale / deviation
     centred = _centred(op, x)
     shift = op.Neg(_mean(op, x)) * factor
     forms: Pattern = (
@@ -107,23 +107,11 @@ def _comes_from_a_mean(graph: GraphEditor, name: str, depth: int = 4) -> bool:
 def _normalised_after(graph: GraphEditor, root: str, x: str, guarded: str) -> Match:
     matcher = Matcher(graph)
     for found in matcher.after(_NORMALISED, root, x=x, guarded=guarded):
-        if _has_one_factor(found):
-            return found
+        return found
     is_guarded_late = any(matcher.after(_GUARDED_LATE, root, root=root))
     require(not is_guarded_late, "its epsilon is added to the deviation, and not to the variance")
     require(any(matcher.after(_DIVIDING, root, root=root)), "the deviation is used for more than dividing")
     raise Unsuitable("what it divides is not the input less its mean")
-
-
-def _has_one_factor(found: Match) -> bool:
-    """Where x and its mean are scaled apart, it must be by the same value."""
-    last = found.nodes[0]
-    if last.op_type != "Add":
-        return True
-    products = [node for node in found.nodes if node.op_type == "Mul"]
-    of_x = next(node for node in products if found.bound["x"] in node.input)
-    factors = set(of_x.input) - {found.bound["x"]}
-    return any(factors.intersection(node.input) for node in products if node is not of_x)
 
 
 def _epsilon(graph: GraphEditor, name: str | None, rank: int) -> float:

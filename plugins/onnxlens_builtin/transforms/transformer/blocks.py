@@ -13,11 +13,10 @@ from onnxlens_builtin.transforms.layernorm import layer_norm_at
 from onnxlens_builtin.transforms.simplify.fusions import rms_normalised
 from onnxlens_builtin.transforms.simplify.sweeping import ELEMENTWISE, is_op
 from onnxlens_builtin.transforms.transformer.attention import Attention, attentions
-from onnxlens_builtin.transforms.transformer.projections import Projection, projection_at, traced
+from onnxlens_builtin.transforms.transformer.projections import CARRYING, Projection, origin, projection_at, traced
 
 _LINEAR = "Add", "Cast", "Constant", "Identity", "Mul", "Reshape", "Slice", "Split"
 _ACTIVATING = {*ELEMENTWISE, *_LINEAR, "BiasGelu", "FastGelu", "QuickGelu"}
-_CARRYING = "Cast", "Gather", "Identity", "Reshape", "Slice"
 
 
 def _rms_norm(op: Any, x: Pattern, axes: Pattern, epsilon: Pattern) -> Pattern:
@@ -60,7 +59,7 @@ def feed_forwards(graph: GraphEditor) -> Iterator[FeedForward]:
     for down in filter(None, (projection_at(graph, node) for node in graph.nodes("Gemm", "MatMul"))):
         up, between = traced(graph, down.input, _ACTIVATING)
         is_curved = any(node.op_type not in _LINEAR for node in between)
-        has_one_input = len({_origin(graph, each.input) for each in up}) == 1
+        has_one_input = len({origin(graph, each.input) for each in up}) == 1
         if is_curved and has_one_input and len(up) <= 2 and _reads_nothing_else(graph, up, between):
             yield FeedForward(sorted(up, key=lambda each: graph.position(each.node)), down, between)
 
@@ -75,7 +74,7 @@ def _reads_nothing_else(graph: GraphEditor, up: Sequence[Projection], between: S
 def blocks(graph: GraphEditor) -> list[Block]:
     """In order. A layer whose result is added to nothing, such as a classifier's head, is no block."""
     norms = dict(_norms(graph))
-    inputs = {_origin(graph, x): normalised for normalised, x in norms.items()}
+    inputs = {origin(graph, x): normalised for normalised, x in norms.items()}
     layers: list[Attention | FeedForward] = [*attentions(graph), *feed_forwards(graph)]
     found = []
     for layer in layers:
@@ -84,8 +83,8 @@ def blocks(graph: GraphEditor) -> list[Block]:
         if not (first and added):
             continue
         stream, node = added
-        read, total = _origin(graph, first.input), node.output[0]
-        if read in norms and _origin(graph, norms[read]) == _origin(graph, stream):
+        read, total = origin(graph, first.input), node.output[0]
+        if read in norms and origin(graph, norms[read]) == origin(graph, stream):
             block = Block(layer, stream, total, "before", read)
         elif total in inputs and not _added(graph, total):  # if it goes on as the stream, that norm is the next block's
             block = Block(layer, stream, total, "after", inputs[total])
@@ -101,16 +100,9 @@ def _added(graph: GraphEditor, result: str) -> tuple[str, NodeProto] | None:
         for found in Matcher(graph).after(_SUM, result, result=result):
             return found.bound["stream"], found.nodes[0]
         readers = graph.consumers(result)
-        if len(readers) != 1 or not is_op(readers[0], *_CARRYING):
+        if len(readers) != 1 or not is_op(readers[0], *CARRYING):
             return None
         result = readers[0].output[0]
-
-
-def _origin(graph: GraphEditor, name: str) -> str:
-    """Before its tokens were laid flat or picked."""
-    while (node := graph.producer(name)) and is_op(node, *_CARRYING) and not graph.stored(node.input[0]):
-        name = node.input[0]
-    return name
 
 
 def _norms(graph: GraphEditor) -> Iterator[tuple[str, str]]:

@@ -44,7 +44,9 @@ def _fuse(graph: GraphEditor, attention: Attention, biases: dict[Hashable, str])
     require(all(mask.scores == scores for mask in attention.masks), "a mask is not one for each score")
     query, key, value = (_flat(draft, operand, width) for operand in attention.operands)
     shared = tuple(attention.masks)
-    bias = biases.get(shared) or _bias(draft, attention, query, key)
+    maker = graph.producer(biases.get(shared, ""))
+    is_made = maker is not None and graph.position(maker) < graph.position(last)
+    bias = biases[shared] if is_made else _bias(draft, attention, query, key)
     settings = {"domain": "com.microsoft", "num_heads": attention.heads, "scale": float(attention.scale)}
     context = draft.MultiHeadAttention(query, key, value, *(["", "", bias] if bias else []), **settings)
     if attention.is_guarded:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -17,7 +16,7 @@ _HIDDEN = 1e3  # below the scores that show. Its exponential is 0 in any float t
 
 
 class Probe:
-    """One input, padded on the right, on the left and in the middle."""
+    """One input, padded on the right, on the left, in the middle, and all but once."""
 
     def __init__(self, editor: Editor, mask: str, attentions: Sequence[Attention]) -> None:
         graph = self._graph = editor.main
@@ -34,7 +33,8 @@ class Probe:
         names = {*factors, *(each.value for attention in attentions for each in attention.masks)}
         made = [name for name in names if graph.producer(name)]
         observed = editor.runs.observe(made, feeds=feeds) if made else ({} for _ in feeds)
-        self._seen: list[Mapping[str, Any]] = [{**own, **values} for own, values in zip(feeds, observed, strict=True)]
+        stored = {name: editor.array(tensor) for name in names if (tensor := graph.stored(name)) is not None}
+        self._seen = [{**stored, **own, **values} for own, values in zip(feeds, observed, strict=True)]
 
     def hides_padding(self, attention: Attention) -> bool:
         """Whether the score of every padded key is far below the greatest, for every real query."""
@@ -74,6 +74,7 @@ def _paddings(length: int) -> Iterator[Array]:
     yield positions < length // 2
     yield positions >= length // 2
     yield positions % 2 == 0
+    yield positions == 0
 
 
 def made_of(graph: GraphEditor, mask: str) -> set[str]:

@@ -10,6 +10,9 @@ from onnx import NodeProto
 from onnxlens.api import Array, Draft, GraphEditor, Match, Matcher, Pattern, pattern
 from onnxlens_builtin.transforms.simplify.sweeping import has_one_reader, is_op
 
+CARRYING = "Cast", "Gather", "Identity", "Reshape", "Slice"
+"""The ops by which tokens are laid flat, packed or picked."""
+
 _MOST_BETWEEN = 64  # nodes, between a projection and the value that is traced to it
 _MIXING = "Attention", "Conv", "Einsum", "Gemm", "MatMul", "MultiHeadAttention", "Softmax"
 _ONLY_FIRST_INPUT = "Expand", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"
@@ -94,6 +97,13 @@ def traced(graph: GraphEditor, name: str, through: Container[str] | None = None)
             found.between.append(node)
             pending += _operands(node)
     return found
+
+
+def origin(graph: GraphEditor, name: str) -> str:
+    """Before its tokens were laid flat or picked."""
+    while (node := graph.producer(name)) and is_op(node, *CARRYING) and not graph.stored(node.input[0]):
+        name = node.input[0]
+    return name
 
 
 def _operands(node: NodeProto) -> Iterator[str]:

@@ -11,7 +11,7 @@ from onnxlens_builtin.transforms.simplify.rows import row_of
 from onnxlens_builtin.transforms.simplify.sweeping import ELEMENTWISE, is_op
 from onnxlens_builtin.transforms.transformer.attention import Attention
 from onnxlens_builtin.transforms.transformer.probing import Probe
-from onnxlens_builtin.transforms.transformer.projections import projection_at
+from onnxlens_builtin.transforms.transformer.projections import origin, projection_at
 
 NORMS = "LayerNormalization", "RMSNormalization"
 REDUCING = "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"
@@ -121,12 +121,16 @@ class Reach:
             require(is_usual, "it attends along another axis than the tokens'")
         require(not any(mask.value in self.token_axes for mask in attention.masks), "its scores have a bias by token")
         require(attention.outside_readers(self._graph) <= {"Shape"}, "its scores are also read elsewhere")
-        reads_padding = attention.key.name in self.token_axes or attention.value.name in self.token_axes
-        require(not reads_padding or self._probe.hides_padding(attention), "it attends to padding")
-        if attention.query.name in self.token_axes:
-            self.token_axes[attention.context] = len(draft.shape(attention.context)) - 2
-        else:  # a row that is all padding would have its queries attend to it
-            require(not reads_padding, "its queries are not the tokens")
+        require(self._is_self_attention(attention), "its queries and its keys are not the same tokens")
+        require(self._probe.hides_padding(attention), "it attends to padding")
+        self.token_axes[attention.context] = len(draft.shape(attention.context)) - 2
+
+    def _is_self_attention(self, attention: Attention) -> bool:
+        """Only then does a mask that hides keys say which queries are padding."""
+        query, key = attention.query.projection, attention.key.projection
+        if not (query and key and attention.query.name in self.token_axes):
+            return False
+        return origin(self._graph, query.input) == origin(self._graph, key.input)
 
     def _size(self, shape: Sequence[Dim]) -> Dim:
         return self._graph.resolved(product(shape))
