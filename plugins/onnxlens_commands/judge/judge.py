@@ -65,6 +65,7 @@ class Judge:
         self._must_stay_open = must_stay_open
         self._sheets: dict[tuple[int, int, bool], Sheets] = {}
         self._candidate_seconds = 0.0  # for each sample, of the latest
+        self._original_seconds_then = 0.0  # at the latest verdict
 
     def __enter__(self) -> Self:
         return self
@@ -145,6 +146,7 @@ class Judge:
                 return replace(whole, reason=f"{whole.reason} That is with the samples that tuned it.")
         if found.status == "verified":
             found = self._under_hardship(goal, candidate, found)
+        self._original_seconds_then = self.bench.original_seconds
         if found.coverage is None:
             return found
         coverage = replace(
@@ -160,9 +162,9 @@ class Judge:
 
     @property
     def verdict_seconds(self) -> float:
-        """About how long the next verdict will take. Only the first has to run the original."""
+        """About how long the next verdict will take. What the original has newly run to tune, it must run for it too."""
         shares, run = self.shares, self.bench.run_seconds
-        original = 0 if shares.looks else self.bench.original_seconds / len(shares.tuning)
+        original = (self.bench.original_seconds - self._original_seconds_then) / len(shares.tuning)
         return _CAUTION * ((self._candidate_seconds + original) * len(shares.parts[-1]) + _RUNS_OF_HARDSHIP * run)
 
     def _thorough(self, goal: Goal, candidate: ModelView, cases: Sequence[Case]) -> Verification:

@@ -84,8 +84,13 @@ class Campaign:
         for attempt in lossy[1 if self._standings.exact is first_base else 0 :]:
             if self._champion is None:
                 self._first_result(attempt)
+        likely = [each for each in lossy if each.promise >= _NEAR_THE_TOP * lossy[0].promise]
         with self._before_a_verdict():
-            self._look_further(lossy)
+            for attempt in [*self._leading(), *likely]:
+                self._try(attempt, self._standings.exact)
+        self._finals()
+        with self._before_a_verdict():
+            self._long_shots(self._leading() or lossy[:1])
         self._finals()
         self._judge_exact_winner()
         if self.winner.base:
@@ -127,19 +132,13 @@ class Campaign:
         while self._champion is None and (ranked := self._candidates()):
             self._hold_to_the_floors(ranked[0])
 
-    def _look_further(self, lossy: Sequence[Attempt]) -> None:
+    def _long_shots(self, leading: Sequence[Attempt]) -> None:
         """Fusions that gain too little to show in float32 may show once the products are cheaper."""
-        standings = self._standings
-        likely = [each for each in lossy if each.promise >= _NEAR_THE_TOP * lossy[0].promise]
-        for attempt in [*self._leading(), *likely]:
-            self._try(attempt, standings.exact)
-        leading = self._leading()
         self._exact_stage(-math.inf)
-        for attempt, base in product(leading or likely[:1], (standings.exact, self._fullest)):
+        for attempt, base in product(leading, (self._standings.exact, self._fullest)):
             self._try(attempt, base)
-        for attempt in lossy:
-            if attempt in self.untried:
-                self._try(attempt, standings.exact)
+        for attempt in self.untried:
+            self._try(attempt, self._standings.exact)
 
     def _leading(self) -> list[Attempt]:
         """The recipe of the best lossy candidate, if there is one."""
@@ -176,7 +175,8 @@ class Campaign:
         standings, champion = self._standings, self._champion
         while self._champion is champion:
             to_beat = standings.worth(champion) if champion else 0
-            finalists = [each for each in self._candidates() if standings.worth(each) > to_beat][:_FINALISTS]
+            unbeaten = (each for each in self._candidates() if not (champion and standings.has_lost(each, champion)))
+            finalists = [each for each in unbeaten if standings.worth(each) > to_beat][:_FINALISTS]
             if not finalists:
                 break
             self._deadline.doing = "the finalists"

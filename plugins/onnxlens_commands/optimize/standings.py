@@ -130,3 +130,7 @@ class Standings:
         """Beyond a tie and, if they have raced each other, beyond the noise."""
         is_clear = self.objective == "size" or other not in entry.against or entry.against[other].low > 1
         return is_clear and self.worth(entry) > self.worth(other) * TIES[self.objective]
+
+    def has_lost(self, entry: Entry, other: Entry) -> bool:
+        """Whether it has raced the other, and not beaten it."""
+        return other in entry.against and not self.beats(entry, other)
