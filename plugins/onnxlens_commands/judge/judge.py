@@ -162,7 +162,7 @@ class Judge:
 
     @property
     def verdict_seconds(self) -> float:
-        """About how long the next verdict will take. What the original has newly run to tune, it must run for it too."""
+        """About how long the next verdict will take. Batches that the original has newly run, it must run again."""
         shares, run = self.shares, self.bench.run_seconds
         original = (self.bench.original_seconds - self._original_seconds_then) / len(shares.tuning)
         return _CAUTION * ((self._candidate_seconds + original) * len(shares.parts[-1]) + _RUNS_OF_HARDSHIP * run)

@@ -30,6 +30,7 @@ _SLOWER = "it is slower when converted"
 _SCREENING = 0.01  # of all the seconds, to time one candidate
 _DUEL = 0.03  # the same, to tell some apart
 _PATIENCE = 4  # times as long, for one that is still too noisy to tell
+_LONGEST_RACE = 30  # seconds
 _PRECISE = 1.03  # the ends of an interval, one over the other
 _NOTABLE_LOSS = 0.03  # of the time. Layers that lose less than this together are converted, as the file shrinks.
 _SIZE_WEIGHT = 0.25  # where speed is the goal, so that a table of embeddings is not given up for nothing
@@ -224,7 +225,7 @@ class Contest:
             is_alone = len(entries) == 1
             return _is_precise(race.speedup(entries[0].model)) if is_alone else all(map(_tells_apart, pairs))
 
-        seconds = min(share * self._deadline.seconds, self._deadline.left / 2)
+        seconds = min(share * self._deadline.seconds, self._deadline.left / 2, _LONGEST_RACE)
         race = self._stopwatch.race([entry.model for entry in entries], seconds, is_decided)
         for entry in entries:
             speedup = race.speedup(entry.model)

@@ -130,7 +130,10 @@ class Optimization:
             "not judged, as too many had failed" if is_out_of_looks or not self._was_stopped else "not judged in time"
         )
         explanation = Explanation(self._standings, winner, no_verdict)
-        demands = (each for each in verdict._demands if each.score.task or each.is_asked)
+        # An exact result may have had no time for the tasks, whose limits the others were still held to.
+        measured = verdict, *(entry.accuracy for entry in self._standings.entries)
+        judged = next((each for each in measured if each.answers), verdict)
+        demands = (each for each in judged._demands if each.score.task or each.is_asked)
         return OptimizeReport(
             model=original.view.model.name,
             goal=self._standings.objective,
@@ -148,6 +151,7 @@ class Optimization:
             seconds=self._deadline.spent,
             plugins=outside_plugins(each.attempt.transform for each in winner.lineage if each.attempt),
             newer_runtime=NewerRuntime.of(original, original.beside(winner.model)) if winner.base else None,
+            _scores=list(judged.answers.metrics.values()) if judged.answers else [],
             _result=winner.model,
         )
 

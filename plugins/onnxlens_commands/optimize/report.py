@@ -108,6 +108,8 @@ class OptimizeReport(Report):
     plugins: tuple[str, ...]
     newer_runtime: NewerRuntime | None = None
     """Set if the result needs a newer ONNX Runtime than the original."""
+    _scores: Sequence[Score] = field(default=(), repr=False, compare=False)
+    """One of each metric that the candidates are shown by."""
     _result: Model = field(repr=False, compare=False)
 
     def to_proto(self) -> ModelProto:
@@ -175,7 +177,7 @@ class OptimizeReport(Report):
         return coverage.samples if coverage and self.verification.answers else 0
 
     def _candidates(self) -> Table:
-        figures = [score for score in self._metrics.values() if limited_name(score) in self.floors][:_MAX_METRICS]
+        figures = [score for score in self._scores if limited_name(score) in self.floors][:_MAX_METRICS]
         rows: list[list[str | Cell]] = []
         for each in (each for each in self.candidates if each.outcome != NOT_TRIED):
             speed = Cell(f"{each.speedup.median:.2f}×", each.speedup.median) if each.speedup else Cell("")
