@@ -1,6 +1,6 @@
 """Prints what `optimize` makes of a model, beside ONNX Runtime's own quantizers, on samples that none of them saw.
 
-Usage: python converters.py MODEL SAMPLES UNSEEN_SAMPLES FLOOR    (such as top1=98%)
+Usage: python converters.py MODEL SAMPLES UNSEEN_SAMPLES FLOOR [BATCH]    (a floor is such as top1=98%)
 """
 
 import logging
@@ -23,15 +23,16 @@ def runtime_static(source, target, samples):
     quantize_static(source, target, reader, per_channel=True, activation_type=QuantType.QUInt8)
 
 
-def ways(samples, floor):
+def ways(samples, floor, batch):
     floors = dict([floor.split("=")])
     yield "`quantize_dynamic`", quantize_dynamic
     yield "`quantize_static`", lambda source, target: runtime_static(source, target, samples)
-    yield f"`optimize --min {floor}`", lambda *files: onnxlens.optimize(*files, inputs=samples, min=floors, threads=1)
+    given = {"inputs": samples, "min": floors, "threads": 1, "batch": batch}
+    yield f"`optimize --min {floor}`", lambda *files: onnxlens.optimize(*files, **given)
 
 
-def figures(source, target, unseen):
-    report = onnxlens.diff(source, target, run=True, profile=True, threads=1, inputs=unseen)
+def figures(source, target, unseen, batch):
+    report = onnxlens.diff(source, target, run=True, profile=True, threads=1, inputs=unseen, batch=batch)
     scores = report.outputs.answers.metrics.values()
     return (
         f"{report.profile.speedup.median:.2f}×",
@@ -42,12 +43,13 @@ def figures(source, target, unseen):
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    source, samples, unseen, floor = sys.argv[1:]
+    source, samples, unseen, floor = sys.argv[1:5]
+    batch = int(sys.argv[5]) if sys.argv[5:] else None
     table("Converter", "Speed-up", "Size", "On unseen samples")
     with tempfile.TemporaryDirectory() as folder:
-        for way, convert in ways(samples, floor):
+        for way, convert in ways(samples, floor, batch):
             try:
                 convert(source, Path(folder) / "out.onnx")
-                row(way, *figures(source, Path(folder) / "out.onnx", unseen))
+                row(way, *figures(source, Path(folder) / "out.onnx", unseen, batch))
             except Exception as error:
                 row(way, f"fails: {str(error)[:150]}", "", "")

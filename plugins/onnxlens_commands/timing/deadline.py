@@ -14,6 +14,7 @@ from onnxlens.support.progress import Progress
 
 _GRACE = 0.5  # seconds in which work may stop by itself, which costs no process
 _LONGEST_ALARM = 1e8
+_TO_START_AND_REPORT = 1  # seconds
 _SAVED_BYTES_A_SECOND = 2e8
 _MOST_FOR_SAVING = 0.2  # of the time
 
@@ -61,7 +62,7 @@ class Deadline:
 
     def time_to_save(self, model_bytes: int) -> float:
         """What to keep back for the end."""
-        return min(model_bytes / _SAVED_BYTES_A_SECOND, _MOST_FOR_SAVING * self.seconds)
+        return min(_TO_START_AND_REPORT + model_bytes / _SAVED_BYTES_A_SECOND, _MOST_FOR_SAVING * self.seconds)
 
     @contextmanager
     def keeping(self, seconds: float) -> Iterator[None]:
