@@ -66,28 +66,23 @@ class Campaign:
                 raise UsageError(f"The model cannot be {attempt.label}. {error}") from error
             self._standings.broken[attempt.label] = str(error)
             return
-        if entry:
-            entry.is_kept = attempt.is_needed or entry.speedup.verdict != "slower"
-            if entry.is_kept:
-                self._standings.exact = self._fullest = entry
+        if entry and (attempt.is_needed or entry.speedup.verdict != "slower"):
+            self._standings.exact = self._fullest = entry
 
     def run(self, attempts: Sequence[Attempt]) -> None:
         """They come with the likeliest first."""
         self.untried = list(attempts)
         lossy = [each for each in attempts if each.stage != "exact"]
         self._exact_stage(_LIKELY)
-        first_base = self._standings.exact
         for attempt in lossy[:1]:
             self._first_result(attempt)
         with self._before_a_verdict():
             self._exact_stage(_LONG_SHOT)
-        for attempt in lossy[1 if self._standings.exact is first_base else 0 :]:
+        for attempt in lossy:
             if self._champion is None:
                 self._first_result(attempt)
-        likely = [each for each in lossy if each.promise >= _NEAR_THE_TOP * lossy[0].promise]
         with self._before_a_verdict():
-            for attempt in [*self._leading(), *likely]:
-                self._try(attempt, self._standings.exact)
+            self._likely_rivals(lossy)
         self._finals()
         with self._before_a_verdict():
             self._long_shots(self._leading() or lossy[:1])
@@ -119,18 +114,24 @@ class Campaign:
         standings, base = self._standings, self._fullest
         over_base = entry.against[base]
         if standings.objective == "size":
-            entry.is_kept = entry.model_bytes < standings.exact.model_bytes and entry.speedup.verdict != "slower"
+            is_better = entry.model_bytes < standings.exact.model_bytes and entry.speedup.verdict != "slower"
         else:
-            entry.is_kept = over_base.low > 1 and standings.gain(entry, standings.exact) > TIES["speed"]
-        if entry.is_kept:
+            is_better = over_base.low > 1 and standings.gain(entry, standings.exact) > TIES["speed"]
+        if is_better:
             standings.exact = entry
-        if entry.is_kept or (standings.objective == "speed" and over_base.median * TIES["speed"] > 1):
+        if is_better or (standings.objective == "speed" and over_base.median * TIES["speed"] > 1):
             self._fullest = entry
 
     def _first_result(self, attempt: Attempt) -> None:
         self._try(attempt, self._standings.exact, is_first=True)
         while self._champion is None and (ranked := self._candidates()):
             self._hold_to_the_floors(ranked[0])
+
+    def _likely_rivals(self, lossy: Sequence[Attempt]) -> None:
+        """The leading recipe comes first, as the exact stage may have moved on since it was tried."""
+        likely = [each for each in lossy if each.promise >= _NEAR_THE_TOP * lossy[0].promise]
+        for attempt in [*self._leading(), *likely]:
+            self._try(attempt, self._standings.exact)
 
     def _long_shots(self, leading: Sequence[Attempt]) -> None:
         """Fusions that gain too little to show in float32 may show once the products are cheaper."""

@@ -41,8 +41,6 @@ class Entry:
     """The layers that stay as they were."""
     failing: Sequence[str] = ()
     """Those that only a run shows must stay so."""
-    is_kept: bool = True
-    """False for an exact one that was not measured to be faster than its base."""
     verdict: Verification | None = None
     """On the held-out share."""
     against: dict[Entry, Speedup] = field(default_factory=dict)

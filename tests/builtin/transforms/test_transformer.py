@@ -5,7 +5,7 @@ from onnx import helper
 import onnxlens
 from onnxlens.api import Transform, rewrite
 from onnxlens_builtin.transforms.transformer.blocks import blocks
-from toys import op_types, run
+from toys import assert_close, op_types, run
 from transformers_by_hand import DEPTH, HEADS, KEYS, NEURONS, WIDTH, encoder, sentences
 
 MASKS = np.array(
@@ -153,3 +153,14 @@ def test_a_stored_mask_may_leave_a_token_nothing_but_padding_to_attend_to():
         value.type.tensor_type.shape.dim[1].dim_value = 6
     with pytest.raises(onnxlens.UsageError, match="attends to padding"):
         onnxlens.transform(proto, "skip-padding", verify=False)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 1), (2, 0)])
+def test_padding_is_skipped_at_the_smallest_sizes_too(shape):
+    proto = encoder()
+    for node in proto.graph.node:
+        if node.op_type == "Reshape" and node.input[1].startswith("size"):
+            node.attribute.append(helper.make_attribute("allowzero", 1))
+    feed = dict.fromkeys(FEED, np.ones(shape, np.int64))
+    result = onnxlens.transform(proto, "skip-padding").to_proto()
+    assert_close(run(result, **feed)[0], run(proto, **feed)[0])

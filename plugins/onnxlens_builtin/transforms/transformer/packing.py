@@ -150,10 +150,11 @@ class _Packer:
         is_kept = draft.Or(is_real, draft.Equal(draft.Range(zero, draft.Gather(sizes, one), one), zero))
         for end in sorted(self._reach.ends_read):
             is_kept = draft.Or(is_kept, draft.Not(draft.Gather(is_real, indices(end), axis=1)))
-        flat = draft.Reshape(is_kept, indices(-1))
-        self._taken = draft.Reshape(draft.NonZero(flat), indices(-1))
-        self._flat_spread = draft.Sub(draft.CumSum(draft.Cast(flat, to=TensorProto.INT64), zero), one)
-        self._spread = draft.Reshape(self._flat_spread, self._sizes)
+        self._taken = draft.Reshape(draft.NonZero(draft.Reshape(is_kept, indices(-1))), indices(-1))
+        kept = draft.Cast(is_kept, to=TensorProto.INT64)
+        in_earlier_rows = draft.CumSum(draft.ReduceSum(kept, axes=[1]), zero, exclusive=1)
+        self._spread = draft.Sub(draft.Add(draft.CumSum(kept, one), in_earlier_rows), one)
+        self._flat_spread = draft.Reshape(self._spread, indices(-1))
 
     def _measure(self, draft: Draft) -> None:
         """So that no value is spread out only for its shape."""
