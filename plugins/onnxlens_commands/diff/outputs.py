@@ -31,7 +31,8 @@ def compared_outputs(
             raise UsageError(found.reason)
         if found.coverage is None:
             return found
-        found = replace(found, coverage=replace(found.coverage, subgraphs_not_run=tuple(judge.branches_not_run)))
+        untaken = tuple(judge.not_run_in(judge.original.view))
+        found = replace(found, coverage=replace(found.coverage, subgraphs_not_run=untaken))
     if not all(output.within_tolerance for output in found.outputs):
         return replace(found, status="failed", reason="Outputs differ beyond the tolerance.")
     if all(output.cosine is None and output.decisions is None and not output.largest_value for output in found.outputs):

@@ -64,6 +64,7 @@ class Judge:
         self.bench = Bench(original, focus, self.shares, progress, tolerance)
         self._must_stay_open = must_stay_open
         self._sheets: dict[tuple[int, int, bool], Sheets] = {}
+        self._not_run: dict[int, dict[str, Sequence[Node]]] = {}
         self._candidate_seconds = 0.0  # for each sample, of the latest
         self._original_seconds_then = 0.0  # at the latest verdict
 
@@ -151,7 +152,7 @@ class Judge:
             return found
         coverage = replace(
             found.coverage,
-            subgraphs_not_run=tuple(self.branches_not_run),
+            subgraphs_not_run=tuple(self.not_run_in(self.original.view)),
             tuning_samples=count_rows(shares.tuning) if shares.have_tuned else 0,
             looks=max(shares.looks, 1),
         )
@@ -277,23 +278,22 @@ class Judge:
                 "outputs are not quite those of each sample alone" if feels_batch else "outputs are as they are alone"
             )
 
-    @cached_property
-    def branches_not_run(self) -> dict[str, Sequence[Node]]:
-        """Of the original."""
-        return self.not_run_in(self.original.view)
-
     def not_run_in(self, model: ModelView) -> dict[str, Sequence[Node]]:
         """The nodes of each branch that no sample takes."""
-        return subgraphs_not_run(model, self._all_feeds())
+        identity = _identity(model)
+        if identity not in self._not_run:
+            self._not_run[identity] = subgraphs_not_run(model, self._all_feeds())
+        return self._not_run[identity]
 
     def _all_feeds(self) -> Iterator[Feed]:
         return (feed for case in self.shares.all for feed in self.bench.feeds(case))
 
     def _untried_conversion(self, candidate: ModelView) -> str | None:
         """A branch that no sample takes, if such branches read more narrow weights than the original's."""
-        if not self.branches_not_run:
+        untaken = self.not_run_in(self.original.view)
+        if not untaken:
             return None
-        before = sum(_narrow_reads(self.original.view, nodes) for nodes in self.branches_not_run.values())
+        before = sum(_narrow_reads(self.original.view, nodes) for nodes in untaken.values())
         branches = self.not_run_in(candidate)
         after = {name: _narrow_reads(candidate, nodes) for name, nodes in branches.items()}
         return max(after, key=after.__getitem__) if sum(after.values()) > before else None

@@ -63,7 +63,7 @@ class Contest:
         self._judge, self._goal, self._stopwatch, self._standings = judge, goal, stopwatch, standings
         self._deadline = judge.progress
         self._layers: dict[tuple[Attempt | None, Entry | None], _Layers] = {}
-        self._fullest: dict[tuple[Attempt, Entry], Entry | None] = {}
+        self._unsearched: dict[tuple[Attempt, Entry], Entry | None] = {}
         self.ort_version: str | None = None
         """The release that must load whatever is made from now on."""
 
@@ -78,14 +78,14 @@ class Contest:
         except (RunError, Crash, ModelError, UsageError) as error:
             self._standings.broken[_name(attempt, base)] = str(error)
 
-    def exact(self, attempt: Attempt, base: Entry, seconds: float = _DUEL) -> Entry | None:
+    def exact(self, attempt: Attempt, base: Entry, share: float = _DUEL) -> Entry | None:
         """None if it changes nothing. It has raced its base. Raises `ModelError` unless it is right to rounding."""
         model, _ = self._applied(attempt, base)
         if model is None:
             return None
         entry = Entry(_name(attempt, base), model, NO_CHANGE, Verification(status="not verified"), base, attempt)
         entry.accuracy = self._to_rounding(entry)
-        self._race([entry, base], seconds)
+        self._race([entry, base], share)
         self._standings.entries.append(entry)
         return entry
 
@@ -111,16 +111,16 @@ class Contest:
 
     def lossy(self, attempt: Attempt, base: Entry) -> Entry | None:
         """With every layer converted, which shows the most that it can gain. None if that is nothing new."""
-        if (attempt, base) in self._fullest:
-            return self._fullest[attempt, base]
-        self._fullest[attempt, base] = None
+        if (attempt, base) in self._unsearched:
+            return self._unsearched[attempt, base]
+        self._unsearched[attempt, base] = None
         model, conversion = self._applied(attempt, base)
         if model is None:
             return None
         if conversion:
             self._layers[attempt, base] = _Layers(conversion)
-        self._fullest[attempt, base] = self._enter(attempt, base, model, ())
-        return self._fullest[attempt, base]
+        self._unsearched[attempt, base] = self._enter(attempt, base, model, ())
+        return self._unsearched[attempt, base]
 
     def without_slow_layers(self, entry: Entry) -> Entry:
         """The profiler shows which lose time when converted. If leaving them does not help, it is the entry itself."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from itertools import filterfalse
 
 from onnx import NodeProto
 
@@ -75,7 +74,8 @@ def unconvertible(layers: Sequence[str], works: Callable[[Mapping[str, str]], bo
         middle = len(group) // 2
         for half in filter(None, (group[:middle], group[middle:]) if middle else ()):
             trials += 1
-            others = dict.fromkeys(filterfalse(set(half).__contains__, left), FAILS)
+            tried = set(half)
+            others = {name: FAILS for name in left if name not in tried}
             if works(others):
                 left = others
             else:

@@ -119,8 +119,8 @@ class Search:
         gains = self._gains
         floor = sum(gains.values()) / (4 * len(gains) or 1) or 1  # or a hundred tiny layers would go before a large one
         left = self._ranked[:count]
-        is_left = set(left).__contains__
-        rest = (name for name in gains if not is_left(name))
+        settled = set(left)
+        rest = (name for name in gains if name not in settled)
         self._ranked = left + sorted(rest, key=lambda name: (-harm.get(name, 0) / (gains[name] + floor), gains[name]))
         self._harm_left = list(accumulate(harm.get(name, 0) for name in reversed(self._ranked)))[::-1]
 
