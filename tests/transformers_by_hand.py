@@ -1,6 +1,9 @@
 """Small transformers, in the forms that PyTorch's two exporters give."""
 
+import copy
+
 import numpy as np
+from onnx import numpy_helper
 
 from toys import model
 
@@ -20,6 +23,8 @@ WEIGHTS = {
         nan{n} = IsNaN(raw{n}) p{n} = Where(nan{n}, zero, raw{n})""",
     "not itself": """s{n} = MatMul(qh{n}, kt{n}) w{n} = Mul(padding, far) a{n} = Add(s{n}, w{n})
         m{n} = Add(a{n}, diagonal) p{n} = Softmax<axis=-1>(m{n})""",
+    "by head": """s{n} = MatMul(qh{n}, kt{n}) a{n} = Add(s{n}, by_head) m{n} = Add(a{n}, bias)
+        p{n} = Softmax<axis=-1>(m{n})""",
     "unmasked": "s{n} = MatMul(qh{n}, kt{n}) p{n} = Softmax<axis=-1>(s{n})",
     "weak": "s{n} = MatMul(qh{n}, kt{n}) w{n} = Mul(padding, faint) m{n} = Add(s{n}, w{n}) p{n} = Softmax<axis=-1>(m{n})",
 }
@@ -75,6 +80,7 @@ def encoder(keys="script", weights="added", end="tokens", norm="after", gated=Fa
         "two_": 2,
     }
     stored |= {"far": np.float32(-1e4), "diagonal": np.eye(6, dtype=np.float32) * -1e9}
+    stored |= {"by_head": np.random.default_rng(4).standard_normal((1, HEADS, 6, 6), np.float32)}
     stored |= {"minus_one": [-1], "one_axis": [1], "depth": [DEPTH], "heads": [HEADS]}
     result = "float[n,t,?] last_hidden_state" if end == "tokens" else "features"
     text = f"(int64[n,t] input_ids, int64[n,t] attention_mask) => ({result}) {{ {body} x = Identity(x4) {ENDS[end]} }}"
@@ -85,3 +91,41 @@ def sentences(count):
     random = np.random.default_rng(0)
     ids = [random.integers(1, 50, (1, length)) for length in random.integers(4, 12, count)]
     return [{"input_ids": each, "attention_mask": np.ones_like(each)} for each in ids]
+
+
+def weights_of(proto):
+    return {tensor.name: numpy_helper.to_array(tensor).copy() for tensor in proto.graph.initializer}
+
+
+def with_weights(proto, **weights):
+    changed = copy.deepcopy(proto)
+    for tensor in changed.graph.initializer:
+        if tensor.name in weights:
+            tensor.CopyFrom(numpy_helper.from_array(weights[tensor.name], tensor.name))
+    return changed
+
+
+def spare(proto):
+    """Only the first head and the first six neurons of each layer do anything. So 35% of the MACs would do."""
+    weights = weights_of(proto)
+    for n in range(4):
+        weights[f"out{n}_w"][6 if n % 2 else DEPTH :] = 0
+    return with_weights(proto, **weights)
+
+
+def vision(end="first", layers=5):
+    """Its input is patches already, of which the first is its class token."""
+    stored = {"gain": np.ones(WIDTH, np.float32), "split": [0, 0, HEADS, DEPTH], "flat": [0, 0, WIDTH], "first": 0}
+    body = ""
+    for n in range(layers):
+        stored |= {f"{name}{n}_w": np.float32(each) / 4 for name, each in zip("qkvoud", np.random.default_rng(n).standard_normal((6, WIDTH, WIDTH)), strict=True)}  # fmt: skip
+        body += f"n{n} = LayerNormalization(x{n}, gain) "
+        for name, perm in ("q", "0,2,1,3"), ("k", "0,2,3,1"), ("v", "0,2,1,3"):
+            body += f"{name}{n} = MatMul(n{n}, {name}{n}_w) {name}s{n} = Reshape({name}{n}, split) {name}h{n} = Transpose<perm=[{perm}]>({name}s{n}) "
+        body += f"""s{n} = MatMul(qh{n}, kh{n}) p{n} = Softmax<axis=-1>(s{n}) c{n} = MatMul(p{n}, vh{n})
+            t{n} = Transpose<perm=[0,2,1,3]>(c{n}) m{n} = Reshape(t{n}, flat) o{n} = MatMul(m{n}, o{n}_w) y{n} = Add(x{n}, o{n})
+            z{n} = LayerNormalization(y{n}, gain) u{n} = MatMul(z{n}, u{n}_w) r{n} = Relu(u{n}) d{n} = MatMul(r{n}, d{n}_w)
+            x{n + 1} = Add(y{n}, d{n}) """
+    result = "last_hidden_state" if end == "tokens" else "features"
+    text = f"(float[n,t,{WIDTH}] x0) => ({result}) {{ {body} x = Identity(x{layers}) {ENDS[end]} }}"
+    return model(text, 17, 8, **stored, two_=2)

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, helper
@@ -33,16 +33,27 @@ Basis: TypeAlias = Literal["graph", "file", "usual sizes", "given sizes"]
 ShapeSource: TypeAlias = Callable[[Model, Basis], KnownShapes]
 
 
+class Kept(NamedTuple):
+    """What is left in a layer of its heads, its neurons or its tokens."""
+
+    layer: int
+    what: str
+    left: int
+    of: int
+
+
 @dataclass
 class EditLog:
     """What a transform says that it changed, and left alone."""
 
     changes: Counter[str] = field(default_factory=Counter)
     left_alone: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
+    kept: list[Kept] = field(default_factory=list)
 
     def add(self, other: EditLog) -> None:
         """Take in what was reported of a candidate."""
         self.changes += other.changes
+        self.kept += other.kept
         for reason, names in other.left_alone.items():
             self.left_alone[reason] |= names
 
@@ -116,6 +127,10 @@ class Editor:
     def left(self, subject: NodeProto | str, reason: str) -> None:
         """Report a node or a value that was considered and left alone."""
         self._log.left_alone[reason][subject if isinstance(subject, str) else self.name_of(subject)] = None
+
+    def kept(self, layer: int, what: str, left: int, of: int) -> None:
+        """Report how many of something, such as "heads", a layer still has. The first layer is 1."""
+        self._log.kept.append(Kept(layer, what, left, of))
 
     def name_of(self, node: NodeProto) -> str:
         """What reports call a node: its name or, if it has none of its own, that of its first output."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -67,6 +67,18 @@ class Runs(ABC, Generic[Candidate]):
         """The inputs of each sample in turn. Without any, one set is made up."""
 
     @abstractmethod
+    def fitting_samples(self) -> Iterator[Mapping[str, Array]]:
+        """Many more, to fit weights to: the same each time, shuffled, and perhaps in batches."""
+
+    @abstractmethod
+    def loss(self, candidate: Candidate) -> float:
+        """The tasks' typical smooth loss, on samples that are not among `fitting_samples`."""
+
+    @abstractmethod
+    def excluded(self, model: Candidate) -> Container[str]:
+        """The nodes that the user wants left alone, by `Editor.name_of`."""
+
+    @abstractmethod
     def example(self) -> Mapping[str, Array]:
         """Inputs that the model takes, to be changed and given to `observe`. They tune nothing."""
 
@@ -98,3 +110,7 @@ class Runs(ABC, Generic[Candidate]):
             convert: Edits a copy. It is told why each node that it must leave alone is left, by the node's name.
             layers: The nodes that it can convert, by `Editor.name_of`, and the bytes of their weights.
         """
+
+    @abstractmethod
+    def shrink_within_goal(self, model: Candidate, shrink: Callable[[float], Candidate]) -> None:
+        """Has `model` adopt the smallest that the goal allows, of the copies that `shrink` makes for shares of MACs."""

@@ -10,8 +10,8 @@ from onnxlens.editing.editor import Editor
 from onnxlens.support.records import NamedRecord, NoOptions
 
 Objective: TypeAlias = Literal["speed", "size"]
-Stage: TypeAlias = Literal["exact", "numbers"]
-"""In their order: rewrites that are right to rounding, and then cheaper numbers."""
+Stage: TypeAlias = Literal["exact", "smaller", "numbers"]
+"""In their order: rewrites that are right to rounding; less work, with `--prune` only; and cheaper numbers."""
 
 
 def _unknown_promise(macs: Mapping[str, float]) -> float:
@@ -64,6 +64,8 @@ class Transform(NamedRecord):
     """The candidates that it gives `optimize`."""
     changes_padding: bool = False
     """Whether outputs may change at the positions that a mask marks as padding. All others must stay."""
+    caution: str = ""
+    """What a report must say of any result, such as that it is fitted to its samples."""
     batch_axes: Callable[[Editor, Any], Mapping[str, int]] | None = None
     """For one that frees the batch: its axis in each input of the original that has one.
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _MODULES = """
     conv_transpose fix_shapes fp16 free_batch gelu hard_sigmoid layernorm matmul nan_guards one_dimensional pad
-    quantize resize retarget simplify sparse strip transformer wrap_fp16
+    quantize resize retarget shrinking simplify sparse strip transformer wrap_fp16
 """
 
 

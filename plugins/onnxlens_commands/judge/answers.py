@@ -54,6 +54,8 @@ class Score:
     is_headline: bool = False
     loss: float = 0.0
     """The mean of the task's smooth loss."""
+    typical_loss: float = 0.0
+    """Its mean by fourth roots. A classifier's plain mean is ruled by the two or three samples whose labels change."""
     before: float | None = None
     """The original's, if this is a score against labels."""
     labelled: int = 0
@@ -133,6 +135,11 @@ class Answers:
     def loss(self) -> float:
         """The tasks' smooth losses, summed."""
         return sum({(each.task, each.outputs): each.loss for each in self.scores if each.is_headline}.values())
+
+    @property
+    def typical_loss(self) -> float:
+        """The same of their typical losses."""
+        return sum({(each.task, each.outputs): each.typical_loss for each in self.scores if each.is_headline}.values())
 
     def rivals(self, outputs: Sequence[str]) -> list[str]:
         """The tasks that these outputs must pass as."""

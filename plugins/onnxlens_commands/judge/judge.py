@@ -153,7 +153,7 @@ class Judge:
         coverage = replace(
             found.coverage,
             subgraphs_not_run=tuple(self.not_run_in(self.original.view)),
-            tuning_samples=count_rows(shares.tuning) if shares.have_tuned else 0,
+            tuning_samples=count_rows(shares.all) - count_rows(shares.judging),
             looks=max(shares.looks, 1),
         )
         if found.status == "verified" and (branch := self._untried_conversion(candidate)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +21,7 @@ from onnxlens_commands.judge.shares import Shares, digest
 FIXED_BATCH = "--batch needs a model whose batch is open. `transform free-batch` opens one."
 
 _SPARE = 8  # positions, so that even samples of one length get some padding
+_STACK = 256  # elements of an input
 _MAX_TOKENS = 2048
 _MAX_GROWTH = 8  # for a signal, which has no table to end it
 _MAX_MACS = 10**11
@@ -56,8 +57,20 @@ class Padder:
         """Ways to make one batch of a group: with padding to spare, and then with no more than is needed."""
         longest = max(_length(feed, self._padded) for feed in feeds)
         for length in (longest + _SPARE, longest) if self._padded else (longest,):
-            padded = [self._pad(feed, length) for feed in feeds]
-            yield {**feeds[0], **{n: np.concatenate([f[n] for f in padded], axis) for n, axis in self.batched.items()}}
+            yield self._stack([self._pad(feed, length) for feed in feeds])
+
+    def stacked(self, feeds: Iterable[Feed]) -> Iterator[Feed]:
+        """Small ones of one shape in batches, without padding. A product then reads its weights less often."""
+        waiting: dict[tuple[object, ...], list[Feed]] = defaultdict(list)
+        for feed in feeds:
+            key = tuple(array.shape if name in self.batched else array.tobytes() for name, array in feed.items())
+            waiting[key].append(feed)
+            if len(waiting[key]) * max(array.size for array in feed.values()) >= _STACK:
+                yield self._stack(waiting.pop(key))
+        yield from map(self._stack, waiting.values())
+
+    def _stack(self, feeds: Sequence[Feed]) -> Feed:
+        return {**feeds[0], **{n: np.concatenate([f[n] for f in feeds], axis) for n, axis in self.batched.items()}}
 
     def _pad(self, feed: Feed, length: int) -> Feed:
         padding = self._model.sizes.padding

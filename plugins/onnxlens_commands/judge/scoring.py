@@ -95,8 +95,9 @@ class Tally:
     def scores(self, way: str, numbers: Sequence[OutputError]) -> list[Score]:
         """A task that has no cosine or SQNR of its own gets those of its outputs' numbers."""
         task, claim = self.reading
-        loss = float(np.mean([loss for _, loss, _ in self.changes] or [0]))
-        blank = Score(name="", outputs=tuple(claim.outputs), task=task.name, way=way, value=None, loss=loss)
+        losses = np.array([loss for _, loss, _ in self.changes] or [0])
+        blank = Score(name="", outputs=tuple(claim.outputs), task=task.name, way=way, value=None)
+        blank = replace(blank, loss=float(losses.mean()), typical_loss=float(np.mean(np.abs(losses) ** 0.25) ** 4))
         with guarded(task), np.errstate(all="ignore"):
             first, *others = task.metrics
             apt = [first, *(metric for metric in others if self._terms[metric.name] or not self.changes)]

@@ -24,6 +24,8 @@ T = TypeVar("T")
 LEAST_TO_SPLIT = 8
 
 _MOST_TUNING = 128  # more would slow a search, and hardly steer it better
+_MOST_FITTING = 2000
+_LEAST_HELD_OUT = 200  # before any of them go to fit weights
 _ROWS_TRIED = 8
 _APART_DB = 15  # a quantized original lets a row feel its neighbours a little
 
@@ -51,6 +53,8 @@ class Shares:
         """False if an input is left to be made up."""
         self.have_tuned = False
         """Whether the tuning share has shaped the result."""
+        self.have_fitted = False
+        """Whether weights are fitted to samples, which takes more than that share."""
         self._looked_at: set[int] = set()
         self._are_apart: bool | None = None
 
@@ -63,23 +67,49 @@ class Shares:
         """How many there have been."""
         return len(self._looked_at)
 
-    @cached_property
+    @property
     def parts(self) -> tuple[Sequence[Case], ...]:
+        """All the samples: first the tuning share, and last the held-out one."""
+        return self._thirds if self.have_fitted else self._halves
+
+    @cached_property
+    def _thirds(self) -> tuple[Sequence[Case], ...]:
+        """With those that only fit weights between the two. A third of the rest, at least, stays held out."""
+        tuning, rest = self._halves[0], self._halves[-1]
+        count = min(len(rest) - max(len(rest) // 3, _LEAST_HELD_OUT), _MOST_FITTING)
+        if count <= 0:
+            return self._halves
+        fitting = evenly(rest, count)
+        return tuning, fitting, _without(rest, fitting)
+
+    @cached_property
+    def steering(self) -> Sequence[Case]:
+        """Those of the tuning share that no weight is fitted to, and which so can tell how good a fit is."""
+        return evenly(self.tuning, max(len(self.all) // 8, 1))
+
+    @cached_property
+    def fitting(self) -> Sequence[Case]:
+        """In an order in which any first few are a fair choice."""
+        cases = _without([case for part in self._thirds[:-1] or self._thirds for case in part], self.steering)
+        return sorted(cases or self.tuning, key=lambda case: case.digests[0])
+
+    @cached_property
+    def _halves(self) -> tuple[Sequence[Case], ...]:
         """The tuning share and the held-out one, or one of all if they are too few. Every file is read for this."""
         cases = _counted(self._cases, set(self._seen))
         if count_rows(cases) < LEAST_TO_SPLIT or len(cases) < 2:
             return (cases,)
         tuning = evenly(cases, 2 * _MOST_TUNING)[::2]  # samples are often sorted by their class or their length
-        taken = set(map(id, tuning))
+        rest = _without(cases, tuning)
         seen = set(self._seen)
         tuning = _counted(tuning, seen)
-        held_out = _counted([case for case in cases if id(case) not in taken], seen)
+        held_out = _counted(rest, seen)
         return (tuning, held_out) if held_out else (cases,)
 
     @cached_property
     def all(self) -> Sequence[Case]:
         """Both shares."""
-        return [case for part in self.parts for case in part]
+        return [case for part in self._halves for case in part]
 
     @property
     def can_split(self) -> bool:
@@ -188,6 +218,11 @@ def _counted(cases: Sequence[Case], seen: set[bytes]) -> list[Case]:
         if new:
             found.append(case._replace(counted=sorted(new.values())))
     return found
+
+
+def _without(cases: Sequence[Case], others: Sequence[Case]) -> list[Case]:
+    taken = set(map(id, others))
+    return [case for case in cases if id(case) not in taken]
 
 
 def count_rows(cases: Sequence[Case]) -> int:

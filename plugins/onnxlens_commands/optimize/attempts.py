@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from onnxlens.editing.transform import Objective, Recipe, Stage, Transform
@@ -34,6 +34,11 @@ class Attempt:
     """Whether all others build on it, if it is kept at all."""
     is_needed: bool = False
     """Whether the user asked for it, so that a result without it is none."""
+
+    def leaving(self, layers: Sequence[str]) -> Attempt:
+        """The same, with these layers left alone too."""
+        excluded = [*self.options.get("exclude", ()), *layers]
+        return replace(self, options={**self.options, "exclude": excluded}) if layers else self
 
 
 def attempts(model: SizedModel, objective: Objective, deployment: Deployment, batch: int | None) -> list[Attempt]:

@@ -18,6 +18,7 @@ from onnxlens_commands.judge.tuning.search import AIM, MAX_LOOKS
 from onnxlens_commands.judge.verification import Verification
 from onnxlens_commands.optimize.attempts import Attempt
 from onnxlens_commands.optimize.contest import Contest
+from onnxlens_commands.optimize.descent import Descent
 from onnxlens_commands.optimize.standings import TIES, Entry, Standings
 
 MOST_REFUSALS = MAX_LOOKS + 2
@@ -40,10 +41,16 @@ class Campaign:
         self._fullest = standings.exact
         """With every exact recipe that was not measured to be slower."""
         self.untried: list[Attempt] = []
+        self.on_inputs: Verification | None = None
+        """For a winner that only the test samples have judged, its figures on the held-out others."""
 
     @property
     def winner(self) -> Entry:
         """The best that is verified, at any moment."""
+        return self._standings.best_level(self._whole) or self._whole
+
+    @property
+    def _whole(self) -> Entry:
         return self._champion or self._standings.exact
 
     @property
@@ -72,10 +79,33 @@ class Campaign:
     def run(self, attempts: Sequence[Attempt]) -> None:
         """They come with the likeliest first."""
         self.untried = list(attempts)
-        lossy = [each for each in attempts if each.stage != "exact"]
+        lossy = [each for each in attempts if each.stage == "numbers"]
+        smaller = [each for each in attempts if each.stage == "smaller"]
         self._exact_stage(_LIKELY)
         for attempt in lossy[:1]:
             self._first_result(attempt)
+        for attempt in smaller:
+            self._descend(attempt, [each for each in attempts if each.stage == "exact"] + _likely(lossy))
+        if self.winner.keep is None:
+            self._improve(lossy)
+        elif self._judges[1:]:
+            first = self._judges[0]
+            self.on_inputs = first.measure(first.original.beside(self.winner.model).view, first.shares.judging)
+        self._judge_exact_winner()
+        if self.winner.base:
+            self._deadline.doing = self.winner.name
+            self._contest.time_precisely(self.winner)
+
+    def _descend(self, attempt: Attempt, finishes: Sequence[Attempt]) -> None:
+        contest, standings = self._contest, self._standings
+        with self._before_a_verdict(), contest.trying(attempt, standings.entries[0]):
+            self._tried(attempt)
+            descent = Descent(contest, standings, self._judges[0], attempt, self._whole)
+            descent.choose_finish(finishes)
+            for level in descent.levels(self._verdict_on_level):
+                standings.levels.append(level)
+
+    def _improve(self, lossy: Sequence[Attempt]) -> None:
         with self._before_a_verdict():
             self._exact_stage(_LONG_SHOT)
         for attempt in lossy:
@@ -87,10 +117,6 @@ class Campaign:
         with self._before_a_verdict():
             self._long_shots(self._leading() or lossy[:1])
         self._finals()
-        self._judge_exact_winner()
-        if self.winner.base:
-            self._deadline.doing = self.winner.name
-            self._contest.time_precisely(self.winner)
 
     def _before_a_verdict(self) -> AbstractContextManager[None]:
         return self._deadline.keeping(self._verdict_seconds + self._contest.race_seconds)
@@ -129,8 +155,7 @@ class Campaign:
 
     def _likely_rivals(self, lossy: Sequence[Attempt]) -> None:
         """The leading recipe comes first, as the exact stage may have moved on since it was tried."""
-        likely = [each for each in lossy if each.promise >= _NEAR_THE_TOP * lossy[0].promise]
-        for attempt in [*self._leading(), *likely]:
+        for attempt in [*self._leading(), *_likely(lossy)]:
             self._try(attempt, self._standings.exact)
 
     def _long_shots(self, leading: Sequence[Attempt]) -> None:
@@ -138,7 +163,7 @@ class Campaign:
         self._exact_stage(-math.inf)
         for attempt, base in product(leading, (self._standings.exact, self._fullest)):
             self._try(attempt, base)
-        for attempt in self.untried:
+        for attempt in [each for each in self.untried if each.stage == "numbers"]:
             self._try(attempt, self._standings.exact)
 
     def _leading(self) -> list[Attempt]:
@@ -208,12 +233,16 @@ class Campaign:
             if winner.has_failed and winner.base:
                 self._standings.exact = winner.base
 
-    def _verdict(self, entry: Entry) -> Verification:
+    def _verdict_on_level(self, entry: Entry) -> Verification:
+        """By the test samples alone, if there are any. The others are often those that the original has learnt."""
+        return self._verdict(entry, self._judges[-1:])
+
+    def _verdict(self, entry: Entry, judges: Sequence[Judge] = ()) -> Verification:
         original = self._judges[0].original
         if entry.base and (error := new_checker_error(original.view.model, entry.model)):
             return Verification(status="failed", reason=f"It is not a valid model. {error}")
         view = original.beside(entry.model).view
-        for judge in self._judges:
+        for judge in judges or self._judges:
             try:
                 verdict = judge.verdict(view, self._goal)
             except (RunError, Crash) as error:
@@ -222,3 +251,7 @@ class Campaign:
                 return verdict
         self._judges[-1].require_enough(verdict)
         return verdict
+
+
+def _likely(lossy: Sequence[Attempt]) -> list[Attempt]:
+    return [each for each in lossy if each.promise >= _NEAR_THE_TOP * lossy[0].promise]

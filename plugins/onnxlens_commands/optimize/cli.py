@@ -20,7 +20,12 @@ def optimize(
     test_inputs: Annotated[
         list[Path] | None, Option(metavar="PATH", help="Samples for the verdict alone, read as --inputs are.")
     ] = None,
-    seconds: Annotated[float, Option(metavar="N", help="End within this time, with the best so far.")] = 300,
+    prune: Annotated[
+        bool, Option("--prune", help="Also remove neurons, heads or tokens. That fits the model to your samples.")
+    ] = False,
+    seconds: Annotated[
+        float | None, Option(metavar="N", help="End within this time: by default 300, or 900 with --prune.")
+    ] = None,
     target: Annotated[
         str, Option(metavar="any|vnni|arm", help="A CPU with VNNI, or an ARM one, can take 8-bit weights.")
     ] = "any",
@@ -41,6 +46,7 @@ def optimize(
         goal=goal,
         test_inputs=test_inputs,
         seconds=seconds,
+        prune=prune,
         target=target,
         ort_version=ort_version,
         external_data=external_data,

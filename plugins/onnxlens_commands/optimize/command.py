@@ -26,6 +26,8 @@ from onnxlens_commands.timing.deadline import Deadline
 
 Target = Literal["any", "vnni", "arm"]
 
+_SECONDS, _SECONDS_TO_PRUNE = 300, 900
+
 
 @takes(JudgeArguments)
 def optimize(
@@ -36,7 +38,8 @@ def optimize(
     max: Mapping[str, object] | None = None,
     goal: Objective = "speed",
     test_inputs: Samples | None = None,
-    seconds: float = 300,
+    seconds: float | None = None,
+    prune: bool = False,
     target: Target = "any",
     ort_version: str | None = None,
     external_data: bool = False,
@@ -49,12 +52,15 @@ def optimize(
         min, max: Floors such as `{"top1": "99%"}`, and a ceiling on `kl`. The defaults are those of `quantize`.
         test_inputs: Samples for the verdict alone.
         seconds: The whole call ends within this time, with the best so far. So it does after Ctrl-C.
+            By default 300, or 900 with `prune`.
+        prune: Also remove neurons, heads or tokens of a transformer. The result is then fitted to the samples.
         target: "vnni" or "arm" if every CPU that will run the model is one. Weights then get all 8 bits.
         ort_version: The release of ONNX Runtime that must run the result, such as "1.17".
     """
     _check_choices(goal, target)
     given = Given.of(arguments)
-    deadline = Deadline(seconds, given.progress)
+    usual_seconds = _SECONDS_TO_PRUNE if prune else _SECONDS
+    deadline = Deadline(usual_seconds if seconds is None else seconds, given.progress)
     deployment = Deployment(target, Release(ort_version).name if ort_version else None)
     floors = Goal(read_limits(given.registry, min or {}, max or {}), INTEGER_GOAL)
     focus = Focus.of(arguments).limiting(floors.asked)
@@ -62,7 +68,7 @@ def optimize(
     tested = given.but(inputs=test_inputs, labels=None).open(model).runnable if test_inputs else None
     source = original.view.model
     with source.workspace.emptied_after():
-        report = Optimization(original, tested, floors, focus, deadline, goal, deployment).run()
+        report = Optimization(original, tested, floors, focus, deadline, goal, deployment, prune).run()
         report = with_commands(report, original, Path(output) if output else None, arguments, external_data)
         if not output:
             return replace(report, _result=without_scratch(report._result))

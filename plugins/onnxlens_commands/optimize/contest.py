@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import permutations
 
+from onnxlens.editing.editor import Editor
 from onnxlens.editing.runs import GoalOptions
 from onnxlens.model.storage import Model
 from onnxlens.readonly import ReadOnlyModel
+from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, ModelError, PluginError, RunError, UsageError
 from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.judge import Judge
@@ -54,6 +56,15 @@ class _Unsearched(SampleRuns):
     def _searched(self, conversion: Conversion) -> Candidate:
         self.conversion = conversion
         return conversion.plain
+
+
+class _Unshrunk(SampleRuns):
+    """Keeps the means to make any level, and leaves the model as it is."""
+
+    shrink: Callable[[float], Editor] | None = None
+
+    def shrink_within_goal(self, model: Editor, shrink: Callable[[float], Editor]) -> None:
+        self.shrink = shrink
 
 
 class Contest:
@@ -155,6 +166,30 @@ class Contest:
         if search.left != left:
             self._enter(entry.attempt, entry.base, candidate.view.model, (*layers.slow, *search.left))
 
+    def shrinker(self, attempt: Attempt, base: Entry) -> Callable[[float], Editor]:
+        """What makes each level of a recipe of the stage "smaller". Raises `ModelError` if it has none here."""
+        model = self._opened(base)
+        runs = _Unshrunk(self._judge, self._goal, base=model)
+        step = Application.of((attempt.transform, attempt.options), model.registry)
+        reasons = step.apply_with(model, runs).applied.left_alone
+        if runs.shrink is None:
+            raise ModelError(f"It changes nothing: {'; '.join(reasons) or 'it has no levels'}.")
+        return runs.shrink
+
+    def unmeasured(self, attempt: Attempt, base: Entry) -> Entry:
+        """The base itself, if the recipe changes nothing."""
+        model, conversion = self._applied(attempt, base)
+        if model is None:
+            return base
+        failing = conversion.failing if conversion else ()
+        return Entry(_name(attempt, base), model, NO_CHANGE, base.accuracy, base, attempt, failing=failing)
+
+    def time(self, entries: Sequence[Entry]) -> None:
+        """Briefly, unless that is too noisy."""
+        self._race(entries, _SCREENING)
+        if any(entry.speedup.verdict == "too noisy" for entry in entries):
+            self._race(entries, _SCREENING * _PATIENCE)
+
     def duel(self, entries: Sequence[Entry]) -> None:
         """Time them afresh, as the fastest of several timings is flattered by luck."""
         self._race(entries, _DUEL * _PATIENCE)
@@ -169,9 +204,12 @@ class Contest:
         """About what it takes to time one more."""
         return self._stopwatch.least_seconds + _SCREENING * self._deadline.seconds
 
+    def _opened(self, entry: Entry) -> SizedModel:
+        return self._judge.original.beside(entry.model) if entry.base else self._judge.original
+
     def _applied(self, attempt: Attempt, base: Entry) -> tuple[Model | None, Conversion | None]:
         self._deadline("converting", 0, 1)
-        model = self._judge.original.beside(base.model) if base.base else self._judge.original
+        model = self._opened(base)
         step = Application.of((attempt.transform, attempt.options), model.registry)
         exclude = step.options.exclude if isinstance(step.options, GoalOptions) else ()
         runs = _Unsearched(self._judge, self._goal, exclude, model)
@@ -213,9 +251,7 @@ class Contest:
             entry.failing = layers.conversion.failing
             count = len(layers.conversion.layers)
             entry.name += f", {count - len(left)} of {count} layers" if left else ""
-        self._race([entry], _SCREENING)
-        if entry.speedup.verdict == "too noisy":
-            self._race([entry], _SCREENING * _PATIENCE)
+        self.time([entry])
         self._standings.entries.append(entry)
         return entry
 

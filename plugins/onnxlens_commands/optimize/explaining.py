@@ -12,6 +12,7 @@ _BETTER = {"speed": "faster", "size": "smaller"}
 _WORSE = {"speed": "slower", "size": "larger"}
 _BELOW = "below the floor"
 _FAILED = "failed the verdict"
+_BY_LUCK = "passed, but against the trend"
 
 
 class Explanation:
@@ -27,10 +28,42 @@ class Explanation:
             figures = figures_of(entry.accuracy)
             outcome, detail = self._outcome(entry), self._detail(entry)
             yield Candidate(entry.name, entry.speedup, entry.model_bytes, figures, outcome, detail, entry.is_exact)
+        yield from self._level_rows() if self._standings.levels else ()
         for name, reason in self._standings.broken.items():
             yield Candidate(name, None, None, {}, "does not work here", reason)
         for name in untried:
             yield Candidate(name, None, None, {}, NOT_TRIED, "")
+
+    def _level_rows(self) -> Iterator[Candidate]:
+        """Whole models that passed a verdict come first, to compare with."""
+        whole = (each for each in self._standings.entries if not each.has_failed)
+        for entry in (*whole, *sorted(self._standings.levels, key=lambda each: -(each.keep or 0))):
+            if entry.verdict:
+                name = next((each.label for each in entry.recipes if each.stage == "smaller"), entry.name)
+                outcome = self._level_outcome(entry) if entry.keep else "not pruned"
+                figures = figures_of(entry.verdict)
+                yield Candidate(name, entry.speedup, entry.model_bytes, figures, outcome, "", keep=entry.keep or 1)
+
+    def _level_outcome(self, entry: Entry) -> str:
+        if entry is self._winner:
+            return CHOSEN
+        if entry.has_failed:
+            return _FAILED
+        if not entry.holds:
+            return _BY_LUCK
+        is_beaten = self._standings.gain(self._winner, entry) > TIES[self._standings.objective]
+        return f"{_WORSE[self._standings.objective]} than the chosen" if is_beaten else f"not clearly {self._better}"
+
+    def why_whole(self, was_stopped: bool) -> str:
+        """For a result that was not pruned, though it might have been."""
+        levels = self._standings.levels
+        if any(each.holds for each in levels):
+            reason = f"no level within the limits makes it {WORTHWHILE - 1:.0%} {self._better}"
+        elif levels:
+            reason = "even the safest level misses the limits. With labels, --max-drop allows more than the defaults"
+        else:
+            reason = "the time ran out first" if was_stopped else "it has no transformer block that can be"
+        return f"Nothing was pruned, as {reason}."
 
     def _outcome(self, entry: Entry) -> str:
         standings, winner = self._standings, self._winner

@@ -13,6 +13,7 @@ from onnxlens.support.records import outside_plugins
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.judge import Judge
+from onnxlens_commands.judge.sections import deciding_figures
 from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Shares, count_rows
 from onnxlens_commands.judge.verification import Verification
 from onnxlens_commands.optimize.attempts import Attempt, Deployment, attempts
@@ -26,8 +27,11 @@ from onnxlens_commands.releases.needs import NewerRuntime
 from onnxlens_commands.timing.deadline import Deadline
 from onnxlens_commands.transform.affording import affordable_shares, time_for
 from onnxlens_commands.transform.application import Application
+from onnxlens_commands.transform.shrunk import cautions
 
 _UNCHANGED = Verification(status="unchanged", reason="The model is unchanged.")
+_PROMISING = 0.5
+_TRY_PRUNING = "If this transformer will only see inputs like these, --prune may make it faster and smaller still."
 _PADDING = "Padded positions of its outputs are not the original's. Real ones are not affected."
 
 
@@ -43,6 +47,7 @@ class Optimization:
         deadline: Deadline,
         objective: Objective,
         deployment: Deployment,
+        may_prune: bool,
     ) -> None:
         self._original, self._tested, self._floors, self._focus = original, tested, floors, focus
         self._deadline, self._deployment = deadline, deployment
@@ -52,6 +57,8 @@ class Optimization:
         self._campaign: Campaign | None = None
         self._lacks_release = deployment.ort_version is not None
         self._was_interrupted = False
+        self._may_prune = may_prune
+        self._is_worth_pruning = False
 
     def run(self) -> OptimizeReport:
         """Ctrl-C ends the search as the deadline does, once there is something to save."""
@@ -79,6 +86,9 @@ class Optimization:
         contest = Contest(judge, self._floors, self._stopwatch, standings)
         self._campaign = Campaign(contest, standings, self._judges, self._floors)
         recipes = attempts(original, standings.objective, self._deployment, self._focus.batch)
+        smaller = [each for each in recipes if each.stage == "smaller"]
+        self._is_worth_pruning = any(each.promise > _PROMISING for each in smaller)
+        recipes = [each for each in recipes if each not in smaller or (self._may_prune and each.promise > 0)]
         self._campaign.untried = recipes
         for attempt in self._groundwork():
             self._campaign.lay_groundwork(attempt)
@@ -101,6 +111,7 @@ class Optimization:
         shares = affordable_shares(original, deadline, self._focus, [self._floors])
         _require_enough(shares)
         shares.have_tuned = True
+        shares.have_fitted = self._may_prune
         # Where only the test samples have labels, the default limits steer.
         steers_by_labels = not self._tested or any(sample.label for sample in original.sizes.samples)
         focus = self._focus if steers_by_labels else replace(self._focus, drops={})
@@ -134,6 +145,7 @@ class Optimization:
         measured = verdict, *(entry.accuracy for entry in self._standings.entries)
         judged = next((each for each in measured if each.answers), verdict)
         demands = (each for each in judged._demands if each.score.task or each.is_asked)
+        transforms = [each.attempt.transform for each in winner.lineage if each.attempt]
         return OptimizeReport(
             model=original.view.model.name,
             goal=self._standings.objective,
@@ -146,14 +158,23 @@ class Optimization:
             max_samples=self._judges[0].shares.limit if self._judges else None,
             candidates=tuple(explanation.rows([each.label for each in campaign.untried] if campaign else [])),
             notes=tuple(self._notes(winner, explanation)),
+            cautions=(*cautions(transforms, verdict), *self._on_inputs()),
+            kept=tuple(kept for each in winner.lineage for kept in each.kept),
             input_shapes={name: array.shape for name, array in stopwatch.feed.items()} if stopwatch else {},
             machine=stopwatch.conditions if stopwatch else "",
             seconds=self._deadline.spent,
-            plugins=outside_plugins(each.attempt.transform for each in winner.lineage if each.attempt),
+            plugins=outside_plugins(transforms),
             newer_runtime=NewerRuntime.of(original, original.beside(winner.model)) if winner.base else None,
             _scores=list(judged.answers.metrics.values()) if judged.answers else [],
+            _chosen=winner.name,
             _result=winner.model,
         )
+
+    def _on_inputs(self) -> Iterator[str]:
+        measured = self._campaign.on_inputs if self._campaign else None
+        if measured and measured.answers:
+            unseen = f"the {measured.answers.samples:,} of --inputs that it was not fitted to"
+            yield f"Only --test-inputs judged it. On {unseen}: {', '.join(deciding_figures(measured))}."
 
     @property
     def _was_stopped(self) -> bool:
@@ -164,6 +185,10 @@ class Optimization:
             yield explanation.why_exact(self._was_stopped)
         if any(each.attempt and each.attempt.transform.changes_padding for each in winner.lineage):
             yield _PADDING
+        if self._may_prune and winner.keep is None:
+            yield explanation.why_whole(self._was_stopped)
+        elif self._is_worth_pruning and not self._may_prune:
+            yield _TRY_PRUNING
         yield from (time_for(judge.shares) for judge in self._judges if judge.shares.is_cut)
         if self._was_interrupted:
             yield "The search was interrupted. This is the best result that had been verified by then."

@@ -9,17 +9,19 @@ from typing import Any, ClassVar, NamedTuple
 
 from onnx import ModelProto
 
+from onnxlens.editing.editor import Kept
 from onnxlens.model.save import in_memory
 from onnxlens.model.storage import Model
 from onnxlens.reporting.figures import amount_cell, bytes_text, size_change
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
-from onnxlens.support.text import capped
+from onnxlens.support.text import capped, plural
 from onnxlens_commands.judge.answers import Score, figure_text
 from onnxlens_commands.judge.sections import accuracy_sections, deciding_figures
 from onnxlens_commands.judge.verification import Verification, answers_of
 from onnxlens_commands.releases.needs import NewerRuntime
 from onnxlens_commands.timing.clock import Speedup
+from onnxlens_commands.transform.shrunk import shrunk_sections
 
 CHOSEN, NOT_TRIED = "chosen", "not tried"
 
@@ -48,6 +50,8 @@ class Candidate(NamedTuple):
     detail: str
     is_exact: bool = False
     """Whether it was held to rounding, and not to the floors."""
+    keep: float | None = None
+    """For a level of `prune`, the share of the MACs. Its accuracy is on the samples of the verdict."""
 
 
 def figures_of(verification: Verification) -> dict[str, float | None]:
@@ -102,12 +106,16 @@ class OptimizeReport(Report):
     commands: tuple[str, ...] = ()
     candidates: tuple[Candidate, ...]
     notes: tuple[str, ...]
+    cautions: tuple[str, ...] = ()
+    """What to know before a pruned model is shipped."""
+    kept: tuple[Kept, ...] = ()
     input_shapes: Mapping[str, tuple[int, ...]]
     machine: str
     seconds: float
     plugins: tuple[str, ...]
     newer_runtime: NewerRuntime | None = None
     """Set if the result needs a newer ONNX Runtime than the original."""
+    _chosen: str = field(repr=False, compare=False)
     _scores: Sequence[Score] = field(default=(), repr=False, compare=False)
     """One of each metric that the candidates are shown by."""
     _result: Model = field(repr=False, compare=False)
@@ -127,7 +135,11 @@ class OptimizeReport(Report):
         sections: list[Section] = [Note("Result", [*self._result_lines(), *self.notes], "good").keyed("result")]
         if self.newer_runtime:
             sections.append(self.newer_runtime.note())
-        sections.append(self._candidates())
+        sections += shrunk_sections(self.cautions, self.kept)
+        if self._levels:
+            sections.append(self._table("Levels, on the samples of the verdict", self._levels).keyed("levels"))
+        whole = [each for each in self.candidates if each.outcome != NOT_TRIED and each.keep is None]
+        sections.append(self._table("Tried, on the samples that steered the search", whole).keyed("candidates"))
         if untried := [each.name for each in self.candidates if each.outcome == NOT_TRIED]:
             sections.append(Note("Not tried", ["; ".join(untried)]).keyed("untried"))
         if details := [f"{each.name}: {each.detail}" for each in self.candidates if each.detail]:
@@ -143,7 +155,7 @@ class OptimizeReport(Report):
         return sections
 
     def _result_lines(self) -> Iterator[str]:
-        chosen = next(each.name for each in self.candidates if each.outcome == CHOSEN)
+        chosen = self._chosen
         yield f"{chosen[0].upper()}{chosen[1:]}: {bytes_text(self.bytes_after)}, from {bytes_text(self.bytes_before)}"
         if self.steps:
             shapes = capped((f"{name} {list(shape)}" for name, shape in self.input_shapes.items()), _MAX_SHAPES)
@@ -151,8 +163,10 @@ class OptimizeReport(Report):
             yield f"A speed-up of {interval} at {', '.join(shapes)}"
             yield f"Measured on {self.machine}"
         if self.verification.answers:
-            unseen = f"{self._samples:,} samples that the search never saw"
-            yield f"It meets the goal of {self.verification.goal} on {unseen}"
+            unseen = "that the search never saw"
+            if self.kept:
+                unseen = f"that it was not fitted to, on which {plural(len(self._levels), 'level')} had a try"
+            yield f"It meets the goal of {self.verification.goal} on {self._samples:,} samples {unseen}"
             yield from self._what_they_show()
         elif self.steps:
             yield "Its outputs are the original's, to rounding"
@@ -176,16 +190,20 @@ class OptimizeReport(Report):
         coverage = self.verification.coverage
         return coverage.samples if coverage and self.verification.answers else 0
 
-    def _candidates(self) -> Table:
+    @property
+    def _levels(self) -> list[Candidate]:
+        return [each for each in self.candidates if each.keep is not None]
+
+    def _table(self, title: str, candidates: Sequence[Candidate]) -> Table:
         figures = [score for score in self._scores if limited_name(score) in self.floors][:_MAX_METRICS]
         rows: list[list[str | Cell]] = []
-        for each in (each for each in self.candidates if each.outcome != NOT_TRIED):
+        for each in candidates:
             speed = Cell(f"{each.speedup.median:.2f}×", each.speedup.median) if each.speedup else Cell("")
             size = Cell("") if each.model_bytes is None else amount_cell(each.model_bytes, "bytes")
             accuracy = (_accuracy_cell(score, each) for score in figures)
             rows.append([each.name, speed, size, *accuracy, each.outcome])
         columns = ("", "Speed-up", "Size", *(score.name for score in figures), "")
-        return Table("Tried, on the samples that steered the search", columns, rows).keyed("candidates")
+        return Table(title, columns, rows)
 
     def _fields(self) -> dict[str, Any]:
         return {
@@ -207,6 +225,8 @@ class OptimizeReport(Report):
                 for each in self.candidates
             ],
             "notes": list(self.notes),
+            "cautions": list(self.cautions),
+            "kept": [each._asdict() for each in self.kept],
             "input_shapes": {name: list(shape) for name, shape in self.input_shapes.items()},
             "machine": self.machine,
             "seconds": self.seconds,

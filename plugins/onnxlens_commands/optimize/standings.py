@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from onnxlens.editing.editor import Kept
 from onnxlens.editing.transform import Objective
 from onnxlens.model.save import saved_size
 from onnxlens.model.storage import Model
@@ -45,10 +46,16 @@ class Entry:
     """On the held-out share."""
     against: dict[Entry, Speedup] = field(default_factory=dict)
     """Over those that it last ran a race with."""
+    keep: float | None = None
+    """For a level of `--prune`, its share of the MACs. Its accuracy is then its verdict."""
+    kept: Sequence[Kept] = ()
+    """What its own step left of each layer."""
+    holds: bool = False
+    """For a level: whether it passes by its trend too."""
 
     @property
     def is_exact(self) -> bool:
-        return self.attempt is None or self.attempt.stage == "exact"
+        return all(each.attempt is None or each.attempt.stage == "exact" for each in self.lineage)
 
     @property
     def has_failed(self) -> bool:
@@ -77,12 +84,12 @@ class Entry:
     @property
     def steps(self) -> Iterator[Step]:
         """What makes it from the original, without a search."""
-        for entry in self.lineage:
-            if entry.attempt:
-                options = dict(entry.attempt.options)
-                if left := [*entry.failing, *entry.left]:
-                    options["exclude"] = [*options.get("exclude", ()), *left]
-                yield Step(entry.attempt.transform.name, options)
+        return (Step(each.transform.name, dict(each.options)) for each in self.recipes)
+
+    @property
+    def recipes(self) -> list[Attempt]:
+        """Those of its steps, each with the layers that it has left alone."""
+        return [each.attempt.leaving([*each.failing, *each.left]) for each in self.lineage if each.attempt]
 
 
 class Standings:
@@ -95,6 +102,7 @@ class Standings:
         """By recipe, why it gave no model that runs."""
         self.exact = original
         """The best of the exact stage."""
+        self.levels: list[Entry] = []
 
     def gain(self, entry: Entry, over: Entry | None = None) -> float:
         """In what the user asked for. By default, over the original."""
@@ -119,6 +127,13 @@ class Standings:
             order.append(min(tied, key=lambda each: each.error))
             rest.remove(order[-1])
         return order
+
+    def best_level(self, whole: Entry) -> Entry | None:
+        """Of those that hold, and gain enough over the best whole model. A tie goes to the safer."""
+        fit = [each for each in self.levels if each.holds and self.pays(each) and self.gain(each, whole) >= WORTHWHILE]
+        most = max(map(self.gain, fit), default=0)
+        tied = (each for each in fit if self.gain(each) * TIES[self.objective] >= most)
+        return min(tied, key=lambda each: each.error, default=None)
 
     def worth(self, entry: Entry) -> float:
         """Its gain, less the risk that other samples will find it below the floors."""

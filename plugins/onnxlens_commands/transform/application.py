@@ -95,7 +95,7 @@ class Application:
         except PluginFault as fault:
             raise PluginError(f"Nothing was written: {fault}") from fault
         left = {reason: tuple(names) for reason, names in log.left_alone.items()}
-        return Outcome(result, Applied(self.transform.name, dict(log.changes), left), axes)
+        return Outcome(result, Applied(self.transform.name, dict(log.changes), left, log.kept), axes)
 
 
 def _asked(options: object, registry: Registry) -> dict[str, float]:

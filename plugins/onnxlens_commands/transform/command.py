@@ -36,6 +36,7 @@ from onnxlens_commands.transform.affording import affordable_shares, time_for
 from onnxlens_commands.transform.application import Application, Named, Outcome, Request
 from onnxlens_commands.transform.declarations import differ_only_in_notes, redeclares, undeclared
 from onnxlens_commands.transform.report import CAN_SKIP, SKIPPED, Snapshot, TransformReport, VerificationError
+from onnxlens_commands.transform.shrunk import cautions
 from onnxlens_commands.transform.verdict import Standard
 
 _CUT_SHORT = "The time ran out during the search. Raise --seconds to let it finish."
@@ -146,6 +147,7 @@ class Job:
         if after and after is not before:
             new = _snapshot(after.at(reference.sizes), saved_size(result))
         is_changed = verification.status != "unchanged"
+        changing = (step.transform for step, each in zip(self.steps, outcomes, strict=True) if each.applied.changes)
         return TransformReport(
             newer_runtime=NewerRuntime.of(before, after) if after and is_changed else None,
             model=before.view.model.name,
@@ -156,6 +158,7 @@ class Job:
             reference_sizes=before.input_sizes,
             plugins=outside_plugins(step.transform for step in self.steps),
             notes=(time_for(shares),) if most and not self.max_samples else (),
+            cautions=cautions(changing, verification) if verification.status != "failed" else (),
             _result=result,
             _source=before.view.model.path,
         )

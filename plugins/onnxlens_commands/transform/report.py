@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from onnx import ModelProto
 
+from onnxlens.editing.editor import Kept
 from onnxlens.model.save import in_memory
 from onnxlens.model.storage import Model
 from onnxlens.reporting.figures import at_sizes, change_row, node_rows, size_change
@@ -20,6 +21,7 @@ from onnxlens.support.text import capped
 from onnxlens_commands.judge.sections import deciding_figures, verification_sections
 from onnxlens_commands.judge.verification import Verification, answers_of
 from onnxlens_commands.releases.needs import NewerRuntime
+from onnxlens_commands.transform.shrunk import shrunk_sections
 
 SKIPPED = Verification(status="not verified", reason="The run was skipped, as asked.")
 CAN_SKIP = "To save it without a run, add --no-verify."
@@ -34,6 +36,8 @@ class Applied:
     """What changed, and how many times."""
     left_alone: Mapping[str, tuple[str, ...]]
     """By reason, the nodes or values that were considered and not changed."""
+    kept: Sequence[Kept] = ()
+    """If it made layers smaller."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,8 @@ class TransformReport(Report):
     """Set if the result needs a newer ONNX Runtime than the original."""
     notes: tuple[str, ...] = ()
     """What a limit on the time has cost."""
+    cautions: tuple[str, ...] = ()
+    """What to know before it is shipped."""
     verbose: bool = False
     _result: Model = field(repr=False, compare=False)
     _source: Path | None = field(default=None, repr=False, compare=False)
@@ -94,6 +100,7 @@ class TransformReport(Report):
         sections: list[Section] = [Note("Changed", changes or ["nothing"]).keyed("changed")]
         if left := list(self._left_alone()):
             sections.append(Note("Left alone", left).keyed("left_alone"))
+        sections += shrunk_sections(self.cautions, [each for step in self.applied for each in step.kept])
         if self.notes:
             sections.append(Note("Time", self.notes).keyed("time"))
         if self.newer_runtime:
@@ -131,6 +138,7 @@ class TransformReport(Report):
                     "name": s.name,
                     "changes": dict(s.changes),
                     "left_alone": {r: list(n) for r, n in s.left_alone.items()},
+                    "kept": [each._asdict() for each in s.kept],
                 }
                 for s in self.applied
             ],
@@ -141,6 +149,7 @@ class TransformReport(Report):
             "reference_sizes": dict(self.reference_sizes),
             "newer_runtime": self.newer_runtime and self.newer_runtime._asdict(),
             "notes": list(self.notes),
+            "cautions": list(self.cautions),
             "plugins": list(self.plugins),
         }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from onnxlens.editing.editor import Editor
@@ -16,11 +16,14 @@ from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.judge import ROUGHLY, Judge
 from onnxlens_commands.judge.rounding import is_worth_packing
 from onnxlens_commands.judge.shares import Case, evenly
+from onnxlens_commands.judge.tuning.ladder import LEVELS, Ladder
 from onnxlens_commands.judge.tuning.layers import exposed
 from onnxlens_commands.judge.tuning.search import Candidate
 from onnxlens_commands.judge.verification import original_fails
 from onnxlens_commands.rewrites.trials import typical_feeds
+from onnxlens_commands.timing.deadline import OutOfTime
 from onnxlens_commands.transform.conversion import Conversion
+from onnxlens_commands.transform.leaving import excluded
 
 _EXAMPLES = 8  # of which the largest is taken
 
@@ -61,6 +64,24 @@ class SampleRuns(Runs[Editor]):
             return (feed for case in samples for feed in self._judge.bench.feeds(case))
         return typical_feeds(self._model, most=len(self._model.sizes.samples) or 1)
 
+    def fitting_samples(self) -> Iterator[Mapping[str, Array]]:
+        self._judge.require_samples()
+        self._tuning()
+        self._shares.have_fitted = True
+        bench, feeds = self._judge.bench, self._feeds(self._shares.fitting)
+        padder, pair = bench.plan.padder, bench.feeds(self._shares.fitting[0])[:1] * 2
+        takes_batches = padder.batched and bench.first_that_runs("a pair", padder.stacked(pair))
+        return padder.stacked(feeds) if takes_batches else feeds
+
+    def loss(self, candidate: Editor) -> float:
+        measured = self._judge.measure(self._opened(candidate).view, self._shares.steering)
+        if not measured.answers:
+            raise RunError(measured.reason)
+        return measured.answers.typical_loss
+
+    def excluded(self, model: Editor) -> Container[str]:
+        return excluded(model, self._exclude)
+
     def example(self) -> Mapping[str, Array]:
         feeds = self._feeds(evenly(self._shares.all, _EXAMPLES))
         return max(feeds, key=lambda feed: sum(array.size for array in feed.values()))
@@ -77,7 +98,7 @@ class SampleRuns(Runs[Editor]):
         feeds: Iterable[Mapping[str, Array]] | None = None,
     ) -> Iterator[Mapping[str, Any]]:
         samples = self._tuning() if tunes and feeds is None else self._shares.all
-        setup = Setup(deployed=feeds is None and is_worth_packing(self._model.view))
+        setup = Setup(deployed=is_worth_packing(self._model.view))
         with Session(exposed(self._opened(candidate) if candidate else self._model, names), setup) as session:
             for done, feed in enumerate(self._feeds(samples) if feeds is None else feeds):
                 self.progress("observing", done, len(samples) or 1)
@@ -111,6 +132,25 @@ class SampleRuns(Runs[Editor]):
         self._judge.require_enough(self._judge.held(self._goal, conversion.plain.view, self._shares.tuning), ROUGHLY)
         best = conversion.search(self._goal, conversion.layers, {}).best()
         return best if conversion.changes_anything(best) else conversion.plain  # converting nothing is no success
+
+    def shrink_within_goal(self, model: Editor, shrink: Callable[[float], Editor]) -> None:
+        """If no level passes it takes the safest, for the verdict to refuse."""
+        judge, best, ladder = self._judge, None, Ladder()
+        if self._goal is None:
+            raise UsageError("With --no-verify there is no limit to search by. Give the level, as in --keep 50%.")
+        judge.require_samples()
+        self._tuning()
+        with judge.progress.keeping(judge.verdict_seconds):
+            for keep in ladder:
+                judge.progress.doing = f"keeping {keep}%"
+                candidate = shrink(keep / 100)
+                verdict = judge.verdict(self._opened(candidate).view, self._goal)
+                judge.require_enough(verdict)
+                if ladder.holds(verdict) or keep == LEVELS[0]:
+                    best = candidate
+        if best is None:
+            raise OutOfTime
+        model.adopt(best)
 
     def _opened(self, candidate: Editor) -> SizedModel:
         return self._model.beside(candidate._model)

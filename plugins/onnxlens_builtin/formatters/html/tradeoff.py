@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -45,8 +46,10 @@ class Plot(NamedTuple):
 
 def tradeoff(data: dict[str, Any]) -> Plot | None:
     """From the report's JSON. None if there is nothing to compare."""
-    figure, limit = max(data["floors"].items(), key=lambda floor: _misses(data["candidates"], *floor), default=("", 0))
-    timed = (each for each in data["candidates"] if each["speedup"])
+    levels = [each for each in data["candidates"] if each.get("keep")]  # other samples judged the rest
+    candidates = levels or data["candidates"]
+    figure, limit = max(data["floors"].items(), key=lambda floor: _misses(candidates, *floor), default=("", 0))
+    timed = (each for each in candidates if each["speedup"])
     shown = [each for each in timed if each.get("is_exact") or each["accuracy"].get(figure) is not None]
     heights = [None if each.get("is_exact") else _height(figure, each["accuracy"][figure]) for each in shown]
     measured = [height for height in heights if height is not None]
@@ -62,16 +65,27 @@ def tradeoff(data: dict[str, Any]) -> Plot | None:
         Mark(x_of(gain), _EXACT if height is None else y_of(height), each["name"], tones.get(each["outcome"], ""))
         for each, gain, height in zip(shown, gains, heights, strict=True)
     ]
-    floor = Mark((_LEFT + _RIGHT) / 2, y_of(_height(figure, limit)), f"limit {_text(figure, limit)}")
-    y_ticks = {_text(figure, _value(figure, height)): y_of(height) for height in _round_ticks(measured)}
+    name, text = _true_score(figure, data) if levels and figure.endswith(_DROP) else (figure, partial(_text, figure))
+    floor = Mark((_LEFT + _RIGHT) / 2, y_of(_height(figure, limit)), f"limit {text(limit)}")
+    y_ticks = {} if levels else {"exact": float(_EXACT)}
+    y_ticks |= {text(_value(figure, height)): y_of(height) for height in _round_ticks(measured)}
     return Plot(
         across="Speed-up" if by_speed else "Times smaller",
-        up=_LABELS.get(figure, figure.replace("_", " ").capitalize()),
+        up=_LABELS.get(name, name.replace("_", " ").capitalize()),
         floor=floor,
         points=list(_labelled(spots, floor)),
         x_ticks=[Mark(x_of(gain), _BOTTOM, f"{gain:.4g}×") for gain in _round_ticks([*gains, 1])],
-        y_ticks=[Mark(_LEFT, y, text) for text, y in {"exact": _EXACT, **y_ticks}.items()],
+        y_ticks=[Mark(_LEFT, y, label) for label, y in y_ticks.items()],
     )
+
+
+def _true_score(figure: str, data: dict[str, Any]) -> tuple[str, Callable[[float], str]]:
+    """The score's name, and what it is after a drop. The drop of an error rate is a rise."""
+    name = figure.removesuffix(_DROP)
+    before = data["answers"]["metrics"][name]["before"]
+    figures = (each["accuracy"] for each in data["candidates"] if each.get("keep") and figure in each["accuracy"])
+    rises = sum((each[name] - before) * each[figure] for each in figures) > 0
+    return name, lambda drop: f"{before + drop if rises else before - drop:.1%}"
 
 
 def _labelled(spots: Sequence[Mark], floor: Mark) -> Iterator[Point]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
@@ -38,6 +39,8 @@ class Projection(NamedTuple):
     output: str
     width: int
     """Of its output."""
+    macs: int
+    """For each token."""
 
     def matrix(self, graph: GraphEditor) -> Array:
         """With a row for each of its inputs."""
@@ -56,10 +59,10 @@ def projection_at(graph: GraphEditor, node: NodeProto) -> Projection | None:
     bias = found.bound.get("bias")
     if bias and not _is_bias(graph, bias, width):
         return None
-    output = node.output[0]
+    output, macs = node.output[0], math.prod(weight.shape)
     if not bias and (added := _added_bias(graph, output, width)):
         bias, output = added.bound["bias"], added.nodes[0].output[0]
-    return Projection(node, found.bound["x"], found.bound["weight"], is_transposed, bias, output, width)
+    return Projection(node, found.bound["x"], found.bound["weight"], is_transposed, bias, output, width, macs)
 
 
 def _added_bias(graph: GraphEditor, product: str, width: int) -> Match | None:

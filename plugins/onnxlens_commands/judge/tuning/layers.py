@@ -27,7 +27,6 @@ def exposed(model: SizedModel, names: Iterable[str], cut: bool = False) -> Model
 
     If it is cut, each is an input too, which its readers get in place of what its node makes.
     """
-    tensors = model.inference.body.scope.tensors
     listed = dict.fromkeys(names)
 
     def finish(graph: Graph, proto: GraphProto) -> None:
@@ -41,7 +40,8 @@ def exposed(model: SizedModel, names: Iterable[str], cut: bool = False) -> Model
         for node in proto.node if cut else ():
             node.output[:] = [name + OWN if name in listed else name for name in node.output]
         for name in listed if cut else ():
-            proto.input.append(helper.make_tensor_value_info(name, dtype_code(tensors[name].dtype), None))
+            dtype = model.inference.body.scope.tensors[name].dtype
+            proto.input.append(helper.make_tensor_value_info(name, dtype_code(dtype), None))
 
     return seeded(flattened(model.view, finish))
 
