@@ -100,7 +100,7 @@ class Campaign:
         contest, standings = self._contest, self._standings
         with self._before_a_verdict(), contest.trying(attempt, standings.entries[0]):
             self._tried(attempt)
-            descent = Descent(contest, standings, self._judges[0], attempt, self._whole)
+            descent = Descent(contest, standings, self._deadline, attempt, self._whole)
             descent.choose_finish(finishes)
             for level in descent.levels(self._verdict_on_level):
                 standings.levels.append(level)

@@ -15,6 +15,7 @@ from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, ModelError, PluginError, RunError, UsageError
 from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.judge import Judge
+from onnxlens_commands.judge.shares import evenly
 from onnxlens_commands.judge.tuning.search import AIM, Candidate, Search
 from onnxlens_commands.judge.verification import Tolerance, Verification
 from onnxlens_commands.optimize.attempts import Attempt
@@ -28,6 +29,7 @@ from onnxlens_commands.transform.conversion import Conversion
 from onnxlens_commands.transform.runs import SampleRuns
 
 _EXACT_SAMPLES = 2
+_FEW_SAMPLES = 32
 _SLOWER = "it is slower when converted"
 _SCREENING = 0.01  # of all the seconds, to time one candidate
 _DUEL = 0.03  # the same, to tell some apart
@@ -175,6 +177,22 @@ class Contest:
         if runs.shrink is None:
             raise ModelError(f"It changes nothing: {'; '.join(reasons) or 'it has no levels'}.")
         return runs.shrink
+
+    @contextmanager
+    def on_few_samples(self) -> Iterator[Contest]:
+        """Another, whose conversions are good enough to be timed and compared, and take far less time."""
+        original = self._judge.original
+        cases = evenly(self._judge.shares.tuning, _FEW_SAMPLES)
+        few = original.at(replace(original.sizes, samples=[case.sample for case in cases]))
+        with Judge(few, self._judge.focus, self._deadline) as judge:
+            yield Contest(judge, self._goal, self._stopwatch, self._standings)
+
+    def loss(self, entry: Entry) -> float:
+        """The tasks' typical smooth loss."""
+        measured = self._judge.measure(self._opened(entry).view, self._judge.shares.all)
+        if not measured.answers:
+            raise RunError(measured.reason)
+        return measured.answers.typical_loss
 
     def unmeasured(self, attempt: Attempt, base: Entry) -> Entry:
         """The base itself, if the recipe changes nothing."""

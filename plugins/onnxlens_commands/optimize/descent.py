@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from onnxlens.support.errors import Crash, ModelError, OnnxLensError, PluginError, PluginFault, RunError, UsageError
 from onnxlens.support.records import Guard
-from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.tuning.ladder import Ladder
 from onnxlens_commands.judge.verification import Verification
 from onnxlens_commands.optimize.attempts import Attempt
 from onnxlens_commands.optimize.contest import Contest
 from onnxlens_commands.optimize.standings import NO_CHANGE, TIES, Entry, Standings
+from onnxlens_commands.timing.deadline import Deadline
 
 _TYPICAL = 49  # percent: the level on which recipes are compared
 _FOR_LEVELS = 0.7  # of the time that is left
@@ -24,25 +24,26 @@ _FAILURES = Crash, ModelError, PluginError, RunError, UsageError
 class Descent:
     """For one recipe of the stage "smaller". A level is made before any fusion, which would hide the blocks."""
 
-    def __init__(self, contest: Contest, standings: Standings, judge: Judge, attempt: Attempt, whole: Entry) -> None:
+    def __init__(
+        self, contest: Contest, standings: Standings, deadline: Deadline, attempt: Attempt, whole: Entry
+    ) -> None:
         """`whole` is the best model so far that has not been shrunk."""
-        self._contest, self._standings, self._judge, self._attempt = contest, standings, judge, attempt
+        self._contest, self._standings, self._deadline, self._attempt = contest, standings, deadline, attempt
         *_, self._base = (each for each in whole.lineage if not each.attempt or each.attempt.is_groundwork)
         self._finish = [each for each in whole.recipes if not each.is_groundwork]
         self._shrink = contest.shrinker(attempt, self._base)
 
     def choose_finish(self, rivals: Sequence[Attempt]) -> None:
         """Among these recipes too. With smaller products, fusions and cheaper scales gain far more than before."""
-        deadline = self._judge.progress
-        with deadline.keeping(_FOR_LEVELS * deadline.left):
-            level = self._level(_TYPICAL)
-            best = self._finished(level, self._finish)
-            most_loss = _SIMILAR_LOSS * self._loss(best)
+        level = self._level(_TYPICAL)
+        with self._deadline.keeping(_FOR_LEVELS * self._deadline.left), self._contest.on_few_samples() as quick:
+            best = _finished(quick, level, self._finish)
+            most_loss = _SIMILAR_LOSS * quick.loss(best)
             for rival in sorted(rivals, key=lambda each: each.stage == "exact"):
                 with suppress(*_FAILURES):
                     finish = self._with(rival)
-                    entry = self._finished(level, finish) if finish else best
-                    if entry.name != best.name and self._loss(entry) <= most_loss and self._beats(entry, best):
+                    entry = _finished(quick, level, finish) if finish else best
+                    if entry.name != best.name and quick.loss(entry) <= most_loss and self._beats(entry, best):
                         best, self._finish = entry, finish
 
     def _with(self, rival: Attempt) -> list[Attempt]:
@@ -63,13 +64,6 @@ class Descent:
         self._contest.time([entry, other])
         return entry.against[other].median > TIES["speed"]
 
-    def _loss(self, entry: Entry) -> float:
-        judge = self._judge
-        measured = judge.measure(judge.original.beside(entry.model).view, judge.shares.steering)
-        if not measured.answers:
-            raise RunError(measured.reason)
-        return max(score.typical_loss for score in measured.answers.scores if score.is_headline)
-
     def levels(self, verdict: Callable[[Entry], Verification]) -> Iterator[Entry]:
         """From safe to bold, each judged and timed."""
         ladder, smallest = Ladder(), None
@@ -77,7 +71,7 @@ class Descent:
             level = self._level(percent)
             if level.kept and level.kept == smallest:  # each layer is down to its last unit
                 return
-            entry = self._finished(level, self._finish)
+            entry = _finished(self._contest, level, self._finish)
             entry.keep, smallest = percent / 100, level.kept
             entry.accuracy = entry.verdict = verdict(entry)
             if not entry.verdict.outputs:
@@ -90,7 +84,7 @@ class Descent:
         attempt, base = self._attempt, self._base
         options = {**attempt.options, "keep": f"{percent}%"}
         level = replace(attempt, label=f"{attempt.label} to {percent}%", options=options)
-        self._judge.progress.doing = level.label
+        self._deadline.doing = level.label
         try:
             with Guard(attempt.transform, answers=(OnnxLensError,)):
                 smaller = self._shrink(percent / 100)
@@ -98,7 +92,8 @@ class Descent:
             raise PluginError(str(fault)) from fault
         return Entry(level.label, smaller._model, NO_CHANGE, base.accuracy, base, level, kept=smaller._log.kept)
 
-    def _finished(self, entry: Entry, finish: Sequence[Attempt]) -> Entry:
-        for attempt in finish:
-            entry = self._contest.unmeasured(attempt, entry)
-        return entry
+
+def _finished(contest: Contest, entry: Entry, finish: Sequence[Attempt]) -> Entry:
+    for attempt in finish:
+        entry = contest.unmeasured(attempt, entry)
+    return entry

@@ -39,7 +39,7 @@ class Explanation:
         whole = (each for each in self._standings.entries if not each.has_failed)
         for entry in (*whole, *sorted(self._standings.levels, key=lambda each: -(each.keep or 0))):
             if entry.verdict:
-                name = next((each.label for each in entry.recipes if each.stage == "smaller"), entry.name)
+                name = entry.shrunk_by.label if entry.shrunk_by else entry.name
                 outcome = self._level_outcome(entry) if entry.keep else "not pruned"
                 figures = figures_of(entry.verdict)
                 yield Candidate(name, entry.speedup, entry.model_bytes, figures, outcome, "", keep=entry.keep or 1)
@@ -49,10 +49,7 @@ class Explanation:
             return CHOSEN
         if entry.has_failed:
             return _FAILED
-        if not entry.holds:
-            return _BY_LUCK
-        is_beaten = self._standings.gain(self._winner, entry) > TIES[self._standings.objective]
-        return f"{_WORSE[self._standings.objective]} than the chosen" if is_beaten else f"not clearly {self._better}"
+        return "passed" if entry.holds else _BY_LUCK
 
     def why_whole(self, was_stopped: bool) -> str:
         """For a result that was not pruned, though it might have been."""

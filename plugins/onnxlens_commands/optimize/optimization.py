@@ -31,6 +31,7 @@ from onnxlens_commands.transform.shrunk import cautions
 
 _UNCHANGED = Verification(status="unchanged", reason="The model is unchanged.")
 _PROMISING = 0.5
+_PRUNED_PACE = 1.5
 _TRY_PRUNING = "If this transformer will only see inputs like these, --prune may make it faster and smaller still."
 _PADDING = "Padded positions of its outputs are not the original's. Real ones are not affected."
 
@@ -108,7 +109,9 @@ class Optimization:
     def _tuning_judge(self, sessions: ExitStack) -> Judge:
         """Raises for whatever no search could mend."""
         original, deadline = self._original, self._deadline
-        shares = affordable_shares(original, deadline, self._focus, [self._floors])
+        shares = affordable_shares(
+            original, deadline, self._focus, [self._floors], _PRUNED_PACE if self._may_prune else 1
+        )
         _require_enough(shares)
         shares.have_tuned = True
         shares.have_fitted = self._may_prune

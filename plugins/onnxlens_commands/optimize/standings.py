@@ -58,6 +58,11 @@ class Entry:
         return all(each.attempt is None or each.attempt.stage == "exact" for each in self.lineage)
 
     @property
+    def shrunk_by(self) -> Attempt | None:
+        """Its step of the stage "smaller"."""
+        return next((each for each in self.recipes if each.stage == "smaller"), None)
+
+    @property
     def has_failed(self) -> bool:
         return self.verdict is not None and self.verdict.status != "verified"
 
@@ -129,11 +134,11 @@ class Standings:
         return order
 
     def best_level(self, whole: Entry) -> Entry | None:
-        """Of those that hold, and gain enough over the best whole model. A tie goes to the safer."""
-        fit = [each for each in self.levels if each.holds and self.pays(each) and self.gain(each, whole) >= WORTHWHILE]
-        most = max(map(self.gain, fit), default=0)
-        tied = (each for each in fit if self.gain(each) * TIES[self.objective] >= most)
-        return min(tied, key=lambda each: each.error, default=None)
+        """If it gains enough over the best whole model. Of one recipe the boldest counts, as timings are noisier."""
+        holding = sorted((each for each in self.levels if each.holds), key=lambda each: -(each.keep or 0))
+        boldest = {each.shrunk_by.transform.name: each for each in holding if each.shrunk_by}
+        fit = (each for each in boldest.values() if self.pays(each) and self.gain(each, whole) >= WORTHWHILE)
+        return max(fit, key=self.gain, default=None)
 
     def worth(self, entry: Entry) -> float:
         """Its gain, less the risk that other samples will find it below the floors."""

@@ -22,12 +22,17 @@ _PASSES = 4  # over a sample, for each time that it is read
 _TRIED = 3
 
 
-def affordable_shares(model: SizedModel, deadline: Deadline, focus: Focus, goals: Iterable[Goal]) -> Shares:
-    """There are always enough to show the limits, even if the time then runs out."""
+def affordable_shares(
+    model: SizedModel, deadline: Deadline, focus: Focus, goals: Iterable[Goal], pace: float = 1
+) -> Shares:
+    """There are always enough to show the limits, even if the time then runs out.
+
+    `pace` is how much faster than the original the candidates that take the time will run.
+    """
     shares = Shares(model, deadline)
     if deadline.seconds == math.inf or not shares.are_real:
         return shares
-    passes = deadline.seconds / sample_seconds(model, deadline)
+    passes = pace * deadline.seconds / sample_seconds(model, deadline)
     metrics = known_metrics(model.registry)
     losses = [1 - limit for goal in goals for name, limit in goal.asked.items() if not metrics[name].total]
     needed = (2 * fewest_answers(loss) for loss in (*losses, *focus.drops.values()))

@@ -57,13 +57,13 @@ def report(by_size):
     return onnxlens.optimize(spare(encoder()), inputs=sentences(200), prune=True, seconds=200)
 
 
-def test_the_fastest_level_that_holds_is_quantized_and_chosen(report):
+def test_the_boldest_level_that_holds_is_quantized_and_chosen(report):
     assert [step.transform for step in report.steps][:2] == ["simplify", "prune"]
     assert report.steps[-1].transform == "quantize"
     levels = [each for each in report.data()["candidates"] if each["keep"]]
     assert (levels[0]["name"], levels[0]["outcome"]) == ("int8", "not pruned")
     assert [each["keep"] for each in levels] == [1, 0.8, 0.62, 0.49, 0.39, 0.31]
-    assert max(levels, key=lambda each: each["speedup"]["median"])["outcome"] == "chosen"
+    assert [each["outcome"] for each in levels[1:]] == ["passed"] * 4 + ["chosen"]
     assert [(each.left, each.of) for each in report.kept if each.what == "heads"] == [(1, 2)] * 2
 
     again = onnxlens.transform(spare(encoder()), report.steps, inputs=sentences(200), verify=False)

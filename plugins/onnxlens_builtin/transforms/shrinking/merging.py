@@ -33,7 +33,7 @@ from onnxlens_builtin.transforms.transformer.blocks import Block
 from onnxlens_builtin.transforms.transformer.projections import origin
 
 _FIRST_OPSET = 12  # of GatherND with a batch
-_MERGES = {0.2: 1.0, 0.4: 1.5, 0.6: 2.0, 0.8: 3.0}
+_MERGES = {0.25: 1.0, 0.45: 1.0, 0.6: 1.5, 0.75: 2.5}
 """How deep in the model each is, and how hard it merges: late layers miss their tokens least."""
 _RATIOS = np.linspace(1, 0.05, 951)
 _TINY = np.float32(1e-9)
