@@ -80,7 +80,9 @@ class Shares:
         if count <= 0:
             return self._halves
         fitting = evenly(rest, count)
-        return tuning, fitting, _without(rest, fitting)
+        seen = {*self._seen, *(each for case in tuning for each in case.digests)}
+        parts = tuning, _counted(fitting, seen), _counted(_without(rest, fitting), seen)  # batches may share a row
+        return parts if parts[-1] else self._halves
 
     @cached_property
     def steering(self) -> Sequence[Case]:

@@ -38,6 +38,7 @@ class Campaign:
         self._contest, self._standings, self._judges, self._goal = contest, standings, judges, goal
         self._deadline = judges[0].progress
         self._verified: Entry | None = None
+        self._level: Entry | None = None
         self._fullest = standings.exact
         """With every exact recipe that was not measured to be slower."""
         self.untried: list[Attempt] = []
@@ -47,7 +48,7 @@ class Campaign:
     @property
     def winner(self) -> Entry:
         """The best that is verified, at any moment."""
-        return self._standings.best_level(self._whole) or self._whole
+        return self._level or self._whole
 
     @property
     def _whole(self) -> Entry:
@@ -86,11 +87,11 @@ class Campaign:
             self._first_result(attempt)
         for attempt in smaller:
             self._descend(attempt, [each for each in attempts if each.stage == "exact"] + _likely(lossy))
-        if self.winner.keep is None:
+        if self._level is None:
             self._improve(lossy)
         elif self._judges[1:]:
             first = self._judges[0]
-            self.on_inputs = first.measure(first.original.beside(self.winner.model).view, first.shares.judging)
+            self.on_inputs = first.measure(first.original.beside(self._level.model).view, first.shares.judging)
         self._judge_exact_winner()
         if self.winner.base:
             self._deadline.doing = self.winner.name
@@ -104,6 +105,7 @@ class Campaign:
             descent.choose_finish(finishes)
             for level in descent.levels(self._verdict_on_level):
                 standings.levels.append(level)
+                self._level = standings.best_level(self._whole)
 
     def _improve(self, lossy: Sequence[Attempt]) -> None:
         with self._before_a_verdict():

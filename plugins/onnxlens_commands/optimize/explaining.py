@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from onnxlens_commands.judge.tuning.search import AIM
+from onnxlens_commands.optimize.attempts import Attempt
 from onnxlens_commands.optimize.report import CHOSEN, NOT_TRIED, Candidate, figures_of
 from onnxlens_commands.optimize.standings import TIES, WORTHWHILE, Entry, Standings
 
@@ -51,15 +52,17 @@ class Explanation:
             return _FAILED
         return "passed" if entry.holds else _BY_LUCK
 
-    def why_whole(self, was_stopped: bool) -> str:
-        """For a result that was not pruned, though it might have been."""
+    def why_whole(self, smaller: Sequence[Attempt]) -> str:
+        """For a result that was not pruned, though these recipes might have done so."""
         levels = self._standings.levels
         if any(each.holds for each in levels):
             reason = f"no level within the limits makes it {WORTHWHILE - 1:.0%} {self._better}"
         elif levels:
-            reason = "even the safest level misses the limits. With labels, --max-drop allows more than the defaults"
+            reason = "no level that was tried keeps within the limits. With labels, --max-drop allows the most"
+        elif any(each.label in self._standings.broken for each in smaller):
+            reason = "it does not work here, for the reason that is given below"
         else:
-            reason = "the time ran out first" if was_stopped else "it has no transformer block that can be"
+            reason = "the time ran out first" if smaller else "it is no transformer"
         return f"Nothing was pruned, as {reason}."
 
     def _outcome(self, entry: Entry) -> str:

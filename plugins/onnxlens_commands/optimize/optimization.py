@@ -59,7 +59,7 @@ class Optimization:
         self._lacks_release = deployment.ort_version is not None
         self._was_interrupted = False
         self._may_prune = may_prune
-        self._is_worth_pruning = False
+        self._smaller: list[Attempt] = []
 
     def run(self) -> OptimizeReport:
         """Ctrl-C ends the search as the deadline does, once there is something to save."""
@@ -87,9 +87,8 @@ class Optimization:
         contest = Contest(judge, self._floors, self._stopwatch, standings)
         self._campaign = Campaign(contest, standings, self._judges, self._floors)
         recipes = attempts(original, standings.objective, self._deployment, self._focus.batch)
-        smaller = [each for each in recipes if each.stage == "smaller"]
-        self._is_worth_pruning = any(each.promise > _PROMISING for each in smaller)
-        recipes = [each for each in recipes if each not in smaller or (self._may_prune and each.promise > 0)]
+        self._smaller = [each for each in recipes if each.stage == "smaller" and each.promise > 0]
+        recipes = [each for each in recipes if each.stage != "smaller"] + (self._smaller if self._may_prune else [])
         self._campaign.untried = recipes
         for attempt in self._groundwork():
             self._campaign.lay_groundwork(attempt)
@@ -174,10 +173,13 @@ class Optimization:
         )
 
     def _on_inputs(self) -> Iterator[str]:
-        measured = self._campaign.on_inputs if self._campaign else None
+        if not (self._campaign and self._tested and self._winner.keep):
+            return
+        measured, found = self._campaign.on_inputs, "There was no time to measure it on --inputs."
         if measured and measured.answers:
             unseen = f"the {measured.answers.samples:,} of --inputs that it was not fitted to"
-            yield f"Only --test-inputs judged it. On {unseen}: {', '.join(deciding_figures(measured))}."
+            found = f"On {unseen}: {', '.join(deciding_figures(measured))}."
+        yield f"Only --test-inputs judged it. {found}"
 
     @property
     def _was_stopped(self) -> bool:
@@ -188,9 +190,9 @@ class Optimization:
             yield explanation.why_exact(self._was_stopped)
         if any(each.attempt and each.attempt.transform.changes_padding for each in winner.lineage):
             yield _PADDING
-        if self._may_prune and winner.keep is None:
-            yield explanation.why_whole(self._was_stopped)
-        elif self._is_worth_pruning and not self._may_prune:
+        if self._may_prune and self._campaign and winner.keep is None:
+            yield explanation.why_whole(self._smaller)
+        elif not self._may_prune and any(each.promise > _PROMISING for each in self._smaller):
             yield _TRY_PRUNING
         yield from (time_for(judge.shares) for judge in self._judges if judge.shares.is_cut)
         if self._was_interrupted:

@@ -59,7 +59,8 @@ def figures_of(verification: Verification) -> dict[str, float | None]:
     metrics = verification.answers.metrics if verification.answers else {}
     values = {name: score.value for name, score in metrics.items()}
     drops = {limited_name(score): score.drop for score in metrics.values() if score.before is not None}
-    return dict.fromkeys(_ALWAYS_LISTED) | values | drops
+    before = {f"{name}_before": score.before for name, score in metrics.items() if score.before is not None}
+    return dict.fromkeys(_ALWAYS_LISTED) | values | drops | before
 
 
 def limited_name(score: Score) -> str:
@@ -165,7 +166,8 @@ class OptimizeReport(Report):
         if self.verification.answers:
             unseen = "that the search never saw"
             if self.kept:
-                unseen = f"that it was not fitted to, on which {plural(len(self._levels), 'level')} had a try"
+                tried = sum(each.keep != 1 for each in self._levels)
+                unseen = f"that it was not fitted to, and that judged {plural(tried, 'level')} in all"
             yield f"It meets the goal of {self.verification.goal} on {self._samples:,} samples {unseen}"
             yield from self._what_they_show()
         elif self.steps:

@@ -22,6 +22,7 @@ TIES: dict[Objective, float] = {"speed": 1.02, "size": 1.05}
 """Gains that are as near as this are a tie, which the smaller error breaks."""
 NO_CHANGE = Speedup(1, 1, 1)
 
+_CLEARLY = 1.1
 _WORTH_THE_RISK = 1.2  # for one that leaves no margin above the floors, over one that does
 
 
@@ -134,11 +135,10 @@ class Standings:
         return order
 
     def best_level(self, whole: Entry) -> Entry | None:
-        """If it gains enough over the best whole model. Of one recipe the boldest counts, as timings are noisier."""
-        holding = sorted((each for each in self.levels if each.holds), key=lambda each: -(each.keep or 0))
-        boldest = {each.shrunk_by.transform.name: each for each in holding if each.shrunk_by}
-        fit = (each for each in boldest.values() if self.pays(each) and self.gain(each, whole) >= WORTHWHILE)
-        return max(fit, key=self.gain, default=None)
+        """The boldest of those that gain enough, unless another is clearly better: each was timed only briefly."""
+        fit = [each for each in self.levels if each.holds and self.pays(each) and self.gain(each, whole) >= WORTHWHILE]
+        unbeaten = (each for each in fit if all(self.gain(other, each) < _CLEARLY for other in fit))
+        return min(unbeaten, key=lambda each: (each.keep, -self.gain(each)), default=None)
 
     def worth(self, entry: Entry) -> float:
         """Its gain, less the risk that other samples will find it below the floors."""

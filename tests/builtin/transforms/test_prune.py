@@ -173,7 +173,7 @@ def test_nothing_is_written_if_even_the_safest_level_fails(tmp_path):
 
 def test_the_report_warns_of_the_fit_and_the_index_and_shows_the_layers():
     text = " ".join(pruned(spare(encoder())).render("text").split())
-    assert "It is fitted to these samples" in text
+    assert "It is fitted to your samples" in text
     assert "An index that the original built must be built anew" in text
     assert "What each layer kept Layer Heads Neurons 1 1 of 2" in text
 
@@ -191,3 +191,8 @@ def test_the_report_warns_of_the_fit_and_the_index_and_shows_the_layers():
 def test_what_it_lacks_is_named(arguments, words):
     with pytest.raises(onnxlens.UsageError, match=words):
         onnxlens.transform(encoder(), "prune", **arguments)
+
+
+def test_a_safe_level_removes_something_though_simplify_saves_as_much():
+    kept = pruned(encoder(end="first"), keep="90%").applied[0].kept
+    assert any(each.left < each.of for each in kept)

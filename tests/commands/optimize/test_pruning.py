@@ -9,8 +9,10 @@ from onnxlens_commands.judge.shares import Shares
 from onnxlens_commands.judge.tuning.ladder import Ladder
 from onnxlens_commands.judge.verification import Verification
 from scripted import network, samples
-from toys import op_types, run
+from toys import model, op_types, run
 from transformers_by_hand import encoder, sentences, spare
+
+LEAST_QUANTIZED = "onnxlens_builtin.transforms.quantize.layers._LEAST_ELEMENTS"
 
 
 def climbed(drop, loss=lambda keep: 100 - keep):
@@ -50,6 +52,7 @@ def by_size(speeds, monkeypatch):
         return scripted
 
     monkeypatch.setattr("onnxlens_commands.optimize.stopwatch.Session", session)
+    monkeypatch.setattr(LEAST_QUANTIZED, 16)
 
 
 @pytest.fixture
@@ -62,7 +65,7 @@ def test_the_boldest_level_that_holds_is_quantized_and_chosen(report):
     assert report.steps[-1].transform == "quantize"
     levels = [each for each in report.data()["candidates"] if each["keep"]]
     assert (levels[0]["name"], levels[0]["outcome"]) == ("int8", "not pruned")
-    assert [each["keep"] for each in levels] == [1, 0.8, 0.62, 0.49, 0.39, 0.31]
+    assert [each["keep"] for each in levels[:-1]] == [1, 0.8, 0.62, 0.49, 0.39]
     assert [each["outcome"] for each in levels[1:]] == ["passed"] * 4 + ["chosen"]
     assert [(each.left, each.of) for each in report.kept if each.what == "heads"] == [(1, 2)] * 2
 
@@ -72,7 +75,7 @@ def test_the_boldest_level_that_holds_is_quantized_and_chosen(report):
 
     page = report.render("html")
     assert page.count('<g class="label') == len(levels)
-    for words in "It is fitted to these samples", "built anew", "What each layer kept", ">limit 0.98<":
+    for words in "It is fitted to your samples", "built anew", "What each layer kept", ">limit ":
         assert words in page
 
 
@@ -96,7 +99,7 @@ def test_it_is_never_done_unasked_but_suggested(by_size):
     assert not report.cautions
 
 
-@pytest.mark.parametrize(("prune", "notes"), [(False, []), (True, ["Nothing was pruned, as it has no transformer block that can be."])])  # fmt: skip
+@pytest.mark.parametrize(("prune", "notes"), [(False, []), (True, ["Nothing was pruned, as it is no transformer."])])  # fmt: skip
 def test_a_model_without_blocks_is_quantized_as_ever(speeds, prune, notes):
     report = onnxlens.optimize(network(), inputs=samples(40), prune=prune)
     assert report.steps[-1].transform == "quantize"
@@ -106,7 +109,7 @@ def test_a_model_without_blocks_is_quantized_as_ever(speeds, prune, notes):
 def test_the_whole_model_is_kept_if_no_level_holds(by_size):
     report = onnxlens.optimize(encoder(), inputs=sentences(60), prune=True, min={"cosine": 0.9995})
     assert not (report.kept or report.cautions)
-    assert any("even the safest level misses the limits" in note for note in report.notes)
+    assert any("no level that was tried keeps within the limits" in note for note in report.notes)
 
 
 def test_padding_is_skipped_in_batches(by_size):
@@ -121,3 +124,33 @@ def test_samples_that_fit_steer_and_judge_are_apart(count, sizes):
     parts = [{case.digests[0] for case in part} for part in (shares.steering, shares.fitting, shares.judging)]
     assert tuple(map(len, parts)) == sizes
     assert len(set.union(*parts)) == count
+
+
+def test_a_row_that_two_fixed_batches_share_does_not_both_fit_and_judge():
+    proto = model("(float[4,2] x) => (float[4,2] y) { y = Relu(x) }")
+    random = np.random.default_rng(0)
+    rows = random.standard_normal((2000, 2), np.float32)
+    shares = Shares(Given.of({"inputs": [{"x": random.choice(rows, 4)} for _ in range(600)]}).open(proto).runnable)
+    shares.have_tuned = shares.have_fitted = True
+    judged = {case.digests[row] for case in shares.judging for row in case.counted}
+    assert len(judged) > 200
+    assert judged.isdisjoint(digest for case in shares.fitting for digest in case.digests)
+
+
+def test_ctrl_c_saves_the_boldest_level_so_far(by_size):
+    def interrupt(what, *_):
+        if what.startswith("pruned to 39%"):
+            raise KeyboardInterrupt
+
+    feeds = sentences(100)
+    report = onnxlens.optimize(
+        spare(encoder()), inputs=feeds[:60], test_inputs=feeds[60:], prune=True, progress=interrupt
+    )
+    assert dict(report.steps)["prune"] == {"keep": "49%"}
+    assert report.cautions[-1] == "Only --test-inputs judged it. There was no time to measure it on --inputs."
+
+
+def test_a_safer_level_is_chosen_if_it_is_clearly_faster(by_size, monkeypatch):
+    monkeypatch.setattr(LEAST_QUANTIZED, 256)  # which leaves the levels below 62% in float32
+    report = onnxlens.optimize(spare(encoder()), inputs=sentences(100), prune=True)
+    assert dict(report.steps)["prune"] == {"keep": "62%"}

@@ -65,7 +65,7 @@ def tradeoff(data: dict[str, Any]) -> Plot | None:
         Mark(x_of(gain), _EXACT if height is None else y_of(height), each["name"], tones.get(each["outcome"], ""))
         for each, gain, height in zip(shown, gains, heights, strict=True)
     ]
-    name, text = _true_score(figure, data) if levels and figure.endswith(_DROP) else (figure, partial(_text, figure))
+    name, text = _true_score(figure, levels) if levels and figure.endswith(_DROP) else (figure, partial(_text, figure))
     floor = Mark((_LEFT + _RIGHT) / 2, y_of(_height(figure, limit)), f"limit {text(limit)}")
     y_ticks = {} if levels else {"exact": float(_EXACT)}
     y_ticks |= {text(_value(figure, height)): y_of(height) for height in _round_ticks(measured)}
@@ -79,11 +79,11 @@ def tradeoff(data: dict[str, Any]) -> Plot | None:
     )
 
 
-def _true_score(figure: str, data: dict[str, Any]) -> tuple[str, Callable[[float], str]]:
+def _true_score(figure: str, levels: Sequence[dict[str, Any]]) -> tuple[str, Callable[[float], str]]:
     """The score's name, and what it is after a drop. The drop of an error rate is a rise."""
     name = figure.removesuffix(_DROP)
-    before = data["answers"]["metrics"][name]["before"]
-    figures = (each["accuracy"] for each in data["candidates"] if each.get("keep") and figure in each["accuracy"])
+    figures = [each["accuracy"] for each in levels if figure in each["accuracy"]]
+    before = figures[-1][f"{name}_before"]
     rises = sum((each[name] - before) * each[figure] for each in figures) > 0
     return name, lambda drop: f"{before + drop if rises else before - drop:.1%}"
 

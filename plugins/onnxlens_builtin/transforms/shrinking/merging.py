@@ -219,6 +219,6 @@ TRANSFORM = Transform(
     options=LevelOptions,
     approximate=True,
     default_goal=INTEGER_GOAL,
-    caution="It was judged on these samples. Pictures whose answer lies in small details may lose more.",
-    recipes=[Recipe("tokens merged", stage="smaller", promise=_promise)],
+    caution="It was judged on your samples. Pictures whose answer lies in small details may lose more.",
+    recipes=[Recipe("tokens merged", objectives=["speed"], stage="smaller", promise=_promise)],
 )

@@ -90,18 +90,17 @@ class _Pruner:
         saved = step * self._macs(layer.block) / layer.count
         yield from ((rate * error / saved, layer, each.units) for error, each in zip(errors, steps, strict=True))
 
-    def _macs(self, block: Block, is_whole: bool = False) -> float:
-        """Of its projections. As a whole it works on every token, also if `simplify` has left it only one."""
+    def _macs(self, block: Block) -> float:
+        """Of its projections. Where `simplify` has left it one token, keys and values are still made for all."""
         tokens = self._recording.tokens
-        most = max(tokens.values())
         *first, last = (each.macs for each in projections_of(block))
-        own = most if is_whole else tokens[block.total]
-        return float(sum(first) * (most if isinstance(block.layer, Attention) else own) + last * own)
+        read = max(tokens.values()) if isinstance(block.layer, Attention) else tokens[block.total]
+        return sum(first) * read + last * tokens[block.total]
 
     def _shared_out(self, keep: float) -> _Kept:
         """The cheapest removals come first, in whichever block they are."""
         kept = {layer: np.arange(layer.count) for layer in self._layers}
-        excess = sum(self._macs(block) - keep * self._macs(block, is_whole=True) for block in self._blocks)
+        excess = (1 - keep) * sum(map(self._macs, self._blocks))
         for _, layer, units in self._prices:
             if excess <= 0:
                 break
@@ -135,6 +134,6 @@ TRANSFORM = Transform(
     options=LevelOptions,
     approximate=True,
     default_goal=INTEGER_GOAL,
-    caution="It is fitted to these samples. On inputs of another kind it may lose far more than it did here.",
+    caution="It is fitted to your samples. On inputs of another kind it may lose far more than it did here.",
     recipes=[Recipe("pruned", stage="smaller", promise=lambda macs: 0.9 * transformer_share(macs))],
 )
