@@ -15,7 +15,7 @@ from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, ModelError, PluginError, RunError, UsageError
 from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.judge import Judge
-from onnxlens_commands.judge.shares import evenly
+from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, evenly
 from onnxlens_commands.judge.tuning.search import AIM, Candidate, Search
 from onnxlens_commands.judge.verification import Tolerance, Verification
 from onnxlens_commands.optimize.attempts import Attempt
@@ -30,6 +30,7 @@ from onnxlens_commands.transform.runs import SampleRuns
 
 _EXACT_SAMPLES = 2
 _FEW_SAMPLES = 32
+_QUICK_PASS = 0.005  # of all the seconds, for the original to run on those few
 _SLOWER = "it is slower when converted"
 _SCREENING = 0.01  # of all the seconds, to time one candidate
 _DUEL = 0.03  # the same, to tell some apart
@@ -182,7 +183,8 @@ class Contest:
     def on_few_samples(self) -> Iterator[Contest]:
         """Another, whose conversions are good enough to be timed and compared, and take far less time."""
         original = self._judge.original
-        cases = evenly(self._judge.shares.tuning, _FEW_SAMPLES)
+        affordable = _QUICK_PASS * self._deadline.seconds / self._judge.bench.run_seconds
+        cases = evenly(self._judge.shares.tuning, int(min(max(affordable, LEAST_TO_SPLIT), _FEW_SAMPLES)))
         few = original.at(replace(original.sizes, samples=[case.sample for case in cases]))
         with Judge(few, self._judge.focus, self._deadline) as judge:
             yield Contest(judge, self._goal, self._stopwatch, self._standings)

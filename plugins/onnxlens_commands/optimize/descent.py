@@ -12,7 +12,7 @@ from onnxlens_commands.judge.tuning.ladder import Ladder
 from onnxlens_commands.judge.verification import Verification
 from onnxlens_commands.optimize.attempts import Attempt
 from onnxlens_commands.optimize.contest import Contest
-from onnxlens_commands.optimize.standings import NO_CHANGE, TIES, Entry, Standings
+from onnxlens_commands.optimize.standings import NO_CHANGE, TIES, WORTHWHILE, Entry, Standings
 from onnxlens_commands.timing.deadline import Deadline
 
 _TYPICAL = 49  # percent: the level on which recipes are compared
@@ -37,13 +37,13 @@ class Descent:
         """Among these recipes too. With smaller products, fusions and cheaper scales gain far more than before."""
         level = self._level(_TYPICAL)
         with self._deadline.keeping(_FOR_LEVELS * self._deadline.left), self._contest.on_few_samples() as quick:
-            best = _finished(quick, level, self._finish)
-            most_loss = _SIMILAR_LOSS * quick.loss(best)
+            best = first = _finished(quick, level, self._finish)
             for rival in sorted(rivals, key=lambda each: each.stage == "exact"):
                 with suppress(*_FAILURES):
                     finish = self._with(rival)
                     entry = _finished(quick, level, finish) if finish else best
-                    if entry.name != best.name and quick.loss(entry) <= most_loss and self._beats(entry, best):
+                    is_better = entry.name != best.name and self._beats(entry, best, rival)
+                    if is_better and quick.loss(entry) <= _SIMILAR_LOSS * quick.loss(first):
                         best, self._finish = entry, finish
 
     def _with(self, rival: Attempt) -> list[Attempt]:
@@ -58,11 +58,12 @@ class Descent:
             return []
         return [*exact, rival.leaving(numbers[0].options.get("exclude", ()))]
 
-    def _beats(self, entry: Entry, other: Entry) -> bool:
+    def _beats(self, entry: Entry, other: Entry, rival: Attempt) -> bool:
+        """Coarser numbers must gain more than a fusion: they may feel a batch, which doubles the time to judge."""
         if self._standings.objective == "size":
             return self._standings.gain(entry, other) > TIES["size"]
         self._contest.time([entry, other])
-        return entry.against[other].median > TIES["speed"]
+        return entry.against[other].median > (TIES["speed"] if rival.stage == "exact" else WORTHWHILE)
 
     def levels(self, verdict: Callable[[Entry], Verification]) -> Iterator[Entry]:
         """From safe to bold, each judged and timed."""

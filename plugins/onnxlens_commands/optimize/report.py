@@ -15,7 +15,7 @@ from onnxlens.model.storage import Model
 from onnxlens.reporting.figures import amount_cell, bytes_text, size_change
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
-from onnxlens.support.text import capped, plural
+from onnxlens.support.text import capped
 from onnxlens_commands.judge.answers import Score, figure_text
 from onnxlens_commands.judge.sections import accuracy_sections, deciding_figures
 from onnxlens_commands.judge.verification import Verification, answers_of
@@ -167,7 +167,7 @@ class OptimizeReport(Report):
             unseen = "that the search never saw"
             if self.kept:
                 tried = sum(each.keep != 1 for each in self._levels)
-                unseen = f"that it was not fitted to, and that judged {plural(tried, 'level')} in all"
+                unseen = "that it was not fitted to" + (f" ({tried} levels were tried on them)" if tried > 1 else "")
             yield f"It meets the goal of {self.verification.goal} on {self._samples:,} samples {unseen}"
             yield from self._what_they_show()
         elif self.steps:

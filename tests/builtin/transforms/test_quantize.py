@@ -443,3 +443,12 @@ def test_dynamic_int8_is_added_to_what_a_static_run_left():
     result = quantized(partly).to_proto()
     assert op_types(result.graph).count("MatMulInteger") == 2
     assert worst_cosine(layers(), result) > 0.99
+
+
+@pytest.mark.parametrize(("tokens", "observed"), [(4, 100), (128, 8192 // 128), (1024, 32)])
+def test_long_samples_are_observed_only_until_they_have_given_enough_rows(tokens, observed):
+    proto = model("(float[1,n,32] x) => (float[1,n,32] features) { features = MatMul(x, w) }", w=floats(32, 32))
+    samples = [{"x": each} for each in np.random.default_rng(5).standard_normal((200, 1, tokens, 32), np.float32)]
+    steps = []
+    onnxlens.transform(proto, "quantize", inputs=samples, progress=lambda what, *_: steps.append(what))
+    assert sum(what.endswith("observing") for what in steps) == observed

@@ -6,6 +6,7 @@ Smoothing divides a channel by s and multiplies its row of the weight by s, whic
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -22,6 +23,8 @@ _WORTH_SMOOTHING = 2  # times less noise, for which smoothing earns its node
 _LEAST_DEPTH = 1 / 16
 _KEPT_ELEMENTS = 48 << 20  # of all the rows together
 _MOST_ROWS = 4096
+_ENOUGH_ROWS = 8192  # to show each channel's size. Some dozen pictures have as many.
+_FEWEST_SAMPLES = 32
 
 
 class Seen(NamedTuple):
@@ -30,7 +33,7 @@ class Seen(NamedTuple):
     factor: Array | None
     """What each channel is divided by."""
     rows: Array
-    """Some from every sample, after that."""
+    """Some from every sample that was observed, after that."""
     has_even_tokens: bool
     """Whether they are so alike in size that a scale for each would gain little."""
     depth: float
@@ -66,15 +69,21 @@ def _observe(editor: Editor, readers: Mapping[str, Sequence[Layer]]) -> tuple[di
     """For each value, some rows of each sample, and each channel's largest magnitude."""
     kept: dict[str, list[Array]] = defaultdict(list)
     peaks: dict[str, Array] = {}
-    for values in editor.runs.observe(readers, editor) if readers else ():
+    rows_seen = 0
+    for count, values in enumerate(editor.runs.observe(readers, editor) if readers else (), 1):
         width = sum(values[name].shape[-1] for name in readers)
-        quota = max(min(_KEPT_ELEMENTS // width, _MOST_ROWS) // editor.runs.sample_count, 2)
+        length = max(1, *(math.prod(values[name].shape[:-1]) for name in readers))
+        needed = min(max(_ENOUGH_ROWS // length, _FEWEST_SAMPLES), editor.runs.sample_count)
+        quota = max(min(_KEPT_ELEMENTS // width, _MOST_ROWS) // needed, 2)
         for name in (name for name in readers if values[name].size):
             rows = values[name].reshape(-1, values[name].shape[-1])
             sizes = np.abs(rows)
             peaks[name] = np.maximum(peaks.get(name, 0), sizes.max(0))
             spread = np.linspace(0, len(rows) - 1, quota, dtype=int)
             kept[name].append(rows[np.union1d(spread, sizes.max(1).argmax())])
+        rows_seen += length
+        if rows_seen >= _ENOUGH_ROWS and count >= _FEWEST_SAMPLES:
+            break
     return kept, peaks
 
 
