@@ -42,8 +42,6 @@ class Campaign:
         self._fullest = standings.exact
         """With every exact recipe that was not measured to be slower."""
         self.untried: list[Attempt] = []
-        self.on_inputs: Verification | None = None
-        """For a winner that only the test samples have judged, its figures on the held-out others."""
 
     @property
     def winner(self) -> Entry:
@@ -89,9 +87,6 @@ class Campaign:
             self._descend(attempt, [each for each in attempts if each.stage == "exact"] + _likely(lossy))
         if self._level is None:
             self._improve(lossy)
-        elif self._judges[1:]:
-            first = self._judges[0]
-            self.on_inputs = first.measure(first.original.beside(self._level.model).view, first.shares.judging)
         self._judge_exact_winner()
         if self.winner.base:
             self._deadline.doing = self.winner.name
@@ -103,7 +98,7 @@ class Campaign:
             self._tried(attempt)
             descent = Descent(contest, standings, self._deadline, attempt, self._whole)
             descent.choose_finish(finishes)
-            for level in descent.levels(self._verdict_on_level):
+            for level in descent.levels(self._judge_level):
                 standings.levels.append(level)
                 self._level = standings.best_level(self._whole)
 
@@ -235,9 +230,11 @@ class Campaign:
             if winner.has_failed and winner.base:
                 self._standings.exact = winner.base
 
-    def _verdict_on_level(self, entry: Entry) -> Verification:
-        """By the test samples alone, if there are any. The others are often those that the original has learnt."""
-        return self._verdict(entry, self._judges[-1:])
+    def _judge_level(self, entry: Entry) -> list[Verification]:
+        """Beside test samples, the others need not pass by themselves: the original has often learnt them by heart."""
+        *others, last = self._judges
+        view = last.original.beside(entry.model).view
+        return [self._verdict(entry, [last]), *(each.held(self._goal, view, each.shares.judging) for each in others)]
 
     def _verdict(self, entry: Entry, judges: Sequence[Judge] = ()) -> Verification:
         original = self._judges[0].original

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from onnxlens.support.errors import Crash, ModelError, OnnxLensError, PluginError, PluginFault, RunError, UsageError
 from onnxlens.support.records import Guard
@@ -31,7 +32,7 @@ class Descent:
         self._contest, self._standings, self._deadline, self._attempt = contest, standings, deadline, attempt
         *_, self._base = (each for each in whole.lineage if not each.attempt or each.attempt.is_groundwork)
         self._finish = [each for each in whole.recipes if not each.is_groundwork]
-        self._shrink = contest.shrinker(attempt, self._base)
+        self._shrink = cache(contest.shrinker(attempt, self._base))
 
     def choose_finish(self, rivals: Sequence[Attempt]) -> None:
         """Among these recipes too. With smaller products, fusions and cheaper scales gain far more than before."""
@@ -65,8 +66,8 @@ class Descent:
         self._contest.time([entry, other])
         return entry.against[other].median > (TIES["speed"] if rival.stage == "exact" else WORTHWHILE)
 
-    def levels(self, verdict: Callable[[Entry], Verification]) -> Iterator[Entry]:
-        """From safe to bold, each judged and timed."""
+    def levels(self, judge: Callable[[Entry], Sequence[Verification]]) -> Iterator[Entry]:
+        """From safe to bold, each judged and timed. `judge` gives the verdict, and then any other figures."""
         ladder, smallest = Ladder(), None
         for percent in ladder:
             level = self._level(percent)
@@ -74,10 +75,11 @@ class Descent:
                 return
             entry = _finished(self._contest, level, self._finish)
             entry.keep, smallest = percent / 100, level.kept
-            entry.accuracy = entry.verdict = verdict(entry)
-            if not entry.verdict.outputs:
-                raise RunError(entry.verdict.reason)
-            entry.holds = ladder.holds(entry.verdict)
+            verdict, *entry.on_inputs = judge(entry)
+            if not verdict.outputs:
+                raise RunError(verdict.reason)
+            entry.accuracy = entry.verdict = verdict
+            entry.holds = ladder.holds(verdict, *entry.on_inputs)
             self._contest.time([entry])
             yield entry
 

@@ -13,7 +13,7 @@ _BETTER = {"speed": "faster", "size": "smaller"}
 _WORSE = {"speed": "slower", "size": "larger"}
 _BELOW = "below the floor"
 _FAILED = "failed the verdict"
-_BY_LUCK = "passed, but against the trend"
+_BY_LUCK = "passed, but probably by luck"
 
 
 class Explanation:

@@ -160,7 +160,7 @@ class Optimization:
             max_samples=self._judges[0].shares.limit if self._judges else None,
             candidates=tuple(explanation.rows([each.label for each in campaign.untried] if campaign else [])),
             notes=tuple(self._notes(winner, explanation)),
-            cautions=(*cautions(transforms, verdict), *self._on_inputs()),
+            cautions=(*cautions(transforms, verdict), *map(_on_inputs, winner.on_inputs)),
             kept=tuple(kept for each in winner.lineage for kept in each.kept),
             input_shapes={name: array.shape for name, array in stopwatch.feed.items()} if stopwatch else {},
             machine=stopwatch.conditions if stopwatch else "",
@@ -171,15 +171,6 @@ class Optimization:
             _chosen=winner.name,
             _result=winner.model,
         )
-
-    def _on_inputs(self) -> Iterator[str]:
-        if not (self._campaign and self._tested and self._winner.keep):
-            return
-        measured, found = self._campaign.on_inputs, "There was no time to measure it on --inputs."
-        if measured and measured.answers:
-            unseen = f"the {measured.answers.samples:,} of --inputs that it was not fitted to"
-            found = f"On {unseen}: {', '.join(deciding_figures(measured))}."
-        yield f"Only --test-inputs judged it. {found}"
 
     @property
     def _was_stopped(self) -> bool:
@@ -199,6 +190,11 @@ class Optimization:
             yield "The search was interrupted. This is the best result that had been verified by then."
         elif self._deadline.has_cut_short:
             yield "The time ran out before all was tried. Raise --seconds to go on."
+
+
+def _on_inputs(measured: Verification) -> str:
+    count = measured.answers.samples if measured.answers else 0
+    return f"On the {count:,} samples of --inputs that it was not fitted to: {', '.join(deciding_figures(measured))}."
 
 
 def _require_enough(shares: Shares) -> None:

@@ -51,8 +51,10 @@ class Entry:
     """For a level of `--prune`, its share of the MACs. Its accuracy is then its verdict."""
     kept: Sequence[Kept] = ()
     """What its own step left of each layer."""
+    on_inputs: Sequence[Verification] = ()
+    """For a level whose verdict is by the test samples, its figures on the held-out others."""
     holds: bool = False
-    """For a level: whether it passes by its trend too."""
+    """For a level: whether it passes by those, and by its trend, too."""
 
     @property
     def is_exact(self) -> bool:

@@ -15,15 +15,22 @@ from transformers_by_hand import encoder, sentences, spare
 LEAST_QUANTIZED = "onnxlens_builtin.transforms.quantize.layers._LEAST_ELEMENTS"
 
 
+def judged(points, loss=1, samples=100, name="accuracy"):
+    """With a limit of one point."""
+    score = Score(name=name, outputs=("y",), before=0.9, value=0.9 - points / 100)
+    smooth = Score(name="kl", outputs=("y",), value=0, is_headline=True, loss=loss)
+    answers = Answers(tasks=(), samples=samples, scores=(smooth,))
+    return Verification(
+        status="verified" if points <= 1 else "failed", answers=answers, _demands=(Demand(score, 0.01),)
+    )
+
+
 def climbed(drop, loss=lambda keep: 100 - keep):
-    """The levels that were tried and those that held, with a limit of one point."""
+    """The levels that were tried and those that held."""
     ladder, tried, held = Ladder(), [], []
     for keep in ladder:
-        score = Score(name="accuracy", outputs=("y",), before=0.9, value=0.9 - drop(keep) / 100)
-        answers = Answers(tasks=(), samples=1, scores=(Score(name="kl", outputs=("y",), value=0, is_headline=True, loss=loss(keep)),))  # fmt: skip
-        status = "verified" if drop(keep) <= 1 else "failed"
         tried.append(keep)
-        held += [keep] * ladder.holds(Verification(status=status, answers=answers, _demands=(Demand(score, 0.01),)))
+        held += [keep] * ladder.holds(judged(drop(keep), loss(keep)))
     return tried, held
 
 
@@ -39,6 +46,15 @@ def test_a_level_whose_smooth_loss_belies_its_score_does_not_hold():
     """0.9 points for a loss of 1 and none for a loss of 2 make 0.6 for the second. With a loss of 9, 1.7 in 12 is 1.3."""
     drops, losses = {80: 0.9, 70: 0, 62: 0.8}, {80: 1, 70: 2, 62: 9}
     assert climbed(drops.get, losses.get) == ([80, 70, 62], [80, 70])
+
+
+@pytest.mark.parametrize(
+    ("other", "holds"),
+    [(judged(2.5, samples=50), True), (judged(2.5, samples=100), False), (judged(9, name="top1"), True)],
+)
+def test_other_held_out_samples_count_by_their_number_if_they_show_the_same_limit(other, holds):
+    """No drop on 100, and 2.5 points on 50, make 0.83 of a point. With 100, they make 1.25."""
+    assert Ladder().holds(judged(0), other) is holds
 
 
 @pytest.fixture
@@ -79,7 +95,7 @@ def test_the_boldest_level_that_holds_is_quantized_and_chosen(report):
         assert words in page
 
 
-def test_test_samples_judge_alone_and_the_report_says_how_far_a_score_may_have_dropped(by_size):
+def test_test_samples_give_the_verdict_and_the_report_says_how_far_a_score_may_have_dropped(by_size):
     proto, feeds = spare(encoder(end="first")), sentences(400)
     labelled = [{**feed, "label": run(proto, **feed)[0].argmax(-1)} for feed in feeds]
     report = onnxlens.optimize(proto, inputs=labelled[:250], test_inputs=labelled[250:], prune=True, task="classification", max_drop={"accuracy": "5%"})  # fmt: skip
@@ -87,7 +103,7 @@ def test_test_samples_judge_alone_and_the_report_says_how_far_a_score_may_have_d
     assert (score["before"], score["samples"]) == (1, 150)
     _, how_far, on_inputs = report.cautions
     assert f"dropped by up to {round(100 * score['drop_high'], 2):g} points" in how_far
-    assert "On the 125 of --inputs that it was not fitted to: accuracy 100" in on_inputs
+    assert "On the 125 samples of --inputs that it was not fitted to: accuracy 100" in on_inputs
     assert ">limit 95.0%<" in report.render("html")
 
 
@@ -147,7 +163,7 @@ def test_ctrl_c_saves_the_boldest_level_so_far(by_size):
         spare(encoder()), inputs=feeds[:60], test_inputs=feeds[60:], prune=True, progress=interrupt
     )
     assert dict(report.steps)["prune"] == {"keep": "49%"}
-    assert report.cautions[-1] == "Only --test-inputs judged it. There was no time to measure it on --inputs."
+    assert report.cautions[-1].startswith("On the 30 samples of --inputs")
 
 
 def test_a_safer_level_is_chosen_if_it_is_clearly_faster(by_size, monkeypatch):

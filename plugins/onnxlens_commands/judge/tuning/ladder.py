@@ -6,7 +6,7 @@ so. A level must therefore pass by the trend too: the loss of score that all lev
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from onnxlens_commands.judge.verification import Verification
 
@@ -32,15 +32,26 @@ class Ladder:
             self._trying = self._passed + 1 + may_stride
             yield LEVELS[self._trying]
 
-    def holds(self, verdict: Verification) -> bool:
-        """Whether the latest level may be chosen."""
+    def holds(self, verdict: Verification, *others: Verification) -> bool:
+        """Whether the latest level may be chosen. `others` are of more samples that it was not fitted to."""
         loss = verdict.answers.loss if verdict.answers else 0
-        if verdict._demands:
-            self._overshoots += verdict._demands[0].overshoot
-            self._losses += loss
+        overshoot = max((_pooled(each.score.name, [verdict, *others]) for each in verdict._demands), default=0)
+        self._overshoots += overshoot
+        self._losses += loss
         trend = loss * self._overshoots / self._losses if self._losses else 0
-        if verdict.status != "verified" or trend > 1:
+        if verdict.status != "verified" or max(overshoot, trend) > 1:
             self._failed = self._trying
             return False
         self._passed, self._trend = self._trying, trend
         return True
+
+
+def _pooled(limit: str, measured: Sequence[Verification]) -> float:
+    """The share of this limit that is used up. Each set of samples that can show it counts by its size."""
+    used = total = 0.0
+    for each in measured:
+        overshoots = [demand.overshoot for demand in each._demands if demand.score.name == limit]
+        if overshoots and each.answers:
+            used += max(overshoots) * each.answers.samples
+            total += each.answers.samples
+    return used / total if total else 0
