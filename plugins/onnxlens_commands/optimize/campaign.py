@@ -101,6 +101,8 @@ class Campaign:
             for level in descent.levels(self._judge_level):
                 standings.levels.append(level)
                 self._level = standings.best_level(self._whole)
+                if self._level:  # otherwise they are still to be tried on the whole model
+                    self.untried = [each for each in self.untried if each not in descent.compared]
 
     def _improve(self, lossy: Sequence[Attempt]) -> None:
         with self._before_a_verdict():

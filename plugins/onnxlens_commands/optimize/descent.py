@@ -33,6 +33,8 @@ class Descent:
         *_, self._base = (each for each in whole.lineage if not each.attempt or each.attempt.is_groundwork)
         self._finish = [each for each in whole.recipes if not each.is_groundwork]
         self._shrink = cache(contest.shrinker(attempt, self._base))
+        self.compared: list[Attempt] = []
+        """The recipes that there was time to consider for the finish."""
 
     def choose_finish(self, rivals: Sequence[Attempt]) -> None:
         """Among these recipes too. With smaller products, fusions and cheaper scales gain far more than before."""
@@ -46,6 +48,7 @@ class Descent:
                     is_better = entry.name != best.name and self._beats(entry, best, rival)
                     if is_better and quick.loss(entry) <= _SIMILAR_LOSS * quick.loss(first):
                         best, self._finish = entry, finish
+                self.compared.append(rival)
 
     def _with(self, rival: Attempt) -> list[Attempt]:
         """One more exact step, or other numbers with the same layers left alone. Empty if that is nothing new."""

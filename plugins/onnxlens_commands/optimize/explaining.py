@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from onnxlens_commands.judge.sections import deciding_figures
 from onnxlens_commands.judge.tuning.search import AIM
 from onnxlens_commands.optimize.attempts import Attempt
 from onnxlens_commands.optimize.report import CHOSEN, NOT_TRIED, Candidate, figures_of
@@ -42,8 +43,9 @@ class Explanation:
             if entry.verdict:
                 name = entry.shrunk_by.label if entry.shrunk_by else entry.name
                 outcome = self._level_outcome(entry) if entry.keep else "not pruned"
+                detail = self._detail(entry) if entry.keep else ""
                 figures = figures_of(entry.verdict)
-                yield Candidate(name, entry.speedup, entry.model_bytes, figures, outcome, "", keep=entry.keep or 1)
+                yield Candidate(name, entry.speedup, entry.model_bytes, figures, outcome, detail, keep=entry.keep or 1)
 
     def _level_outcome(self, entry: Entry) -> str:
         if entry is self._winner:
@@ -105,6 +107,8 @@ class Explanation:
     def _detail(self, entry: Entry) -> str:
         if entry.verdict and entry.has_failed:
             return entry.verdict.reason
+        if entry.keep:
+            return "" if entry.holds else _why_luck(entry)
         if self._outcome(entry) == "a tie, with a larger error":
             return f"Its error is {entry.error:.3g}, and the chosen one's is {self._winner.error:.3g}."
         return ""
@@ -128,3 +132,8 @@ class Explanation:
         else:
             reason = f"each conversion that made it {self._better} fell below the floors"
         return f"The result is exact, as {reason}."
+
+
+def _why_luck(level: Entry) -> str:
+    others = "".join(f" On the held-out --inputs: {', '.join(deciding_figures(each))}." for each in level.on_inputs)
+    return f"All held-out samples together, or the trend of the levels, put it past the limit.{others}"

@@ -185,7 +185,9 @@ class Optimization:
             yield explanation.why_whole(self._smaller)
         elif not self._may_prune and any(each.promise > _PROMISING for each in self._smaller):
             yield _TRY_PRUNING
-        yield from (time_for(judge.shares) for judge in self._judges if judge.shares.is_cut)
+        for judge, what in zip(self._judges, ("samples", "test samples"), strict=False):
+            if judge.shares.is_cut:
+                yield time_for(judge.shares, what)
         if self._was_interrupted:
             yield "The search was interrupted. This is the best result that had been verified by then."
         elif self._deadline.has_cut_short:

@@ -64,6 +64,6 @@ def sample_seconds(model: SizedModel, deadline: Deadline) -> float:
         raise UsageError(original_fails(error)) from error
 
 
-def time_for(shares: Shares) -> str:
+def time_for(shares: Shares, what: str = "samples") -> str:
     """For the report, if some were left out."""
-    return f"There was time for {shares.limit:,} of {shares.given:,} samples, taken evenly."
+    return f"There was time for {shares.limit:,} of {shares.given:,} {what}, taken evenly."

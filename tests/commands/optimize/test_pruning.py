@@ -83,6 +83,7 @@ def test_the_boldest_level_that_holds_is_quantized_and_chosen(report):
     assert (levels[0]["name"], levels[0]["outcome"]) == ("int8", "not pruned")
     assert [each["keep"] for each in levels[:-1]] == [1, 0.8, 0.62, 0.49, 0.39]
     assert [each["outcome"] for each in levels[1:]] == ["passed"] * 4 + ["chosen"]
+    assert "joined QKV" not in [each["name"] for each in report.data()["candidates"] if each["outcome"] == "not tried"]
     assert [(each.left, each.of) for each in report.kept if each.what == "heads"] == [(1, 2)] * 2
 
     again = onnxlens.transform(spare(encoder()), report.steps, inputs=sentences(200), verify=False)

@@ -83,7 +83,7 @@ def _true_score(figure: str, levels: Sequence[dict[str, Any]]) -> tuple[str, Cal
     """The score's name, and what it is after a drop. The drop of an error rate is a rise."""
     name = figure.removesuffix(_DROP)
     figures = [each["accuracy"] for each in levels if figure in each["accuracy"]]
-    before = figures[-1][f"{name}_before"]
+    before = figures[0][f"{name}_before"]
     rises = sum((each[name] - before) * each[figure] for each in figures) > 0
     return name, lambda drop: f"{before + drop if rises else before - drop:.1%}"
 
