@@ -82,6 +82,8 @@ class Task(NamedRecord):
     """Makes what those expect of a label as its reader gave it. It raises `UsageError` for one that does not fit."""
     takes_pairs_apart: bool = False
     """Whether each text of a pair is run alone. Label metrics then get a list of both answers."""
+    pair_proxy: Callable[[Any, Any], float] | None = None
+    """As `proxy`, for those lists. It steers pruning, which may change answers as long as each pair relates alike."""
     any_length: bool = False
     """Whether an output may change its shape, as a list of boxes does."""
     is_incidental: bool = False

@@ -86,10 +86,12 @@ def _loss(expected: _Embedding, got: _Embedding) -> float:
 
 def _similarity(score: float, got: _Embedding | list[_Embedding]) -> tuple[float, float] | None:
     """Only a pair has one."""
-    if not isinstance(got, list):
-        return None
-    one, other = (_at_length_one(each.pooled) for each in got)
-    return score, float(one @ other)
+    return (score, _cosine_of(got)) if isinstance(got, list) else None
+
+
+def _cosine_of(pair: Sequence[_Embedding]) -> float:
+    one, other = (_at_length_one(each.pooled) for each in pair)
+    return float(one @ other)
 
 
 TASKS = [
@@ -110,5 +112,6 @@ TASKS = [
         label=lambda label, *_: number(label),
         label_metrics=[Metric(name="spearman", compare=_similarity, total=spearman)],
         takes_pairs_apart=True,
+        pair_proxy=lambda expected, got: (_cosine_of(expected) - _cosine_of(got)) ** 2,
     )
 ]

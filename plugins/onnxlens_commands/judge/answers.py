@@ -55,7 +55,7 @@ class Score:
     loss: float = 0.0
     """The mean of the task's smooth loss."""
     typical_loss: float = 0.0
-    """Its mean by fourth roots. A classifier's plain mean is ruled by the two or three samples whose labels change."""
+    """The mean by fourth roots, of the pairs' if there are any. A plain mean is ruled by a few changed labels."""
     before: float | None = None
     """The original's, if this is a score against labels."""
     labelled: int = 0

@@ -47,6 +47,7 @@ class Tally:
         self._labelled = 0
         self.changes: list[tuple[float, float, str]] = []
         """For each sample: how many of its answers changed, its smooth loss, and its name."""
+        self._pair_losses: list[float] = []
         self.label_problem: str | None = None
 
     def add(self, sample: Compared) -> None:
@@ -60,6 +61,8 @@ class Tally:
                     self._terms[metric.name] += [] if term is None else [term]
                 changed = terms[0][1] - terms[0][0] if terms[0] and not task.metrics[0].total else 0
                 self.changes.append((changed, task.proxy(expected, got), sample.name))
+            if task.pair_proxy and len(before) > 1:
+                self._pair_losses.append(task.pair_proxy(before, after))
             if sample.label and task.label_metrics and not self.label_problem:
                 try:
                     self._add_label(sample, *(each if len(each) > 1 else each[0] for each in (before, after)))
@@ -90,6 +93,7 @@ class Tally:
                 ours[name] += terms
         self._some_labelled += other._some_labelled
         self.changes += other.changes
+        self._pair_losses += other._pair_losses
         self.label_problem = self.label_problem or other.label_problem
 
     def scores(self, way: str, numbers: Sequence[OutputError]) -> list[Score]:
@@ -97,7 +101,8 @@ class Tally:
         task, claim = self.reading
         losses = np.array([loss for _, loss, _ in self.changes] or [0])
         blank = Score(name="", outputs=tuple(claim.outputs), task=task.name, way=way, value=None)
-        blank = replace(blank, loss=float(losses.mean()), typical_loss=float(np.mean(np.abs(losses) ** 0.25) ** 4))
+        typical = np.mean(np.abs(self._pair_losses or losses) ** 0.25) ** 4
+        blank = replace(blank, loss=float(losses.mean()), typical_loss=float(typical))
         with guarded(task), np.errstate(all="ignore"):
             first, *others = task.metrics
             apt = [first, *(metric for metric in others if self._terms[metric.name] or not self.changes)]

@@ -431,3 +431,14 @@ def test_a_pair_is_embedded_apart_and_ranked_together(tokenizer, tmp_path):
             proto, proto, run=True, inputs=pairs, preprocess=tokenizer, max_drop={"spearman": 1}
         ).data()["answers"]
         assert (answers["task"], answers["metrics"]["spearman"]["before"]) == (task, 1)
+
+
+@pytest.mark.parametrize(("table", "loss"), [(np.eye(8)[::-1], 0), (np.ones((8, 8)), (1 - 2 / 3) ** 2)])
+def test_pruning_steers_by_the_similarity_of_a_pair_and_not_by_its_vectors(tokenizer, tmp_path, table, loss):
+    """They share two of their three tokens. A mirror keeps that similarity, and a table of ones makes it 1."""
+    pairs = written(tmp_path / "a.csv", "sentence1,sentence2\ngood,bad\n")
+    text = "(int64[n,s] ids) => (features) {rows = Gather(table, ids) features = ReduceSum<keepdims=0>(rows, one)}"
+    before, after = (model(text, table=each.astype(np.float32), one=[1]) for each in (np.eye(8), table))
+    answers = onnxlens.diff(before, after, run=True, inputs=pairs, preprocess=tokenizer).outputs.answers
+    assert answers.loss > 1
+    assert answers.typical_loss == pytest.approx(loss, abs=1e-5)
