@@ -159,7 +159,8 @@ def test_a_block_that_shows_its_inner_values_or_is_excluded_is_left_with_the_rea
 def test_a_model_without_blocks_is_not_even_simplified():
     report = pruned(network(), samples(20), keep="50%")
     assert report.to_proto() == network()
-    assert list(report.applied[0].left_alone) == ["no transformer block was found in its main graph"]
+    (reason,) = report.applied[0].left_alone
+    assert reason.startswith("no transformer block was found in its main graph")
     assert not report.cautions
 
 

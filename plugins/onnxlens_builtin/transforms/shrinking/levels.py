@@ -10,7 +10,7 @@ from onnxlens_builtin.transforms.transformer.attention import Attention
 from onnxlens_builtin.transforms.transformer.blocks import Block
 
 WHOLE = "the whole model"
-NO_BLOCKS = "no transformer block was found in its main graph"
+NO_BLOCKS = "no transformer block was found in its main graph (quantizing and fusing hide them, so do those later)"
 
 _KEEP = "Keep this share of the blocks' MACs, such as 50%. By default, as little as the limits allow."
 
