@@ -134,12 +134,16 @@ class Answers:
     @property
     def loss(self) -> float:
         """The tasks' smooth losses, summed."""
-        return sum({(each.task, each.outputs): each.loss for each in self.scores if each.is_headline}.values())
+        return sum(each.loss for each in self._one_for_each_task)
 
     @property
     def typical_loss(self) -> float:
         """The same of their typical losses."""
-        return sum({(each.task, each.outputs): each.typical_loss for each in self.scores if each.is_headline}.values())
+        return sum(each.typical_loss for each in self._one_for_each_task)
+
+    @property
+    def _one_for_each_task(self) -> list[Score]:
+        return list({(each.task, each.outputs): each for each in self.scores if each.is_headline}.values())
 
     def rivals(self, outputs: Sequence[str]) -> list[str]:
         """The tasks that these outputs must pass as."""

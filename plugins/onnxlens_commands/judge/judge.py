@@ -236,6 +236,13 @@ class Judge:
         headline = self._batch_way if self.focus.batch and feels_batch else ALONE
         return replace(recorded(sheets, headline), coverage=coverage)
 
+    def typical_loss(self, candidate: ModelView, cases: Sequence[Case]) -> float:
+        """Raises `RunError` if it cannot be measured."""
+        measured = self.measure(candidate, cases)
+        if not measured.answers:
+            raise RunError(measured.reason)
+        return measured.answers.typical_loss
+
     def _compared(self, candidate: ModelView, cases: Sequence[Case], on_cpu: bool) -> Iterator[Sheets]:
         """Each share is batched apart, so that every command makes the same batches."""
         is_whole = cases is self.shares.all

@@ -191,10 +191,7 @@ class Contest:
 
     def loss(self, entry: Entry) -> float:
         """The tasks' typical smooth loss."""
-        measured = self._judge.measure(self._opened(entry).view, self._judge.shares.all)
-        if not measured.answers:
-            raise RunError(measured.reason)
-        return measured.answers.typical_loss
+        return self._judge.typical_loss(self._opened(entry).view, self._judge.shares.all)
 
     def unmeasured(self, attempt: Attempt, base: Entry) -> Entry:
         """The base itself, if the recipe changes nothing."""

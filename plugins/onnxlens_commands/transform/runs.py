@@ -74,10 +74,7 @@ class SampleRuns(Runs[Editor]):
         return padder.stacked(feeds) if takes_batches else feeds
 
     def loss(self, candidate: Editor) -> float:
-        measured = self._judge.measure(self._opened(candidate).view, self._shares.steering)
-        if not measured.answers:
-            raise RunError(measured.reason)
-        return measured.answers.typical_loss
+        return self._judge.typical_loss(self._opened(candidate).view, self._shares.steering)
 
     def excluded(self, model: Editor) -> Container[str]:
         return excluded(model, self._exclude)
