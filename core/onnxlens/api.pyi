@@ -99,6 +99,8 @@ from onnxlens.support.temporary import temporary_folder as temporary_folder
 from onnxlens.support.text import plural as plural
 from onnxlens.support.text import printable as printable
 from onnxlens_commands.analyse.command import CostModel as CostModel
+from onnxlens_commands.generation.ports import input_role as input_role
+from onnxlens_commands.generation.script import Written as Written
 from onnxlens_commands.judge.numbers import COSINE as COSINE
 from onnxlens_commands.judge.numbers import SMALL_CHANNELS as SMALL_CHANNELS
 from onnxlens_commands.judge.numbers import SQNR as SQNR

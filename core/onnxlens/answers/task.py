@@ -43,6 +43,8 @@ class Run(NamedTuple):
     """Each has a first axis of 1, and no padding where that can be told from its shape."""
     mask: Array | None = None
     """Which of the sample's positions are no padding."""
+    written: Any = None
+    """A `Written`, if the model wrote token by token. Its one output then has the scores of the steps."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +62,7 @@ class Metric:
     counts: str = ""
     """What such a share is of, such as "boxes"."""
     unit: Unit = "share"
+    """The drop of a "number" is a share of that number, and not in points."""
     lower_is_better: bool = False
     default: float | None = None
     """The limit where the user gives none."""

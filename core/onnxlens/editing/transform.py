@@ -36,6 +36,8 @@ class Recipe:
     """Whether it can pay only under `--batch`."""
     promise: Callable[[Mapping[str, float]], float] = _unknown_promise
     """How likely it is to win, from 0 to 1, given each op type's share of the MACs. The likeliest is tried first."""
+    promise_in_steps: float = 0
+    """The same for the share of the time that a model spends writing token by token."""
 
 
 @dataclass(frozen=True, kw_only=True)

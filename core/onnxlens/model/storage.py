@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator
 from copy import copy
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -53,7 +53,7 @@ class Model:
         self._scratches: dict[str, Scratch] = {}
         self._own_scratch: Scratch | None = None
 
-    def with_proto(self, proto: ModelProto) -> Model:
+    def with_proto(self, proto: ModelProto) -> Self:
         """Another graph, whose tensors lie in the same files."""
         other = copy(self)
         other.proto = proto

@@ -31,6 +31,10 @@ class Report(ABC):
     def sections(self) -> Sequence[Section]:
         """The report for people, in reading order."""
 
+    def quoting_sections(self) -> Sequence[Section]:
+        """Those that quote samples. They are for a terminal, and must go into no file."""
+        return ()
+
     @abstractmethod
     def _fields(self) -> dict[str, Any]: ...
 

@@ -172,9 +172,12 @@ class Hosted:
         with _failing("run the model"):
             while len(times) < least or (perf_counter() < end and len(times) < most):
                 start = self._clock()
-                self._session.run(None, self._feed, self._quiet)
+                self._once()
                 times.append(self._clock() - start)
         return times
+
+    def _once(self) -> None:
+        self._session.run(None, self._feed, self._quiet)
 
     def share_of_a_core(self, seconds: float) -> float:
         """What the calling thread gets while the model runs. On an idle machine, that is all of one."""

@@ -31,6 +31,8 @@ class Sample(NamedTuple):
     """Gives the right answer, or a list of them if the inputs have several rows."""
     parts: Sequence[Sample] = ()
     """For a pair of texts, each alone."""
+    is_prompt: bool = False
+    """Whether a language model is to answer it. Any other text is scored as it stands."""
 
     def read(self) -> dict[str, Array]:
         """The arrays, by input name."""

@@ -13,7 +13,8 @@ def _renderer(module: str, function: str = "render") -> Callable[..., Any]:
 
 @hookimpl
 def onnxlens_formatters() -> Iterator[Formatter]:
-    yield Formatter(name="text", suffix=".txt", render=_renderer("text"), render_terminal=_renderer("text"))
+    on_terminal = _renderer("text", "render_terminal")
+    yield Formatter(name="text", suffix=".txt", render=_renderer("text"), render_terminal=on_terminal)
     yield Formatter(name="json", suffix=".json", render=_renderer("json"))
     yield Formatter(name="markdown", suffix=".md", render=_renderer("markdown"))
     yield Formatter(name="csv", suffix=".csv", render=_renderer("csv"))

@@ -18,8 +18,16 @@ _STYLES = {"title": "1", "heading": "2", "good": "32", "bad": "31"}
 
 
 def render(report: Report, width: int = 80, colour: bool = False) -> str:
+    return _laid_out(report.title, report.sections(), width, colour)
+
+
+def render_terminal(report: Report, width: int, colour: bool) -> str:
+    return _laid_out(report.title, [*report.sections(), *report.quoting_sections()], width, colour)
+
+
+def _laid_out(title: str, sections: Sequence[Table | Note], width: int, colour: bool) -> str:
     page = _Page(max(width, 60) - len(_INDENT), colour)
-    blocks = [page.heading(report.title), *map(page.section, report.sections())]
+    blocks = [page.heading(title), *map(page.section, sections)]
     return "\n\n".join("\n".join(block) for block in blocks) + "\n"
 
 

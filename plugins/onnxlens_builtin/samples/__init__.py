@@ -13,10 +13,14 @@ _KINDS = {
     "arrays": ("arrays", "read_arrays", ".npy .npz"),
     "ONNX test data": ("arrays", "read_test_data", ".pb"),
     "pictures": ("pictures", "read", ".avif .bmp .gif .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp"),
+    "sound": ("sound", "read", ".flac .mp3 .ogg .wav"),
     "text": ("text", "read", ".csv .jsonl .tsv .txt"),
     "a script": ("script", "read", ".py"),
 }
-_PICTURES_LABELS = ".csv .json .jsonl .tsv .txt .yaml .cache"  # Ultralytics leaves the last two beside its labels
+_LABELS = {
+    "pictures": ".csv .json .jsonl .tsv .txt .yaml .cache",  # Ultralytics leaves the last two beside its labels
+    "sound": ".csv .jsonl .tsv .txt",
+}
 
 
 def _reader(module: str, function: str) -> Callable[..., Any]:
@@ -29,7 +33,7 @@ def onnxlens_sample_readers() -> Iterator["SampleReader"]:
 
     for name, (module, function, suffixes) in _KINDS.items():
         read = _reader(module, function)
-        labels = _PICTURES_LABELS.split() if module == "pictures" else ()
+        labels = _LABELS.get(module, "").split()
         yield SampleReader(
             name=name, suffixes=suffixes.split(), read=read, runs_code=module == "script", label_suffixes=labels
         )

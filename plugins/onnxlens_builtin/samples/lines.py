@@ -18,6 +18,7 @@ _KNOWN_COLUMNS = (
 )
 _HEADINGS = {*_KNOWN_COLUMNS.replace(",", "").split(), *LABEL_COLUMNS}
 _LABELLED_LINES = r"__label__(?P<label>\S+)\s+(?P<text>.*)", r"(?P<text>.*\D)[,;|] ?(?P<label>\d)"
+_CHAT = "messages"
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _HOW = "Give it a header, with the column 'text', and 'text_pair' for the second of a pair."
 
@@ -29,6 +30,8 @@ class Line(NamedTuple):
     texts: tuple[Any, ...]
     """Each a string, or a list of words that have a label each."""
     label: Any = None
+    is_prompt: bool = False
+    """Whether its one text is a chat: a list of messages at first, and then what the template makes of it."""
 
 
 def lines_in(path: Path, target: SampleTarget) -> list[Line]:
@@ -38,6 +41,8 @@ def lines_in(path: Path, target: SampleTarget) -> list[Line]:
     rows = rows_in(path, _HEADINGS, target) if rows is None else rows
     if not rows:
         return []
+    if isinstance(next(iter(rows.values())).get(_CHAT), list):
+        return [_chat(f"{path}, line {number}", row) for number, row in rows.items()]
     columns = _text_columns(path, list(rows.values()))
     label = _label_column(list(rows.values()), columns)
     if is_table or label:
@@ -53,6 +58,17 @@ def lines_in(path: Path, target: SampleTarget) -> list[Line]:
     if empty := sum(not any(line.texts) for line in found):
         target.note(f"{empty:,} of the {len(found):,} rows of {path.name} have no text, and were left out")
     return found
+
+
+def _chat(name: str, row: Mapping[str, Any]) -> Line:
+    """If the assistant has the last word, that is the label, and is to be written again."""
+    messages = row.get(_CHAT)
+    are_whole = isinstance(messages, list) and all(isinstance(each, dict) and "role" in each for each in messages)
+    if not (messages and are_whole):
+        raise UsageError(f'{name} has no list of messages, each such as {{"role": "user", "content": "..."}}.')
+    if messages[1:] and messages[-1]["role"] == "assistant":
+        return Line(name, (messages[:-1],), messages[-1].get("content"), is_prompt=True)
+    return Line(name, (messages,), row.get("label"), is_prompt=True)
 
 
 def labels_in_order(path: Path, count: int, target: SampleTarget) -> list[Any]:

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from onnxlens.api import Array, Port, Sample, SampleTarget, UsageError, is_float, is_mask
-from onnxlens_builtin.samples.picture_labels import Drawn, labels_of
+from onnxlens_builtin.samples.file_labels import Drawn, labels_of
 from onnxlens_builtin.samples.reading import batches, labelled, naming
 from onnxlens_builtin.samples.recipe import Recipe
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -16,20 +15,13 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from onnxlens.api import Array, Padding, Port, Sample, SampleTarget, SizeError, UsageError, read_text
+from onnxlens.api import Array, Padding, Port, Sample, SampleTarget, SizeError, UsageError, input_role, read_text
 from onnxlens_builtin.analyses.flow import position_limit
+from onnxlens_builtin.samples.chats import as_prompts
 from onnxlens_builtin.samples.lines import Line, labels_in_order, lines_in
 from onnxlens_builtin.samples.reading import batches, labelled, naming
 
-_ROLES = {
-    "cache": r"past|cache(?!_position)",
-    "other": r"decoder|encoder_hidden|pixel",
-    "mask": r"mask",
-    "types": r"type|segment",
-    "positions": r"position|^pos\b",
-    "ids": r"",
-}
-"""An input has the first role whose pattern is in its name."""
+_OF_TOKENS = "ids", "mask", "types", "positions"
 _PAD_TOKENS = "[PAD]", "<pad>", "<|pad|>", "<|endoftext|>"
 
 
@@ -50,12 +42,13 @@ def read(files: Sequence[Path], target: SampleTarget) -> Iterator[Sample]:
                 line.name, partial(dict, {name: array}), None if line.label is None else partial(copy, line.label)
             )
     elif lines:
+        lines = as_prompts(lines, target)
         feeder = _Feeder(files[0], lines, target)
         for batch in batches(lines, feeder.ids, has_batch=len(feeder.ids.shape or ()) == 2):
             labels = [None if line.label is None else partial(feeder.label, line) for line in batch]
             sides = range(2) if len(batch[0].texts) == 2 else ()
             parts = [Sample(batch[0].name, partial(feeder.feed, batch, side)) for side in sides]
-            yield Sample(batch[0].name, partial(feeder.feed, batch), labelled(labels), parts)
+            yield Sample(batch[0].name, partial(feeder.feed, batch), labelled(labels), parts, batch[0].is_prompt)
 
 
 class _Feeder:
@@ -63,7 +56,7 @@ class _Feeder:
 
     def __init__(self, file: Path, lines: Sequence[Line], target: SampleTarget) -> None:
         self._ports = target.inputs
-        self._roles = {name: _role(name, port) for name, port in target.inputs.items()}
+        self._roles = {name: input_role(name, *port) for name, port in target.inputs.items()}
         takers = [name for name, role in self._roles.items() if role == "ids"]
         takers = ["input_ids"] if "input_ids" in takers else takers
         if len(takers) != 1:
@@ -76,7 +69,7 @@ class _Feeder:
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._length = (self.ids.shape or (None,))[-1]
-        self._cut_to_fit([len(self._encoded(line.texts)) for line in lines], target)
+        self._cut_to_fit([len(self._encoded(line)) for line in lines], target)
 
     def _cut_to_fit(self, lengths: Sequence[int], target: SampleTarget) -> None:
         most = self._length or self._longest(max(lengths), target)
@@ -86,7 +79,7 @@ class _Feeder:
 
     def _longest(self, needed: int, target: SampleTarget) -> int:
         def is_too_long(length: int) -> bool:
-            blank = self._arrays(dict.fromkeys(_ROLES, np.zeros((1, length), np.int64)))
+            blank = self._arrays(dict.fromkeys(_OF_TOKENS, np.zeros((1, length), np.int64)))
             return not target.runs_at({name: array.shape for name, array in blank.items()})
 
         with suppress(SizeError):
@@ -95,8 +88,11 @@ class _Feeder:
             return needed
         return bisect_left(range(1, needed), True, key=is_too_long) or needed
 
-    def _encoded(self, texts: Sequence[Any]) -> Any:
-        return self._tokenizer.encode(*texts, is_pretokenized=isinstance(texts[0], list))
+    def _encoded(self, line: Line, side: int | None = None) -> Any:
+        """A chat template writes its own special tokens."""
+        texts = line.texts if side is None else [line.texts[side]]
+        are_words = isinstance(texts[0], list)
+        return self._tokenizer.encode(*texts, is_pretokenized=are_words, add_special_tokens=not line.is_prompt)
 
     def label(self, line: Line) -> Any:
         """A word's label goes to its first token."""
@@ -105,12 +101,12 @@ class _Feeder:
             return line.label
         if len(words) != len(line.label):
             raise UsageError(f"It has {len(line.label)} tags for {len(words)} words.")
-        places = self._encoded(line.texts).word_ids
+        places = self._encoded(line).word_ids
         return [None if word in (None, earlier) else line.label[word] for earlier, word in pairwise([None, *places])]
 
     def feed(self, lines: Sequence[Line], side: int | None = None) -> dict[str, Array]:
         """With a `side`, only that text of each pair."""
-        encodings = [self._encoded(line.texts if side is None else [line.texts[side]]) for line in lines]
+        encodings = [self._encoded(line, side) for line in lines]
         length = self._length or max(map(len, encodings))
         for encoding in encodings:
             encoding.pad(length, pad_id=self._pad, direction="left" if self._pads_left else "right")
@@ -129,17 +125,11 @@ class _Feeder:
         arrays = {}
         for name, role in self._roles.items():
             port = self._ports[name]
-            if role == "cache":
+            if role in ("cache", "flag"):
                 arrays[name] = _empty_cache(name, port, len(tokens["ids"]))
             elif role != "other":
                 arrays[name] = tokens[role][0] if len(port.shape or ()) == 1 else tokens[role]
         return arrays
-
-
-def _role(name: str, port: Port) -> str:
-    role = next(role for role, pattern in _ROLES.items() if re.search(pattern, name, re.IGNORECASE))
-    is_tokens = port.shape is None or len(port.shape) in (1, 2)
-    return role if role == "cache" or (is_tokens and (role == "mask" or "int" in str(port.dtype))) else "other"
 
 
 def _empty_cache(name: str, port: Port, rows: int) -> Array:

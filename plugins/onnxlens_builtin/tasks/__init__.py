@@ -9,7 +9,7 @@ from onnxlens.api import hookimpl
 if TYPE_CHECKING:
     from onnxlens.api import Task
 
-_MODULES = "classes detection embedding ranking spans tags transcript values"
+_MODULES = "classes detection embedding generation ranking spans tags transcript values"
 
 
 @hookimpl

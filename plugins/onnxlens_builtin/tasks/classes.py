@@ -25,7 +25,7 @@ _IGNORED_PIXEL = 255
 
 def _claims(target: TaskTarget, task: str) -> Iterator[Claim]:
     names = evidence.class_names(target)
-    for name, output in target.first.outputs.items():
+    for name, output in () if target.first.written else target.first.outputs.items():
         is_picked = "ArgMax" in evidence.ops_after_layers(target, name) and _is_whole(output)
         holds_labels = is_picked or not (
             output.dtype.kind == "f" or (output.dtype.kind in "iu" and output.itemsize <= 2)

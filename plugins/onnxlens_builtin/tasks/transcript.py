@@ -1,4 +1,4 @@
-"""A string that is read from a picture by CTC: the best class of each frame, without repeats and blanks."""
+"""A string that CTC reads from a picture or from sound: the best class of each frame, without repeats and blanks."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from onnxlens_builtin.tasks import decisions, evidence
 from onnxlens_builtin.tasks.labels import Classes, one_value
 
 _BETWEEN_WORDS = re.compile(r"(?<=\S)\s(?=\s*\S)")
+_SPECIAL = re.compile(r"^(<.+>|\[.+\])$")
 
 
 class _Form(NamedTuple):
@@ -21,6 +22,8 @@ class _Form(NamedTuple):
     blank: int
     alphabet: Sequence[str]
     """By class. Empty if the model does not say, and a whole string then counts as one word."""
+    is_spoken: bool = False
+    """Whether runs of spaces mean nothing."""
 
 
 class _Transcript(NamedTuple):
@@ -38,6 +41,9 @@ def _claims(target: TaskTarget) -> Iterator[Claim]:
         if characters and count - len(characters) in (1, 2):
             yield Claim([name], Sureness.FILES, "its metadata", _Form(frames, 0, ["", *characters, " "]))
             continue
+        if evidence.is_head(target, name, "ForCTC") and (spoken := _spoken_form(target, frames, count)):
+            yield Claim([name], Sureness.FILES, evidence.CONFIG, spoken)
+            continue
         form = _Form(frames, 0 if times[0] >= times[-1] else count - 1, [])
         if not evidence.picture_size(target.first) or not times[form.blank]:
             yield Claim([name], Sureness.ON_REQUEST, layout=form)
@@ -47,11 +53,25 @@ def _claims(target: TaskTarget) -> Iterator[Claim]:
             yield Claim([name], Sureness.FITS, layout=form)
 
 
+def _spoken_form(target: TaskTarget, frames: decisions.Form, count: int) -> _Form | None:
+    """By the vocabulary of a speech model, in which a sign such as "|" stands for the space between words."""
+    settings = target.settings("tokenizer_config.json")
+    vocabulary = target.settings("vocab.json")
+    vocabulary = vocabulary.get(settings.get("target_lang", ""), vocabulary)
+    letters = {number: letter for letter, number in vocabulary.items() if isinstance(number, int)}
+    space = settings.get("word_delimiter_token") or "|"
+    alphabet = [
+        " " if letter == space else _SPECIAL.sub("", letter) for letter in (letters.get(n, "") for n in range(count))
+    ]
+    return _Form(frames, target.settings(evidence.CONFIG).get("pad_token_id") or 0, alphabet, True) if letters else None
+
+
 def _read(run: Run, claim: Claim) -> _Transcript:
     form = claim.layout
     frames = decisions.Decisions(run.outputs[claim.outputs[0]], form.frames)
     classes = (each for each, _ in groupby(frames.labels.tolist()) if each != form.blank)
-    return _Transcript("".join(form.alphabet[each] if form.alphabet else f"<{each}>" for each in classes), frames)
+    text = "".join(form.alphabet[each] if form.alphabet else f"<{each}>" for each in classes)
+    return _Transcript(" ".join(text.split()) if form.is_spoken else text, frames)
 
 
 def edits(wanted: Sequence[str], said: Sequence[str]) -> int:
@@ -83,9 +103,13 @@ def word_errors(wanted: str, said: str) -> tuple[int, int]:
 
 def _text(label: Any, run: Run, claim: Claim) -> str:
     if not claim.layout.alphabet:
-        raise UsageError("The model does not name its characters, under the key 'character' of its metadata.")
+        raise UsageError(
+            "The model does not name its characters, in a vocab.json or under 'character' in its metadata."
+        )
     return str(one_value(label))
 
+
+WER = Metric(name="wer", compare=lambda text, got: word_errors(text, got.text), counts="words", lower_is_better=True)
 
 TASKS = [
     Task(
@@ -95,10 +119,6 @@ TASKS = [
         metrics=[Metric(name="words", compare=_kept_words, counts="words", default=0.98)],
         proxy=lambda expected, got: decisions.loss(expected.frames, got.frames),
         label=_text,
-        label_metrics=[
-            Metric(
-                name="wer", compare=lambda text, got: word_errors(text, got.text), counts="words", lower_is_better=True
-            )
-        ],
+        label_metrics=[WER],
     )
 ]

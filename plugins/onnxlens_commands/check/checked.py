@@ -24,6 +24,7 @@ from onnxlens_commands.check.stored import saved_report, upgrade
 from onnxlens_commands.cost.breakdown import Ranking
 from onnxlens_commands.cost.command import breakdown_of, report_costs
 from onnxlens_commands.cost.report import CostReport
+from onnxlens_commands.folders.opening import as_one
 from onnxlens_commands.partition.judging import judge
 from onnxlens_commands.partition.result import ProviderResult
 from onnxlens_commands.providers.grouping import Provider
@@ -101,7 +102,7 @@ class Checked:
     def baseline(self, source: ModelSource) -> Baseline:
         if isinstance(source, str | os.PathLike) and (data := saved_report(Path(source))):
             return Baseline(Path(source).name, data, self.cost)
-        old = replace(self, model=self.model.beside(source, replace(self.model.sizes, shared=True)))
+        old = replace(self, model=self.model.beside(as_one(source), replace(self.model.sizes, shared=True)))
         return Baseline(old.cost.model, upgrade(old.as_baseline()), self.cost)
 
     def as_baseline(self) -> dict[str, Any]:

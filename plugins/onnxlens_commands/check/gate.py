@@ -26,6 +26,8 @@ from onnxlens_commands.check.stored import saved_report
 from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.comparison import check_shared_names
 from onnxlens_commands.cost.report import CostReport
+from onnxlens_commands.folders.opening import as_one, open_model
+from onnxlens_commands.folders.parting import front_of
 from onnxlens_commands.judge.padding import at_batch
 from onnxlens_commands.lint.command import Linter
 from onnxlens_commands.lint.report import LintReport
@@ -86,13 +88,13 @@ class Gate:
         from onnxlens_commands.check.timed import timed_results
 
         model = at_batch(model, self.config.batch)
-        if names := sorted(model.input_sizes):
+        if names := sorted(front_of(model).input_sizes):
             flags = " ".join(f"--dim {name}=N" for name in names)
             raise UsageError(f"The budget depends on unbound sizes. Add {flags}, or give --inputs.")
         baseline = None
         if self.config.baseline and any(budget.relative for budget in budgets):
             _require_model(self.config.baseline, "Latency")
-            baseline = model.beside(self.config.baseline, replace(model.sizes, shared=True)).runnable
+            baseline = model.beside(as_one(self.config.baseline), replace(model.sizes, shared=True)).runnable
         return list(timed_results(model.runnable, baseline, budgets, self.given.progress))
 
     def _reference(self) -> SizedModel | None:
@@ -103,7 +105,7 @@ class Gate:
             return None
         _require_model(baseline, "Accuracy")
         sampled = self._with_samples(config.inputs).but(dims=None, shapes=None)
-        return sampled.open(baseline, shared=bool(self.own))
+        return open_model(sampled, baseline, shared=bool(self.own))
 
     def _with_samples(self, inputs: Samples | None) -> Given:
         kin = self.model, self.config.accuracy_baseline or self.config.baseline
@@ -130,7 +132,7 @@ class Gate:
         # Samples that are there for accuracy give way to sizes that are there for the budgets.
         inputs = None if config.judges_answers and (config.dims or config.shapes) and not self.run else config.inputs
         given = self._with_samples(inputs).but(dims=config.dims, shapes=config.shapes)
-        model = given.open(self.model, shared=bool(self.own))
+        model = open_model(given, self.model, shared=bool(self.own))
         device = config.device if "latency" in quantities else None
         checked = Checked(model, providers, self.optimize, self.run, bool(config.partitions_as_is), device)
         if self.own:
@@ -154,7 +156,7 @@ def require_shared_names(project: Project, checked: Sequence[CostReport], regist
             if not others:
                 raise UsageError(f"In [tool.onnxlens]: {error}") from None
         with suppress(OnnxLensError):  # a model that cannot be read has no names to offer
-            reports.append(report_costs(SizedModel.open(others.pop(), Sizes(), registry)))
+            reports.append(report_costs(SizedModel.open(as_one(others.pop()), Sizes(), registry)))
 
 
 def _require_model(baseline: ModelSource, measured: str) -> None:

@@ -11,6 +11,7 @@ from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Note, Section
 from onnxlens_commands.check.findings import BudgetResult, CheckFindings
 from onnxlens_commands.check.sections import check_sections, increase_cell
+from onnxlens_commands.judge.sections import text_sections
 from onnxlens_commands.judge.verification import answers_of
 
 
@@ -36,6 +37,9 @@ class CheckReport(CheckFindings, Report):
     @property
     def title(self) -> str:
         return f"{self.cost.model}: {'within budget' if self.passed else 'check failed'}"
+
+    def quoting_sections(self) -> Sequence[Section]:
+        return text_sections(self.verification)
 
     def sections(self) -> Sequence[Section]:
         said_below = {*self.load_failures, *(self.lint.failures if self.lint else ())}

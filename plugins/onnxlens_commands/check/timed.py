@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from onnxlens.runtime.session import Deployed
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.progress import Progress
 from onnxlens_commands.check.budgets import Budget
 from onnxlens_commands.check.findings import BudgetResult
-from onnxlens_commands.profile.command import Subject, timed_in_turns
+from onnxlens_commands.profile.command import timed_in_turns
+from onnxlens_commands.profile.subject import Subject
 from onnxlens_commands.timing.clock import DEFAULT_SECONDS, median_interval, steady_times, timing_setup
 
 _ROUNDS = 3  # of timing, while the interval still holds the limit
@@ -39,8 +39,8 @@ def _increase(model: SizedModel, old: SizedModel, budget: Budget, seconds: float
 
 
 def _absolute(model: SizedModel, budget: Budget, seconds: float, progress: Progress) -> BudgetResult:
-    subject = Subject(model, timing_setup(model.view.model.run_settings))
-    with Deployed(model.view.model, subject.setup) as deployed:
+    subject = Subject.of(model, timing_setup(model.view.model.run_settings))
+    with subject.deployed() as deployed:
         subject.warmed_up(deployed)
         return _result(budget, *median_interval(steady_times(deployed, seconds, progress)), None)
 

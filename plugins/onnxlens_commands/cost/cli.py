@@ -13,7 +13,9 @@ from onnxlens_commands.cost import flags
 @command("understand", MEASURE_FLAGS, REPORT_FLAGS)
 def cost(
     call: Call,
-    models: Annotated[list[Path], Argument(metavar="MODEL...", help="One ONNX file, or several to compare.")],
+    models: Annotated[
+        list[Path], Argument(metavar="MODEL...", help="An ONNX file or an exported folder, or several to compare.")
+    ],
     by: flags.By = None,
     depth: flags.Depth = None,
     top: flags.Top = None,
@@ -27,6 +29,9 @@ def cost(
 
     Example: onnxlens cost model.onnx --dim batch=1 --by module
     """
+    from onnxlens_commands.folders.opening import as_files
+
+    models = models if models[1:] else as_files(models, in_use=True)
     common = {**call.arguments, "device": device}
     ranking = flags.ranking_arguments(by, depth, top)
     if (sweep and "by" in ranking) or (ranking and (models[1:] or times)):

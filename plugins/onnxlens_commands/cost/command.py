@@ -24,6 +24,7 @@ from onnxlens_commands.cost.basis import Basis
 from onnxlens_commands.cost.breakdown import DEFAULT_TOP, Breakdown, By, Costs, Ranking
 from onnxlens_commands.cost.findings import Port, Uncounted
 from onnxlens_commands.cost.report import CostReport
+from onnxlens_commands.folders.opening import open_model
 
 if TYPE_CHECKING:
     from onnxlens_commands.estimate.findings import Estimate
@@ -52,7 +53,7 @@ def cost(
         arguments: `dims`, `shapes`, `values` and `inputs` give sizes; see `onnxlens.given` for all that commands share.
     """
     ranking = Ranking(by, depth, top)
-    sized = Given.of(arguments).open(model)
+    sized = open_model(Given.of(arguments), model)
     return report_costs(sized.measured if run else sized, ranking, device)
 
 

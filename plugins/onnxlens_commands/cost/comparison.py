@@ -21,6 +21,7 @@ from onnxlens_commands.cost.report import CostReport
 from onnxlens_commands.cost.sections import reference_text, total_cells
 from onnxlens_commands.estimate.device import Device
 from onnxlens_commands.estimate.findings import estimates_sections
+from onnxlens_commands.folders.opening import open_model
 
 _MODEL_COLUMNS = {
     "macs": "MACs",
@@ -121,7 +122,7 @@ def compare(
     for done, (source, name) in enumerate(zip(sources, model_names(sources), strict=True)):
         given.progress(name, done, len(sources))
         try:
-            model = given.open(source, shared=True)
+            model = open_model(given, source, shared=True)
             report = report_costs(model.measured if run else model, Ranking(top=0), device)
             results.append(replace(report, model=name))
         except OnnxLensError as error:

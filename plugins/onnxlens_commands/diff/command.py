@@ -31,6 +31,8 @@ from onnxlens_commands.diff.saved import SavedDiffReport, diff_saved
 from onnxlens_commands.diff.speed import compare_speed
 from onnxlens_commands.diff.structure import Edge, Source, Structure, Vertex
 from onnxlens_commands.diff.weight_changes import describe, largest_difference, type_text
+from onnxlens_commands.folders.opening import as_one, open_model
+from onnxlens_commands.folders.parting import is_joined
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.padding import at_batch
 from onnxlens_commands.judge.verification import Tolerance
@@ -76,11 +78,13 @@ def diff(
     if isinstance(before, str | os.PathLike) and (data := saved_report(Path(before))):
         if run or profile or device:
             raise UsageError(f"--run, --profile and --device need the old model, and {before} is a saved report.")
-        return diff_saved(Path(before).name, data, given.open(after, shared=True), limit)
+        return diff_saved(Path(before).name, data, open_model(given, after, shared=True), limit)
     if isinstance(after, str | os.PathLike) and Path(after).is_file() and saved_report(Path(after)):
         raise UsageError(f"{after} is a saved report, which can only be the old side. Name it first.")
-    first = replace(given, kin=[after]).open(before, shared=True)
-    second = first.beside(after)
+    first = open_model(replace(given, kin=[after]), before, shared=True)
+    second = first.beside(as_one(after))
+    if by and is_joined(first.view.model):
+        raise UsageError("--by node is for one model. Name one file of each folder.")
     views = [first.view, second.view]
     sizes = replace(first.sizes, shapes={**_fixed_on_one_side(*views), **first.sizes.shapes})
     models = [first.at(sizes), second.at(sizes)]

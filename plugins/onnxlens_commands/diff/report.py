@@ -18,7 +18,7 @@ from onnxlens_commands.diff.blame import layer_sections
 from onnxlens_commands.diff.layer_errors import LayerError
 from onnxlens_commands.diff.speed import SpeedChange
 from onnxlens_commands.estimate.findings import estimates_sections
-from onnxlens_commands.judge.sections import accuracy_sections, deciding_figures, verification_sections
+from onnxlens_commands.judge.sections import accuracy_sections, deciding_figures, text_sections, verification_sections
 from onnxlens_commands.judge.verification import Verification, answers_of
 
 DEFAULT_LIMIT = 50
@@ -106,6 +106,9 @@ class DiffReport(Report):
         if self.outputs:
             plain = "outputs agree" if self.outputs.status == "verified" else "outputs not comparable"
             yield from list(deciding_figures(self.outputs)) or [plain]
+
+    def quoting_sections(self) -> Sequence[Section]:
+        return text_sections(self.outputs)
 
     def sections(self) -> Sequence[Section]:
         lists = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from onnxlens.answers.task import Unit
@@ -19,7 +19,7 @@ def figure_text(unit: Unit, value: float) -> str:
     if unit == "share":
         return percent(value)
     if unit == "number":
-        return f"{value:.2g}"
+        return f"{value:.2g}" if value < 1 else f"{value:.4g}"
     if unit == "dB":
         return "exact" if value >= EXACT_DB else f"{value:.1f} dB"
     digits = next((n for n in range(3, 7) if 1 - value >= 10 ** (1 - n)), 6)
@@ -66,14 +66,25 @@ class Score:
     @property
     def drop(self) -> float:
         """A loss is positive."""
-        fall = (self.before or 0) - (self.value or 0)
+        fall = ((self.before or 0) - (self.value or 0)) / self.drop_unit
         return 0 - fall if self.lower_is_better else fall
+
+    @property
+    def drop_unit(self) -> float:
+        """What a drop is a share of: all there is to score, or the original's own number."""
+        return (self.before or 1) if self.unit == "number" else 1
+
+    def drop_text(self, drop: float) -> str:
+        """Such as "1.2 points", or "4.5%" of a number."""
+        return f"{100 * drop:.3g}%" if self.unit == "number" else points(drop)
 
     @property
     def text(self) -> str:
         """Its value, such as "58 of 60" or "90.6% → 90.4%"."""
         if self.value is None:
             return "unknown"
+        if self.before is not None and self.unit == "number":
+            return f"{self.before:.4g} → {self.value:.4g}"
         if self.before is not None:
             return f"{percent(self.before)} → {percent(self.value)}"
         return f"{self.kept:,} of {self.count:,}" if self.counts else figure_text(self.unit, self.value)
@@ -112,6 +123,14 @@ class TaskChoice(NamedTuple):
     source: str
 
 
+class Texts(NamedTuple):
+    """What both models write for one sample."""
+
+    sample: str
+    before: str
+    after: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Answers:
     """Everything that the tasks made of one comparison."""
@@ -125,6 +144,8 @@ class Answers:
     """The names of a few samples."""
     label_problem: str | None = None
     """Why the samples' labels were of no use."""
+    texts: tuple[Texts, ...] = field(default=(), repr=False)
+    """A few. They may quote their samples, so they go into no file."""
 
     @property
     def metrics(self) -> Mapping[str, Score]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from onnxlens.answers.task import Run
+from onnxlens.model.graph import Graph
+from onnxlens.model.storage import Model
+from onnxlens.runtime.hosted import Setup
 from onnxlens.runtime.session import Session
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, UsageError
@@ -48,7 +51,9 @@ class Sheets(NamedTuple):
     runs: int
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
+    """How runs are taken apart and read."""
+
     layout: Layout
     readings: Sequence[Reading]
     padder: Padder
@@ -78,7 +83,7 @@ class Bench:
         self._session = None
 
     @cached_property
-    def plan(self) -> _Plan:
+    def plan(self) -> Plan:
         """From the original's answer to the first sample that shows what its outputs hold, as no boxes would not."""
         original = self._original
         for case in self._shares.all[:_SAMPLES_TO_PLAN]:
@@ -92,7 +97,7 @@ class Bench:
         if (self._focus.batch or 1) not in (1, len(case.digests)) and not padder.batched:
             raise UsageError(FIXED_BATCH)
         affordable = min(max(_BATCH_BYTES // (_bytes([dict(feed), results]) or 1), 2), _BATCH)
-        return _Plan(layout, readings, padder, (self._focus.batch or affordable) if padder.batched else 1)
+        return Plan(layout, readings, padder, (self._focus.batch or affordable) if padder.batched else 1)
 
     def feeds(self, case: Case) -> list[Feed]:
         """What the model is really fed for it."""
@@ -100,10 +105,26 @@ class Bench:
         is_apart = parts and all(reading.task.takes_pairs_apart for reading in self.plan.readings)
         return [self._original.feed(sample) for sample in (parts if is_apart else [case.sample])]
 
+    def session(self, model: Model, setup: Setup) -> Session:
+        """Of the kind that `compare` takes."""
+        return Session(model, setup)
+
+    def judged(self, graph: Graph) -> list[str]:
+        """The outputs that count."""
+        return list(self._focus.judged(graph))
+
+    def step_runs(self, feed: Feed, results: Results, rows: int) -> list[Run]:
+        """What the tasks can read of one run of the graph."""
+        return self.plan.layout.runs(feed, results, rows)
+
+    @property
+    def verdict_pace(self) -> float:
+        """How many times as long a held-out sample takes as one of the search."""
+        return 1
+
     def new_sheet(self) -> Sheet:
         """With no sample on it."""
-        names = self._focus.judged(self._original.view.graph)
-        return Sheet(self.plan.readings, Differences(names, self._tolerance))
+        return Sheet(self.plan.readings, Differences(self.judged(self._original.view.graph), self._tolerance))
 
     def compare(
         self, session: Session | None, cases: Sequence[Case], takes: Callable[[Feed], bool], is_kept: bool
@@ -134,7 +155,7 @@ class Bench:
         return Sheets(alone, batched, len(cases))
 
     def _alone(self, session: Session | None, case: Case, agreements: list[float]) -> Iterator[Compared]:
-        name, _, labels, _ = case.sample
+        name, labels = case.sample.name, case.sample.label
         rows = len(case.digests)
         known = self._remember(id(case), lambda: [(feed, self.run_original(feed, name)) for feed in self.feeds(case)])
         expected = [self.plan.layout.runs(feed, results, rows) for feed, results in known]
@@ -244,4 +265,6 @@ class Bench:
 def _bytes(held: Any) -> int:
     if isinstance(held, list | tuple):
         return sum(map(_bytes, held))
+    if isinstance(held, Mapping):
+        return sum(map(_bytes, held.values()))
     return sum(array.nbytes for array in arrays_in(held))

@@ -41,8 +41,18 @@ class Differences:
         """For whole runs of this graph."""
         return cls(focus.judged(graph), tolerance, focus.mask)
 
-    def add(self, feed: Mapping[str, Array], expected: Results, actual: Results, is_typical: bool = True) -> bool:
-        """Take in one run, and say whether it is within the tolerance. A corner tells of nothing but that."""
+    def add(
+        self,
+        feed: Mapping[str, Array],
+        expected: Results,
+        actual: Results,
+        is_typical: bool = True,
+        slack: Mapping[str, float] = {},
+    ) -> bool:
+        """Take in one run, and say whether it is within the tolerance. A corner tells of nothing but that.
+
+        `slack` has, by output, an error that is allowed on top.
+        """
         wanted = {name: list(arrays_in(expected[name])) for name in self._names}
         mask = feed[self._mask_name] if self._mask_name else None
         if mask is not None and all(each.shape[: mask.ndim] != mask.shape for each in arrays_in(wanted)):
@@ -57,7 +67,7 @@ class Differences:
                 continue
             for pair in zip(arrays, got, strict=True):
                 a, b = (_unpadded(array, mask) for array in pair)
-                verdicts.append(closeness.add(a, b, self._tolerance))
+                verdicts.append(closeness.add(a, b, self._tolerance, slack.get(name, 0)))
                 if is_typical:
                     closeness.add_typical(a, b)
         return all(verdicts)
@@ -101,7 +111,7 @@ class _Closeness:
     greatest: float = -np.inf
     floats: int = 0
 
-    def add(self, wanted: Array, got: Array, tolerance: Tolerance | None) -> bool:
+    def add(self, wanted: Array, got: Array, tolerance: Tolerance | None, slack: float) -> bool:
         same = wanted == got
         if wanted.dtype.kind not in "fiub" or got.dtype.kind not in "fiub":
             self.largest_error = self.largest_error if np.all(same) else np.inf
@@ -121,7 +131,7 @@ class _Closeness:
         size = np.where(np.isfinite(size), size, 0)
         coarser = min(wanted.dtype, got.dtype, key=lambda dtype: dtype.itemsize)
         rtol, atol = tolerance.bounds(coarser.name, _scale(size))
-        is_within = bool(np.all(error <= atol + rtol * size))
+        is_within = bool(np.all(error <= slack + atol + rtol * size))
         self.within &= is_within
         return is_within
 

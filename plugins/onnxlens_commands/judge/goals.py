@@ -10,7 +10,7 @@ from typing import NamedTuple
 from onnxlens.answers.task import Metric
 from onnxlens.registry import Registry
 from onnxlens.support.errors import UsageError, unknown_name
-from onnxlens_commands.judge.answers import ALONE, Score, figure_text, points
+from onnxlens_commands.judge.answers import ALONE, Score, figure_text
 from onnxlens_commands.judge.numbers import COSINE, SQNR
 
 AGREE = Metric(name="agree", compare=lambda _, score: score, total=lambda scores: sum(scores) / len(scores))
@@ -125,7 +125,7 @@ class Demand(NamedTuple):
     def limit_text(self) -> str:
         """Such as "95%", "0.98" or "1 point"."""
         if self.score.before is not None:
-            return points(self.limit)
+            return self.score.drop_text(self.limit)
         if self.score.unit == "share":
             return f"{100 * self.limit:.6g}%"
         is_round = self.score.unit != "dB" and self.limit == round(self.limit, 6)
@@ -149,7 +149,7 @@ class Demand(NamedTuple):
         if score.value is None:
             return f"{subject} has nothing to compare on these samples; give others, or pick outputs with --judge"
         if score.before is not None:
-            return f"{subject} loses {points(score.drop)} ({score})"
+            return f"{subject} loses {score.drop_text(score.drop)} ({score})"
         return f"{subject} keeps {score.text} {score.counts}" if score.counts else f"{subject} has {score}"
 
 

@@ -18,7 +18,7 @@ from onnxlens_commands.judge.rounding import judged_session
 from onnxlens_commands.judge.rows import Feed
 from onnxlens_commands.judge.verification import OutputError, Verification, does_not_run
 
-_SLACK = 4  # times the loss on the samples, as such inputs are harder on any quantized model
+SLACK = 4  # times the loss on the samples, as such inputs are harder on any quantized model
 
 
 class Hardship(NamedTuple):
@@ -76,10 +76,10 @@ def under_hardship(
 def _demands(hard: OutputError, usual: OutputError, goal: Goal, way: str) -> Iterator[Demand]:
     if hard.cosine is None or usual.cosine is None or usual.sqnr_db is None:
         return
-    if (hard.largest_error or 0) <= math.sqrt(_SLACK) * (usual.largest_error or 0):
+    if (hard.largest_error or 0) <= math.sqrt(SLACK) * (usual.largest_error or 0):
         return  # scores near a tie are small, and their cosine is low for an error that is no larger than usual
     cosine = Score(name="cosine", outputs=(hard.name,), way=way, value=hard.cosine, unit="correlation")
-    yield Demand(cosine, min(goal.cosine, 1 - _SLACK * (1 - usual.cosine)))
+    yield Demand(cosine, min(goal.cosine, 1 - SLACK * (1 - usual.cosine)))
     if "sqnr_db" in goal.asked:
         sqnr = Score(name="sqnr_db", outputs=(hard.name,), way=way, value=hard.sqnr_db, unit="dB")
-        yield Demand(sqnr, min(goal.asked["sqnr_db"], usual.sqnr_db - 10 * math.log10(_SLACK)))
+        yield Demand(sqnr, min(goal.asked["sqnr_db"], usual.sqnr_db - 10 * math.log10(SLACK)))

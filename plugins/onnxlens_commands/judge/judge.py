@@ -18,6 +18,7 @@ from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, UsageError, unknown_name
 from onnxlens.support.progress import Progress
 from onnxlens.support.text import capped, plural
+from onnxlens_commands.folders.parting import front_of
 from onnxlens_commands.judge.answers import ALONE
 from onnxlens_commands.judge.bench import Bench, FailsInBatch, OriginalFails, Sheets
 from onnxlens_commands.judge.focus import Focus
@@ -25,11 +26,13 @@ from onnxlens_commands.judge.goals import AGREE, Goal, label_metrics
 from onnxlens_commands.judge.hardship import under_hardship
 from onnxlens_commands.judge.measuring import held_to, no_such_metric, recorded, with_demands
 from onnxlens_commands.judge.numbers import COSINE, SQNR
-from onnxlens_commands.judge.rounding import deployed_session, is_worth_packing, judged_session, needs_rounding
+from onnxlens_commands.judge.rounding import deployed_form, is_worth_packing, judged_form, needs_rounding
 from onnxlens_commands.judge.rows import Feed
 from onnxlens_commands.judge.saturation import target_notes
 from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Case, Shares, count_rows, evenly
 from onnxlens_commands.judge.verification import Coverage, Tolerance, Verification, does_not_run
+from onnxlens_commands.judge.writing import WritingBench, generation_of
+from onnxlens_commands.judge.writing_hardship import writing_hardship
 from onnxlens_commands.timing.deadline import Deadline
 
 ROUGHLY = 2
@@ -61,7 +64,9 @@ class Judge:
         self.original, self.focus = original, focus
         self.progress = Deadline.of(progress)
         self.shares = shares or Shares(original, progress)
-        self.bench = Bench(original, focus, self.shares, progress, tolerance)
+        generation = generation_of(original, focus) if self.shares.are_real else None
+        settings = focus, self.shares, progress, tolerance
+        self.bench = WritingBench(generation, *settings) if generation else Bench(original, *settings)
         self._must_stay_open = must_stay_open
         self._sheets: dict[tuple[int, int, bool], Sheets] = {}
         self._not_run: dict[int, dict[str, Sequence[Node]]] = {}
@@ -166,7 +171,8 @@ class Judge:
         """About how long the next verdict will take. Batches that the original has newly run, it must run again."""
         shares, run = self.shares, self.bench.run_seconds
         original = (self.bench.original_seconds - self._original_seconds_then) / len(shares.tuning)
-        return _CAUTION * ((self._candidate_seconds + original) * len(shares.parts[-1]) + _RUNS_OF_HARDSHIP * run)
+        candidate = self._candidate_seconds * self.bench.verdict_pace
+        return _CAUTION * ((candidate + original) * len(shares.parts[-1]) + _RUNS_OF_HARDSHIP * run)
 
     def _thorough(self, goal: Goal, candidate: ModelView, cases: Sequence[Case]) -> Verification:
         """A float16 model is judged with every value rounded, which is not how the CPU provider will run it."""
@@ -183,9 +189,11 @@ class Judge:
             return found
         typical = self.measure(candidate, self.shares.all)
         has_own_measure = self.focus.drops or "agree" in goal.asked
-        trials = under_hardship(
-            self.bench, candidate, self._hard_inputs, partial(self._takes, candidate), typical, goal
-        )
+        if isinstance(self.bench, WritingBench):
+            trials = writing_hardship(self.bench, candidate, self.shares.all, typical)
+        else:
+            takes = partial(self._takes, candidate)
+            trials = under_hardship(self.bench, candidate, self._hard_inputs, takes, typical, goal)
         demands = list(found._demands)
         kinds = list(found.coverage.variants)
         for kind, failure, own in trials:
@@ -224,7 +232,7 @@ class Judge:
         coverage = Coverage(
             runs=sum(part.runs for part in parts),
             samples=sheets[ALONE].samples,
-            given_inputs=tuple(value.name for value in self.original.view.graph.inputs),
+            given_inputs=tuple(value.name for value in front_of(self.original).view.graph.inputs),
             optimized=True,
             errors_optimized=not is_rounded,
             rounded=is_rounded,
@@ -257,11 +265,13 @@ class Judge:
                     start = perf_counter() - self.bench.original_seconds
                     takes = partial(self._takes, candidate)
                     self._sheets[key] = self.bench.compare(None if is_original else session, part, takes, not is_whole)
-                    self._candidate_seconds = (perf_counter() - self.bench.original_seconds - start) / len(part)
+                    seconds = (perf_counter() - self.bench.original_seconds - start) / len(part)
+                    self._candidate_seconds = seconds / (1 if part is self.shares.tuning else self.bench.verdict_pace)
                 yield self._sheets[key]
 
     def _session(self, candidate: ModelView, on_cpu: bool) -> Session:
-        return deployed_session(candidate, is_worth_packing(candidate)) if on_cpu else judged_session(candidate)
+        form = deployed_form(candidate, is_worth_packing(candidate)) if on_cpu else judged_form(candidate)
+        return self.bench.session(*form)
 
     def _takes(self, candidate: ModelView, feed: Feed) -> bool:
         """Whether it must run on inputs of these sizes."""
@@ -278,6 +288,8 @@ class Judge:
 
     def _notes(self, was_batched: bool, feels_batch: bool) -> Iterator[str]:
         yield from self.original.sizes.sample_notes
+        if isinstance(self.bench, WritingBench):
+            yield "decoded greedily through the cache, and compared at each step of the original's text"
         if self.shares.repeats:
             yield f"{plural(self.shares.repeats, 'sample')} repeated another, and did not count"
         if was_batched:

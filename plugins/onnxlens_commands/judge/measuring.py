@@ -40,6 +40,7 @@ def recorded(sheets: Mapping[str, Sheet], headline: str) -> Verification:
         way=headline,
         most_changed=tuple(names)[:_MOST_CHANGED],
         label_problem=None if any(score.before is not None for score in own) else next(problems, None),
+        texts=tuple(alone.texts),
     )
     return Verification(status="verified", outputs=tuple(outputs), answers=answers)
 

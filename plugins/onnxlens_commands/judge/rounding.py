@@ -12,6 +12,7 @@ from onnx import GraphProto, NodeProto, TensorProto, helper
 from onnxlens.model.flatten import flattened
 from onnxlens.model.graph import Graph
 from onnxlens.model.protos import dense_tensors, replace_nodes, subgraphs
+from onnxlens.model.storage import Model
 from onnxlens.model.view import ModelView
 from onnxlens.runtime.hosted import Setup
 from onnxlens.runtime.session import Session
@@ -38,9 +39,14 @@ def has_float16(view: ModelView) -> bool:
 
 def judged_session(view: ModelView) -> Session:
     """The model as its accuracy is judged: as deployed, or with every float16 value rounded."""
+    return Session(*judged_form(view))
+
+
+def judged_form(view: ModelView) -> tuple[Model, Setup]:
+    """What such a session is made of."""
     if needs_rounding(view):
-        return Session(as_on_target(view, seeded(flattened(view, _round_values))), Setup("DISABLE_ALL"))
-    return deployed_session(view, packed=is_worth_packing(view))
+        return as_on_target(view, seeded(flattened(view, _round_values))), Setup("DISABLE_ALL")
+    return deployed_form(view, packed=is_worth_packing(view))
 
 
 def is_worth_packing(view: ModelView) -> bool:
@@ -48,10 +54,10 @@ def is_worth_packing(view: ModelView) -> bool:
     return view.model_bytes <= _MAX_PACKED_BYTES
 
 
-def deployed_session(view: ModelView, packed: bool = False) -> Session:
+def deployed_form(view: ModelView, packed: bool = False) -> tuple[Model, Setup]:
     """With the runtime's default optimisation, on the user's provider."""
     setup = Setup("ENABLE_ALL", provider=view.model.run_settings.provider, deployed=packed)
-    return Session(as_on_target(view, seeded(view.model)), setup)
+    return as_on_target(view, seeded(view.model)), setup
 
 
 def _round_values(graph: Graph, proto: GraphProto) -> None:

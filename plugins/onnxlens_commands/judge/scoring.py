@@ -13,7 +13,7 @@ import numpy as np
 
 from onnxlens.answers.task import Metric, Run
 from onnxlens.support.errors import UsageError
-from onnxlens_commands.judge.answers import Score
+from onnxlens_commands.judge.answers import Score, Texts
 from onnxlens_commands.judge.differences import RESHAPED, Differences
 from onnxlens_commands.judge.numbers import COSINE, SQNR
 from onnxlens_commands.judge.readings import Reading, guarded
@@ -132,13 +132,8 @@ class Tally:
                 continue
             score = _scored(blank, metric, after)
             least = 3 / score.count if metric.counts else 0  # the rule of three, for when no answer has changed
-            yield replace(
-                score,
-                labelled=len(pairs),
-                value=score.value or 0,
-                before=original,
-                margin=min(max(_margin(old - new), least), 1),
-            )
+            score = replace(score, labelled=len(pairs), value=score.value or 0, before=original)
+            yield replace(score, margin=min(max(_margin((old - new) / score.drop_unit), least), 1))
 
     def _is_near_chance(self, metric: Metric, score: float, margin: float) -> bool:
         """Chance is what the original's answers score against the labels of other samples."""
@@ -164,6 +159,7 @@ class Sheet:
         self.differences = differences
         self.tallies = [Tally(reading) for reading in readings]
         self.agreements: list[float] = []
+        self.texts: list[Texts] = []
         self.samples = 0
 
     def add(self, sample: Compared) -> None:
@@ -184,6 +180,7 @@ class Sheet:
         """Take in the samples that another has seen."""
         self.samples += other.samples
         self.agreements += other.agreements
+        self.texts += other.texts
         self.differences.absorb(other.differences)
         for ours, theirs in zip(self.tallies, other.tallies, strict=True):
             ours.absorb(theirs)

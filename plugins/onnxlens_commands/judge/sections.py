@@ -6,7 +6,7 @@ from onnxlens.answers.task import Unit
 from onnxlens.reporting.figures import at_sizes
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.support.text import and_more, capped, plural
-from onnxlens_commands.judge.answers import Answers, Score, figure_text, points, worst_by_name
+from onnxlens_commands.judge.answers import Answers, Score, figure_text, worst_by_name
 from onnxlens_commands.judge.readings import UNKNOWN
 from onnxlens_commands.judge.verification import Coverage, OutputError, Verification
 
@@ -52,6 +52,8 @@ def _covered(coverage: Coverage) -> Iterator[str]:
         tries = f", and {coverage.looks} results were tried on them" if coverage.looks > 1 else ""
         yield f"these were held out from the {coverage.tuning_samples:,} that tuned the result{tries}"
     yield from coverage.notes
+    if "padded batch" in coverage.variants:
+        yield "one padded batch, made from the samples"
     if "long" in coverage.variants:
         yield "one long input, made from the samples"
     if coverage.made_up_inputs:
@@ -160,15 +162,25 @@ def answer_notes(answers: Answers) -> Iterator[Note]:
     lines = list(capped(_task_lines(answers), _MAX_NAMES))
     for score in (score for score in answers.metrics.values() if score.before is not None):
         verdict = "worse" if score.drop > 0 else "better"
-        change = f"is {verdict} by {points(abs(score.drop))}" if score.drop else "is the same"
+        change = f"is {verdict} by {score.drop_text(abs(score.drop))}" if score.drop else "is the same"
         interval = " to ".join(f"{100 * end:.1f}" for end in (score.drop - score.margin, score.drop + score.margin))
         some = f" on the {score.labelled:,} with a label" if score.labelled < answers.samples else ""
-        lines.append(f"{score.name} {change}{some}; the drop's 95% interval is {interval} points")
+        unit = "%" if score.unit == "number" else " points"
+        lines.append(f"{score.name} {change}{some}; the drop's 95% interval is {interval}{unit}")
     yield Note("Judged as", lines).keyed("task")
     if answers.label_problem:
         yield Note("Labels not used", [answers.label_problem], "bad").keyed("labels")
     if answers.most_changed:
         yield Note("Changed most", answers.most_changed).keyed("most_changed")
+
+
+def text_sections(verification: Verification | None) -> list[Section]:
+    """What both models write for a few samples."""
+    texts = verification.answers.texts if verification and verification.answers else ()
+    pairs = (
+        (name, [f"before: {old}", f"after:  {new}"] if old != new else [f"both: {old}"]) for name, old, new in texts
+    )
+    return [Note(f"Written for {name}", lines).keyed("texts") for name, lines in pairs]
 
 
 def _task_lines(answers: Answers) -> Iterator[str]:

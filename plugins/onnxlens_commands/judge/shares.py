@@ -14,6 +14,7 @@ from onnxlens.shapes.samples import Sample
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import RunError, UsageError
 from onnxlens.support.progress import Progress, no_progress
+from onnxlens_commands.folders.parting import front_of
 from onnxlens_commands.judge.differences import arrays_in
 from onnxlens_commands.judge.powers import Powers
 from onnxlens_commands.judge.rows import A_BATCH, Feed, leading_sizes, open_batches, row_count, some_rows
@@ -47,6 +48,7 @@ class Shares:
         self, model: SizedModel, progress: Progress = no_progress, most: int | None = None, seen: Collection[bytes] = ()
     ) -> None:
         """At `most` so many are used. `seen` has the digests of rows that shaped the result elsewhere."""
+        model = front_of(model)
         self._model, self._progress, self.most, self._seen = model, progress, most, seen
         self.missing_inputs = [value.name for value in model.view.graph.inputs if value.name not in model.sizes.values]
         self.are_real = bool(model.sizes.samples) and not self.missing_inputs
@@ -240,7 +242,8 @@ def evenly(items: Sequence[T], most: int | None) -> Sequence[T]:
 def piece(sample: Sample, axes: Mapping[str, int], picked: Sequence[int], rows: int) -> Sample:
     """Some of the `rows` of a sample, with the label of the first."""
     label = sample.label and partial(label_of_row, sample.label, picked[0], rows)
-    return Sample(f"{sample.name}, row {picked[0] + 1}", lambda: some_rows(sample.read(), axes, picked), label)
+    name = f"{sample.name}, row {picked[0] + 1}"
+    return Sample(name, lambda: some_rows(sample.read(), axes, picked), label, is_prompt=sample.is_prompt)
 
 
 def label_of_row(labels: Callable[[], Any], row: int, rows: int) -> Any:

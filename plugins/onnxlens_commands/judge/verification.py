@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from onnxlens.support.errors import UsageError
@@ -104,6 +104,14 @@ class Coverage:
     subgraphs_not_run: tuple[str, ...] = ()
     nearly_constant: tuple[str, ...] = ()
     """The outputs that hardly varied."""
+
+    def plus(self, other: Coverage) -> Coverage:
+        """With the runs of another file."""
+        names = "made_up_inputs", "contents", "subgraphs_not_run", "nearly_constant"
+        listed: dict[str, Any] = {
+            name: tuple(dict.fromkeys(getattr(self, name) + getattr(other, name))) for name in names
+        }
+        return replace(self, runs=self.runs + other.runs, sizes={**other.sizes, **self.sizes}, **listed)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from onnxlens.cli.flags import REPORT_FLAGS
 @command("guard", REPORT_FLAGS)
 def lint(
     call: Call,
-    models: Annotated[list[Path], Argument(metavar="MODEL...", help="One ONNX file, or several.")],
+    models: Annotated[list[Path], Argument(metavar="MODEL...", help="ONNX files, or exported folders.")],
     ort_version: Annotated[
         str | None, Option(metavar="X.Y", help="The release of ONNX Runtime that must load it. By default, the newest.")
     ] = None,
@@ -22,8 +22,10 @@ def lint(
 
     Example: onnxlens lint model.onnx --ort-version 1.17
     """
+    from onnxlens_commands.folders.opening import as_files
     from onnxlens_commands.lint.several import lint_several
 
+    models = as_files(models, in_use=False)
     call.arguments.update(ort_version=ort_version, ignore=ignore or (), strict=strict)
     if models[1:]:
         reports = lint_several(models, **call.arguments)

@@ -12,9 +12,10 @@ from onnxlens.readonly import ReadOnlyModel
 from onnxlens.registry import Registry
 from onnxlens.reporting.lint_rule import Fault, LintRule
 from onnxlens.sized_model import SizedModel
-from onnxlens.support.errors import Crash, ModelError, SizeError, Unknown, unknown_name
+from onnxlens.support.errors import Crash, ModelError, SizeError, Unknown, UsageError, unknown_name
 from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.records import outside_plugins
+from onnxlens_commands.folders.opening import as_files
 from onnxlens_commands.lint.mending import Mender, faults_of
 from onnxlens_commands.lint.report import Finding, LintReport
 from onnxlens_commands.lint.trial_load import runtime_faults
@@ -78,7 +79,10 @@ class Linter:
 
     def read(self, source: ModelSource, given: Given) -> LintReport:
         """A file that is no model is an error. A model whose graph is broken is a finding."""
-        stored = load(source)
+        file, *others = as_files([source], in_use=False)
+        if others:
+            raise UsageError(f"{source!s} has several models. Lint each of them, as the command `onnxlens lint` does.")
+        stored = load(file)
         try:
             model = given.open(stored)
         except ModelError as error:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from onnxlens.sized_model import SizedModel
-from onnxlens.support.files import is_among
 from onnxlens.support.shell import command_line
+from onnxlens_commands.folders.opening import place_of
 from onnxlens_commands.optimize.report import OptimizeReport
 from onnxlens_commands.transform.replaying import option_flags, plugin_flags, run_flags, sample_flags, size_flags
 
@@ -25,14 +25,15 @@ def with_commands(
     """Only the last command writes the result, and the others write new files. So one that fails loses nothing."""
     if not report.steps:
         return report
-    source = original.view.model.path or Path("model.onnx")
-    if output and is_among(output, [source]):
+    source = place_of(original.view.model) or Path("model.onnx")
+    suffix = "" if source.is_dir() else ".onnx"
+    if output and output.exists() and source.exists() and output.samefile(source):
         return replace(report, notes=(*report.notes, _NO_ORIGINAL))
-    result = output or _unused_name(source, "optimized")
+    result = output or _unused_name(source, "optimized", suffix)
     commands = []
     for step in report.steps:
         is_last = step is report.steps[-1]
-        target = result if is_last else _unused_name(result, step.transform)
+        target = result if is_last else _unused_name(result, step.transform, suffix)
         flags = [*option_flags(step.options), *plugin_flags(original.registry), "--no-verify"]
         if step.transform not in _WITHOUT_SAMPLES:
             flags += _tuning_flags(report, original, arguments)
@@ -51,7 +52,8 @@ def _tuning_flags(report: OptimizeReport, original: SizedModel, arguments: Mappi
     yield from run_flags(original.view.model.run_settings)
 
 
-def _unused_name(beside: Path, word: str) -> Path:
+def _unused_name(beside: Path, word: str, suffix: str) -> Path:
+    beside = beside if beside.name.strip(".") else beside.resolve()
     words = chain([word], (f"{word}{number}" for number in count(2)))
-    names = (beside.with_name(f"{beside.stem}.{each}.onnx") for each in words)
+    names = (beside.with_name(f"{beside.stem}.{each}{suffix}") for each in words)
     return next(name for name in names if not os.path.lexists(name))

@@ -41,8 +41,10 @@ class Attempt:
         return replace(self, options={**self.options, "exclude": excluded}) if layers else self
 
 
-def attempts(model: SizedModel, objective: Objective, deployment: Deployment, batch: int | None) -> list[Attempt]:
-    """Those of equal promise keep their order."""
+def attempts(
+    model: SizedModel, objective: Objective, deployment: Deployment, batch: int | None, stepping: float
+) -> list[Attempt]:
+    """Those of equal promise keep their order. `stepping` is the share of the time in steps of one token."""
     is_live = model.view.model.run_settings.provider is not None
     macs = _macs_by_op(model)
     found = []
@@ -51,7 +53,7 @@ def attempts(model: SizedModel, objective: Objective, deployment: Deployment, ba
             can_pay = (is_live or not recipe.needs_live) and ((batch or 1) > 1 or not recipe.needs_batch)
             if can_pay and objective in recipe.objectives:
                 options = _options(transform, recipe, deployment)
-                promise = _promise(transform, recipe, macs)
+                promise = (1 - stepping) * _promise(transform, recipe, macs) + stepping * recipe.promise_in_steps
                 found.append(Attempt(transform, recipe.label, options, _stage(transform, recipe), promise))
     return sorted(found, key=lambda attempt: -attempt.promise)
 

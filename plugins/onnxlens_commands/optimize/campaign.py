@@ -34,7 +34,11 @@ _GROUNDWORK_TIMING = 0.005  # of all the seconds
 class Campaign:
     """`judges` must all pass a result, and the last one's verdict is reported."""
 
-    def __init__(self, contest: Contest, standings: Standings, judges: Sequence[Judge], goal: Goal) -> None:
+    def __init__(
+        self, contest: Contest, standings: Standings, judges: Sequence[Judge], goal: Goal, writes: bool
+    ) -> None:
+        """`writes` says that the model writes token by token."""
+        self._writes = writes
         self._contest, self._standings, self._judges, self._goal = contest, standings, judges, goal
         self._deadline = judges[0].progress
         self._verified: Entry | None = None
@@ -56,6 +60,11 @@ class Campaign:
     def _champion(self) -> Entry | None:
         """The best lossy one that has been verified, unless the exact stage has since caught up with it."""
         return self._verified if self._verified and self._standings.pays(self._verified) else None
+
+    @property
+    def _base(self) -> Entry:
+        """What conversions start from. In float32 a step waits for its weights, which hides what a fusion will gain."""
+        return self._fullest if self._writes else self._standings.exact
 
     @property
     def refusals(self) -> int:
@@ -80,7 +89,7 @@ class Campaign:
         self.untried = list(attempts)
         lossy = [each for each in attempts if each.stage == "numbers"]
         smaller = [each for each in attempts if each.stage == "smaller"]
-        self._exact_stage(_LIKELY)
+        self._exact_stage(0 if self._writes else _LIKELY)
         for attempt in lossy[:1]:
             self._first_result(attempt)
         for attempt in smaller:
@@ -148,22 +157,22 @@ class Campaign:
             self._fullest = entry
 
     def _first_result(self, attempt: Attempt) -> None:
-        self._try(attempt, self._standings.exact, is_first=True)
+        self._try(attempt, self._base, is_first=True)
         while self._champion is None and (ranked := self._candidates()):
             self._hold_to_the_floors(ranked[0])
 
     def _likely_rivals(self, lossy: Sequence[Attempt]) -> None:
         """The leading recipe comes first, as the exact stage may have moved on since it was tried."""
         for attempt in [*self._leading(), *_likely(lossy)]:
-            self._try(attempt, self._standings.exact)
+            self._try(attempt, self._base)
 
     def _long_shots(self, leading: Sequence[Attempt]) -> None:
         """Fusions that gain too little to show in float32 may show once the products are cheaper."""
         self._exact_stage(-math.inf)
-        for attempt, base in product(leading, (self._standings.exact, self._fullest)):
+        for attempt, base in product(leading, (self._base, self._fullest)):
             self._try(attempt, base)
         for attempt in [each for each in self.untried if each.stage == "numbers"]:
-            self._try(attempt, self._standings.exact)
+            self._try(attempt, self._base)
 
     def _leading(self) -> list[Attempt]:
         """The recipe of the best lossy candidate, if there is one."""

@@ -12,9 +12,10 @@ from onnxlens.editing.runs import INTEGER_GOAL
 from onnxlens.editing.transform import Objective
 from onnxlens.given import Given, JudgeArguments, takes
 from onnxlens.model.load import ModelSource
-from onnxlens.model.save import save, without_scratch
+from onnxlens.model.save import without_scratch
 from onnxlens.shapes.samples import Samples
 from onnxlens.support.errors import unknown_name
+from onnxlens_commands.folders.opening import as_one, open_model, sample_files, save_model
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.goals import Goal, read_limits
 from onnxlens_commands.optimize.again import with_commands
@@ -64,16 +65,17 @@ def optimize(
     deployment = Deployment(target, Release(ort_version).name if ort_version else None)
     floors = Goal(read_limits(given.registry, min or {}, max or {}), INTEGER_GOAL)
     focus = Focus.of(arguments).limiting(floors.asked)
-    original = given.open(model, output=output).runnable
-    tested = given.but(inputs=test_inputs, labels=None).open(model).runnable if test_inputs else None
+    original = open_model(given, model, output=output).runnable
+    tested = open_model(given.but(inputs=test_inputs, labels=None), model).runnable if test_inputs else None
     source = original.view.model
     with source.workspace.emptied_after():
         report = Optimization(original, tested, floors, focus, deadline, goal, deployment, prune).run()
         report = with_commands(report, original, Path(output) if output else None, arguments, external_data)
         if not output:
             return replace(report, _result=without_scratch(report._result))
-        save(report._result, Path(output), source, external_data=external_data)
-    written = original.beside(Path(output)).view
+        samples = sample_files({**arguments, "test_inputs": test_inputs})
+        save_model(report._result, Path(output), source, external_data, samples)
+    written = original.beside(as_one(output)).view
     return replace(report, output=str(output), bytes_after=written.model_bytes, _result=written.model)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -10,6 +10,7 @@ from onnxlens.editing.transform import Objective
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import UsageError
 from onnxlens.support.records import outside_plugins
+from onnxlens_commands.generation.pace import Pace
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.judge import Judge
@@ -60,6 +61,7 @@ class Optimization:
         self._was_interrupted = False
         self._may_prune = may_prune
         self._smaller: list[Attempt] = []
+        self._paces: Sequence[Sequence[Pace]] = ()
 
     def run(self) -> OptimizeReport:
         """Ctrl-C ends the search as the deadline does, once there is something to save."""
@@ -85,8 +87,8 @@ class Optimization:
         judge = self._tuning_judge(sessions)
         self._stopwatch = sessions.enter_context(Stopwatch(judge))
         contest = Contest(judge, self._floors, self._stopwatch, standings)
-        self._campaign = Campaign(contest, standings, self._judges, self._floors)
-        recipes = attempts(original, standings.objective, self._deployment, self._focus.batch)
+        self._campaign = Campaign(contest, standings, self._judges, self._floors, self._stopwatch.writes)
+        recipes = attempts(original, standings.objective, self._deployment, self._focus.batch, self._stopwatch.stepping)
         self._smaller = [each for each in recipes if each.stage == "smaller" and each.promise > 0]
         recipes = [each for each in recipes if each.stage != "smaller"] + (self._smaller if self._may_prune else [])
         self._campaign.untried = recipes
@@ -94,7 +96,11 @@ class Optimization:
             self._campaign.lay_groundwork(attempt)
         self._lacks_release = False
         contest.ort_version = self._deployment.ort_version
-        self._campaign.run(recipes)
+        with self._deadline.keeping(self._stopwatch.pace_seconds):
+            self._campaign.run(recipes)
+        if self._winner.base:
+            self._deadline.doing = "the pace"
+            self._paces = self._stopwatch.paces(self._winner.model)
 
     def _groundwork(self) -> Iterator[Attempt]:
         transforms = self._original.registry.transforms
@@ -162,7 +168,10 @@ class Optimization:
             notes=tuple(self._notes(winner, explanation)),
             cautions=(*cautions(transforms, verdict), *map(_on_inputs, winner.on_inputs)),
             kept=tuple(kept for each in winner.lineage for kept in each.kept),
-            input_shapes={name: array.shape for name, array in stopwatch.feed.items()} if stopwatch else {},
+            input_shapes={name: array.shape for name, array in stopwatch.feed.items() if array.size}
+            if stopwatch
+            else {},
+            paces=self._paces,
             machine=stopwatch.conditions if stopwatch else "",
             seconds=self._deadline.spent,
             plugins=outside_plugins(transforms),

@@ -16,8 +16,9 @@ from onnxlens.reporting.figures import amount_cell, bytes_text, size_change
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.support.text import capped
+from onnxlens_commands.generation.pace import Pace, pace_data, pace_table
 from onnxlens_commands.judge.answers import Score, figure_text
-from onnxlens_commands.judge.sections import accuracy_sections, deciding_figures
+from onnxlens_commands.judge.sections import accuracy_sections, deciding_figures, text_sections
 from onnxlens_commands.judge.verification import Verification, answers_of
 from onnxlens_commands.releases.needs import NewerRuntime
 from onnxlens_commands.timing.clock import Speedup
@@ -111,6 +112,8 @@ class OptimizeReport(Report):
     """What to know before a pruned model is shipped."""
     kept: tuple[Kept, ...] = ()
     input_shapes: Mapping[str, tuple[int, ...]]
+    paces: Sequence[Sequence[Pace]] = ()
+    """For a chat model: before and after, each at a short context and a long one."""
     machine: str
     seconds: float
     plugins: tuple[str, ...]
@@ -132,10 +135,15 @@ class OptimizeReport(Report):
         outcome = f"written to {self.output}" if self.output else "dry run"
         return f"{self.model}: {', '.join([*figures, outcome])}"
 
+    def quoting_sections(self) -> Sequence[Section]:
+        return text_sections(self.verification)
+
     def sections(self) -> Sequence[Section]:
         sections: list[Section] = [Note("Result", [*self._result_lines(), *self.notes], "good").keyed("result")]
         if self.newer_runtime:
             sections.append(self.newer_runtime.note())
+        if self.paces:
+            sections.append(pace_table(self.paces))
         sections += shrunk_sections(self.cautions, self.kept)
         if self._levels:
             sections.append(self._table("Levels, on the samples of the verdict", self._levels).keyed("levels"))
@@ -230,6 +238,7 @@ class OptimizeReport(Report):
             "cautions": list(self.cautions),
             "kept": [each._asdict() for each in self.kept],
             "input_shapes": {name: list(shape) for name, shape in self.input_shapes.items()},
+            "pace": pace_data(self.paces),
             "machine": self.machine,
             "seconds": self.seconds,
             "newer_runtime": self.newer_runtime and self.newer_runtime._asdict(),

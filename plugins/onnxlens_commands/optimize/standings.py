@@ -8,8 +8,8 @@ from functools import cached_property
 
 from onnxlens.editing.editor import Kept
 from onnxlens.editing.transform import Objective
-from onnxlens.model.save import saved_size
 from onnxlens.model.storage import Model
+from onnxlens_commands.folders.parting import deployed_size
 from onnxlens_commands.judge.tuning.search import AIM
 from onnxlens_commands.judge.verification import Verification
 from onnxlens_commands.optimize.attempts import Attempt
@@ -82,7 +82,7 @@ class Entry:
     @cached_property
     def model_bytes(self) -> int:
         """As it would be saved."""
-        return saved_size(self.model)
+        return deployed_size(self.model)
 
     @property
     def lineage(self) -> list[Entry]:

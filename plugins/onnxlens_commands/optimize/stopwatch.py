@@ -14,22 +14,26 @@ from typing import Self
 from onnxlens.model.storage import Model
 from onnxlens.runtime.hosted import Setup
 from onnxlens.runtime.machine import machine_name, threads_used
-from onnxlens.runtime.session import Session
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.samples import Sample, SampleSet
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import RunError, UsageError
 from onnxlens.support.text import plural
+from onnxlens_commands.folders.parting import first_twin
+from onnxlens_commands.generation.pace import Pace, in_an_answer, paces
+from onnxlens_commands.generation.writer import Writer
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.padding import batch_of
 from onnxlens_commands.judge.shares import evenly
 from onnxlens_commands.judge.verification import original_fails
+from onnxlens_commands.judge.writing import WritingBench
 from onnxlens_commands.timing.clock import Speedup, timing_setup
 from onnxlens_commands.timing.kernels import kernel_times, profiled
 
 _SAMPLES_TO_PICK_FROM = 33
 _PROFILE_SECONDS = 0.3
 _TURN_SECONDS = 0.02
+_STEPS_OF_PACES = 400  # about what loading two models and their long prompts cost
 _LEAST_TURNS = 3
 _TURNS_TO_DECIDE = 8
 _IDLE = 0.8  # of a core. A thread that gets less shares it with another program.
@@ -55,9 +59,20 @@ class Stopwatch:
     def __init__(self, judge: Judge) -> None:
         batch = judge.focus.batch
         cases = evenly(judge.shares.all, max(_SAMPLES_TO_PICK_FROM, batch or 0))
-        feeds = [feed for case in cases for feed in judge.bench.feeds(case)]
-        by_size = sorted(feeds, key=lambda feed: sum(array.size for array in feed.values()))
-        self.feed = batch_of(judge.original, feeds, batch) if batch else by_size[len(by_size) // 2]
+        self._bench = judge.bench
+        self.writes = isinstance(judge.bench, WritingBench)
+        """Whether a run is a whole answer, written token by token."""
+        self.stepping = 0.0
+        """The share of it that comes after the first token."""
+        self.pace_seconds = 0.0
+        """About what `paces` takes."""
+        if isinstance(judge.bench, WritingBench):
+            self.feed, self._step_feed = judge.bench.timed_feed(evenly(judge.shares.tuning, _SAMPLES_TO_PICK_FROM))
+        else:
+            feeds = [feed for case in cases for feed in judge.bench.feeds(case)]
+            by_size = sorted(feeds, key=lambda feed: sum(array.size for array in feed.values()))
+            self.feed = batch_of(judge.original, feeds, batch) if batch else by_size[len(by_size) // 2]
+            self._step_feed = self.feed
         self._model = judge.original.view.model
         self._deadline = judge.progress
         self._was_stopped = False
@@ -71,7 +86,7 @@ class Stopwatch:
         entries = {"session.force_spinning_stop": "1"}  # or idle threads slow the other's turn
         by_cpu_time = threads_used(setup.threads) == 1 and not setup.provider and _HAS_FINE_CPU_CLOCK
         self._setup = replace(setup, level="ENABLE_ALL", deployed=True, entries=entries, by_cpu_time=by_cpu_time)
-        self._original = Session(self._model, self._setup)
+        self._original = self._bench.session(self._model, self._setup)
 
     def __enter__(self) -> Self:
         try:
@@ -93,6 +108,10 @@ class Stopwatch:
             self._set_up(replace(self._setup, threads=1))
             self._original.warm_up(self.feed)
             how = f"1 thread (other programs were too busy to time {threads})"
+        if isinstance(self._original, Writer):
+            first, *later = self._original.ask("step_seconds", self.feed)
+            self.stepping = sum(later) / (first + sum(later))
+            self.pace_seconds = 0 if self._original.generation.has_encoder else _STEPS_OF_PACES * median(later)
         footprint = self._original.call("footprint")
         clock = ", by CPU time" if self._setup.by_cpu_time else ""
         self.conditions = f"{how} of {machine_name()}, {footprint.provider}, ONNX Runtime {footprint.version}{clock}"
@@ -109,7 +128,10 @@ class Stopwatch:
         race = Race([self._model, *others])
         start = perf_counter()
         with ExitStack() as stack:
-            sessions = [self._original, *(stack.enter_context(Session(model, self._setup)) for model in others)]
+            sessions = [
+                self._original,
+                *(stack.enter_context(self._bench.session(model, self._setup)) for model in others),
+            ]
             for session in sessions[0 if self._was_stopped else 1 :]:
                 self._deadline("timing", 0, 1)
                 session.warm_up(self.feed)
@@ -129,13 +151,23 @@ class Stopwatch:
         self._was_stopped = False
         return race
 
+    def paces(self, model: Model) -> list[list[Pace]]:
+        """Of the original and of this one, if they are chat models."""
+        sides = []
+        for each in (self._model, model) if self.pace_seconds else ():
+            with self._bench.session(each, self._setup) as writer:
+                writer.warm_up(self.feed)
+                sides += [list(paces(writer, self.feed))] if isinstance(writer, Writer) else []
+        return sides
+
     def layer_seconds(self, model: SizedModel, layers: Container[str]) -> dict[str, float]:
         """By the profiler. A layer's time is that of its node, and of the nodes that are named after it."""
-        counted = model.at(Sizes().with_samples(SampleSet([Sample("the feed", lambda: dict(self.feed))])))
-        recorded = profiled(counted, self.feed, self._setup, _PROFILE_SECONDS)
+        counted = model.at(Sizes().with_samples(SampleSet([Sample("the feed", lambda: dict(self._step_feed))])))
+        recorded = profiled(counted, self._step_feed, self._setup, _PROFILE_SECONDS)
         seconds: dict[str, float] = defaultdict(float)
-        for kernel in kernel_times(counted.view, counted.costs, *recorded) if recorded else ():
-            names = (stem for node in (kernel.main_node or "", *kernel.nodes) for stem in _stems(node))
+        kernels = kernel_times(counted.view, counted.costs, *recorded) if recorded else ()
+        for kernel in in_an_answer(kernels, self.feed):
+            names = (stem for node in (kernel.main_node or "", *kernel.nodes) for stem in _stems(first_twin(node)))
             seconds[next((name for name in names if name in layers), "")] += kernel.seconds
         return dict(seconds)
 

@@ -11,6 +11,8 @@ from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table
 from onnxlens.support.text import capped, plural
 from onnxlens_commands.cost.breakdown import Ranking
+from onnxlens_commands.generation.loop import ANSWER
+from onnxlens_commands.generation.pace import Pace, pace_table
 from onnxlens_commands.profile.findings import findings
 from onnxlens_commands.timing.clock import Latency
 from onnxlens_commands.timing.kernels import CPU, KernelTime
@@ -46,11 +48,14 @@ class ProfileReport(Report):
     tensor_bytes: float | None = None
     """The exact figure to hold that against: `cost`'s peak memory, which counts tensors only."""
     kernels: tuple[KernelTime, ...]
+    paces: tuple[Pace, ...] = ()
+    """For the folder of a chat model."""
     _ranking: Ranking = field(compare=False)
 
     @property
     def title(self) -> str:
-        latency = f"{seconds_text(self.latency_seconds.median)} a run" if self.latency_seconds else "time by kernel"
+        run = "an answer" if ANSWER in self.input_shapes else "a run"
+        latency = f"{seconds_text(self.latency_seconds.median)} {run}" if self.latency_seconds else "time by kernel"
         where = f"in {self.trace}" if self.trace else f"on {plural(self.threads or 1, 'thread')}"
         return f"{self.model}: {latency} {where}"
 
@@ -93,6 +98,8 @@ class ProfileReport(Report):
 
     def sections(self) -> Sequence[Section]:
         sections: list[Section] = [Table("Measured", (), list(self._measured())).keyed("measured")]
+        if self.paces:
+            sections.append(pace_table([self.paces]))
         if not self.kernels:
             return [*sections, Note("How", list(self._method())).keyed("method")]
         if self._unseen_work:
@@ -154,6 +161,7 @@ class ProfileReport(Report):
         return {
             **{name: getattr(self, name) for name in plain},
             "input_shapes": {name: list(shape) for name, shape in self.input_shapes.items()},
+            "pace": [each._asdict() for each in self.paces],
             "sample_notes": list(self.sample_notes),
             "made_up_inputs": list(self.made_up_inputs),
             "latency_seconds": self.latency_seconds and asdict(self.latency_seconds),

@@ -12,11 +12,12 @@ import numpy as np
 
 from onnxlens.model.storage import Array
 from onnxlens.runtime.measure import subgraphs_not_run
+from onnxlens.runtime.session import Session
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, UsageError
 from onnxlens_commands.judge.differences import Differences, Results, arrays_in
 from onnxlens_commands.judge.focus import Focus
-from onnxlens_commands.judge.rounding import deployed_session
+from onnxlens_commands.judge.rounding import deployed_form
 from onnxlens_commands.judge.verification import Coverage, OutputError, Tolerance, Verification, original_fails
 from onnxlens_commands.rewrites.batch_trials import Batches, Feed, Group
 from onnxlens_commands.rewrites.verify import MAX_OPTIMIZED_BYTES, computes_in_half, unoptimised_session
@@ -62,8 +63,8 @@ class _Comparison:
         self._batches = Batches(before, axes)
         self._old = sessions.enter_context(unoptimised_session(before.view))
         self._new = sessions.enter_context(unoptimised_session(after.view))
-        self._fast_old = sessions.enter_context(deployed_session(before.view))
-        self._fast_new = sessions.enter_context(deployed_session(after.view))
+        self._fast_old = sessions.enter_context(Session(*deployed_form(before.view)))
+        self._fast_new = sessions.enter_context(Session(*deployed_form(after.view)))
         self._can_optimize = before.view.model_bytes <= MAX_OPTIMIZED_BYTES
         self._strict = partial(Differences.of, before.view.graph, focus, tolerance)
         self._loose = partial(Differences.of, before.view.graph, focus, replace(tolerance, loose=True))

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial, reduce
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -15,15 +17,17 @@ from onnxlens.model.view import ModelView
 from onnxlens.runtime.hosted import Setup
 from onnxlens.runtime.measure import subgraphs_not_run
 from onnxlens.runtime.session import Session
+from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.samples import Sample
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, SizeError, UsageError
 from onnxlens.support.progress import Progress, no_progress
+from onnxlens_commands.folders.parting import files_in_use, is_joined
 from onnxlens_commands.judge.differences import Differences, Results, arrays_in, require_answer
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.numbers import small_channels
 from onnxlens_commands.judge.powers import Powers, Spoilt, cosines
-from onnxlens_commands.judge.rounding import deployed_session, has_float16, judged_session, needs_rounding
+from onnxlens_commands.judge.rounding import deployed_form, has_float16, judged_session, needs_rounding
 from onnxlens_commands.judge.rows import open_batches, row_count
 from onnxlens_commands.judge.saturation import target_notes
 from onnxlens_commands.judge.seeding import seeded
@@ -44,6 +48,8 @@ from onnxlens_commands.rewrites.trials import (
 MAX_OPTIMIZED_BYTES = 2**31  # an optimised session holds its own copy of the weights
 _RUINED_COSINE = 0.99
 _MOST_ROWS = 16
+_OWN_ROUNDINGS = 4
+_MOST_ROUNDING = 1e-3  # of an output's largest value. What the optimisation changes beyond that is no rounding.
 _ROUNDING = 2.0**-22  # what is left where values near 1 cancel
 
 
@@ -51,6 +57,10 @@ def compare_models(
     before: SizedModel, after: SizedModel, tolerance: Tolerance, focus: Focus, progress: Progress = no_progress
 ) -> Verification:
     """Whether two models agree as deployed, at the given sizes. Their order makes no difference to the tolerance."""
+    if is_joined(before.view.model):
+        return _file_by_file(
+            before, after, partial(compare_models, tolerance=tolerance, focus=Focus(), progress=progress)
+        )
     tolerance = replace(tolerance, half_precision=computes_in_half(before) or computes_in_half(after))
     with ExitStack() as sessions:
         return _Comparison(before, after, tolerance, focus, sessions, False, progress).verdict(before)
@@ -66,6 +76,9 @@ def verify_rewrite(
     changes_padding: bool = False,
 ) -> Verification:
     """Whether a rewrite can stand in for its original: at any size that it accepts, and however it is optimised."""
+    if is_joined(before.view.model):
+        settings: dict[str, Any] = {"tolerance": tolerance, "progress": progress, "changes_padding": changes_padding}
+        return _file_by_file(before, after, partial(verify_rewrite, focus=Focus(), **settings))
     before, after = in_small_batches(before, after)
     given = before.sizes
     rankless = (value.name for value in after.view.graph.inputs if not value.type.tensor_type.HasField("shape"))
@@ -82,6 +95,30 @@ def verify_rewrite(
         reason = f"'{name}', or a part of it, is small but wrong: its cosine is {cosine:.3f}."
         return replace(found, status="failed", reason=reason)
     return found
+
+
+def _file_by_file(
+    before: SizedModel, after: SizedModel, verdict: Callable[[SizedModel, SizedModel], Verification]
+) -> Verification:
+    """Of the files that a program loads from a folder. The first gets the samples, and the others made-up inputs."""
+    old, new = before.view.model, after.view.model
+    if not (is_joined(old) and is_joined(new) and old.sources.keys() == new.sources.keys()):
+        return Verification(status="not verified", reason="Their files are not alike. Give real samples with --inputs.")
+    verdicts: list[Verification] = []
+    for (held, first), second in zip(files_in_use(old).items(), files_in_use(new).values(), strict=True):
+        sizes = replace(Sizes() if verdicts else before.sizes, shared=True)
+        found = verdict(before.beside(first, sizes), before.beside(second, sizes))
+        file = old.sources[held].name
+        outputs = tuple(replace(each, name=f"{file}: {each.name}") for each in found.outputs)
+        if found.status != "verified":
+            return replace(found, outputs=outputs, reason=f"In {file}: {found.reason}")
+        verdicts.append(replace(found, outputs=outputs))
+    coverages = [each.coverage for each in verdicts if each.coverage]
+    return replace(
+        verdicts[0],
+        outputs=tuple(output for each in verdicts for output in each.outputs),
+        coverage=reduce(Coverage.plus, coverages),
+    )
 
 
 def in_small_batches(before: SizedModel, after: SizedModel) -> tuple[SizedModel, SizedModel]:
@@ -153,7 +190,7 @@ class _Comparison:
         views = before.view, after.view
         exact = unoptimised_session if is_rewrite else judged_session
         self._old, self._new = (sessions.enter_context(exact(view)) for view in views)
-        self._fast_old, self._fast_new = (sessions.enter_context(deployed_session(view)) for view in views)
+        self._fast_old, self._fast_new = (sessions.enter_context(Session(*deployed_form(view))) for view in views)
         self._differences = Differences.of(before.view.graph, focus, tolerance)
         self._tried: list[Trial] = []
         self._seen: set[object] = set()
@@ -209,7 +246,20 @@ class _Comparison:
         for name in self._focus.judged(graph) if self._is_rewrite and is_typical and not self._focus.mask else ():
             least = min(map(_least_cosine, arrays_in(expected[name]), arrays_in(actual.get(name))), default=1)
             self.ruined += [(name, least)] if least < _RUINED_COSINE else []
-        return self._differences.add(trial.feed, expected, actual, is_typical)
+        return self._differences.add(trial.feed, expected, actual, is_typical, self._slack(trial, expected, actual))
+
+    def _slack(self, trial: Trial, expected: Results, actual: Results) -> dict[str, float]:
+        """A deep model may magnify its own rounding beyond the tolerance. The runtime's optimisation shows how far."""
+        is_default = self._tolerance.rtol is None and self._tolerance.atol is None
+        strict, own = (Differences.of(self._before.view.graph, self._focus, self._tolerance) for _ in range(2))
+        if not (self._is_rewrite and self._can_optimize and is_default) or strict.add(
+            trial.feed, expected, actual, False
+        ):
+            return {}
+        with suppress(RunError, Crash):
+            own.add(trial.feed, expected, self._fast_old.run(trial.feed), is_typical=False)
+        errors = {each.name: (each.largest_error or 0, each.largest_value or 0) for each in own.outputs}
+        return {name: _OWN_ROUNDINGS * error for name, (error, size) in errors.items() if error < _MOST_ROUNDING * size}
 
     def _answer(self, session: Session, trial: Trial, expected: Results) -> Results:
         """Where padded positions may change, they are given the original's values."""

@@ -10,9 +10,11 @@ from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import NotInstalled, RunError, UsageError
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.goals import Goal, fewest_answers, known_metrics
+from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.rounding import judged_session
 from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Shares
 from onnxlens_commands.judge.verification import original_fails
+from onnxlens_commands.judge.writing import generation_of
 from onnxlens_commands.timing.deadline import Deadline
 
 _ONE_PASS = 0.08  # of the seconds, for the original to run on all the samples
@@ -32,7 +34,7 @@ def affordable_shares(
     shares = Shares(model, deadline)
     if deadline.seconds == math.inf or not shares.are_real:
         return shares
-    passes = pace * deadline.seconds / sample_seconds(model, deadline)
+    passes = pace * deadline.seconds / sample_seconds(model, deadline, focus)
     metrics = known_metrics(model.registry)
     losses = [1 - limit for goal in goals for name, limit in goal.asked.items() if not metrics[name].total]
     needed = (2 * fewest_answers(loss) for loss in (*losses, *focus.drops.values()))
@@ -44,12 +46,14 @@ def affordable_shares(
     return shares
 
 
-def sample_seconds(model: SizedModel, deadline: Deadline) -> float:
+def sample_seconds(model: SizedModel, deadline: Deadline, focus: Focus) -> float:
     """What a pass over one sample takes, with its part of the reading."""
     start = perf_counter()
     few = Shares(model, deadline, _TRIED)
     cases = few.all
     reading = (perf_counter() - start) / few.listed
+    if generation_of(model, focus):
+        return _answer_seconds(Judge(model, focus, deadline, few)) + reading / _PASSES
     feeds = [model.feed(case.sample) for case in cases]
     try:
         with judged_session(model.view) as session:
@@ -62,6 +66,14 @@ def sample_seconds(model: SizedModel, deadline: Deadline) -> float:
         raise
     except RunError as error:
         raise UsageError(original_fails(error)) from error
+
+
+def _answer_seconds(judge: Judge) -> float:
+    with judge:
+        found = judge.measure(judge.original.view, judge.shares.all)
+    if not found.outputs:
+        raise UsageError(found.reason)
+    return judge.bench.run_seconds
 
 
 def time_for(shares: Shares, what: str = "samples") -> str:

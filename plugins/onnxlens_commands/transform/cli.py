@@ -41,7 +41,9 @@ def _command(record: "Transform", words: Sequence[str]) -> Command:
 
     def run(
         call: Call,
-        model: Annotated[Path | None, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)] = None,
+        model: Annotated[
+            Path | None, Argument(metavar="MODEL", help="An ONNX file, or an exported folder.", show_default=False)
+        ] = None,
         output: Annotated[Path | None, Option("-o", "--output", metavar="OUT", help="Without it, a dry run.")] = None,
         no_verify: NoVerify = False,
         external_data: ExternalData = False,

@@ -13,7 +13,7 @@ from onnxlens.editing.transform import Transform
 from onnxlens.given import Given, JudgeArguments, takes
 from onnxlens.model.graph import op_label
 from onnxlens.model.load import ModelSource
-from onnxlens.model.save import save, saved_size, without_scratch
+from onnxlens.model.save import without_scratch
 from onnxlens.model.storage import Model
 from onnxlens.model.validate import new_checker_error
 from onnxlens.sized_model import SizedModel
@@ -25,6 +25,8 @@ from onnxlens.support.errors import (
 )
 from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.records import outside_plugins
+from onnxlens_commands.folders.opening import as_one, open_model, place_of, sample_files, save_model
+from onnxlens_commands.folders.parting import deployed_size
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.shares import Shares, evenly
@@ -82,9 +84,9 @@ def transform(
     steps = [Application.of(each, given.registry) for each in requests]
     if max_samples is not None and max_samples < 1:
         raise UsageError("max_samples must be 1 or more.")
-    source = given.open(model, output=output)
+    source = open_model(given, model, output=output)
     focus = Focus.of(arguments).limiting([name for step in steps if step.goal for name in step.goal.asked])
-    job = Job(source, steps, focus, deadline, max_samples)
+    job = Job(source, steps, focus, deadline, max_samples, sample_files(arguments))
     return job.run(Path(output) if output else None, Tolerance(rtol, atol) if verify else None, external_data)
 
 
@@ -97,6 +99,7 @@ class Job:
     focus: Focus
     progress: Progress = no_progress
     max_samples: int | None = None
+    sample_files: Sequence[Path] = ()
 
     def run(self, output: Path | None, tolerance: Tolerance | None, external_data: bool = False) -> TransformReport:
         """Without a tolerance nothing is run, and without an output nothing is written."""
@@ -113,8 +116,8 @@ class Job:
 
     def _saved(self, report: TransformReport, output: Path, external_data: bool) -> TransformReport:
         self._tell("saving", len(self.steps) + 1)
-        save(report._result, output, self.source.view.model, external_data=external_data)
-        written = self.source.beside(output).view
+        save_model(report._result, output, self.source.view.model, external_data, self.sample_files)
+        written = self.source.beside(as_one(output)).view
         after = report.after and replace(report.after, model_bytes=written.model_bytes)
         return replace(report, output=str(output), after=after, _result=written.model)
 
@@ -145,7 +148,7 @@ class Job:
         reference = before.at_reference
         old = new = _snapshot(reference, before.view.model_bytes)
         if after and after is not before:
-            new = _snapshot(after.at(reference.sizes), saved_size(result))
+            new = _snapshot(after.at(reference.sizes), deployed_size(result))
         is_changed = verification.status != "unchanged"
         changing = (step.transform for step, each in zip(self.steps, outcomes, strict=True) if each.applied.changes)
         return TransformReport(
@@ -160,7 +163,7 @@ class Job:
             notes=(time_for(shares),) if most and not self.max_samples else (),
             cautions=cautions(changing, verification) if verification.status != "failed" else (),
             _result=result,
-            _source=before.view.model.path,
+            _source=place_of(before.view.model),
         )
 
     def _applied(self, judge: Judge, verify: bool) -> list[Outcome]:

@@ -10,6 +10,7 @@ from onnxlens.editing.editor import Editor
 from onnxlens.model.view import ModelView
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import ModelError, NotInstalled, RunError, UsageError
+from onnxlens_commands.folders.parting import first_twin
 from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.tuning.harm import layer_harm
@@ -48,7 +49,9 @@ class Conversion:
             self._left |= unconvertible(untried, lambda more: bool(self._working(more)))
         self.plain = plain or self.converted({})
         """With every layer converted that can be."""
-        self.layers = {name: size for name, size in layers.items() if name not in self._left}
+        own = (name for name in layers if first_twin(name) == name or first_twin(name) not in layers)
+        self.layers = {name: layers[name] for name in own if name not in self._left}
+        """A layer of a decoder's later steps is none of its own, as it shares the weight of one in its first."""
 
     @property
     def failing(self) -> list[str]:

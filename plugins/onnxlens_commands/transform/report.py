@@ -18,7 +18,7 @@ from onnxlens.reporting.sections import Note, Section, Table
 from onnxlens.support.errors import Refusal
 from onnxlens.support.shell import command_line
 from onnxlens.support.text import capped
-from onnxlens_commands.judge.sections import deciding_figures, verification_sections
+from onnxlens_commands.judge.sections import deciding_figures, text_sections, verification_sections
 from onnxlens_commands.judge.verification import Verification, answers_of
 from onnxlens_commands.releases.needs import NewerRuntime
 from onnxlens_commands.transform.shrunk import shrunk_sections
@@ -94,6 +94,9 @@ class TransformReport(Report):
         elif self.verification.goal and self.before and self.after:
             yield size_change(self.before.model_bytes, self.after.model_bytes)
             yield from deciding_figures(self.verification)
+
+    def quoting_sections(self) -> Sequence[Section]:
+        return text_sections(self.verification)
 
     def sections(self) -> Sequence[Section]:
         changes = [f"{times:,} × {what}" for step in self.applied for what, times in step.changes.items()]

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from onnxlens.editing.editor import Kept
 from onnxlens.editing.transform import Transform
 from onnxlens.reporting.sections import Cell, Note, Section, Table
-from onnxlens_commands.judge.answers import points
 from onnxlens_commands.judge.verification import Verification
 
 _NEW_INDEX = "Its embeddings do not match the original's. An index that the original built must be built anew."
@@ -23,7 +22,7 @@ def cautions(transforms: Iterable[Transform], verdict: Verification) -> tuple[st
     if any(each.task == "embedding" for each in verdict.answers.tasks):
         lines.append(_NEW_INDEX)
     for score in (score for score in verdict.answers.metrics.values() if score.before is not None):
-        most = points(max(score.drop + score.margin, 0))
+        most = score.drop_text(max(score.drop + score.margin, 0))
         lines.append(
             f"On inputs like these, {score.name} may really have dropped by up to {most} "
             f"(the end of its 95% interval, on {score.labelled:,} samples)."

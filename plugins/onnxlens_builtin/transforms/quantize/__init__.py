@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from onnxlens.api import Release
 
 _CONVOLUTIONS = "Conv", "ConvTranspose"
+_HAS_8_BIT_BLOCKS = 1, 23  # the release
 _NOTABLE = 0.02  # of the MACs
 
 
@@ -28,6 +29,7 @@ _NOTABLE = 0.02  # of the MACs
 class QuantizeOptions(GoalOptions):
     static: bool = field(default=False, metadata={"help": "Calibrate activations on the samples, in QDQ form."})
     bits: Literal[8, 4] = field(default=8, metadata={"help": "4 stores weights in blocks.", "metavar": "8|4"})
+    mixed: bool = field(default=False, metadata={"help": "With --bits 4: layers that are left alone get 8 bits."})
     scales: Literal["auto", "token", "tensor"] = field(
         default="token",
         metadata={"help": "What has a scale: each token, each tensor, or auto by layer.", "metavar": "HOW"},
@@ -55,6 +57,8 @@ class QuantizeOptions(GoalOptions):
             raise ValueError("--clip is for calibrated ranges, so it needs --static.")
         if (self.static or self.bits == 4) and (self.scales, self.smoothing) != ("token", 0.5):
             raise ValueError("--scales and --smoothing do nothing with --static or --bits 4.")
+        if self.mixed and self.bits != 4:
+            raise ValueError("--mixed gives some layers 8 bits in place of 4, so it needs --bits 4.")
         if self.static and self.bits == 4:
             raise ValueError("4 bits are for weights only, so --static does not go with --bits 4.")
 
@@ -65,7 +69,7 @@ class QuantizeOptions(GoalOptions):
         if self.static:
             form = Static(weight_bits, self.clip)
         else:
-            form = InBlocks() if self.bits == 4 else Dynamic(weight_bits, self.scales, self.smoothing)
+            form = InBlocks(self.mixed) if self.bits == 4 else Dynamic(weight_bits, self.scales, self.smoothing)
         form.only = self.only
         return form
 
@@ -76,6 +80,8 @@ def _apply(editor: Editor, options: QuantizeOptions) -> None:
     release = Release(options.ort_version) if options.ort_version else None
     if release and (obstacle := _first_obstacle(editor, release)):
         raise UsageError(f"{obstacle} Mend that first, with `transform retarget --ort-version {release.name}`.")
+    if release and options.mixed and tuple(map(int, release.name.split("."))) < _HAS_8_BIT_BLOCKS:
+        raise UsageError(f"{release} has no fast 8-bit blocks, so leave out --mixed.")
     form = options.form()
     whole = "the whole model"
     if not _has_layers(editor, form):
@@ -178,13 +184,14 @@ TRANSFORMS = [
         default_goal=INTEGER_GOAL,
         advised_options={"static": True},
         recipes=[
-            Recipe("int8", promise=_of_products),
+            Recipe("int8", promise=_of_products, promise_in_steps=0.8),
             Recipe("int8, shared scales", {"scales": "auto"}, promise=lambda macs: 0.9 * _of_products(macs)),
             Recipe("int8, one scale", {"scales": "tensor"}, promise=lambda macs: 0.8 * _of_products(macs)),
             Recipe("static int8", {"static": True}, promise=_of_static),
             Recipe("static int8, clipped", {"static": True, "clip": True}, promise=lambda macs: 0.9 * _of_static(macs)),
             Recipe("convolutions only", {"static": True, "only": list(_CONVOLUTIONS)}, promise=_of_convolutions),
             Recipe("int4 weights", {"bits": 4}, promise=lambda macs: 0.1 * _of_products(macs)),
+            Recipe("int4 and int8", {"bits": 4, "mixed": True}, promise=lambda _: 0, promise_in_steps=1),
         ],
     )
 ]

@@ -1,4 +1,4 @@
-"""4-bit weights, with a scale and a zero point for each block. Activations stay float32."""
+"""4-bit weights, with a scale for each block. The runtime rounds activations to 8 bits, in blocks too."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ import numpy as np
 from onnx import NodeProto
 
 from onnxlens.api import Draft, Editor, GraphEditor, require
-from onnxlens_builtin.transforms.quantize.codes import BLOCK, in_blocks
+from onnxlens_builtin.transforms.quantize.codes import BLOCK, MOST_FITTED, Feedback, in_blocks
 from onnxlens_builtin.transforms.quantize.layers import FUSED_ATTENTION, FUSED_EMBEDDING, TABLES, Layer, StoredWeight
+from onnxlens_builtin.transforms.quantize.products import Moments, seen_moments
 from onnxlens_builtin.transforms.quantize.rewritten import (
     Rewritten,
     contents,
@@ -20,7 +21,7 @@ from onnxlens_builtin.transforms.quantize.rewritten import (
 )
 
 _HAS_RANGE = 11  # the opset
-_ROW_STEP = 2 * BLOCK  # ONNX Runtime 1.23 misreads the zero points of a table whose rows have an odd number of blocks
+_IN_INTEGERS = 4  # the accuracy level. At any other, a product widens its weights, and is no faster than float32.
 
 
 class InBlocks(Rewritten):
@@ -29,9 +30,13 @@ class InBlocks(Rewritten):
     opset = 7
     label = "int4"
 
-    def __init__(self) -> None:
+    def __init__(self, is_mixed: bool) -> None:
+        """If it is mixed, the layers that are left get 8 bits."""
         super().__init__()
-        self._blocks: dict[tuple[int, bool], list[str]] = {}
+        self._widths = (4, 8) if is_mixed else (4,)
+        self._blocks: dict[tuple[int, bool, int], list[str]] = {}
+        self._layers: Mapping[str, Layer] = {}
+        self._wide: set[Layer] = set()
 
     def require_suitable(self, graph: GraphEditor, node: NodeProto, layer: Layer) -> None:
         super().require_suitable(graph, node, layer)
@@ -39,36 +44,47 @@ class InBlocks(Rewritten):
         require(len(shape) == 2, "only a weight with two axes has a 4-bit form")
         require(node.op_type != FUSED_ATTENTION, "the runtime has no 4-bit Attention")
         require(node.op_type != FUSED_EMBEDDING or graph.editor.opset >= _HAS_RANGE, f"its opset is below {_HAS_RANGE}")
-        require(
-            node.op_type not in TABLES or shape[1] % _ROW_STEP == 0, f"its rows are no multiple of {_ROW_STEP} long"
-        )
+        require(node.op_type not in TABLES or shape[1] % BLOCK == 0, f"its rows are no multiple of {BLOCK} long")
 
     def prepare(self, editor: Editor, layers: Mapping[str, Layer]) -> None:
         graphs = editor.graphs()
-        for layer in layers.values():
-            (weight,) = layer.weights
-            key = _key(weight, layer.op_type)
-            if key not in self._blocks:
-                array = contents(graphs, weight)
-                blocks = in_blocks(array if key[1] else array.T)._asdict()
-                self._blocks[key] = [self._store(editor, f"{weight.name}_{part}", blocks[part]) for part in blocks]
+        self._layers = layers
+        seen = seen_moments(editor, layers, MOST_FITTED) if editor.runs.can_tune else {}
+        weights = {_key(layer.weights[0], layer.op_type): layer.weights[0] for layer in layers.values()}
+        for done, (key, weight) in enumerate(weights.items()):
+            editor.runs.progress("quantizing weights", done, len(weights))
+            array = contents(graphs, weight)
+            array = array if key[1] else array.T
+            feedback = _feedback(seen.pop(weight.identity, None), array.shape[1])
+            for bits in self._widths:
+                blocks = in_blocks(array, bits, feedback if bits == 4 else None)._asdict()
+                self._blocks[*key, bits] = [self._store(editor, f"{weight.name}_{n}", blocks[n]) for n in blocks]
+
+    def convert(self, candidate: Editor, layers: Mapping[str, Layer], left: Mapping[str, str]) -> None:
+        wide = {name: layer for name, layer in self._layers.items() if name in left and 8 in self._widths}
+        self._wide = set(wide.values())
+        self._rewrite_all(candidate, {**layers, **wide})
+        candidate.changed(f"layer given {self.label} weights", len(layers))
+        candidate.changed("layer that is left alone given int8 weights", len(wide))
 
     def _rewrite(self, draft: Draft, layer: Layer) -> None:
         (weight,) = layer.weights
         key = _key(weight, layer.op_type)
-        codes, scales, zero_points = self._blocks[key]
+        bits = 8 if layer in self._wide else 4
+        codes, scales = self._blocks[*key, bits]
         rows, width = weight.shape if key[1] else weight.shape[::-1]
-        settings = {"domain": "com.microsoft", "bits": 4, "block_size": BLOCK}
+        settings = {"domain": "com.microsoft", "bits": bits, "block_size": BLOCK}
         draft.graph.editor.import_domain("com.microsoft", 1)
         if layer.op_type in TABLES:
             table = draft.add("Reshape", codes, np.array([rows, -1], np.int64))
-            found = draft.add("GatherBlockQuantized", table, ids_of(draft), scales, zero_points, **settings)
-            finish_look_up(draft, found, layer)
+            finish_look_up(draft, draft.add("GatherBlockQuantized", table, ids_of(draft), scales, **settings), layer)
             return
-        product = draft.add(
-            "MatMulNBits", product_input(draft), codes, scales, zero_points, K=width, N=rows, **settings
-        )
-        finish_product(draft, product)
+        sizes = {"K": width, "N": rows, "accuracy_level": _IN_INTEGERS}
+        finish_product(draft, draft.add("MatMulNBits", product_input(draft), codes, scales, **sizes, **settings))
+
+
+def _feedback(moments: Moments | None, width: int) -> Feedback | None:
+    return Feedback(moments.sums, moments.count) if moments and len(moments.sums) == width else None
 
 
 def _key(weight: StoredWeight, op_type: str) -> tuple[int, bool]:

@@ -9,7 +9,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from onnxlens.api import Array, Draft, Editor, GraphEditor, attributes, require
-from onnxlens_builtin.transforms.quantize.codes import fitted_codes, in_int8, in_pairs
+from onnxlens_builtin.transforms.quantize.codes import MOST_FITTED, fitted_codes, in_int8, in_pairs
 from onnxlens_builtin.transforms.quantize.layers import FUSED_ATTENTION, TABLES, Layer, StoredWeight
 from onnxlens_builtin.transforms.quantize.products import Seen, seen_inputs
 from onnxlens_builtin.transforms.quantize.rewritten import (
@@ -24,7 +24,6 @@ from onnxlens_builtin.transforms.rewriting import optional_input
 
 _LEAST_PEAK = 1e-30  # so that a row of zeros can be divided by its own
 _LEVELS = 255
-_MOST_FITTED = 4096  # inputs of a product, as the work of fitting its codes goes with their cube
 _LSTM_INPUTS = 8
 _BIAS, _MASK, _PAST = 2, 3, 4  # among the inputs of Attention
 _ATTENTION_SETTINGS = {"mask_filter_value", "num_heads", "scale", "unidirectional"}
@@ -172,7 +171,7 @@ def _fitted(matrix: Array, bits: int, seen: Seen) -> tuple[Array, Array]:
         matrix = matrix * seen.factor[:, None]
     may_saturate = bits < 8
     values, scales = in_pairs(matrix) if may_saturate else in_int8(matrix, 0, bits)
-    if len(matrix) <= _MOST_FITTED:
+    if len(matrix) <= MOST_FITTED:
         values = fitted_codes(matrix, values, scales, seen.rows, may_saturate)
     return values, scales.ravel()
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxlens.api import Array, Editor, attributes
-from onnxlens_builtin.transforms.quantize.layers import Layer
+from onnxlens_builtin.transforms.quantize.layers import TABLES, Layer, StoredWeight
 from onnxlens_builtin.transforms.quantize.rewritten import contents
 
 _LEAST_PEAK = 0.25  # of the median. A channel that was quiet on these samples may not be on others.
@@ -25,6 +25,7 @@ _KEPT_ELEMENTS = 48 << 20  # of all the rows together
 _MOST_ROWS = 4096
 _ENOUGH_ROWS = 8192  # to show each channel's size. Some dozen pictures have as many.
 _FEWEST_SAMPLES = 32
+_ROWS_AT_ONCE = 128
 
 
 class Seen(NamedTuple):
@@ -40,23 +41,43 @@ class Seen(NamedTuple):
     """How far they typically go below 0, as a share of how far above. After a GELU that is little."""
 
 
-def seen_inputs(editor: Editor, layers: Mapping[str, Layer], smoothing: float) -> dict[int, Seen]:
-    """By the identity of each matrix that one product has to itself. Products that read one value share theirs."""
-    uses = Counter(weight.identity for layer in layers.values() for weight in layer.weights)
+class _Group(NamedTuple):
+    """Matrices that multiply the same values: several, if a decoder's first step and its later ones share them."""
+
+    layers: Sequence[Layer]
+    values: Sequence[str]
+
+
+def _groups(editor: Editor, layers: Mapping[str, Layer]) -> list[_Group]:
+    """Of the matrices that only the main graph multiplies by, and always beside the same others."""
     readers: dict[str, list[Layer]] = defaultdict(list)
     for node in editor.main.nodes("Gemm", "MatMul", "com.microsoft::Attention"):
         layer = layers.get(editor.name_of(node))
-        if layer is None or attributes(node).get("transA"):
-            continue
-        (weight,) = layer.weights
-        if uses[weight.identity] == 1 and len(weight.shape) == 2:
+        if layer and not attributes(node).get("transA") and len(layer.weights[0].shape) == 2:
             readers[node.input[0]].append(layer)
-    found: dict[int, Seen] = {}
-    kept, peaks = _observe(editor, readers)
+    values: dict[frozenset[StoredWeight], list[str]] = defaultdict(list)
     for value, sharers in readers.items():
-        if kept[value] and np.isfinite(peaks[value]).all() and peaks[value].any():
-            factor = _factor(editor, sharers, peaks[value], smoothing)
-            samples = kept.pop(value)
+        values[frozenset(layer.weights[0] for layer in sharers)].append(value)
+    uses = Counter(
+        weight.identity for layer in layers.values() if layer.op_type not in TABLES for weight in layer.weights
+    )
+    whole = (names for weights, names in values.items() if all(uses[each.identity] == len(names) for each in weights))
+    return [_Group(readers[names[0]], names) for names in whole]
+
+
+def seen_inputs(editor: Editor, layers: Mapping[str, Layer], smoothing: float) -> dict[int, Seen]:
+    """By the identity of each matrix that is no table too. Products that read one value share theirs."""
+    tables = {layer.weights[0].identity for layer in layers.values() if layer.op_type in TABLES}
+    groups = [
+        each for each in _groups(editor, layers) if all(one.weights[0].identity not in tables for one in each.layers)
+    ]
+    found: dict[int, Seen] = {}
+    kept, peaks = _observe(editor, [value for group in groups for value in group.values])
+    for sharers, values in groups:
+        samples = [rows for value in values for rows in kept.pop(value, ())]
+        largest = np.max([peaks[value] for value in values if value in peaks] or np.zeros((1, 1)), 0)
+        if np.isfinite(largest).all() and largest.any():
+            factor = _factor(editor, sharers, largest, smoothing)
             if factor is not None:
                 samples = [rows / factor for rows in samples]
             rows = np.concatenate(samples)
@@ -65,7 +86,51 @@ def seen_inputs(editor: Editor, layers: Mapping[str, Layer], smoothing: float) -
     return found
 
 
-def _observe(editor: Editor, readers: Mapping[str, Sequence[Layer]]) -> tuple[dict[str, list[Array]], dict[str, Array]]:
+class Moments:
+    """XᵀX of a product's inputs, each brought to one length: a first token may outweigh a thousand others."""
+
+    def __init__(self, width: int) -> None:
+        self.sums = np.zeros((width, width), np.float32)
+        self.count = 0
+        self._waiting: list[Array] = []
+
+    def add(self, values: Array) -> None:
+        """They count once they are settled."""
+        rows = values.reshape(-1, len(self.sums))
+        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+        is_usable = (np.isfinite(lengths) & (lengths > 0)).ravel()
+        self._waiting.append(rows[is_usable] / lengths[is_usable])
+        if sum(map(len, self._waiting)) >= _ROWS_AT_ONCE:
+            self.settle()
+
+    def settle(self) -> None:
+        """Take in the rows that are waiting."""
+        if self._waiting:
+            rows, self._waiting = np.concatenate(self._waiting), []
+            self.sums += rows.T @ rows
+            self.count += len(rows)
+
+
+def seen_moments(editor: Editor, layers: Mapping[str, Layer], widest: int) -> dict[int, Moments]:
+    """By the identity of each matrix. Four bits need more rows than could be kept, so they are summed as they come."""
+    watched: list[tuple[_Group, Moments]] = []
+    for group in _groups(editor, layers):
+        (weight,) = group.layers[0].weights
+        if (width := weight.shape[weight.is_transposed]) <= widest:
+            watched.append((group, Moments(width)))
+    names = [name for group, _ in watched for name in group.values]
+    for count, values in enumerate(editor.runs.observe(names, editor) if names else (), 1):
+        for group, moments in watched:
+            for name in group.values:
+                moments.add(values[name])
+        if count >= _FEWEST_SAMPLES and min(moments.count for _, moments in watched) >= _ENOUGH_ROWS:
+            break
+    for _, moments in watched:
+        moments.settle()
+    return {layer.weights[0].identity: each for group, each in watched if each.count for layer in group.layers}
+
+
+def _observe(editor: Editor, readers: Sequence[str]) -> tuple[dict[str, list[Array]], dict[str, Array]]:
     """For each value, some rows of each sample, and each channel's largest magnitude."""
     kept: dict[str, list[Array]] = defaultdict(list)
     peaks: dict[str, Array] = {}

@@ -28,13 +28,16 @@ class Rewritten(Form):
         require(node.op_type != "Gather" or is_table, "it does not look up the rows of a table")
 
     def convert(self, candidate: Editor, layers: Mapping[str, Layer], left: Mapping[str, str]) -> None:
+        self._rewrite_all(candidate, layers)
+        candidate.changed(f"layer given {self.label} weights", len(layers))
+
+    def _rewrite_all(self, candidate: Editor, layers: Mapping[str, Layer]) -> None:
         for graph in candidate.graphs():
             self._start(graph)
             for node in graph.nodes():
                 if layer := layers.get(candidate.name_of(node)):
                     self._rewrite(Draft(graph, node), layer)
         candidate.main.remove_dead(self._stored)
-        candidate.changed(f"layer given {self.label} weights", len(layers))
 
     def _start(self, graph: GraphEditor) -> None:
         """Called before the layers of each graph."""

@@ -8,7 +8,9 @@ import numpy as np
 
 from onnxlens.api import Dim, Draft, Editor, GraphEditor, Recipe, Shape, Transform, Unsuitable, require
 from onnxlens_builtin.transforms.rewriting import indices, scalar
+from onnxlens_builtin.transforms.transformer import rotations
 from onnxlens_builtin.transforms.transformer.attention import Attention, Mask, Operand, attentions
+from onnxlens_builtin.transforms.transformer.stepping import Stepping
 
 _ABSORBING = -1e30  # a score that is added to this is lost, as it is when it is replaced
 _FIRST_OPSET = 10  # of Slice with inputs, and so of all that is written here
@@ -18,11 +20,14 @@ def _apply(editor: Editor, options: object) -> None:
     editor.assume_usual_sizes()
     for graph in editor.graphs():
         biases: dict[Hashable, str] = {}
+        stepping = Stepping(graph)
         for attention in attentions(graph):
             try:
                 _fuse(graph, attention, biases)
             except Unsuitable as reason:
-                editor.left(attention.nodes[0], str(reason))
+                if not stepping.tighten(attention):
+                    editor.left(attention.nodes[0], str(reason))
+        rotations.fuse_in(graph)
 
 
 def _fuse(graph: GraphEditor, attention: Attention, biases: dict[Hashable, str]) -> None:
@@ -95,7 +100,7 @@ def _addend(draft: Draft, mask: Mask) -> str:
 
 TRANSFORM = Transform(
     name="fuse-attention",
-    summary="Fuse written-out attention into ONNX Runtime's MultiHeadAttention.",
+    summary="Fuse written-out attention, with or without a cache, into ONNX Runtime's own ops.",
     apply=_apply,
-    recipes=[Recipe("fused attention", objectives=["speed"], promise=lambda macs: 0.1)],
+    recipes=[Recipe("fused attention", objectives=["speed"], promise=lambda macs: 0.1, promise_in_steps=0.8)],
 )

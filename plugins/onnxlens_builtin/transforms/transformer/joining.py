@@ -79,5 +79,5 @@ TRANSFORM = Transform(
     name="join-qkv",
     summary="Compute an attention's queries, keys and values in one product.",
     apply=_apply,
-    recipes=[Recipe("joined QKV", objectives=["speed"], promise=lambda macs: 0.1)],
+    recipes=[Recipe("joined QKV", objectives=["speed"], promise=lambda macs: 0.1, promise_in_steps=0.9)],
 )

@@ -19,6 +19,7 @@ from onnxlens.model.storage import Array, Model
 from onnxlens.runtime.hosted import Setup
 from onnxlens.runtime.session import Session
 from onnxlens.sized_model import SizedModel
+from onnxlens_commands.folders.parting import in_one_run, is_joined
 from onnxlens_commands.judge.differences import Results
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.powers import Powers
@@ -47,6 +48,9 @@ def layer_harm(
     judge: Judge, before: SizedModel, after: SizedModel, judged: Verification, turn: int
 ) -> dict[str, float]:
     """By node of the main graph, the tasks' smooth loss. `judged` is of `after`. Each `turn` has its own samples."""
+    before, after = (
+        each.beside(in_one_run(each.view.model)) if is_joined(each.view.model) else each for each in (before, after)
+    )
     pairs = counterparts(before, after)
     nodes = {value: node.name for value, node in principal_nodes(before, pairs).items()}
     if not nodes:
@@ -120,12 +124,12 @@ class _Meter:
     """The tasks' losses in one figure, each weighed by how far it is from its limits."""
 
     def __init__(self, judge: Judge, graph: Graph, judged: Verification) -> None:
-        self._plan = judge.bench.plan
+        self._bench = judge.bench
         self._weights: dict[tuple[str, tuple[str, ...]], float] = {}
         for demand in reversed(judged._demands):
             score = demand.score
             self._weights[score.task, score.outputs] = min(max(demand.overshoot, 0.1), _RUINOUS) / (score.loss or 1)
-        outputs = judge.focus.judged(graph)
+        outputs = judge.bench.judged(graph)
         makers = {name: node for node in graph.nodes for name in node.outputs}
         self._behind = set(filter(None, (_scores_behind(name, makers, graph) for name in outputs)))
         self.values = list(dict.fromkeys([*outputs, *sorted(self._behind)]))
@@ -134,8 +138,8 @@ class _Meter:
         """Labels change too seldom to rank by, so the scores that they are picked from stand in for them."""
         behind = (Powers.of(expected[name], actual[name]) for name in self._behind)
         total = sum(powers.noise / (powers.expected or 1) for powers in behind)
-        runs = zip(*(self._plan.layout.runs(feed, results, rows) for results in (expected, actual)), strict=True)
-        for pair, (task, claim) in product(runs, self._plan.readings):
+        runs = zip(*(self._bench.step_runs(feed, results, rows) for results in (expected, actual)), strict=True)
+        for pair, (task, claim) in product(runs, self._bench.plan.readings):
             own = (
                 weight
                 for (name, outputs), weight in self._weights.items()

@@ -1,4 +1,4 @@
-"""The labels of pictures, wherever people keep them."""
+"""The labels of pictures and of sound, wherever people keep them."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from onnxlens.api import Array, SampleTarget, UsageError, plural, read_text
 from onnxlens_builtin.samples.reading import naming
 from onnxlens_builtin.samples.tables import LABEL_COLUMNS, cell_label, content_of, rows_in
 
-_FILE_COLUMNS = "file_name filename file image path image_path".split()
-_TEXT_COLUMNS = ["text"]
+_FILE_COLUMNS = "file_name filename file image path image_path audio".split()
+_TEXT_COLUMNS = "text transcription transcript sentence normalized_text".split()
 _LISTS = ".csv", ".json", ".jsonl", ".tsv"
 
 
@@ -43,7 +43,7 @@ def labels_of(pictures: Sequence[Path], target: SampleTarget) -> dict[Path, Any]
         by_name = _coco(file) if file.suffix.lower() == ".json" else _listed(file, target)
         own = _noted(_matched(by_name, file, pictures), file, pictures, target)
         if own and found.keys() & own.keys():
-            raise UsageError(f"{file} is not the only file with labels for these pictures. Pick one with --labels.")
+            raise UsageError(f"{file} is not the only file with labels for these samples. Pick one with --labels.")
         found |= own
     if found or named:
         return found
@@ -61,7 +61,7 @@ def labels_of(pictures: Sequence[Path], target: SampleTarget) -> dict[Path, Any]
 def _noted(labels: dict[Path, Any], source: object, pictures: Sequence[Path], target: SampleTarget) -> dict[Path, Any]:
     if labels:
         some = "" if len(labels) == len(pictures) else f"{len(labels):,} of "
-        target.note(f"The labels of {some}{plural(len(pictures), 'picture')} are from {source}")
+        target.note(f"The labels of {some}{plural(len(pictures), 'file')} are from {source}")
     return labels
 
 

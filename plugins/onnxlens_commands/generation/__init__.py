@@ -1,0 +1,1 @@
+"""Running a model that writes token by token, as a program would: through its cache."""
