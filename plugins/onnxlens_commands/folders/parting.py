@@ -127,27 +127,33 @@ def _front(model: SizedModel) -> SizedModel:
 def first_part(model: FolderModel) -> Model:
     """As a model of its own."""
     start = prefix(model.parts[0])
-    proto = copy_of(model).proto
-    outputs = (value.name for value in proto.graph.output if value.name.startswith(start))
-    part = leading_to(proto.graph, outputs)
-    inputs = [value for value in proto.graph.input if value.name.partition(":")[0] not in model.parts[1:]]
-    del part.input[:]
-    part.input.extend(inputs)
-    proto.graph.CopyFrom(part)
-    return model.plain(proto)
+    return _only(
+        copy_of(model).proto, model, [each.name for each in model.proto.graph.output if each.name.startswith(start)]
+    )
 
 
-def in_one_run(model: Model) -> Model:
+def in_one_run(model: SizedModel) -> SizedModel:
     """The encoder joined to the decoder's first step, which can take a whole text. Any other model is as it was."""
-    if not is_joined(model):
+    whole = model.view.model
+    if not is_joined(whole):
         return model
-    proto = copy_of(model).proto
+    proto = copy_of(whole).proto
     graph = proto.graph
-    if ENCODER in model.parts:
+    if ENCODER in whole.parts:
         remove_named(graph.input, {prefix(FIRST) + ENCODED})
         graph.node.append(helper.make_node("Identity", [graph.output[0].name], [prefix(FIRST) + ENCODED]))
     scores = next(value.name for value in graph.output if value.name.startswith(prefix(FIRST)))
-    graph.CopyFrom(leading_to(graph, [scores]))
+    return model.beside(_only(proto, whole, [scores]))
+
+
+def _only(proto: ModelProto, model: FolderModel, outputs: Sequence[str]) -> Model:
+    """It keeps all the inputs that samples feed, even one that it does not read."""
+    kept = leading_to(proto.graph, outputs)
+    read = {value.name for value in kept.input}
+    later = tuple(map(prefix, model.parts[1:]))
+    del kept.input[:]
+    kept.input.extend(value for value in proto.graph.input if value.name in read or not value.name.startswith(later))
+    proto.graph.CopyFrom(kept)
     return model.plain(proto)
 
 

@@ -14,6 +14,7 @@ from typing import Self
 from onnxlens.model.storage import Model
 from onnxlens.runtime.hosted import Setup
 from onnxlens.runtime.machine import machine_name, threads_used
+from onnxlens.runtime.session import Session
 from onnxlens.shapes.binding import Sizes
 from onnxlens.shapes.samples import Sample, SampleSet
 from onnxlens.sized_model import SizedModel
@@ -59,8 +60,8 @@ class Stopwatch:
     def __init__(self, judge: Judge) -> None:
         batch = judge.focus.batch
         cases = evenly(judge.shares.all, max(_SAMPLES_TO_PICK_FROM, batch or 0))
-        self._bench = judge.bench
-        self.writes = isinstance(judge.bench, WritingBench)
+        self._generation = judge.bench.generation if isinstance(judge.bench, WritingBench) else None
+        self.writes = self._generation is not None
         """Whether a run is a whole answer, written token by token."""
         self.stepping = 0.0
         """The share of it that comes after the first token."""
@@ -86,7 +87,10 @@ class Stopwatch:
         entries = {"session.force_spinning_stop": "1"}  # or idle threads slow the other's turn
         by_cpu_time = threads_used(setup.threads) == 1 and not setup.provider and _HAS_FINE_CPU_CLOCK
         self._setup = replace(setup, level="ENABLE_ALL", deployed=True, entries=entries, by_cpu_time=by_cpu_time)
-        self._original = self._bench.session(self._model, self._setup)
+        self._original = self._session(self._model)
+
+    def _session(self, model: Model) -> Session:
+        return Writer(model, self._setup, self._generation) if self._generation else Session(model, self._setup)
 
     def __enter__(self) -> Self:
         try:
@@ -130,7 +134,7 @@ class Stopwatch:
         with ExitStack() as stack:
             sessions = [
                 self._original,
-                *(stack.enter_context(self._bench.session(model, self._setup)) for model in others),
+                *(stack.enter_context(self._session(model)) for model in others),
             ]
             for session in sessions[0 if self._was_stopped else 1 :]:
                 self._deadline("timing", 0, 1)
@@ -153,11 +157,13 @@ class Stopwatch:
 
     def paces(self, model: Model) -> list[list[Pace]]:
         """Of the original and of this one, if they are chat models."""
+        if self._generation is None or self._generation.has_encoder:
+            return []
         sides = []
-        for each in (self._model, model) if self.pace_seconds else ():
-            with self._bench.session(each, self._setup) as writer:
+        for each in self._model, model:
+            with Writer(each, self._setup, self._generation) as writer:
                 writer.warm_up(self.feed)
-                sides += [list(paces(writer, self.feed))] if isinstance(writer, Writer) else []
+                sides.append(list(paces(writer, self.feed)))
         return sides
 
     def layer_seconds(self, model: SizedModel, layers: Container[str]) -> dict[str, float]:

@@ -19,7 +19,7 @@ from onnxlens.model.storage import Array, Model
 from onnxlens.runtime.hosted import Setup
 from onnxlens.runtime.session import Session
 from onnxlens.sized_model import SizedModel
-from onnxlens_commands.folders.parting import in_one_run, is_joined
+from onnxlens_commands.folders.parting import in_one_run
 from onnxlens_commands.judge.differences import Results
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.powers import Powers
@@ -48,9 +48,7 @@ def layer_harm(
     judge: Judge, before: SizedModel, after: SizedModel, judged: Verification, turn: int
 ) -> dict[str, float]:
     """By node of the main graph, the tasks' smooth loss. `judged` is of `after`. Each `turn` has its own samples."""
-    before, after = (
-        each.beside(in_one_run(each.view.model)) if is_joined(each.view.model) else each for each in (before, after)
-    )
+    before, after = in_one_run(before), in_one_run(after)
     pairs = counterparts(before, after)
     nodes = {value: node.name for value, node in principal_nodes(before, pairs).items()}
     if not nodes:
