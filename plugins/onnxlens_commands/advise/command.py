@@ -12,7 +12,6 @@ from onnxlens.given import Given, JudgeArguments, takes
 from onnxlens.model.load import ModelSource
 from onnxlens.support.errors import UsageError
 from onnxlens.support.records import outside_plugins
-from onnxlens.support.shell import command_line
 from onnxlens_commands.advise.blockers import blockers
 from onnxlens_commands.advise.planning import Planner, State, application
 from onnxlens_commands.advise.report import AdviceReport, AdviceStep, Standing
@@ -22,6 +21,7 @@ from onnxlens_commands.partition.command import release_failures
 from onnxlens_commands.partition.result import ProviderResult
 from onnxlens_commands.providers.choice import Ep, choose_providers
 from onnxlens_commands.providers.grouping import Provider
+from onnxlens_commands.shell import command_line
 from onnxlens_commands.transform.command import Job
 from onnxlens_commands.transform.replaying import drop_flags, option_flags, plugin_flags, sample_flags
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from onnxlens.reporting.sections import Cell, Note, Section, Table
-from onnxlens.support.shell import command_line
 from onnxlens_commands.diff.layer_errors import LayerError
 from onnxlens_commands.judge.answers import figure_text
+from onnxlens_commands.shell import command_line
 
 _MAX_LAYERS = 8
 _MAX_EXCLUDED = 6

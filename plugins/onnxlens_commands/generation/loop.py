@@ -23,6 +23,7 @@ ANSWER = "answer"
 
 _FIRST_RUN = 4  # tokens of a text
 _LONGEST_RUN = 128
+_CACHED = 8  # tokens before a later step that is recorded
 _FEWEST_STEPS = 24  # a shorter text is continued
 _KEPT_SCORES = 1 << 23  # of one answer. A longer one keeps those of some steps, spread evenly.
 _ROUNDING = 1e-3  # of the largest score
@@ -188,11 +189,12 @@ class Loop(Hosted):
             rows.append(scores[:, -1].copy())
         return np.stack(rows, 1)
 
-    def fed(self, feed: Feed, first: Sequence[int], last: int) -> tuple[Feed, Feed]:
-        """What the decoder is fed: these tokens at once, and then one more."""
+    def fed(self, feed: Feed, tokens: Sequence[int]) -> tuple[Feed, Feed]:
+        """What the decoder is fed in a first step that takes all these tokens but one, and in an early later step."""
         start = self._started(feed, [0])
-        _, state = self._advanced(start, np.array([first]))
-        return self._feed_for(start, np.array([first])), self._feed_for(state, np.array([[last]]))
+        first = tokens[:-1] or tokens
+        _, state = self._advanced(start, np.array([first[:_CACHED]]))
+        return self._feed_for(start, np.array([first])), self._feed_for(state, np.array([tokens[: _CACHED + 1][-1:]]))
 
     def first_run(self, feed: Mapping[str, Any]) -> None:
         self._feed = dict(feed)

@@ -128,8 +128,8 @@ class Generation:
         return Prompt(feed, (ids[masks[0][-len(ids) :]] if masks else ids).tolist(), is_text=not is_prompt)
 
     def step_feeds(self, writer: Writer, prompt: Prompt, tokens: Sequence[int]) -> list[dict[str, Array]]:
-        """What the model's graph is really fed: all but the last of these tokens at once, and then that one."""
-        first, later = writer.ask("fed", prompt.feed, tokens[:-1] or tokens, tokens[-1])
+        """What the model's graph is really fed along these tokens: in a first step, and in a later one."""
+        first, later = writer.ask("fed", prompt.feed, tokens)
         whole = self.model.view.model
         if not is_joined(whole):
             return [dict(first), dict(later)]

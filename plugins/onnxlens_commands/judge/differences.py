@@ -117,12 +117,12 @@ class _Closeness:
             self.largest_error = self.largest_error if np.all(same) else np.inf
             self.within &= bool(np.all(same))
             return bool(np.all(same))
-        a = wanted.astype(np.float64)
-        b = got.astype(np.float64)
+        is_rough = tolerance is None and wanted.dtype == got.dtype == np.float32  # which halves the time
+        a, b = (array if is_rough else array.astype(np.float64) for array in (wanted, got))
         self.largest_value = max(self.largest_value, float(abs(a).max(where=np.isfinite(a), initial=0)))
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             error = abs(a - b)
-        if not np.isfinite(error.sum()):
+        if not np.isfinite(error.max(initial=0)):
             error = np.where(same | (np.isnan(a) & np.isnan(b)), 0, np.nan_to_num(error, nan=np.inf, posinf=np.inf))
         self.largest_error = max(self.largest_error, float(error.max(initial=0)))
         if tolerance is None:

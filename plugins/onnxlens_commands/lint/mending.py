@@ -11,8 +11,8 @@ from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import OnnxLensError, Unknown
 from onnxlens.support.progress import no_progress
 from onnxlens.support.records import Guard
-from onnxlens.support.shell import command_line
 from onnxlens_commands.lint.report import Finding
+from onnxlens_commands.shell import command_line
 from onnxlens_commands.transform.replaying import option_flags, plugin_flags
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from onnxlens.sized_model import SizedModel
-from onnxlens.support.shell import command_line
 from onnxlens_commands.folders.opening import place_of
 from onnxlens_commands.optimize.report import OptimizeReport
+from onnxlens_commands.shell import command_line
 from onnxlens_commands.transform.replaying import option_flags, plugin_flags, run_flags, sample_flags, size_flags
 
 _WITHOUT_SAMPLES = "simplify", "retarget"

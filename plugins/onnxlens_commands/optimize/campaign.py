@@ -28,7 +28,6 @@ _LIKELY = 0.5  # an exact recipe's promise, to come before the first verdict
 _LONG_SHOT = 0.2  # the same, to come before other lossy ones
 _NEAR_THE_TOP = 0.5  # of the greatest promise
 _FINALISTS = 3
-_GROUNDWORK_TIMING = 0.005  # of all the seconds
 
 
 class Campaign:
@@ -75,7 +74,7 @@ class Campaign:
         """An exact rewrite that is kept unless it is slower, as it clears the way for others."""
         self._deadline.doing = attempt.label
         try:
-            entry = self._contest.exact(attempt, self._standings.exact, _GROUNDWORK_TIMING)
+            entry = self._contest.exact(attempt, self._standings.exact, is_brief=True)
         except ModelError as error:
             if attempt.is_needed:
                 raise UsageError(f"The model cannot be {attempt.label}. {error}") from error
@@ -140,7 +139,7 @@ class Campaign:
         """With the recipes that promise more than this."""
         for attempt in [each for each in self.untried if each.stage == "exact" and each.promise > promise]:
             with self._contest.trying(attempt, self._fullest):
-                if entry := self._contest.exact(attempt, self._fullest):
+                if entry := self._contest.exact(attempt, self._fullest, is_brief=self._writes):
                     self._keep_if_better(entry)
             self._tried(attempt)
 

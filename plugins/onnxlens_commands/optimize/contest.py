@@ -33,6 +33,7 @@ _FEW_SAMPLES = 32
 _QUICK_PASS = 0.005  # of all the seconds, for the original to run on those few
 _SLOWER = "it is slower when converted"
 _SCREENING = 0.01  # of all the seconds, to time one candidate
+_BRIEF = 0.005  # the same, for a rewrite that need only be no slower
 _DUEL = 0.03  # the same, to tell some apart
 _PATIENCE = 4  # times as long, for one that is still too noisy to tell
 _LONGEST_RACE = 30  # seconds
@@ -92,14 +93,14 @@ class Contest:
         except (RunError, Crash, ModelError, UsageError) as error:
             self._standings.broken[_name(attempt, base)] = str(error)
 
-    def exact(self, attempt: Attempt, base: Entry, share: float = _DUEL) -> Entry | None:
+    def exact(self, attempt: Attempt, base: Entry, is_brief: bool) -> Entry | None:
         """None if it changes nothing. It has raced its base. Raises `ModelError` unless it is right to rounding."""
         model, _ = self._applied(attempt, base)
         if model is None:
             return None
         entry = Entry(_name(attempt, base), model, NO_CHANGE, Verification(status="not verified"), base, attempt)
         entry.accuracy = self._to_rounding(entry)
-        self._race([entry, base], share)
+        self._race([entry, base], _BRIEF if is_brief else _DUEL)
         self._standings.entries.append(entry)
         return entry
 

@@ -13,11 +13,11 @@ from onnxlens.readonly import ReadOnlyModel
 from onnxlens.reporting.lint_rule import Fault
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import ModelError, SizeError, Unknown
-from onnxlens.support.shell import command_line
 from onnxlens.support.text import capped
 from onnxlens_commands.releases.loading import obstacles, oldest_release
 from onnxlens_commands.releases.release import Obstacle
 from onnxlens_commands.releases.table import release_number, releases
+from onnxlens_commands.shell import command_line
 
 _MAX_NODES = 3
 _MALFORMED = ("invalid", "mixed-types")

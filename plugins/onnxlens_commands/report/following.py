@@ -10,8 +10,8 @@ from onnxlens.algebra.types import Dim
 from onnxlens.shapes.conditions import conditions_of, floors_of
 from onnxlens.shapes.constraints import SizeConstraints
 from onnxlens.shapes.reference import USUAL_FROM_DATA
-from onnxlens.support.shell import command_line
 from onnxlens_commands.cost.report import CostReport
+from onnxlens_commands.shell import command_line
 
 
 class SizeFlag(NamedTuple):

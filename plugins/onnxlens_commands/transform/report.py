@@ -16,11 +16,11 @@ from onnxlens.reporting.figures import at_sizes, change_row, node_rows, size_cha
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Note, Section, Table
 from onnxlens.support.errors import Refusal
-from onnxlens.support.shell import command_line
 from onnxlens.support.text import capped
 from onnxlens_commands.judge.sections import deciding_figures, text_sections, verification_sections
 from onnxlens_commands.judge.verification import Verification, answers_of
 from onnxlens_commands.releases.needs import NewerRuntime
+from onnxlens_commands.shell import command_line
 from onnxlens_commands.transform.shrunk import shrunk_sections
 
 SKIPPED = Verification(status="not verified", reason="The run was skipped, as asked.")

@@ -191,7 +191,7 @@ TRANSFORMS = [
             Recipe("static int8, clipped", {"static": True, "clip": True}, promise=lambda macs: 0.9 * _of_static(macs)),
             Recipe("convolutions only", {"static": True, "only": list(_CONVOLUTIONS)}, promise=_of_convolutions),
             Recipe("int4 weights", {"bits": 4}, promise=lambda macs: 0.1 * _of_products(macs)),
-            Recipe("int4 and int8", {"bits": 4, "mixed": True}, promise=lambda _: 0, promise_in_steps=1),
+            Recipe("mixed int4", {"bits": 4, "mixed": True}, promise=lambda _: 0, promise_in_steps=1),
         ],
     )
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -51,7 +52,10 @@ class InBlocks(Rewritten):
         self._layers = layers
         seen = seen_moments(editor, layers, MOST_FITTED) if editor.runs.can_tune else {}
         weights = {_key(layer.weights[0], layer.op_type): layer.weights[0] for layer in layers.values()}
-        for done, (key, weight) in enumerate(weights.items()):
+        by_size = sorted(
+            weights.items(), key=lambda item: math.prod(item[1].shape)
+        )  # most moments are gone by the largest
+        for done, (key, weight) in enumerate(by_size):
             editor.runs.progress("quantizing weights", done, len(weights))
             array = contents(graphs, weight)
             array = array if key[1] else array.T

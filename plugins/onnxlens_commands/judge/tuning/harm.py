@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise, product
 from typing import Any
@@ -63,6 +63,16 @@ def layer_harm(
     def run(feed: Feed, errors: Mapping[str, Array]) -> Results:
         return noisy.run({**feed, **noise.inputs(errors)})
 
+    def errors_on(feed: Feed) -> dict[str, Array]:
+        values = first.run(feed)
+        own = pieces.run({**feed, **{theirs: values[ours] for ours, theirs in pairs.items()}})
+        return _errors((name, values.pop(name), own.pop(pairs[name] + OWN)) for name in nodes)
+
+    def losses(feed: Feed, rows: int, shift: float) -> dict[str, float]:
+        errors = errors_on(feed)
+        trials = _Trials(partial(run, feed), errors, partial(meter.loss, feed, rows))
+        return _losses(list(errors), trials.loss, runs, shift)
+
     with (
         Session(exposed(before, pairs)) as first,
         Session(as_on_target(after.view, exposed(after, pairs.values(), cut=True))) as pieces,
@@ -71,11 +81,7 @@ def layer_harm(
         for done, case in enumerate(cases):
             judge.progress("ranking layers", done, len(cases))
             feed = judge.bench.feeds(case)[0]
-            values = first.run(feed)
-            own = pieces.run({**feed, **{theirs: values[ours] for ours, theirs in pairs.items()}})
-            errors = _errors(values, {name: own[pairs[name] + OWN] for name in nodes})
-            trials = _Trials(partial(run, feed), errors, partial(meter.loss, feed, len(case.digests)))
-            for name, loss in _losses(list(errors), trials.loss, runs, done / len(cases)).items():
+            for name, loss in losses(feed, len(case.digests), done / len(cases)).items():
                 harm[nodes[name]] += loss / len(cases)
     return dict(harm)
 
@@ -90,11 +96,12 @@ def _effort(judge: Judge) -> tuple[int, int]:
     return count, min(total // count, _MOST_RUNS)
 
 
-def _errors(expected: Mapping[str, Array], actual: Mapping[str, Array]) -> dict[str, Array]:
-    alike = (name for name in actual if actual[name].shape == expected[name].shape)
-    harmful = (name for name in alike if Powers.of(expected[name], actual[name]).sqnr_db < _HARMLESS_DB)
+def _errors(values: Iterable[tuple[str, Array, Array]]) -> dict[str, Array]:
+    """From each value's name, and what both models make of it. One pair is held at a time."""
+    alike = (each for each in values if each[1].shape == each[2].shape)
+    harmful = (each for each in alike if Powers.of(*each[1:]).sqnr_db < _HARMLESS_DB)
     with np.errstate(invalid="ignore"):
-        return {name: np.where(actual[name] == expected[name], 0, actual[name] - expected[name]) for name in harmful}
+        return {name: np.where(actual == expected, 0, actual - expected) for name, expected, actual in harmful}
 
 
 def _losses(
