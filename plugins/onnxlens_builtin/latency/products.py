@@ -27,6 +27,8 @@ _LAYERS = (
     (32768, 64, 2),
 )
 _FEW_LAYERS = (1, 32, 40), (1, 1024, 2), (16, 768, 2), (128, 512, 2), (4096, 32, 4), (2048, 96, 2), (32768, 32, 1)
+# A decoder streams many layers past one row. Two alone would show mostly how slowly a cold run starts.
+_PACKED_LAYERS = (1, 32, 40), (1, 1024, 32), (1, 512, 64), *_FEW_LAYERS[2:]
 
 
 def _stacks(layer: Callable[..., str], sizes: Sequence[tuple[int, int, int]] = _LAYERS) -> Iterator[ModelProto]:
@@ -121,6 +123,11 @@ def _attention() -> Iterator[ModelProto]:
         )
 
 
+def _of_cache(node: NodeView, work: Work) -> Mapping[str, Dim]:
+    """Its weights are tables of angles, of which a step reads one row."""
+    return {**_mac_terms(node, work), "byte": work.traffic_bytes - work.weight_bytes}
+
+
 def _cached_attention() -> Iterator[ModelProto]:
     for new, past, layers in (
         (1, 1, 8),
@@ -182,7 +189,7 @@ CLASSES = [
         name="product-int4-int8",
         ops=_PACKED,
         terms=partial(_packed, True),
-        examples=partial(_stacks, partial(_packed_layer, 4), _FEW_LAYERS),
+        examples=partial(_stacks, partial(_packed_layer, 4), _PACKED_LAYERS),
     ),
     LatencyModel(
         name="attention",
@@ -191,7 +198,7 @@ CLASSES = [
         examples=_attention,
     ),
     LatencyModel(
-        name="attention-cached", ops=labels("", "GroupQueryAttention"), terms=_mac_terms, examples=_cached_attention
+        name="attention-cached", ops=labels("", "GroupQueryAttention"), terms=_of_cache, examples=_cached_attention
     ),
     LatencyModel(name="recurrent", ops=labels("GRU LSTM RNN"), terms=_mac_terms, examples=_recurrent),
 ]

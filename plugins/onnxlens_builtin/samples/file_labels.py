@@ -31,11 +31,11 @@ class Drawn(NamedTuple):
     categories: Mapping[int, str]
 
 
-def labels_of(pictures: Sequence[Path], target: SampleTarget) -> dict[Path, Any]:
+def labels_of(pictures: Sequence[Path], target: SampleTarget, may_be_boxes: bool = True) -> dict[Path, Any]:
     """From --labels; or else from a table or COCO's JSON among them, from YOLO's text files, or from their folders."""
     named = target.labels
     if named and named.is_dir():
-        return _noted(_yolo(pictures, named), named, pictures, target)
+        return _noted(_in_text_files(pictures, named, may_be_boxes), named, pictures, target)
     stems = {picture.with_suffix("") for picture in pictures}
     among = [file for file in target.label_files if file.with_suffix("") not in stems and file.suffix.lower() in _LISTS]
     found: dict[Path, Any] = {}
@@ -47,8 +47,8 @@ def labels_of(pictures: Sequence[Path], target: SampleTarget) -> dict[Path, Any]
         found |= own
     if found or named:
         return found
-    if drawn := _yolo(pictures, None):
-        return _noted(drawn, "YOLO's text files", pictures, target)
+    if own := _in_text_files(pictures, None, may_be_boxes):
+        return _noted(own, "YOLO's text files" if may_be_boxes else "text files", pictures, target)
     has_classes = (
         target.folder and len({picture.parent.name for picture in pictures if picture.parent != target.folder}) > 1
     )
@@ -125,13 +125,14 @@ def _coco(file: Path) -> dict[str, Drawn]:
         return found
 
 
-def _yolo(pictures: Sequence[Path], folder: Path | None) -> dict[Path, Any]:
+def _in_text_files(pictures: Sequence[Path], folder: Path | None, may_be_boxes: bool) -> dict[Path, Any]:
     """Beside each picture, or in `labels` where that is in `images`. Once any has a file, one without has no boxes."""
     files = {picture: next(filter(Path.is_file, _yolo_places(picture, folder)), None) for picture in pictures}
     if not any(files.values()):
         return {}
     texts = {picture: content_of(file) if file else "" for picture, file in files.items()}
-    if not folder and not any(text.strip()[:1].isdigit() and len(text.split()) >= 5 for text in texts.values()):
+    look_like_boxes = any(text.strip()[:1].isdigit() and len(text.split()) >= 5 for text in texts.values())
+    if not (may_be_boxes and (folder or look_like_boxes)):
         return {picture: text.strip() for picture, text in texts.items() if text.strip()}  # each is its picture's text
     return {picture: _drawn(text, files[picture]) for picture, text in texts.items()}
 

@@ -42,7 +42,7 @@ def read(files: Sequence[Path], target: SampleTarget) -> Iterator[Sample]:
     port = target.inputs[takers[0]]
     masks = [name for name in target.inputs if is_mask(name)]
     feeder = _Feeder(_settings(config), takers[0], port, masks)
-    labels = labels_of(files, target)
+    labels = labels_of(files, target, may_be_boxes=False)
     if too_long := {file for file in files if _seconds(file) > feeder.longest}:
         lines = f"{len(too_long):,} of {len(files):,} recordings were cut to {feeder.longest:g} s"
         target.note(lines + (", and their labels left out" if too_long & labels.keys() else ""))

@@ -65,7 +65,7 @@ def _kept_words(expected: _Answer, got: _Answer) -> tuple[int, int] | None:
 
 def _label(label: Any, run: Run, claim: Claim) -> Any:
     """A plain text is its own label, as tokens."""
-    return label if run.written.surprises else str(one_value(label)) or None
+    return label if isinstance(label, list) else str(one_value(label)) or None
 
 
 def _surprise(label: Any, got: _Answer) -> tuple[float, int] | None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable
 from pathlib import Path
 
 from onnxlens.model.load import load
 from onnxlens.model.save import save
-from onnxlens.model.storage import Extent, Model
+from onnxlens.model.storage import Extent
 from onnxlens.support.errors import ModelError, UsageError
 from onnxlens.support.files import exclusive, is_among, read_text, require_writable, tidy_termination, writing
 from onnxlens.support.janitor import Janitor
@@ -26,6 +26,8 @@ def claim_folder(output: Path, source: FolderModel) -> None:
     """Before any work: raise unless what is made from `source` can be saved there."""
     if output.suffix.lower() == ".onnx":
         raise UsageError(f"{source.folder.path} has several models, so -o must name a folder, and not {output}.")
+    if output.is_dir() and (os.path.ismount(output) or output.samefile(Path.cwd())):
+        raise UsageError(f"{output} is mounted or in use, and cannot be replaced whole. Name a new folder inside it.")
     _require_ours(output)
     require_writable(Path(os.path.realpath(output)).with_name(f".{output.name}.part"))
     _require_same_decoders(source)
@@ -73,7 +75,9 @@ def save_folder(model: FolderModel, output: Path, unwanted: Collection[Path], ex
         try:
             for file in (file for file in model.folder.side_files() if not is_among(file, unwanted)):
                 shutil.copyfile(file, _made(partial / file.relative_to(root)))
-            for file, (own, source) in _files(model).items():
+            for held, file in model.folder.files.items():
+                source = model.sources.get(held) or load(file)
+                own = file_of(model, held, source.proto) if model.parts else model
                 save(own, _made(partial / file.relative_to(root)), source, external_data=external_data)
             (partial / _RECEIPT).write_text(json.dumps(_stamps(partial), indent=1), "utf-8")
             with exclusive(target):
@@ -86,17 +90,6 @@ def save_folder(model: FolderModel, output: Path, unwanted: Collection[Path], ex
 def _made(file: Path) -> Path:
     file.parent.mkdir(parents=True, exist_ok=True)
     return file
-
-
-def _files(model: FolderModel) -> Mapping[Path, tuple[Model, Model]]:
-    """Each with its new model and its old one."""
-
-    def pairs() -> Iterator[tuple[Path, tuple[Model, Model]]]:
-        for held, file in model.folder.files.items():
-            source = model.sources.get(held) or load(file)
-            yield file, (file_of(model, held, source.proto) if model.parts else model, source)
-
-    return dict(pairs())
 
 
 def _switch(new: Path, target: Path, old: Path) -> None:

@@ -49,7 +49,7 @@ def in_an_answer(
 
     def counted(kernel: KernelTime) -> KernelTime:
         is_later = are_all_later or (kernel.main_node or kernel.name).startswith(prefix(LATER))
-        times = len(feed[ANSWER]) if is_later and ANSWER in feed else 1
+        times = len(feed[ANSWER]) if is_later else 1
         return replace(kernel, seconds=times * kernel.seconds, macs=kernel.macs and times * kernel.macs)
 
     return list(map(counted, kernels))

@@ -116,8 +116,10 @@ class Generation:
         return str(self._tokenizer.decode(list(tokens))).strip() if self.has_words else " ".join(map(str, tokens))
 
     def prompt(self, sample: Sample) -> Prompt:
-        """Without any padding."""
-        return self.prompt_in(front_of(self.model).feed(sample), sample.is_prompt)
+        """Without any padding. A text whose label is in words is a question too."""
+        label = sample.label and sample.label()
+        is_answered = isinstance(label, str) and any(map(str.isalpha, label))
+        return self.prompt_in(front_of(self.model).feed(sample), sample.is_prompt or is_answered)
 
     def prompt_in(self, feed: Mapping[str, Array], is_prompt: bool) -> Prompt:
         """From what the first part is fed."""

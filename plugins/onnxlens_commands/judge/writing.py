@@ -154,7 +154,7 @@ class WritingBench(Bench):
             expected = written, scores
             writes = self.generation.has_encoder or not (prompt.is_text or case.sample.label is None)
             actual = session.answer(prompt, written.tokens, in_runs=in_runs, writes=writes) if session else expected
-            label = prompt.tokens.copy if prompt.is_text else case.sample.label
+            label = prompt.tokens.copy if prompt.is_text else case.sample.label  # a text is its own label
             sheet.add(Compared(case.sample.name, label, [self._run(prompt, *expected)], [self._run(prompt, *actual)]))
         if session and is_held_out and self.generation.has_words:
             sheet.texts = list(self._examples(session, cases, sheet))

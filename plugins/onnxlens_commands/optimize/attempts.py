@@ -42,7 +42,7 @@ class Attempt:
 
 
 def attempts(
-    model: SizedModel, objective: Objective, deployment: Deployment, batch: int | None, stepping: float
+    model: SizedModel, objective: Objective, deployment: Deployment, batch: int | None, stepping: float = 0
 ) -> list[Attempt]:
     """Those of equal promise keep their order. `stepping` is the share of the time in steps of one token."""
     is_live = model.view.model.run_settings.provider is not None

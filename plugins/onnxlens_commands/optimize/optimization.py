@@ -192,7 +192,9 @@ class Optimization:
             yield _PADDING
         if self._may_prune and self._campaign and winner.keep is None:
             yield explanation.why_whole(self._smaller)
-        elif not self._may_prune and any(each.promise > _PROMISING for each in self._smaller):
+        elif not (self._may_prune or (self._stopwatch and self._stopwatch.writes)) and any(
+            each.promise > _PROMISING for each in self._smaller
+        ):
             yield _TRY_PRUNING
         for judge, what in zip(self._judges, ("samples", "test samples"), strict=False):
             if judge.shares.is_cut:

@@ -172,7 +172,7 @@ class Stopwatch:
         recorded = profiled(counted, self._step_feed, self._setup, _PROFILE_SECONDS)
         seconds: dict[str, float] = defaultdict(float)
         kernels = kernel_times(counted.view, counted.costs, *recorded) if recorded else ()
-        for kernel in in_an_answer(kernels, self.feed):
+        for kernel in in_an_answer(kernels, self.feed) if self.writes else kernels:
             names = (stem for node in (kernel.main_node or "", *kernel.nodes) for stem in _stems(first_twin(node)))
             seconds[next((name for name in names if name in layers), "")] += kernel.seconds
         return dict(seconds)

@@ -83,7 +83,7 @@ def test_a_bad_array_is_named_with_its_input(array, words, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("b.txt", "mixes arrays"), ("b.wav", r"holds b\.wav"), ("b.py", r"holds b\.py")]
+    ("name", "words"), [("b.txt", "mixes arrays"), ("b.avi", r"holds b\.avi"), ("b.py", r"holds b\.py")]
 )
 def test_a_folder_that_mixes_kinds(name, words, tmp_path):
     np.save(tmp_path / "a.npy", ROW)

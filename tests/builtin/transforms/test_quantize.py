@@ -136,11 +136,39 @@ def test_a_weight_with_another_use_is_left_alone():
     assert "its weight has another use" in str(quantized(proto))
 
 
-def test_a_table_that_older_runtimes_would_misread_stays_float():
-    proto = model("(int64[4] i) => (float[4,96] y) {y = Gather(u, i)}", u=(64, 96))
+@pytest.mark.parametrize(("left", "step"), [([], 1 / 7), (["y"], 1 / 127)], ids=["4 bits", "8 bits"])
+def test_a_table_in_blocks_is_off_by_a_few_steps_at_most(left, step):
+    proto, ids = model("(int64[64] i) => (float[64,96] y) {y = Gather(u, i)}", u=(64, 96)), np.arange(64)
+    result = onnxlens.transform(proto, "quantize", options={"bits": 4, "mixed": True, "exclude": left}, verify=False)
+    assert "GatherBlockQuantized" in op_types(result.to_proto().graph)
+    expected, got = (run(each, i=ids)[0].reshape(-1, 32) for each in (proto, result.to_proto()))
+    assert 0 < np.max(abs(got - expected) / abs(expected).max(1, keepdims=True)) < 1.5 * step
+
+
+def test_a_table_whose_rows_fill_no_block_stays_float():
+    proto = model("(int64[4] i) => (float[4,40] y) {y = Gather(u, i)}", u=(64, 40))
     report = onnxlens.transform(proto, "quantize", options={"bits": 4}, verify=False)
     assert op_types(report.to_proto().graph) == ["Gather"]
-    assert "no multiple of 64" in str(report)
+    assert "no multiple of 32" in str(report)
+
+
+def test_mixed_gives_eight_bits_to_the_layers_that_suffer_and_products_run_in_integers():
+    result = quantized(layers(), bits=4, mixed=True, min={"cosine": 0.99}).to_proto()
+    products = [{each.name: each.i for each in node.attribute} for node in result.graph.node[:-1]]
+    assert {(each["bits"], each["accuracy_level"]) for each in products} == {(4, 4), (8, 4)}
+    assert worst_cosine(layers(), result) > 0.99
+
+
+def test_four_bit_codes_that_are_fitted_do_better_on_fresh_inputs():
+    """The inputs lie near a plane, so most of a row's error can be made up for."""
+    random = np.random.default_rng(0)
+    rows = (random.normal(size=(40, 64, 8)) @ random.normal(size=(8, 128))).astype("f")
+    proto = model("(float[64,128] x) => (float[64,32] features) {features = MatMul(x, w)}", w=(128, 32))
+    errors = []
+    for inputs in None, [{"x": each} for each in rows[1:]]:
+        result = onnxlens.transform(proto, "quantize", options={"bits": 4}, inputs=inputs, verify=False).to_proto()
+        errors.append(np.square(run(result, x=rows[0])[0] - run(proto, x=rows[0])[0]).mean())
+    assert errors[1] < errors[0] / 4
 
 
 PRODUCTS = {

@@ -169,3 +169,13 @@ def test_texts_are_shown_on_a_terminal_and_nowhere_else(tmp_path, cli, monkeypat
     assert f"before: {text}" in cli("diff", sound, forgetful, "--run", "--inputs", inputs).out
     cli("diff", sound, forgetful, "--run", "--inputs", inputs, "-o", tmp_path / "r.txt")
     assert text not in (tmp_path / "r.txt").read_text()
+
+
+def test_a_text_with_a_label_in_words_is_answered_and_a_lone_token_has_no_perplexity(chat, tmp_path):
+    (chat / "generation_config.json").write_text('{"max_new_tokens": 1}')
+    rows = texts(9, 4)
+    labels = [words([llama_scores(llama(), row)[-1].argmax()]) for row in rows]
+    assert answers(chat, chat, lines(tmp_path / "s.tsv", rows, labels))["metrics"]["wer"]["before"] == 0
+    assert (
+        answers(chat, chat, lines(tmp_path / "s.txt", texts(3, 1)))["metrics"].keys().isdisjoint({"wer", "perplexity"})
+    )

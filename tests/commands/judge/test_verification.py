@@ -172,3 +172,17 @@ def test_masks_of_two_kinds_do_not_carry_the_cosine(masks):
     gate = {"inputs": [{"x": floats(1, 6)}], "min": {"cosine": 0.9}}
     assert not onnxlens.check(masking("Neg"), baseline=masking("Identity"), **gate).passed
     assert onnxlens.check(masking("Identity"), baseline=masking("Identity"), **gate).passed
+
+
+@pytest.mark.parametrize(("scale", "passes"), [(0.3, True), (0.303, False)])
+def test_a_model_that_magnifies_its_rounding_may_be_rewritten_with_as_much(scale, passes):
+    """Beside 20,000, float32 has steps of 0.002. The runtime's own optimisation moves the scale too."""
+    text = "(float[256,64] x) => (float[256,256] y) {%s r = Relu(p) q = Add(r, big) y = Sub(q, big)}"
+    stored = {"w": (64, 256), "big": np.float32(20000)}
+    before = model(text % "a = Mul(x, s) p = MatMul(a, w)", **stored, s=np.float32(0.3))
+    after = model(text % "a = MatMul(x, w) p = Mul(a, s)", **stored, s=np.float32(scale))
+    if passes:
+        (output,) = onnxlens.transform(before, becomes(after)).verification.outputs
+        assert output.largest_error > 2 * 5e-5 * output.largest_value
+    else:
+        assert "beyond the tolerance" in failure(before, after).reason

@@ -36,7 +36,7 @@ def test_ours_cannot_be_replaced(install, cli):
 def test_cost_imports_no_other_command_and_nothing_that_runs_a_model():
     program = f"import sys; from onnxlens.cli.app import run; run(['cost', {str(SAMPLE)!r}]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], encoding="utf-8")
-    assert set(re.findall(r"onnxlens_commands\.(\w+)", modules)) == {"cost"}
+    assert set(re.findall(r"onnxlens_commands\.(\w+)", modules)) == {"cost", "folders"}
     assert "onnxlens.runtime" not in modules
     assert "onnxlens.editing" not in modules
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from onnxlens.runtime.session import rival_builds
-from onnxlens.support import shell
+from onnxlens_commands import shell
 from toys import SAMPLE, model, saved
 
 COMMAND = sys.executable, "-m", "onnxlens"

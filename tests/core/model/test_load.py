@@ -119,7 +119,7 @@ def test_a_missing_path_and_a_folder(tmp_path):
         onnxlens.cost(tmp_path / "m.onnx")
     saved(LINEAR, tmp_path / "m.onnx")
     with pytest.raises(ModelError, match=r"is a folder.*m\.onnx"):
-        onnxlens.cost(tmp_path)
+        onnxlens.partition(tmp_path)
 
 
 def functions(count, body):
