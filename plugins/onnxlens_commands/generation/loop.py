@@ -110,7 +110,7 @@ class Loop(Hosted):
     def _is_over(self, tokens: Sequence[int], prompt: Prompt) -> bool:
         rules, given = self._rules, len(prompt.tokens)
         has_ended = len(tokens) > max(given, len(rules.start)) and tokens[-1] in rules.ends
-        most = _FEWEST_STEPS + 1 if prompt.is_text else max(given, len(rules.start)) + rules.most
+        most = _FEWEST_STEPS + 1 if prompt.is_text else max(given, len(rules.start)) + min(rules.most, prompt.most)
         return has_ended or len(tokens) >= min(most, rules.longest)
 
     def _steps(self, prompt: Prompt, tokens: list[int], in_runs: bool) -> Iterator[tuple[int, Array, _State]]:

@@ -51,6 +51,8 @@ class Prompt(NamedTuple):
     """Those that the decoder starts from."""
     is_text: bool
     """Whether they are a text to be scored, and not a question to be answered."""
+    most: int = 1 << 30
+    """New tokens, where its own length limits them."""
 
 
 class Written(NamedTuple):

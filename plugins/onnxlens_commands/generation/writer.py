@@ -26,6 +26,7 @@ from onnxlens_commands.generation.rules import rules_in
 from onnxlens_commands.generation.script import Ports, Prompt, Rules, Written
 
 _TIMED_PROMPT = _TIMED_ANSWER = 16  # tokens, where the samples are plain text
+_ROOM = 2  # times as long as a text, for its translation
 _RUNS_AN_ANSWER = 10  # for the timeout
 
 
@@ -124,7 +125,9 @@ class Generation:
     def prompt_in(self, feed: Mapping[str, Array], is_prompt: bool) -> Prompt:
         """From what the first part is fed."""
         if self.has_encoder:
-            return Prompt(feed, [self.rules.start[0] or 0], is_text=False)
+            # A small model may repeat itself without end, and those steps would outnumber all others.
+            limits = [max(_ROOM * feed["input_ids"].size, Rules().most)] if "input_ids" in feed else []
+            return Prompt(feed, [self.rules.start[0] or 0], False, *limits)
         masks = [feed[name][0] != 0 for name, (role, *_) in self.ports.roles.items() if role == "mask" and name in feed]
         ids = feed[self.ports.ids][0]
         return Prompt(feed, (ids[masks[0][-len(ids) :]] if masks else ids).tolist(), is_text=not is_prompt)
