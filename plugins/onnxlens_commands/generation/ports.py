@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterable, Sized
+from collections.abc import Container, Iterable, Mapping, Sequence, Sized
 
 from onnx import GraphProto, ValueInfoProto
 
 from onnxlens.model.dtypes import dtype_name
+from onnxlens.model.storage import Array
 from onnxlens.shapes.binding import declared_axes
 from onnxlens_commands.generation.script import Ports
 
@@ -32,6 +33,12 @@ def input_role(name: str, dtype: str | None, shape: Sized | None) -> str:
     return role if rank in (None, 1, 2) and (role == "mask" or "int" in str(dtype)) else "other"
 
 
+def has_blank_caches(feed: Mapping[str, Array]) -> bool:
+    """Whether it has caches, and nothing in them."""
+    caches = [array for name, array in feed.items() if input_role(name, array.dtype.name, array.shape) == "cache"]
+    return bool(caches) and not any(array.any() for array in caches)
+
+
 def decoder_ports(graphs: Iterable[GraphProto], fixed: Container[str] = ()) -> Ports | None:
     """Of a decoder's one or two graphs. None unless it can be fed any number of tokens, step by step.
 
@@ -43,7 +50,7 @@ def decoder_ports(graphs: Iterable[GraphProto], fixed: Container[str] = ()) -> P
     outputs = {value.name: value for graph in graphs for value in graph.output}
     axes = {name: declared_axes(value) or [] for name, value in inputs.items()}
     roles = {name: input_role(name, _dtype(value), axes[name]) for name, value in inputs.items()}
-    caches = {name: _present(name, outputs) for name, role in roles.items() if role == "cache"}
+    caches = _filling_outputs([name for name, role in roles.items() if role == "cache"], list(outputs))
     stepping = {name: role for name, role in roles.items() if role not in ("cache", "other")}
     scores = next((name for name in ("logits", *outputs) if name in outputs and name not in caches.values()), None)
 
@@ -71,14 +78,18 @@ def _is_open(axis: object) -> bool:
     return not isinstance(axis, int)
 
 
-def _present(past: str, outputs: Container[str]) -> str:
-    """Empty if no output has such a name."""
-    spellings = (
-        re.sub(old, new, past) for old in ("past_key_values", "past") for new in ("present", "present_key_values")
-    )
-    return next((name for name in (*spellings, f"new_{past}") if name in outputs), "")
+def _filling_outputs(pasts: Sequence[str], outputs: Sequence[str]) -> dict[str, str]:
+    """By cache, its output: by their names or, failing that, in their order. Empty for one that has none."""
+    named = {past: next(filter(outputs.__contains__, _spellings(past)), "") for past in pasts}
+    if any(named.values()) or len(pasts) != len(outputs) - 1:
+        return named
+    return dict(zip(pasts, outputs[1:], strict=True))
+
+
+def _spellings(past: str) -> list[str]:
+    return [past.replace(old, new) for old in ("past_key_values", "past") for new in ("present", "present_key_values")]
 
 
 def _is_of_tokens(output: ValueInfoProto) -> bool:
     """A model that embeds texts may have a cache too."""
-    return len(declared_axes(output) or "BTV") == 3 and bool(re.search("logit|score", output.name))
+    return len(declared_axes(output) or "BTV") == 3 and not re.search("hidden|embed|feature", output.name)

@@ -34,7 +34,7 @@ _SAMPLES_TO_PLAN = 32
 _SAME_DB = 60
 
 
-class OriginalFails(Exception):
+class OriginalFails(UsageError):
     """The message says on what, and what would help."""
 
 

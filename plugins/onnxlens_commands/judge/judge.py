@@ -19,6 +19,7 @@ from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, 
 from onnxlens.support.progress import Progress
 from onnxlens.support.text import capped, plural
 from onnxlens_commands.folders.parting import front_of
+from onnxlens_commands.generation.ports import has_blank_caches
 from onnxlens_commands.judge.answers import ALONE
 from onnxlens_commands.judge.bench import Bench, FailsInBatch, OriginalFails, Sheets
 from onnxlens_commands.judge.focus import Focus
@@ -290,6 +291,8 @@ class Judge:
         yield from self.original.sizes.sample_notes
         if isinstance(self.bench, WritingBench):
             yield "decoded greedily through the cache, and compared at each step of the original's text"
+        elif has_blank_caches(self.original.sizes.values):
+            yield "one step only, with a blank cache, so a fault in how the cache is read would not show"
         if self.shares.repeats:
             yield f"{plural(self.shares.repeats, 'sample')} repeated another, and did not count"
         if was_batched:

@@ -59,8 +59,24 @@ def test_a_lost_cache_fails(chat, tmp_path, file, count, length):
 
 
 def test_another_task_judges_a_lone_decoder_on_one_run(chat, tmp_path):
-    found = answers(chat / "model.onnx", chat / "model.onnx", lines(tmp_path / "s.txt", texts(3)), task="tokens")
+    file, inputs = chat / "model.onnx", lines(tmp_path / "s.txt", texts(3))
+    report = onnxlens.diff(file, file, run=True, inputs=inputs, task="tokens")
+    found = report.data()["answers"]
     assert (found["task"], found["metrics"]["top1"]["of"]) == ("tokens", 3 * 30)
+    assert "with a blank cache" in str(report)
+
+
+def test_outputs_with_other_names_fill_the_caches_in_their_order(tmp_path):
+    renamed, rows = llama(), texts(2)
+    names = {"logits": "y", "present_key": "k_out", "present_value": "v_out"}
+    for node in renamed.graph.node:
+        for values in node.input, node.output:
+            values[:] = [names.get(name, name) for name in values]
+    for output in renamed.graph.output:
+        output.name = names[output.name]
+    folder = export(tmp_path / "f", {"model": renamed})
+    found = answers(folder, folder, lines(tmp_path / "s.txt", rows))["metrics"]
+    assert found["perplexity"]["before"] == pytest.approx(perplexity(llama(), rows), 1e-4)
 
 
 def test_a_model_that_attends_to_padding_fails_whatever_its_perplexity(chat, tmp_path):
