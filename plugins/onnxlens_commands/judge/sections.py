@@ -56,6 +56,8 @@ def _covered(coverage: Coverage) -> Iterator[str]:
         yield "one padded batch, made from the samples"
     if "long" in coverage.variants:
         yield "one long input, made from the samples"
+    if "later step" in coverage.variants:
+        yield "one step past the end of an answer, to read the cache"
     if coverage.made_up_inputs:
         yield f"made up: {_some(coverage.made_up_inputs)} ({', '.join(coverage.contents)})"
 

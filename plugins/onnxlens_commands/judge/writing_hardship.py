@@ -45,11 +45,15 @@ def writing_hardship(
     if bench.generation.has_encoder:  # its decoder has no mask, and all rows start together
         texts = [text[: steps + 1] for text in texts]
     alone = [_Trial(feed, [text], steps) for feed, text in zip(feeds, texts, strict=True)]
+    trials = list(_trials(bench, alone))
+    if bench.generation.has_encoder and not steps:  # or the decoder that reads the cache might never run
+        prompt, written = answers[0]
+        trials.append(("later step", _Trial(prompt.feed, [written.tokens[:2]], 1)))
     known = typical.answers.metrics.get("kl") if typical.answers else None
     with bench.session(*judged_form(candidate)) as writer:
         usual = max(np.mean([_divergence(bench, writer, each) for each in alone]), (known and known.value) or 0)
-        for kind, trial in _trials(bench, alone):
-            way = f"in a {kind}" if "batch" in kind else f"on {kind} inputs"
+        for kind, trial in trials:
+            way = "on long inputs" if kind == "long" else f"in a {kind}"
             try:
                 divergence = _divergence(bench, writer, trial)
             except OriginalFails:

@@ -106,6 +106,17 @@ def test_a_translator_that_loses_its_cache_fails(tmp_path, form):
     assert "of words" in report.verification.reason
 
 
+@pytest.mark.parametrize("form", ["merged", "separate"])
+def test_a_lost_cache_fails_though_every_answer_is_one_token(tmp_path, form):
+    sound = translator(tmp_path / "a", form, max_length=2)
+    forgetful = translator(tmp_path / "b", form, keeps=0, max_length=2)
+    limits = {"baseline": sound, "inputs": lines(tmp_path / "s.txt", texts(8, 5)), "min": {"top1": 0}}
+    assert onnxlens.check(sound, **limits).passed
+    report = onnxlens.check(forgetful, **limits)
+    assert not report.passed
+    assert report.verification.reason.startswith("In a later step")
+
+
 def _without(banned):
     return lambda scores, text: np.where(np.isin(range(len(scores)), banned(text)), -np.inf, scores).argmax()
 
