@@ -54,8 +54,13 @@ class Decisions:
         """Only where it has scores."""
         scores = np.asarray(self.scores, np.float64)
         logits = np.log(np.maximum(scores, _LEAST_PROBABILITY)) if self.form.are_probabilities else scores
-        shifted = logits - logits.max(1, keepdims=True)
-        return np.asarray(shifted - np.log(np.exp(shifted).sum(1, keepdims=True)))
+        return log_softmax(logits)
+
+
+def log_softmax(rows: Array) -> Array:
+    shifted = rows - rows.max(1, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(1, keepdims=True))
+    return np.asarray(shifted)
 
 
 def decide(run: Run, claim: Claim) -> Decisions:

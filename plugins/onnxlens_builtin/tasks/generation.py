@@ -13,9 +13,9 @@ import numpy as np
 
 from onnxlens.api import Array, Claim, Metric, Run, Sureness, Task, TaskTarget, Written
 from onnxlens_builtin.tasks import evidence
-from onnxlens_builtin.tasks.decisions import KL, TOP1
+from onnxlens_builtin.tasks.decisions import KL, TOP1, log_softmax
 from onnxlens_builtin.tasks.labels import one_value
-from onnxlens_builtin.tasks.transcript import WER, edits, word_errors
+from onnxlens_builtin.tasks.transcript import WER, word_errors, words_in_common
 
 
 class _Answer:
@@ -26,10 +26,7 @@ class _Answer:
 
     def log_probabilities(self) -> Array:
         """With a row for each step. Only while its run is at hand."""
-        scores = np.asarray(self._scores(), np.float32)[0]
-        shifted = scores - scores.max(1, keepdims=True)
-        shifted -= np.log(np.exp(shifted).sum(1, keepdims=True))
-        return np.asarray(shifted)
+        return log_softmax(np.asarray(self._scores(), np.float32)[0])
 
 
 def _claims(target: TaskTarget) -> Iterator[Claim]:
@@ -59,8 +56,7 @@ def _kept_words(expected: _Answer, got: _Answer) -> tuple[int, int] | None:
     if not expected.written.is_bound:
         return None
     wanted, said = (str(answer.written.text).split() for answer in (expected, got))
-    count = max(len(wanted), len(said))
-    return count - edits(wanted, said), count
+    return words_in_common(wanted, said)
 
 
 def _label(label: Any, run: Run, claim: Claim) -> Any:

@@ -90,7 +90,11 @@ def _as_written(text: str) -> list[str]:
 
 
 def _kept_words(expected: _Transcript, got: _Transcript) -> tuple[int, int]:
-    wanted, said = _as_written(expected.text), _as_written(got.text)
+    return words_in_common(_as_written(expected.text), _as_written(got.text))
+
+
+def words_in_common(wanted: Sequence[str], said: Sequence[str]) -> tuple[int, int]:
+    """And the words of the longer text."""
     count = max(len(wanted), len(said))
     return count - edits(wanted, said), count
 

@@ -144,6 +144,7 @@ class Optimization:
     def _report(self) -> OptimizeReport:
         original, winner, campaign, stopwatch = self._original, self._winner, self._campaign, self._stopwatch
         verdict = winner.verdict or winner.accuracy
+        timed_feed = stopwatch.feed if stopwatch else {}
         is_out_of_looks = campaign is not None and campaign.refusals >= MOST_REFUSALS
         no_verdict = (
             "not judged, as too many had failed" if is_out_of_looks or not self._was_stopped else "not judged in time"
@@ -168,9 +169,7 @@ class Optimization:
             notes=tuple(self._notes(winner, explanation)),
             cautions=(*cautions(transforms, verdict), *map(_on_inputs, winner.on_inputs)),
             kept=tuple(kept for each in winner.lineage for kept in each.kept),
-            input_shapes={name: array.shape for name, array in stopwatch.feed.items() if array.size}
-            if stopwatch
-            else {},
+            input_shapes={name: array.shape for name, array in timed_feed.items() if array.size},
             paces=self._paces,
             machine=stopwatch.conditions if stopwatch else "",
             seconds=self._deadline.spent,
@@ -190,11 +189,10 @@ class Optimization:
             yield explanation.why_exact(self._was_stopped)
         if any(each.attempt and each.attempt.transform.changes_padding for each in winner.lineage):
             yield _PADDING
+        writes = self._stopwatch is not None and self._stopwatch.writes
         if self._may_prune and self._campaign and winner.keep is None:
             yield explanation.why_whole(self._smaller)
-        elif not (self._may_prune or (self._stopwatch and self._stopwatch.writes)) and any(
-            each.promise > _PROMISING for each in self._smaller
-        ):
+        elif not (self._may_prune or writes) and any(each.promise > _PROMISING for each in self._smaller):
             yield _TRY_PRUNING
         for judge, what in zip(self._judges, ("samples", "test samples"), strict=False):
             if judge.shares.is_cut:
