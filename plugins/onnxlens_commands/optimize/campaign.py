@@ -99,6 +99,7 @@ class Campaign:
         if self.winner.base:
             self._deadline.doing = self.winner.name
             self._contest.time_precisely(self.winner)
+        self._judge_exact_winner()  # that timing may have shown that the champion does not pay
 
     def _descend(self, attempt: Attempt, finishes: Sequence[Attempt]) -> None:
         contest, standings = self._contest, self._standings

@@ -15,6 +15,7 @@ from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.optimize import stopwatch
 from onnxlens_commands.optimize.attempts import Deployment, attempts
+from onnxlens_commands.optimize.contest import Contest
 from onnxlens_commands.timing import deadline
 from onnxlens_commands.timing.clock import Speedup
 from scripted import WIDTH, network, samples, with_plugin
@@ -51,6 +52,20 @@ def test_a_vendors_fusion_is_followed_by_int8(speeds):
     assert report.speedup.median == pytest.approx(1 + 0.5 + 4 * 0.25)
     assert outcomes(report)["int8"] == "slower than the chosen"
     assert outcomes(report)["fused"] == "a step towards the chosen"
+
+
+def test_the_exact_one_is_judged_if_the_last_timing_unseats_the_winner(speeds, monkeypatch):
+    time_precisely = Contest.time_precisely
+
+    def slowed(contest, entry):
+        time_precisely(contest, entry)
+        entry.speedup = Speedup.of([0.5] * 9)
+
+    monkeypatch.setattr(Contest, "time_precisely", slowed)
+    report = onnxlens.optimize(network(), inputs=samples(16))
+    assert transforms(report) == ["simplify"]
+    assert report.verification.coverage.samples == 8
+    assert report.verification.answers is not None
 
 
 def test_an_exact_recipe_that_gains_nothing_is_not_kept(speeds):
