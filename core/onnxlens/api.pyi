@@ -42,6 +42,7 @@ from onnxlens.editing.runs import INTEGER_GOAL as INTEGER_GOAL
 from onnxlens.editing.runs import TARGET_KEY as TARGET_KEY
 from onnxlens.editing.runs import GoalOptions as GoalOptions
 from onnxlens.editing.runs import Runs as Runs
+from onnxlens.editing.transform import Decode as Decode
 from onnxlens.editing.transform import Recipe as Recipe
 from onnxlens.editing.transform import Transform as Transform
 from onnxlens.hookspecs import hookimpl as hookimpl
@@ -49,6 +50,8 @@ from onnxlens.model.dtypes import dtype_code as dtype_code
 from onnxlens.model.dtypes import dtype_name as dtype_name
 from onnxlens.model.dtypes import is_float as is_float
 from onnxlens.model.dtypes import numpy_dtype as numpy_dtype
+from onnxlens.model.ends import ENDS_KEY as ENDS_KEY
+from onnxlens.model.ends import ends_of as ends_of
 from onnxlens.model.functions import instantiate as instantiate
 from onnxlens.model.graph import Weight as Weight
 from onnxlens.model.protos import graphs_in as graphs_in
@@ -115,3 +118,4 @@ from onnxlens_commands.releases.release import Release as Release
 from onnxlens_commands.releases.table import releases as releases
 from onnxlens_commands.releases.types import TypedNode as TypedNode
 from onnxlens_commands.releases.types import typed_nodes as typed_nodes
+from onnxlens_commands.transform.leaving import nodes_named as nodes_named

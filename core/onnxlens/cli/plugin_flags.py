@@ -57,7 +57,7 @@ def _spelling(
     field: "dataclasses.Field[Any]", record: "Transform | Analysis", taken: Collection[str], words: Sequence[str]
 ) -> str:
     """An option whose flag the command has already gets another, such as --transform-format."""
-    flag = field.name.replace("_", "-")
+    flag = field.name.rstrip("_").replace("_", "-")  # a keyword, such as `from`, is spelt `from_`
     kind = type(record).__name__.lower()
     if f"--{flag}" in taken or (field.default is True and f"--no-{flag}" in taken):
         if any(word.partition("=")[0] in (f"--{flag}", f"--no-{flag}") for word in words):

@@ -206,6 +206,12 @@ class Editor:
         if domain not in opset_versions(self.proto.opset_import):
             self.proto.opset_import.add(domain=domain, version=version)
 
+    def set_metadata(self, key: str, value: str) -> None:
+        """Add an entry to the model's metadata, or replace the one with this key."""
+        entries = self.proto.metadata_props
+        entry = next((entry for entry in entries if entry.key == key), None) or entries.add(key=key)
+        entry.value = value
+
     def define(self, function: FunctionProto) -> None:
         """Give the model a local function, unless it has one of that name."""
         if all((each.domain, each.name) != (function.domain, function.name) for each in self.proto.functions):

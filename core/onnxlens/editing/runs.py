@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from onnxlens.model.storage import Array
@@ -81,6 +82,18 @@ class Runs(ABC, Generic[Candidate]):
     @abstractmethod
     def example(self) -> Mapping[str, Array]:
         """Inputs that the model takes, to be changed and given to `observe`. They tune nothing."""
+
+    @abstractmethod
+    def readings(self, *tasks: str) -> Iterable[tuple[Any, Any]]:
+        """Each `Task` that the outputs are judged as, with its `Claim`. `tasks` are taken as `--task` would be."""
+
+    @abstractmethod
+    def companion(self, *names: str) -> Path | None:
+        """The file that --preprocess names, or else the first of such a name beside the model or a folder up."""
+
+    @abstractmethod
+    def settings(self, name: str) -> Mapping[str, Any]:
+        """As `TaskTarget.settings`."""
 
     @abstractmethod
     def progress(self, what: str, done: int, steps: int) -> None:

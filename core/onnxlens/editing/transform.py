@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from onnxlens.editing.editor import Editor
+from onnxlens.model.storage import Array
 from onnxlens.support.records import NamedRecord, NoOptions
 
 Objective: TypeAlias = Literal["speed", "size"]
 Stage: TypeAlias = Literal["exact", "smaller", "numbers"]
 """In their order: rewrites that are right to rounding; less work, with `--prune` only; and cheaper numbers."""
+Decode: TypeAlias = Callable[[Mapping[str, Array], Mapping[str, Array]], Mapping[str, Array]]
+"""From a run's inputs and outputs, the arrays to compare."""
 
 
 def _unknown_promise(macs: Mapping[str, float]) -> float:
@@ -50,7 +53,7 @@ class Transform(NamedRecord):
     options: type = NoOptions
     """A dataclass whose fields all have defaults. Each becomes a flag."""
     rewrites: Collection[str] = ()
-    """The op types that it removes or rewrites. `advise` tries it where a provider refuses one."""
+    """The op types that it rewrites, or types such as "int64". `advise` tries it where a provider refuses one."""
     fixes_shapes: bool = False
     """Whether it makes dynamic shapes static. `advise` tries it first on a model that has some."""
     approximate: bool = False
@@ -61,13 +64,17 @@ class Transform(NamedRecord):
     Options that subclass `GoalOptions` let the user set others.
     """
     advised_options: Mapping[str, Any] | None = None
-    """For one that converts the whole model: the options with which `advise` tries it last, if it has samples."""
+    """Those with which `advise` tries it. Without `rewrites` it converts the whole model: last, and on samples."""
     recipes: Sequence[Recipe] = ()
     """The candidates that it gives `optimize`."""
     changes_padding: bool = False
     """Whether outputs may change at the positions that a mask marks as padding. All others must stay."""
     caution: str = ""
     """What a report must say of any result, such as that it is fitted to its samples."""
+    changes_ends: bool = False
+    """Whether it changes the inputs or outputs. One that was an inner value is held against that value."""
+    decoding: Callable[[Editor, Any], tuple[Decode, Decode] | None] | None = None
+    """For one whose outputs are new: how to decode the original's and the result's, so that they must be equal."""
     batch_axes: Callable[[Editor, Any], Mapping[str, int]] | None = None
     """For one that frees the batch: its axis in each input of the original that has one.
 

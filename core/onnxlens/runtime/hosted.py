@@ -33,6 +33,8 @@ _FATAL_ONLY = 4
 _SUFFIX = "ExecutionProvider"
 _MORE_THAN_CACHES = 128 << 20
 _KEPT_BYTES = 1 << 16  # enough for any operand whose contents a provider examines
+_NUMBERS = {f"tensor({name})": name for name in "bool float16 int8 int16 int32 int64 uint8 uint16 uint32".split()}
+_NUMBERS |= {"tensor(float)": "float32", "tensor(double)": "float64"}
 _NO_ROOM = re.compile(r"No space left on device|Disk quota exceeded|File too large")
 
 
@@ -155,10 +157,9 @@ class Hosted:
         return dict(zip((spec.name for spec in self._session.get_outputs()), outputs, strict=True))
 
     def _typed(self, feed: Mapping[str, Any]) -> dict[str, Any]:
-        """Floats take the session's own types, as a transform may change them."""
-        floats = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
+        """Numbers take the session's own types, as a transform may change them."""
         given = ((spec, feed[spec.name]) for spec in self._session.get_inputs() if spec.name in feed)
-        return {s.name: each.astype(floats[s.type], copy=False) if s.type in floats else each for s, each in given}
+        return {s.name: each.astype(_NUMBERS[s.type], copy=False) if s.type in _NUMBERS else each for s, each in given}
 
     def first_run(self, feed: Mapping[str, Any]) -> None:
         """Keep a feed to be timed on, and run it once."""

@@ -67,7 +67,9 @@ def read_samples(
     folders = [*target._folders, *([used if used.is_dir() else used.parent] if used else [])]
     spool = Spool(memory=1 << 20)
     samples = [each._replace(load=partial(_decoded_once, each, spool, n)) for n, each in enumerate(samples)]
-    return SampleSet(tuple(samples), tuple(target._notes), target.agree, used, folders, target.padding)
+    again = partial(read_samples, inputs=inputs, preprocess=preprocess, labels=labels, may_run_code=may_run_code)
+    read_for = partial(again, kin=target._paths)
+    return SampleSet(tuple(samples), tuple(target._notes), target.agree, used, folders, target.padding, read_for)
 
 
 def _decoded_once(sample: Sample, spool: Spool, number: int) -> Mapping[str, Array]:

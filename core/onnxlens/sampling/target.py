@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 
 from onnxlens.model.dtypes import dtype_name, is_float
+from onnxlens.model.ends import ends_of
 from onnxlens.model.storage import Array
 from onnxlens.readonly import ReadOnlyModel
 from onnxlens.shapes.binding import Sizes, axes_text, declared_axes
@@ -42,8 +43,10 @@ class SampleTarget:
     def __init__(self, model: SizedModel, preprocess: Path | None, kin: Sequence[Path] = ()) -> None:
         self._model = model
         self._preprocess = preprocess
-        paths = filter(None, (model.view.model.path, *kin))
-        self._folders = [folder for path in paths for folder in (path.parent, path.absolute().parent.parent)]
+        self._paths = list(filter(None, (model.view.model.path, *kin)))
+        self._folders = [folder for path in self._paths for folder in (path.parent, path.absolute().parent.parent)]
+        self.ends = ends_of(model.view.model.proto)
+        """What was done to the model's inputs and outputs."""
         self.labels: Path | None = None
         """The file that --labels names."""
         self.label_files: Sequence[Path] = ()
@@ -61,6 +64,8 @@ class SampleTarget:
             if value.name not in model.sizes.values
         }
         """Those that `--value` does not give."""
+        self.first_names: Mapping[str, str] = {name: self.ends["renamed"].get(name, name) for name in self.inputs}
+        """What each was called before any `interface --rename`, which is the name that tells what it is for."""
         self.agree: Agree | None = None
         """A reader may set it, for `--min agree=X`."""
         self._latest: tuple[Loader, _Stack] | None = None
@@ -143,7 +148,9 @@ class SampleTarget:
         return self._latest[1]
 
     def _stack(self, name: str, arrays: Mapping[str, object]) -> _Stack:
-        named = {key: np.asarray(array) for key, array in arrays.items()}
+        is_current = self.inputs.keys() <= arrays.keys()
+        renamed = {} if is_current else {first: own for own, first in self.first_names.items()}
+        named = {renamed.get(key, key): np.asarray(array) for key, array in arrays.items()}
         label_keys = [key for key in _LABEL_KEYS if key in named and key not in self.inputs and len(named) > 1]
         labels = named.pop(label_keys[0]) if label_keys else None
         matched = self._matched(name, named)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -49,6 +49,7 @@ class Sizes:
     preprocess: Path | None = None
     folders: Sequence[Path] = ()
     padding: Padding = field(default_factory=Padding)
+    read_for: Callable[[Any], SampleSet] | None = None
     fixed_values: frozenset[str] = frozenset()
     """The inputs whose values were given apart from the samples, and hold for all of them."""
 
@@ -85,6 +86,7 @@ class Sizes:
             preprocess=found.preprocess,
             folders=found.folders,
             padding=found.padding,
+            read_for=found.read_for,
         )
 
     def of_sample(self, sample: Sample) -> Sizes:

@@ -59,6 +59,8 @@ class SampleSet(NamedTuple):
     folders: Sequence[Path] = ()
     """Where the files lie that describe the model."""
     padding: Padding = Padding()
+    read_for: Callable[[Any], SampleSet] | None = None
+    """Reads the same files for another model."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from onnxlens.api import Fault, Fix, LintRule, Obstacle, ReadOnlyModel, Release, obstacles, releases
-from onnxlens_builtin.lint.validity import malformed_names
+from onnxlens.api import Fault, Fix, LintRule, Obstacle, ReadOnlyModel, Release, obstacles, releases, typed_nodes
+from onnxlens_builtin.lint.validity import TO_FLOAT32, malformed_names
 from onnxlens_builtin.release_bugs import Reach, Site, bugs_at, ops_with_bugs
 
 _KINDS = {"too-new": ("ir-version", "opset"), "no-kernel": ("no-kernel",), "unknown-op": ("unknown-op",)}
@@ -22,7 +22,14 @@ def _obstacles(kinds: tuple[str, ...], model: ReadOnlyModel) -> Iterator[Fault]:
         malformed = malformed_names(model) if any(each.node for each in found) else set()
         _found[model] = [each for each in found if each.node not in malformed]
     fix = Fix("retarget", {"ort_version": release}, certain=False)
-    return (Fault(each.message, each.node, fix=fix) for each in _found[model] if each.kind in kinds)
+    own = [each for each in _found[model] if each.kind in kinds]
+    wide = _in_other_floats(model) if any(each.kind == "no-kernel" for each in own) else set()
+    return (Fault(each.message, each.node, fix=TO_FLOAT32 if each.node in wide else fix) for each in own)
+
+
+def _in_other_floats(model: ReadOnlyModel) -> set[str]:
+    """The nodes that no Cast around them can mend, or that would each need some."""
+    return {node.name for node in typed_nodes(model.proto) if {"float64", "bfloat16"}.intersection(node.inputs)}
 
 
 def _bugs(wanted: Reach, model: ReadOnlyModel) -> Iterator[Fault]:

@@ -19,10 +19,12 @@ from onnxlens.api import (
     SizeError,
     Tensor,
     graphs_in,
+    is_float,
 )
 from onnxlens_builtin.lint.settings import refused_settings
 
 # The original does not load, so there is nothing to verify against.
+TO_FLOAT32 = Fix("to-fp32", certain=False)
 _DECLARE_AGAIN = Fix("fix-shapes", {"afresh": True}, verified=False, certain=False)
 
 
@@ -111,7 +113,9 @@ def _mixed_types(model: ReadOnlyModel) -> Iterator[Fault]:
     for node in model.nodes():
         if clash := _clash(node):
             first, second = (f"'{node.input_names[index]}' is {node.dtype(index)}" for index in clash)
-            yield Fault(f"{node.op_type} needs one type, but {first} and {second}. The model will not load.", node.name)
+            fix = TO_FLOAT32 if all(is_float(node.dtype(index)) for index in clash) else None
+            message = f"{node.op_type} needs one type, but {first} and {second}. The model will not load."
+            yield Fault(message, node.name, fix=fix)
             return  # the types that follow are guesses
         for name, tensor in zip(node.output_names, node.outputs, strict=False):
             declared = model.declared(name).dtype

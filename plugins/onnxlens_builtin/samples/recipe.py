@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -120,36 +119,6 @@ class Recipe:
             is_centred=bool(settings.get("pad_center")),
             pad_value=int(settings["pad_value"]) if "pad_value" in settings else None,
         )
-
-    @property
-    def fills_input(self) -> bool:
-        """Whether a picture that keeps its proportions is padded to the size that the model fixes."""
-        return list(self.size or ()) in (["height"], ["longest_edge"])
-
-    def resized(self, height: int, width: int, widest: int | None) -> tuple[int, int]:
-        """The height and width that a picture is resized to. A line of text is squeezed if it is above the `widest`."""
-        height, width = self._scaled(height, width, widest)
-        return max(height // self.divisor, 1) * self.divisor, max(width // self.divisor, 1) * self.divisor
-
-    def _scaled(self, height: int, width: int, widest: int | None) -> tuple[int, int]:
-        size = self.size or {"height": height, "width": width}
-        if list(size) == ["height"]:
-            own = math.ceil(size["height"] * width / height)
-            return size["height"], min(own, widest or own)
-        if list(size) == ["longest_edge"]:
-            factor = size["longest_edge"] / max(height, width)
-            return int(height * factor + 0.5), int(width * factor + 0.5)
-        if "height" in size:
-            return size["height"], size["width"]
-        if "max_height" in size:
-            factor = min(size["max_height"] / height, size["max_width"] / width)
-            return int(height * factor), int(width * factor)
-        short, long = sorted((height, width))
-        wanted: float = size["shortest_edge"]
-        if "longest_edge" in size:
-            wanted = min(wanted, size["longest_edge"] * short / long)
-        sides = (short, long) if round(wanted) == short else (round(wanted), int(wanted * long / short))
-        return sides if height <= width else sides[::-1]
 
 
 def _defaults(path: Path, written: Mapping[str, Any]) -> Mapping[str, Any]:

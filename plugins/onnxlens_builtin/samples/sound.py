@@ -30,7 +30,8 @@ _LINEAR_HERTZ, _LINEAR_MELS, _LOG_STEP = 1000, 15, np.log(6.4) / 27  # Slaney's 
 
 
 def read(files: Sequence[Path], target: SampleTarget) -> Iterator[Sample]:
-    takers = [name for name, port in target.inputs.items() if is_float(port.dtype) and not is_mask(name)]
+    masks = [name for name, first in target.first_names.items() if is_mask(first)]
+    takers = [name for name, port in target.inputs.items() if is_float(port.dtype) and name not in masks]
     if len(takers) != 1:
         raise UsageError(f"{files[0]} is sound, and it is not clear which input takes it. Use a script.")
     config = target.companion(*_CONFIGS)
@@ -40,7 +41,6 @@ def read(files: Sequence[Path], target: SampleTarget) -> Iterator[Sample]:
         )
     target.note(f"Sound was prepared by {config}")
     port = target.inputs[takers[0]]
-    masks = [name for name in target.inputs if is_mask(name)]
     feeder = _Feeder(_settings(config), takers[0], port, masks)
     labels = labels_of(files, target, may_be_boxes=False)
     if too_long := {file for file in files if _seconds(file) > feeder.longest}:

@@ -56,9 +56,9 @@ class _Feeder:
 
     def __init__(self, file: Path, lines: Sequence[Line], target: SampleTarget) -> None:
         self._ports = target.inputs
-        self._roles = {name: input_role(name, *port) for name, port in target.inputs.items()}
+        self._roles = {name: input_role(target.first_names[name], *port) for name, port in target.inputs.items()}
         takers = [name for name, role in self._roles.items() if role == "ids"]
-        takers = ["input_ids"] if "input_ids" in takers else takers
+        takers = [name for name in takers if target.first_names[name] == "input_ids"] or takers
         if len(takers) != 1:
             raise UsageError(f"{file} holds text, and it is not clear which input takes its tokens. Use a script.")
         self._roles = {name: role for name, role in self._roles.items() if role != "ids" or name in takers}

@@ -10,7 +10,7 @@ import numpy as np
 from onnxlens.api import Array
 
 _SAME_BOX = 0.5  # as IoU
-_SCORE_SLACK = 0.3  # of the threshold. A box may cross it by so much, as a near tie
+SCORE_SLACK = 0.3  # of the threshold. A box may cross it by so much, as a near tie
 _OVERLAPS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 _MOST_BOXES = 100  # of one class in one picture, as COCO counts
@@ -75,7 +75,7 @@ def kept_pairs(ours: Boxes, theirs: Boxes) -> list[Pair]:
     """Each of our confident boxes takes the nearest of theirs that no better one has taken."""
     ours = ours.only(ours.scores >= ours.threshold)
     pool = theirs.unsuppressed or theirs
-    pool = pool.only(pool.scores >= (1 - _SCORE_SLACK) * theirs.threshold)
+    pool = pool.only(pool.scores >= (1 - SCORE_SLACK) * theirs.threshold)
     likeness = overlaps(ours.corners, pool.corners) * (ours.classes[:, None] == pool.classes)
     pairs = []
     for row, details in zip(likeness, ours.details, strict=True):
@@ -87,7 +87,7 @@ def kept_pairs(ours: Boxes, theirs: Boxes) -> list[Pair]:
 
 def kept_boxes(expected: Boxes, got: Boxes) -> tuple[int, int]:
     """Of the original's confident boxes and of any that are new, those that both models find."""
-    very_sure = got.only(got.scores >= (1 + _SCORE_SLACK) * got.threshold)
+    very_sure = got.only(got.scores >= (1 + SCORE_SLACK) * got.threshold)
     new = len(very_sure.scores) - len(kept_pairs(very_sure, expected))
     return len(kept_pairs(expected, got)), int(np.sum(expected.scores >= expected.threshold)) + new
 

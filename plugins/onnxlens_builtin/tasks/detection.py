@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from onnxlens.api import COSINE, Claim, Metric, Run, Task, UsageError
+from onnxlens.api import COSINE, Array, Claim, Metric, Run, Task, UsageError
 from onnxlens_builtin.tasks import evidence
 from onnxlens_builtin.tasks.boxes import (
     Boxes,
@@ -22,27 +23,41 @@ from onnxlens_builtin.tasks.boxes import (
 from onnxlens_builtin.tasks.heads import LARGEST_SHARE, Head, claims
 from onnxlens_builtin.tasks.labels import Classes, one_value
 
+MOST_OVERLAP = 0.7
+MOST_BOXES = 300
+
 _LEAST_SCORE = 0.001
-_MOST_OVERLAP = 0.7
-_MOST_ANCHORS, _MOST_BOXES = 3000, 300
+_MOST_ANCHORS = 3000
 _BEST_SCORES = 100
 
 
-def _detected(run: Run, claim: Claim) -> Boxes:
+def rows_of(run: Run, claim: Claim) -> Array:
+    """As the head reads them, with each box as its corners."""
     head: Head = claim.layout
     rows = head.read(*(run.outputs[name].astype(np.float64) for name in claim.outputs))
+    centres, sides = rows[:, :2], rows[:, 2:4]
+    return rows if head.are_corners else np.c_[centres - sides / 2, centres + sides / 2, rows[:, 4:]]
+
+
+def are_shares(rows: Array) -> bool:
+    """Whether the boxes are in shares of the picture."""
+    return bool(abs(rows[:, :4]).max(initial=0) <= LARGEST_SHARE)
+
+
+def boxes_above(run: Run, claim: Claim, least: float = _LEAST_SCORE, most: int | None = None) -> Boxes:
+    """Those that score more, of the best so many."""
+    head: Head = claim.layout
+    rows = rows_of(run, claim)
     corners, scores = rows[:, :4], rows[:, 4]
-    if not head.are_corners:
-        centres, sides = np.split(corners, 2, axis=1)
-        corners = np.c_[centres - sides / 2, centres + sides / 2]
-    if abs(corners).max(initial=0) <= LARGEST_SHARE:
-        corners = corners * np.tile(_extent(run)[::-1], 2)
-    order = np.argsort(-scores, kind="stable")[: min(np.sum(scores >= _LEAST_SCORE), _MOST_ANCHORS)]
+    if are_shares(rows):
+        extent = head.preparation.extent(np.array(_extent(run))) if head.preparation else _extent(run)
+        corners = corners * np.tile(extent[::-1], 2)
+    order = np.argsort(-scores, kind="stable")[: np.sum(scores > least)][:most]
     boxes = Boxes(corners, scores, rows[:, 5].astype(int), rows[:, 6:], head.threshold).only(order)
-    return suppressed(boxes, _MOST_OVERLAP, _MOST_BOXES) if head.needs_suppression else boxes
+    return suppressed(boxes, MOST_OVERLAP, MOST_BOXES) if head.needs_suppression else boxes
 
 
-def _extent(run: Run) -> tuple[int, int]:
+def _extent(run: Run) -> tuple[int, ...]:
     """What boxes in shares are shares of: the input, less any padding that the model is told of."""
     size = evidence.picture_size(run) or (1, 1)
     mask = run.inputs.get("pixel_mask")
@@ -96,7 +111,7 @@ TASKS = [
     Task(
         name="detection",
         claims=claims,
-        answer=_detected,
+        answer=partial(boxes_above, most=_MOST_ANCHORS),
         metrics=[
             Metric(name="boxes", compare=kept_boxes, counts="boxes", default=0.95),
             Metric(name="overlap", compare=_overlaps, total=_mean_overlap, default=0.9),

@@ -18,11 +18,9 @@ _NAMES = """
     token_embeddings
 """.split()
 _POOLING = "1_Pooling/config.json"
-_POOLINGS = {
-    "pooling_mode_cls_token": lambda tokens: tokens[0],
-    "pooling_mode_lasttoken": lambda tokens: tokens[-1],
-    "pooling_mode_max_tokens": lambda tokens: tokens.max(0),
-}
+_POOLINGS = {"first": lambda tokens: tokens[0], "last": lambda tokens: tokens[-1], "max": lambda tokens: tokens.max(0)}
+_MODES = {"first": ("cls_token", "cls"), "last": ("lasttoken", "lasttoken"), "max": ("max_tokens", "max")}
+"""As the old files and the new ones of sentence-transformers spell them."""
 _NEIGHBOURS = 5
 _LEAST_VECTORS, _MOST_VECTORS = 50, 2000
 
@@ -34,12 +32,12 @@ class _Embedding(NamedTuple):
 
 def _claims(target: TaskTarget) -> Iterator[Claim]:
     settings = target.settings(_POOLING)
-    named = {"cls": "pooling_mode_cls_token", "lasttoken": "pooling_mode_lasttoken", "max": "pooling_mode_max_tokens"}
-    modes = (mode for mode in _POOLINGS if settings.get(mode) or named.get(str(settings.get("pooling_mode"))) == mode)
+    mode = settings.get("pooling_mode")
+    modes = (own for own, (old, new) in _MODES.items() if settings.get(f"pooling_mode_{old}") or mode == new)
     pooling = next(modes, None)
     for name, vectors in evidence.floats(target):
         is_normalised = not {"LpNormalization", "ReduceL2"}.isdisjoint(evidence.ops_after_layers(target, name))
-        if settings or name in _NAMES:
+        if settings or target.first_name(name) in _NAMES:
             yield Claim(
                 [name], Sureness.FILES, "its sentence-transformers folder" if settings else evidence.NAME, pooling
             )
@@ -64,7 +62,7 @@ def _both_powers(expected: _Embedding, got: _Embedding) -> list[Any] | None:
     return list(filter(None, found)) or None
 
 
-def _at_length_one(vectors: Array) -> Array:
+def at_length_one(vectors: Array) -> Array:
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30))
 
 
@@ -73,7 +71,7 @@ def _same_neighbours(pairs: Sequence[tuple[Array, Array]]) -> float | None:
     if len(pairs) < _LEAST_VECTORS or len({expected.shape for expected, _ in pairs}) > 1:
         return None
     spread = pairs[:: -(-len(pairs) // _MOST_VECTORS)]
-    vectors = (_at_length_one(np.array(side, np.float64)) for side in zip(*spread, strict=True))
+    vectors = (at_length_one(np.array(side, np.float64)) for side in zip(*spread, strict=True))
     before, after = (each @ each.T - 3 * np.eye(len(each)) for each in vectors)
     nearest = np.argpartition(after, -_NEIGHBOURS, 1)[:, -_NEIGHBOURS:]
     least = np.partition(before, -_NEIGHBOURS, 1)[:, -_NEIGHBOURS, None]
@@ -90,7 +88,7 @@ def _similarity(score: float, got: _Embedding | list[_Embedding]) -> tuple[float
 
 
 def _cosine_of(pair: Sequence[_Embedding]) -> float:
-    one, other = (_at_length_one(each.pooled) for each in pair)
+    one, other = (at_length_one(each.pooled) for each in pair)
     return float(one @ other)
 
 

@@ -30,7 +30,7 @@ def floats(target: TaskTarget) -> Iterator[tuple[str, Array]]:
 def is_head(target: TaskTarget, name: str, *kinds: str) -> bool:
     """Whether config.json names such an architecture as "ForTokenClassification", and this output is its logits."""
     architectures = target.settings(CONFIG).get("architectures")
-    is_main = name == "logits" or len(target.model.proto.graph.output) == 1
+    is_main = target.first_name(name) == "logits" or len(target.model.proto.graph.output) == 1
     return (
         is_main
         and isinstance(architectures, list)
@@ -91,15 +91,21 @@ def sum_to_one(scores: Array, axis: int) -> bool:
     return bool(scores.size and scores.min() >= 0 and np.allclose(scores.sum(axis, np.float64), 1, atol=1e-2))
 
 
-def picture_size(run: Run) -> tuple[int, int] | None:
-    """The height and width of the picture that a model was fed, if it takes one."""
+def picture_input(run: Run) -> tuple[str, int] | None:
+    """The input that holds a picture, if one does, and the axis of its height."""
     for name, array in run.inputs.items():
         if array.ndim in (3, 4) and not is_mask(name):
             if array.shape[-3] in _COLOURS and (array.ndim == 4 or array.shape[0] > 1):
-                return array.shape[-2], array.shape[-1]
+                return name, array.ndim - 2
             if array.shape[-1] in _COLOURS:
-                return array.shape[-3], array.shape[-2]
+                return name, array.ndim - 3
     return None
+
+
+def picture_size(run: Run) -> tuple[int, ...] | None:
+    """Its height and its width."""
+    found = picture_input(run)
+    return found and run.inputs[found[0]].shape[found[1] : found[1] + 2]
 
 
 def takes_tokens(target: TaskTarget) -> bool:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxlens.api import Array, Claim, Sureness, TaskTarget
+from onnxlens_builtin.samples.placing import POSTPROCESSING, Preparation
 from onnxlens_builtin.tasks import evidence
+from onnxlens_builtin.tasks.boxes import SCORE_SLACK
 from onnxlens_builtin.tasks.labels import Classes
 
 LARGEST_SHARE = 2
@@ -18,6 +20,8 @@ LARGEST_SHARE = 2
 _SHOWN = 0.25  # the score from which Ultralytics shows a box
 _SHOWN_OF_SOFTMAX = 0.7  # scores that compete with "no object" are higher
 _BACKGROUND_SCORE = 0.05
+_DECODED = "boxes", "scores", "labels"
+_METADATA = "its metadata"
 
 
 class Head(NamedTuple):
@@ -29,18 +33,33 @@ class Head(NamedTuple):
     classes: Classes
     threshold: float = _SHOWN
     needs_suppression: bool = False
+    preparation: Preparation | None = None
+    """Of a model that takes raw pictures, and gives boxes in the picture that it made of one."""
 
 
 def claims(target: TaskTarget) -> Iterator[Claim]:
     """Each has a `Head` as its layout."""
     classes = Classes(evidence.class_names(target), None)
+    if target.ends.get(POSTPROCESSING, {}).get("task") == "detection":
+        yield from _decoded(target, classes)
+        return
+    preparation = Preparation.noted_in(target.ends)
     finders = _listed_apart, _queries, _listed_together, _anchors
     found = [claim for find in finders for claim in find(target, classes)]
     claimed: set[str] = set()
     for claim in sorted(found, key=lambda claim: -claim.sureness):
         if claimed.isdisjoint(claim.outputs):
             claimed.update(claim.outputs)
-            yield claim
+            yield claim._replace(layout=claim.layout._replace(preparation=preparation))
+
+
+def _decoded(target: TaskTarget, classes: Classes) -> Iterator[Claim]:
+    """The model drops a box that falls below its threshold, so only those well above it are sure to be kept."""
+    own = {target.first_name(name): name for name in target.first.outputs}
+    cut = target.ends[POSTPROCESSING]["threshold"]
+    sure = max(min(cut / (1 - SCORE_SLACK), (1 + cut) / 2), _SHOWN)
+    if own.keys() >= {*_DECODED}:
+        yield Claim([own[name] for name in _DECODED], Sureness.FILES, _METADATA, Head(_read_apart, True, classes, sure))
 
 
 def _is_selected(target: TaskTarget, name: str) -> bool:
@@ -72,20 +91,21 @@ def _are_whole(numbers: Array) -> bool:
 def _queries(target: TaskTarget, classes: Classes) -> Iterator[Claim]:
     outputs = {name: array for name, array in evidence.floats(target) if array.ndim == 3 and array.size}
     fours = [name for name, array in outputs.items() if array.shape[2] == 4]
-    fours.sort(key=lambda name: (name != "pred_boxes", outputs[name].min() < 0))  # it may have four classes too
+    # It may have four classes too.
+    fours.sort(key=lambda name: (target.first_name(name) != "pred_boxes", outputs[name].min() < 0))
     for name in fours[:1]:
         others = [other for other in outputs if other != name and outputs[other].shape[1] == outputs[name].shape[1]]
         if not others:
             return
-        scored = "logits" if "logits" in others else others[0]
+        scored = min(others, key=lambda other: target.first_name(other) != "logits")
         scores = outputs[scored][0]
         has_no_object = _has_no_object(scores, classes)
-        read = partial(_read_queries, has_no_object, _are_scores(scores))
+        read = Queries(has_no_object, _are_scores(scores))
         head = Head(read, _are_corners(outputs[name]), classes, _SHOWN_OF_SOFTMAX if has_no_object else _SHOWN)
         names = [name, scored]
         if evidence.is_head(target, scored, "ForObjectDetection"):
             yield Claim(names, Sureness.FILES, evidence.CONFIG, head._replace(are_corners=False))
-        elif name == "pred_boxes":
+        elif target.first_name(name) == "pred_boxes":
             yield Claim(names, Sureness.FILES, evidence.NAME, head._replace(are_corners=False))
         elif not evidence.picture_size(target.first):
             yield Claim(names, Sureness.ON_REQUEST, layout=head)
@@ -103,15 +123,22 @@ def _has_no_object(scores: Array, classes: Classes) -> bool:
     return bool(count > 1 and scores.mean(0).argmax() == count - 1)
 
 
-def _read_queries(has_no_object: bool, are_probabilities: bool, boxes: Array, logits: Array) -> Array:
-    scores = logits[0]
-    if not are_probabilities and has_no_object:
-        scores = np.exp(scores - scores.max(1, keepdims=True))
-        scores = scores / scores.sum(1, keepdims=True)
-    elif not are_probabilities:
-        scores = 1 / (1 + np.exp(-scores))
-    scores = scores[:, :-1] if has_no_object else scores
-    return np.column_stack([boxes[0], scores.max(1), scores.argmax(1)])
+@dataclass(frozen=True)
+class Queries:
+    """Reads boxes and their logits."""
+
+    has_no_object: bool
+    are_probabilities: bool
+
+    def __call__(self, boxes: Array, logits: Array) -> Array:
+        scores = logits[0]
+        if not self.are_probabilities and self.has_no_object:
+            scores = np.exp(scores - scores.max(1, keepdims=True))
+            scores = scores / scores.sum(1, keepdims=True)
+        elif not self.are_probabilities:
+            scores = 1 / (1 + np.exp(-scores))
+        scores = scores[:, :-1] if self.has_no_object else scores
+        return np.column_stack([boxes[0], scores.max(1), scores.argmax(1)])
 
 
 def _anchors(target: TaskTarget, classes: Classes) -> Iterator[Claim]:
@@ -128,20 +155,28 @@ def _anchors(target: TaskTarget, classes: Classes) -> Iterator[Claim]:
             count = min(count, len(classes.names) + has_objectness)
         else:  # where a score for any object does the rejecting, even the background has a likely class
             has_objectness = by_rows and count > 1 and np.median(rows[:, 5 : 4 + count].max(1)) > _BACKGROUND_SCORE
-        head = Head(partial(_read_anchors, by_rows, count, has_objectness), False, classes, needs_suppression=True)
+        head = Head(Anchors(by_rows, count, bool(has_objectness)), False, classes, needs_suppression=True)
         has_pixels = rows[:, :4].max() > LARGEST_SHARE
         if is_declared and not _is_selected(target, name):
-            yield Claim([name], Sureness.FILES, "its metadata", head)
+            yield Claim([name], Sureness.FILES, _METADATA, head)
         elif has_pixels and "Sigmoid" in evidence.ops_after_layers(target, name):
             yield Claim([name], Sureness.GRAPH, evidence.GRAPH, head)
         else:
             yield Claim([name], Sureness.FITS if has_pixels else Sureness.ON_REQUEST, layout=head)
 
 
-def _read_anchors(by_rows: bool, count: int, has_objectness: bool, output: Array) -> Array:
-    boxes, scores, details = np.split(output[0] if by_rows else output[0].T, [4, 4 + count], axis=1)
-    scores = scores[:, :1] * scores[:, 1:] if has_objectness else scores
-    return np.column_stack([boxes, scores.max(1), scores.argmax(1), details])
+@dataclass(frozen=True)
+class Anchors:
+    """Reads one output, in which each anchor has so many `scores` after its box."""
+
+    by_rows: bool
+    scores: int
+    has_objectness: bool
+
+    def __call__(self, output: Array) -> Array:
+        boxes, scores, details = np.split(output[0] if self.by_rows else output[0].T, [4, 4 + self.scores], axis=1)
+        scores = scores[:, :1] * scores[:, 1:] if self.has_objectness else scores
+        return np.column_stack([boxes, scores.max(1), scores.argmax(1), details])
 
 
 def _listed_together(target: TaskTarget, classes: Classes) -> Iterator[Claim]:
@@ -149,14 +184,20 @@ def _listed_together(target: TaskTarget, classes: Classes) -> Iterator[Claim]:
     for name, output in evidence.floats(target):
         width = output.shape[-1]
         for order in [list(range(width)), [1, 2, 3, 4, 6, 5]][: 1 + (width == 7)] if width > 4 else ():
-            rows = _read_columns(order, output)
+            rows = Columns(order)(output)
             if output.ndim <= 3 and _are_scores(rows[:, 4]) and _are_whole(rows[:, 5]):
-                yield _listed(target, [name], Head(partial(_read_columns, order), _are_corners(rows[:, :4]), classes))
+                yield _listed(target, [name], Head(Columns(order), _are_corners(rows[:, :4]), classes))
 
 
-def _read_columns(order: Sequence[int], output: Array) -> Array:
-    rows = output.reshape(-1, output.shape[-1])[:, order]
-    return rows if len(order) > 5 else np.column_stack([rows, np.zeros(len(rows))])
+@dataclass(frozen=True)
+class Columns:
+    """Reads a list, whose box, score and class are in the columns of this `order`."""
+
+    order: Sequence[int]
+
+    def __call__(self, output: Array) -> Array:
+        rows = output.reshape(-1, output.shape[-1])[:, self.order]
+        return rows if len(self.order) > 5 else np.column_stack([rows, np.zeros(len(rows))])
 
 
 def _listed_apart(target: TaskTarget, classes: Classes) -> Iterator[Claim]:
@@ -179,4 +220,4 @@ def _read_apart(boxes: Array, *others: Array) -> Array:
     boxes = boxes.reshape(-1, boxes.shape[-1])
     columns = (each.reshape(len(boxes), -1 if len(boxes) else 1) for each in others)
     rows = np.column_stack([boxes, *columns])
-    return _read_columns(range(rows.shape[1]), rows)
+    return Columns(range(rows.shape[1]))(rows)

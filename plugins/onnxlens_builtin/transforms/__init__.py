@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from onnxlens.api import Transform
 
 _MODULES = """
-    conv_transpose fix_shapes fp16 free_batch gelu hard_sigmoid layernorm matmul nan_guards one_dimensional pad
-    quantize resize retarget shrinking simplify sparse strip transformer wrap_fp16
+    conv_transpose ends fix_shapes fp16 fp32 free_batch gelu hard_sigmoid layernorm matmul nan_guards one_dimensional
+    pad quantize resize retarget shrinking simplify sparse strip transformer wrap_fp16
 """
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from onnx import ValueInfoProto
 
 from onnxlens.api import Editor, SizeError, Transform
+from onnxlens_builtin.transforms.resizing import require_same_meaning
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ def _apply(editor: Editor, options: FixShapesOptions) -> None:
         del graph.proto.value_info[:]
     original = editor.copy()
     editor.changed("shape declared", editor.declare_shapes())
+    if _changes_a_fixed_size(original, editor):
+        _redeclare(original, editor)
     bound = _bound_labels(original, editor)
     for declared, fixed in zip(original.proto.graph.output, editor.proto.graph.output, strict=True):
         if label := _lost_axis(declared, fixed, bound, original):
@@ -33,6 +36,28 @@ def _apply(editor: Editor, options: FixShapesOptions) -> None:
             editor.left(value.name, "still dynamic, for want of a --dim or --shape")
 
 
+def _changes_a_fixed_size(original: Editor, fixed: Editor) -> bool:
+    return any(isinstance(old, int) and old >= 0 and old != new for old, new in _input_axes(original, fixed))
+
+
+def _redeclare(original: Editor, editor: Editor) -> None:
+    """What the file declared was for the old size, also where nothing is known to put in its place."""
+    for graph in editor.graphs():
+        del graph.proto.value_info[:]
+        for value in (*graph.proto.output, *(graph.proto.input if graph.outer else ())):
+            for axis in value.type.tensor_type.shape.dim:
+                axis.ClearField("dim_value")
+    editor.refresh()
+    editor.declare_shapes()
+    editor.refresh()
+    require_same_meaning(original, editor)
+
+
+def _input_axes(original: Editor, fixed: Editor) -> list[tuple[int | str, int | str]]:
+    inputs = zip(original.proto.graph.input, fixed.proto.graph.input, strict=True)
+    return [pair for before, after in inputs for pair in zip(_axes(before), _axes(after), strict=False)]
+
+
 def _axes(value: ValueInfoProto) -> list[int | str]:
     dims = value.type.tensor_type.shape.dim
     return [dim.dim_value if dim.HasField("dim_value") else dim.dim_param or "?" for dim in dims]
@@ -44,8 +69,7 @@ def _text(value: ValueInfoProto) -> str:
 
 def _bound_labels(original: Editor, fixed: Editor) -> dict[str, int]:
     """The named axes of the inputs that were given a size."""
-    inputs = zip(original.proto.graph.input, fixed.proto.graph.input, strict=True)
-    pairs = (pair for before, after in inputs for pair in zip(_axes(before), _axes(after), strict=False))
+    pairs = _input_axes(original, fixed)
     return {label: size for label, size in pairs if isinstance(label, str) and label != "?" and isinstance(size, int)}
 
 

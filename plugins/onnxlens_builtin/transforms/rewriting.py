@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, helper
 
 from onnxlens.api import (
     Array,
@@ -15,6 +15,7 @@ from onnxlens.api import (
     GraphEditor,
     Transform,
     Unsuitable,
+    dtype_name,
     require,
 )
 
@@ -56,6 +57,22 @@ def node_rewrite(name: str, summary: str, ops: str, rewrite: Callable[[Draft], s
     return Transform(
         name=name, summary=summary, apply=lambda editor, _: rewrite_nodes(editor, ops, rewrite), rewrites=op_types
     )
+
+
+def cast_port(editor: Editor, name: str, outer: int) -> None:
+    """Give an input or an output this type. All that used it, in any subgraph, goes on as before under a new name."""
+    graph = editor.main
+    ports = [value for value in (*graph.proto.input, *graph.proto.output) if value.name == name]
+    own = ports[0].type.tensor_type.elem_type
+    is_input = any(value.name == name for value in graph.proto.input)
+    inner = editor.fresh(f"{name}_{dtype_name(own)}")
+    graph.rename(name, inner)
+    source, target, to = (name, inner, own) if is_input else (inner, name, outer)
+    cast = helper.make_node("Cast", [source], [target], editor.fresh(f"{target}_Cast"), to=to)
+    graph.insert(0 if is_input else len(graph.proto.node), [cast])
+    graph.remove_dead([inner])
+    for value in ports:
+        value.type.tensor_type.elem_type = outer
 
 
 def indices(*values: Any) -> Array:

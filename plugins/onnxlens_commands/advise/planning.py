@@ -39,7 +39,7 @@ def merit(result: ProviderResult) -> float:
 
 def is_conversion(transform: Transform) -> bool:
     """Whether it converts the whole model, which only samples can justify."""
-    return transform.advised_options is not None
+    return transform.advised_options is not None and not transform.rewrites
 
 
 def application(transform: Transform, registry: Registry) -> Application:
@@ -136,6 +136,7 @@ class Planner:
         result = state.result(provider)
         refused = {rejection.op.rpartition("::")[2] for rejection in result._problems}
         can_gain = bool(refused or result.failure)
+        refused |= _types_at(state.model, {rejection.node for rejection in result._problems})
 
         def bears(transform: Transform) -> bool:
             if transform.name in self._without:
@@ -203,6 +204,12 @@ class Planner:
         if provider_input.optimized < state.provider_input.optimized:
             return None
         return State(model, provider_input, state, (*state.applied, transform), error)
+
+
+def _types_at(model: SizedModel, nodes: Container[str]) -> set[str]:
+    """Of what these nodes read."""
+    steps = (step for step in model.inference.body.all_steps() if step.node.name in nodes)
+    return {tensor.dtype for step in steps for tensor in step.view.inputs if tensor and tensor.dtype}
 
 
 def _best(states: Iterable[State], now: State, provider: Provider) -> State | None:

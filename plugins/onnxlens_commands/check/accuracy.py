@@ -17,12 +17,16 @@ from onnxlens_commands.judge.goals import Demand, Goal
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.measuring import refusal
 from onnxlens_commands.judge.verification import Verification
+from onnxlens_commands.transform.ends import comparable, counterpart
 
 
 def accuracy_verdict(baseline: SizedModel, model: SizedModel, config: Config, progress: Progress) -> Verification:
     """As `transform` and `optimize` judge what they save."""
     focus = replace(Focus.of({**vars(config), "max_drop": None}), drops=config.max_drop)
     focus = focus.limiting([*config.limits, *config.max_drop])
+    baseline, model, focus, obstacle = comparable(baseline, counterpart(baseline, model.view.model), focus)
+    if obstacle:
+        raise UsageError(f"Accuracy cannot be judged. {obstacle}")
     with Judge(baseline, focus, progress, must_stay_open=_not_fixed_on_purpose(model, config.shapes)) as judge:
         judge.require_samples()
         verdict = judge.verdict(model.view, Goal(config.limits, INTEGER_GOAL))

@@ -30,6 +30,7 @@ from onnxlens_commands.partition.result import ProviderResult
 from onnxlens_commands.providers.grouping import Provider
 from onnxlens_commands.providers.optimise import LOST_CASTS
 from onnxlens_commands.providers.provider_input import is_narrowed, provider_input_of
+from onnxlens_commands.transform.ends import counterpart
 
 _BY_MODULE = {
     "model_bytes": "weight_bytes",
@@ -102,7 +103,7 @@ class Checked:
     def baseline(self, source: ModelSource) -> Baseline:
         if isinstance(source, str | os.PathLike) and (data := saved_report(Path(source))):
             return Baseline(Path(source).name, data, self.cost)
-        old = replace(self, model=self.model.beside(as_one(source), replace(self.model.sizes, shared=True)))
+        old = replace(self, model=counterpart(self.model, as_one(source)))
         return Baseline(old.cost.model, upgrade(old.as_baseline()), self.cost)
 
     def as_baseline(self) -> dict[str, Any]:

@@ -33,6 +33,7 @@ from onnxlens_commands.lint.command import Linter
 from onnxlens_commands.lint.report import LintReport
 from onnxlens_commands.providers.choice import choose_providers
 from onnxlens_commands.releases.refusals import load_failures
+from onnxlens_commands.transform.ends import counterpart
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Gate:
         baseline = None
         if self.config.baseline and any(budget.relative for budget in budgets):
             _require_model(self.config.baseline, "Latency")
-            baseline = model.beside(as_one(self.config.baseline), replace(model.sizes, shared=True)).runnable
+            baseline = counterpart(model, as_one(self.config.baseline)).runnable
         return list(timed_results(model.runnable, baseline, budgets, self.given.progress))
 
     def _reference(self) -> SizedModel | None:

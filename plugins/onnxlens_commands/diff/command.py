@@ -22,7 +22,7 @@ from onnxlens.support.files import FilePath
 from onnxlens_commands.check.stored import saved_report
 from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.comparison import check_shared_names, model_names
-from onnxlens_commands.diff.layer_errors import layer_errors
+from onnxlens_commands.diff.layer_errors import LayerError, layer_errors
 from onnxlens_commands.diff.matching import match
 from onnxlens_commands.diff.metadata import metadata_changes
 from onnxlens_commands.diff.outputs import compared_outputs
@@ -37,6 +37,7 @@ from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.padding import at_batch
 from onnxlens_commands.judge.verification import Tolerance
 from onnxlens_commands.rewrites.verify import in_small_batches
+from onnxlens_commands.transform.ends import comparable, counterpart
 
 Pairs = Mapping[Vertex, Vertex]
 
@@ -87,7 +88,7 @@ def diff(
         raise UsageError("--by node is for one model. Name one file of each folder.")
     views = [first.view, second.view]
     sizes = replace(first.sizes, shapes={**_fixed_on_one_side(*views), **first.sizes.shapes})
-    models = [first.at(sizes), second.at(sizes)]
+    models = [first.at(sizes), counterpart(first.at(sizes), second.view.model)]
     names = model_names([before, after])
     costs = [replace(report_costs(model, device=device), model=name) for model, name in zip(models, names, strict=True)]
     check_shared_names(first.sizes, costs)
@@ -100,9 +101,11 @@ def diff(
     changes = (_node_change(a, pairs[a], pairs, paired) for a in ours.vertices if a.node and a in pairs)
     weight_changes, unread = _weight_changes(weights, *views)
     old, new = (model.runnable for model in models)
-    outputs = compared_outputs(old, new, Tolerance(rtol, atol), focus, progress) if run else None
-    is_blamed = by and outputs and outputs.outputs
-    layers = layer_errors(*in_small_batches(old, new), focus.mask, progress) if is_blamed else ()
+    pair = comparable(old, new, focus) if run else None
+    outputs = compared_outputs(pair, Tolerance(rtol, atol), progress) if pair else None
+    layers: Sequence[LayerError] = ()
+    if by and pair and outputs and outputs.outputs:
+        layers = layer_errors(*in_small_batches(pair.before, pair.after), focus.mask, progress)
     timed = at_batch(old, focus.batch if profile else None)
     return DiffReport(
         before=costs[0],
@@ -118,7 +121,7 @@ def diff(
         metadata=tuple(metadata_changes(*views)),
         outputs=outputs,
         layers=tuple(layers),
-        profile=compare_speed(timed, new.at(timed.sizes), seconds, progress) if profile else None,
+        profile=compare_speed(timed, counterpart(timed, new.view.model), seconds, progress) if profile else None,
         _has_limits=bool(focus.drops),
         limit=limit,
     )

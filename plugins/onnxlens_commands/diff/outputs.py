@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import UsageError
 from onnxlens.support.progress import Progress
-from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.verification import Tolerance, Verification
 from onnxlens_commands.rewrites.verify import compare_models, computes_in_half
+from onnxlens_commands.transform.ends import Pair
 
 
-def compared_outputs(
-    old: SizedModel, new: SizedModel, tolerance: Tolerance, focus: Focus, progress: Progress
-) -> Verification:
+def compared_outputs(pair: Pair, tolerance: Tolerance, progress: Progress) -> Verification:
     """It is "verified" if the scores keep within the drops that are allowed or, without any, the tolerance holds."""
+    old, new, focus, obstacle = pair
+    if obstacle:
+        return Verification(status="not verified", reason=obstacle)
     tolerance = replace(tolerance, half_precision=computes_in_half(old) or computes_in_half(new))
     with Judge(old, focus, progress, tolerance=tolerance) as judge:
         if focus.drops or focus.tasks or focus.batch:

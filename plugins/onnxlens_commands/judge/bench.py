@@ -94,10 +94,11 @@ class Bench:
         layout = Layout(original.view.graph, self._focus, feed, results, len(case.digests))
         readings = choose_readings(original, layout.runs(feed, results, len(case.digests))[0], self._focus)
         padder = Padder(original, feed)
-        if (self._focus.batch or 1) not in (1, len(case.digests)) and not padder.batched:
+        can_batch = padder.batched and not self._focus.only_as_given
+        if (self._focus.batch or 1) not in (1, len(case.digests)) and not can_batch:
             raise UsageError(FIXED_BATCH)
         affordable = min(max(_BATCH_BYTES // (_bytes([dict(feed), results]) or 1), 2), _BATCH)
-        return Plan(layout, readings, padder, (self._focus.batch or affordable) if padder.batched else 1)
+        return Plan(layout, readings, padder, (self._focus.batch or affordable) if can_batch else 1)
 
     def feeds(self, case: Case) -> list[Feed]:
         """What the model is really fed for it."""
@@ -159,7 +160,7 @@ class Bench:
         rows = len(case.digests)
         known = self._remember(id(case), lambda: [(feed, self.run_original(feed, name)) for feed in self.feeds(case)])
         expected = [self.plan.layout.runs(feed, results, rows) for feed, results in known]
-        got = [session.run(feed) if session else results for feed, results in known]
+        got = [self.run_candidate(session, feed, results) if session else results for feed, results in known]
         actual = [self.plan.layout.runs(feed, results, rows) for (feed, _), results in zip(known, got, strict=True)]
         for row in case.counted:
             if agree := self._original.sizes.agree:
@@ -211,7 +212,7 @@ class Bench:
             return []
         feed, expected = known
         try:
-            actual = session.run(feed)
+            actual = self.run_candidate(session, feed, expected)
         except OutOfMemory:
             raise
         except (RunError, Crash) as error:
@@ -230,6 +231,10 @@ class Bench:
             except (OriginalFails, OutOfMemory):
                 continue
         return None
+
+    def run_candidate(self, session: Session, feed: Feed, expected: Results) -> Results:
+        """On what the original made these results of."""
+        return session.run(self._focus.candidate_feed(feed, expected))
 
     def run_original(self, feed: Feed, sample: str | None = None) -> Results:
         """Raises `OriginalFails`."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onnxlens.model.graph import Graph
+from onnxlens.model.storage import Array
 from onnxlens.support.errors import UsageError, unknown_name
 from onnxlens_commands.judge.goals import read_drop
 
@@ -27,6 +28,10 @@ class Focus:
     batch: int | None = None
     limited: Collection[str] = ()
     """The metrics that the user has set limits on, which may tell the task."""
+    passed_on: Sequence[str] = ()
+    """The original's outputs that a candidate takes as inputs, since it was cut out from there."""
+    only_as_given: bool = False
+    """Whether each model reads the samples in its own way, so that no other input can be made for both."""
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Focus:
@@ -43,6 +48,10 @@ class Focus:
     def limiting(self, metrics: Collection[str]) -> Focus:
         """With limits on these too."""
         return replace(self, limited=(*self.limited, *metrics))
+
+    def candidate_feed(self, feed: Mapping[str, Array], results: Mapping[str, Any]) -> Mapping[str, Array]:
+        """From the original's inputs and outputs."""
+        return {**feed, **{name: results[name] for name in self.passed_on}}
 
     def judged(self, graph: Graph) -> dict[str, int | None]:
         """The outputs that count, each with the row that is picked of it. Raises if the graph lacks a name."""

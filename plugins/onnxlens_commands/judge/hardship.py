@@ -54,7 +54,7 @@ def under_hardship(
         way = f"on {kind} inputs"
         try:
             with judged_session(candidate) as session:
-                actual = session.run(feed)
+                actual = bench.run_candidate(session, feed, expected)
         except OutOfMemory:
             raise
         except (RunError, Crash) as error:

@@ -186,7 +186,7 @@ class Judge:
         return found
 
     def _under_hardship(self, goal: Goal, candidate: ModelView, found: Verification) -> Verification:
-        if _is_stored_answer(candidate) or found.coverage is None:
+        if _is_stored_answer(candidate) or self.focus.only_as_given or found.coverage is None:
             return found
         typical = self.measure(candidate, self.shares.all)
         has_own_measure = self.focus.drops or "agree" in goal.asked

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnxlens.answers.task import Claim, Run, Sureness, Task
+from onnxlens.model.ends import ends_of
 from onnxlens.readonly import ReadOnlyModel
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import OnnxLensError, PluginError, PluginFault, UsageError, unknown_name
@@ -23,21 +25,40 @@ class TaskTarget:
     """What a task may go by when it claims outputs."""
 
     def __init__(self, model: SizedModel, first: Run) -> None:
-        self._folders = model.sizes.folders
+        self._model = model
         self.model = ReadOnlyModel(model)
         self.first = first
         """What the original made of the first sample. It has only the outputs that are judged."""
         self.has_pairs = bool(model.sizes.samples and model.sizes.samples[0].parts)
         """Whether the samples are pairs of texts."""
         self.metadata: Mapping[str, str] = {each.key: each.value for each in model.view.model.proto.metadata_props}
+        self.ends = ends_of(model.view.model.proto)
+        """What was done to the model's inputs and outputs."""
+
+    def first_name(self, output: str) -> str:
+        """What it was called before any `interface --rename`."""
+        return str(self.ends["renamed"].get(output, output))
 
     def settings(self, name: str) -> Mapping[str, Any]:
-        """The JSON object in the file of this name beside the model or a folder up. Empty if there is none."""
-        for path in (folder / name for folder in self._folders):
-            with suppress(ValueError, UsageError):  # some other program's file may have that name
-                if path.is_file() and isinstance(content := json.loads(read_text(path)), dict):
-                    return content
-        return {}
+        """The JSON object in the file of this name beside the model or a folder up, or what the model kept of it."""
+        return settings_of(self._model, name)
+
+
+def settings_of(model: SizedModel, name: str) -> Mapping[str, Any]:
+    """As `TaskTarget.settings`. Empty if there are none."""
+    if kept := ends_of(model.view.model.proto).get(name):
+        return dict(kept)
+    for path in (folder / name for folder in folders_of(model)):
+        with suppress(ValueError, UsageError):  # some other program's file may have that name
+            if path.is_file() and isinstance(content := json.loads(read_text(path)), dict):
+                return content
+    return {}
+
+
+def folders_of(model: SizedModel) -> Sequence[Path]:
+    """Where the files that describe a model may lie."""
+    path = model.view.model.path
+    return model.sizes.folders or ([path.parent, path.absolute().parent.parent] if path else [])
 
 
 class Reading(NamedTuple):

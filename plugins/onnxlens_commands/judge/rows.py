@@ -20,7 +20,7 @@ from onnxlens_commands.judge.focus import Focus
 Feed: TypeAlias = Mapping[str, Array]
 
 A_BATCH = re.compile(r"batch(_?size)?", re.IGNORECASE)
-_NOT_A_BATCH = re.compile(r"seq|time|frame|length|token|node|^[st]$", re.IGNORECASE)
+_NOT_A_BATCH = re.compile(r"height|seq|time|frame|length|token|node|^[st]$", re.IGNORECASE)
 
 
 def row_count(graph: Graph, feed: Feed, output_shapes: Collection[tuple[object, ...]]) -> int:

@@ -83,11 +83,16 @@ def timed_in_turns(before: SizedModel, after: SizedModel, seconds: float, progre
     progress("loading", 0, 1)
     with subjects[0].deployed() as old, subjects[1].deployed() as new:
         feed = subjects[0].warmed_up(old)
-        is_alike = ANSWER in feed or feed.keys() >= after.inference.inputs.keys()
+        is_alike = ANSWER in feed or _can_take(after, feed)
         shared = feed if is_alike else None
         feeds = feed, subjects[1].warmed_up(new, shared)
         times, speedup = in_turns([old, new], seconds, progress)
         return Turns(subjects, feeds, times, [old.call("footprint"), new.call("footprint")], speedup)
+
+
+def _can_take(model: SizedModel, feed: Mapping[str, Array]) -> bool:
+    inputs = model.inference.inputs.items()
+    return all(name in feed and len(own.shape or feed[name].shape) == feed[name].ndim for name, own in inputs)
 
 
 def _from_trace(model: SizedModel, path: Path, ranking: Ranking) -> ProfileReport:

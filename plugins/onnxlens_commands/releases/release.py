@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, helper
 
 from onnxlens.model.graph import opset_versions
 from onnxlens.support.errors import UsageError
@@ -43,12 +43,16 @@ class Obstacle:
 class Release:
     """A release of ONNX Runtime, such as "1.17" or "1.17.3", on the CPU. Raises `UsageError` if it is not known."""
 
-    def __init__(self, release: str) -> None:
+    def __init__(self, release: str, opset: int | None = None) -> None:
+        """With an `opset`, it is taken to load no newer one, and no newer IR version than that came with."""
         self.name = ".".join(map(str, release_number(release)))
         known = releases()
         if self.name not in known:
             raise UsageError(f"ONNX Runtime {release} is not known. The known releases are {known[0]} to {known[-1]}.")
         ir_version, opsets = limits(self.name)
+        if opset and opset < (opsets[""] or 0):
+            ir_version = min(ir_version, helper.find_min_ir_version_for([helper.make_opsetid("", opset)], True))
+            opsets = {**opsets, "": opset}
         self.ir_version = ir_version
         """The newest that it loads."""
         self.opsets: Mapping[str, int] = {domain: opset for domain, opset in opsets.items() if opset}

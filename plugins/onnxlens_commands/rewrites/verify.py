@@ -8,10 +8,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from onnx import TensorProto
 
+from onnxlens.editing.transform import Decode
 from onnxlens.model.storage import Array
 from onnxlens.model.view import ModelView
 from onnxlens.runtime.hosted import Setup
@@ -28,7 +30,7 @@ from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.numbers import small_channels
 from onnxlens_commands.judge.powers import Powers, Spoilt, cosines
 from onnxlens_commands.judge.rounding import deployed_form, has_float16, judged_session, needs_rounding
-from onnxlens_commands.judge.rows import open_batches, row_count
+from onnxlens_commands.judge.rows import Feed, open_batches, row_count
 from onnxlens_commands.judge.saturation import target_notes
 from onnxlens_commands.judge.seeding import seeded
 from onnxlens_commands.judge.shares import Shares, piece
@@ -44,6 +46,8 @@ from onnxlens_commands.rewrites.trials import (
     sample_trials,
     small_trials,
 )
+
+Runner: TypeAlias = Callable[[Feed], Results]
 
 MAX_OPTIMIZED_BYTES = 2**31  # an optimised session holds its own copy of the weights
 _RUINED_COSINE = 0.99
@@ -74,20 +78,26 @@ def verify_rewrite(
     progress: Progress = no_progress,
     *,
     changes_padding: bool = False,
+    decoding: tuple[Decode, Decode] | None = None,
 ) -> Verification:
-    """Whether a rewrite can stand in for its original: at any size that it accepts, and however it is optimised."""
+    """Whether a rewrite can stand in for its original: at any size that it accepts, and however it is optimised.
+
+    With a `decoding`, the outputs of each are decoded first, into arrays that are named as the rewrite's outputs.
+    """
     if is_joined(before.view.model):
         settings: dict[str, Any] = {"tolerance": tolerance, "progress": progress, "changes_padding": changes_padding}
         return _file_by_file(before, after, partial(verify_rewrite, focus=Focus(), **settings))
     before, after = in_small_batches(before, after)
     given = before.sizes
-    rankless = (value.name for value in after.view.graph.inputs if not value.type.tensor_type.HasField("shape"))
+    is_cut = _input_names(before) != _input_names(after)
+    taker = before if is_cut else after
+    rankless = (value.name for value in taker.view.graph.inputs if not value.type.tensor_type.HasField("shape"))
     kept = {*rankless, *(name for name, value in given.values.items() if value.size > 1)}
     shapes = {name: shape for name, shape in before.at_reference.sizes.shapes.items() if name in kept}
-    opened = after.at(replace(given, dims={}, shapes=shapes, shared=True))
-    tolerance = replace(tolerance, half_precision=computes_in_half(before))
+    opened = taker.at(replace(given, dims={}, shapes=shapes, shared=True))
+    tolerance = replace(tolerance, half_precision=computes_in_half(before) or _takes_half(after))
     with ExitStack() as sessions:
-        comparison = _Comparison(before, after, tolerance, focus, sessions, True, progress, changes_padding)
+        comparison = _Comparison(before, after, tolerance, focus, sessions, True, progress, changes_padding, decoding)
         found = comparison.verdict(opened)
     if found.status != "verified" or (tolerance.rtol, tolerance.atol) != (None, None) or tolerance.half_precision:
         return found
@@ -95,6 +105,14 @@ def verify_rewrite(
         reason = f"'{name}', or a part of it, is small but wrong: its cosine is {cosine:.3f}."
         return replace(found, status="failed", reason=reason)
     return found
+
+
+def _input_names(model: SizedModel) -> set[str]:
+    return {value.name for value in model.view.graph.inputs}
+
+
+def _takes_half(model: SizedModel) -> bool:
+    return any(value.type.tensor_type.elem_type == TensorProto.FLOAT16 for value in model.view.graph.inputs)
 
 
 def _file_by_file(
@@ -170,6 +188,10 @@ def unoptimised_session(view: ModelView) -> Session:
     return Session(seeded(view.model), Setup("DISABLE_ALL", provider=view.model.run_settings.provider))
 
 
+def _runner(session: Session, decode: Decode | None) -> Runner:
+    return (lambda feed: decode(feed, session.run(feed))) if decode else session.run
+
+
 class _Comparison:
     def __init__(
         self,
@@ -181,6 +203,7 @@ class _Comparison:
         is_rewrite: bool,
         progress: Progress,
         changes_padding: bool = False,
+        decoding: tuple[Decode, Decode] | None = None,
     ) -> None:
         self._before, self._tolerance, self._focus, self._progress = before, tolerance, focus, progress
         self._is_rewrite, self._changes_padding = is_rewrite, changes_padding
@@ -189,9 +212,15 @@ class _Comparison:
         self._can_optimize = before.view.model_bytes <= MAX_OPTIMIZED_BYTES
         views = before.view, after.view
         exact = unoptimised_session if is_rewrite else judged_session
-        self._old, self._new = (sessions.enter_context(exact(view)) for view in views)
-        self._fast_old, self._fast_new = (sessions.enter_context(Session(*deployed_form(view))) for view in views)
-        self._differences = Differences.of(before.view.graph, focus, tolerance)
+        sides = list(zip(views, decoding or (None, None), strict=True))
+        self._old, self._new = (_runner(sessions.enter_context(exact(view)), decode) for view, decode in sides)
+        self._fast_old, self._fast_new = (
+            _runner(sessions.enter_context(Session(*deployed_form(view))), decode) for view, decode in sides
+        )
+        self._is_decoded = decoding is not None
+        self._judged = focus.judged((after if decoding else before).view.graph)
+        self._blank = partial(Differences, self._judged, mask=focus.mask)
+        self._differences = self._blank(tolerance)
         self._tried: list[Trial] = []
         self._seen: set[object] = set()
         self._rows = 0
@@ -231,7 +260,7 @@ class _Comparison:
         )
         if faults:
             return replace(self._failed(*faults[0]), outputs=found.outputs, coverage=found.coverage)
-        if not self._differences.tell_something:
+        if not (self._differences.tell_something or self._is_decoded):
             return Verification(status="not verified", reason="No output is finite. Give real inputs with --inputs.")
         return found
 
@@ -243,7 +272,7 @@ class _Comparison:
         graph = self._before.view.graph
         if is_typical:
             self._rows += row_count(graph, trial.feed, [array.shape for array in arrays_in(expected)])
-        for name in self._focus.judged(graph) if self._is_rewrite and is_typical and not self._focus.mask else ():
+        for name in self._judged if self._is_rewrite and is_typical and not self._focus.mask else ():
             least = min(map(_least_cosine, arrays_in(expected[name]), arrays_in(actual.get(name))), default=1)
             self.ruined += [(name, least)] if least < _RUINED_COSINE else []
         return self._differences.add(trial.feed, expected, actual, is_typical, self._slack(trial, expected, actual))
@@ -251,19 +280,19 @@ class _Comparison:
     def _slack(self, trial: Trial, expected: Results, actual: Results) -> dict[str, float]:
         """A deep model may magnify its own rounding beyond the tolerance. The runtime's optimisation shows how far."""
         is_default = self._tolerance.rtol is None and self._tolerance.atol is None
-        strict, own = (Differences.of(self._before.view.graph, self._focus, self._tolerance) for _ in range(2))
-        if not (self._is_rewrite and self._can_optimize and is_default) or strict.add(
-            trial.feed, expected, actual, False
-        ):
+        if not (self._is_rewrite and self._can_optimize and is_default):
             return {}
+        if self._blank(self._tolerance).add(trial.feed, expected, actual, is_typical=False):
+            return {}
+        own = self._blank(self._tolerance)
         with suppress(RunError, Crash):
-            own.add(trial.feed, expected, self._fast_old.run(trial.feed), is_typical=False)
+            own.add(trial.feed, expected, self._fast_old(trial.feed), is_typical=False)
         errors = {each.name: (each.largest_error or 0, each.largest_value or 0) for each in own.outputs}
         return {name: _OWN_ROUNDINGS * error for name, (error, size) in errors.items() if error < _MOST_ROUNDING * size}
 
-    def _answer(self, session: Session, trial: Trial, expected: Results) -> Results:
+    def _answer(self, run: Runner, trial: Trial, expected: Results) -> Results:
         """Where padded positions may change, they are given the original's values."""
-        actual = session.run(trial.feed)
+        actual = run(self._focus.candidate_feed(trial.feed, expected))
         mask = mask_of(trial.feed) if self._changes_padding else None
         if mask is None:
             return actual
@@ -290,7 +319,7 @@ class _Comparison:
         for done, trial in enumerate(sample_trials(self._before, first[0], start=1), 1):
             self._progress("comparing", done, len(self._before.sizes.samples))
             try:
-                yield trial, self._old.run(trial.feed)
+                yield trial, self._old(trial.feed)
             except RunError as error:
                 raise UsageError(f"{self._before.view.model.name} does not run on {trial.sample}. {error}.") from error
         variations = chain(other_contents(self._before, first[0]), other_sizes(opened), other_branches(opened))
@@ -308,24 +337,23 @@ class _Comparison:
                 break
             self._seen.add(kind)
             try:
-                return trial, self._old.run(trial.feed)
+                return trial, self._old(trial.feed)
             except passed_over as error:
                 errors.append(error)
         raise errors[0] if errors else RunError("There is nothing new to try")
 
     def _optimized_fault(self, trial: Trial, expected: Results) -> str | None:
         """Fused kernels round differently, so this finds only gross faults, and only where the original has none."""
-        graph = self._before.view.graph
 
-        def fault(session: Session) -> str | None:
+        def fault(run: Runner) -> str | None:
             try:
-                outputs = self._answer(session, trial, expected)
+                outputs = self._answer(run, trial, expected)
             except OutOfMemory:
                 raise
             except (RunError, Crash) as error:
                 return f"the result does not run. {str(error).rstrip('.')}"
-            differences = Differences.of(graph, self._focus, Tolerance(loose=True))
-            strict = Differences.of(graph, self._focus, self._tolerance)
+            differences = self._blank(Tolerance(loose=True))
+            strict = self._blank(self._tolerance)
             if any(each.add(trial.feed, expected, outputs, is_typical=False) for each in (differences, strict)):
                 return None
             worst = max(
@@ -361,5 +389,5 @@ class _Comparison:
             subgraphs_not_run=tuple(
                 subgraphs_not_run(view, (trial.feed for trial in chain(self._tried, later) if trial.feed))
             ),
-            nearly_constant=self._differences.nearly_constant,
+            nearly_constant=self._differences.nearly_constant if self._differences.tell_something else (*self._judged,),
         )

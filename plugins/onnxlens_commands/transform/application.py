@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from onnxlens.editing.editor import Basis, EditLog, Editor
 from onnxlens.editing.runs import GoalOptions
-from onnxlens.editing.transform import Transform
+from onnxlens.editing.transform import Decode, Transform
 from onnxlens.model.save import copy_of
 from onnxlens.model.storage import Model
 from onnxlens.registry import Registry
@@ -18,6 +18,7 @@ from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import OnnxLensError, PluginError, PluginFault, UsageError, unknown_name
 from onnxlens.support.options import build_options
 from onnxlens.support.records import Guard
+from onnxlens_commands.folders.parting import is_joined
 from onnxlens_commands.judge.goals import Goal, read_limits
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.transform.ordering import sort_nodes
@@ -36,6 +37,8 @@ class Outcome(NamedTuple):
     applied: Applied
     batch_axes: Mapping[str, int] | None = None
     """If the batch was freed, its axis in each input that has one."""
+    decoding: tuple[Decode, Decode] | None = None
+    """If the outputs are new, what makes the original's and the result's comparable."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,8 @@ class Application:
             sizes = replace(sizes, may_assume=basis == "usual sizes", trusts_file=basis != "graph")
             return KnownShapes(model.beside(edited, sizes).inference)
 
+        if self.transform.changes_ends and is_joined(model.view.model):
+            raise UsageError(f"{self.transform.name} is for one model, and this folder has several. Name its file.")
         result = copy_of(model.view.model)
         log = EditLog()
         try:
@@ -91,11 +96,12 @@ class Application:
                 editor = Editor(result, shapes, log, runs)
                 sort_nodes(editor)
                 axes = self.transform.batch_axes(editor, self.options) if self.transform.batch_axes else None
+                decoding = self.transform.decoding(editor, self.options) if self.transform.decoding else None
                 self.transform.apply(editor, self.options)
         except PluginFault as fault:
             raise PluginError(f"Nothing was written: {fault}") from fault
         left = {reason: tuple(names) for reason, names in log.left_alone.items()}
-        return Outcome(result, Applied(self.transform.name, dict(log.changes), left, log.kept), axes)
+        return Outcome(result, Applied(self.transform.name, dict(log.changes), left, log.kept), axes, decoding)
 
 
 def _asked(options: object, registry: Registry) -> dict[str, float]:

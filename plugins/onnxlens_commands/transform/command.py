@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Unpack
 
 from onnxlens.algebra import dims
-from onnxlens.editing.transform import Transform
+from onnxlens.editing.transform import Decode, Transform
 from onnxlens.given import Given, JudgeArguments, takes
 from onnxlens.model.graph import op_label
 from onnxlens.model.load import ModelSource
@@ -23,12 +24,14 @@ from onnxlens.support.errors import (
     SizeError,
     UsageError,
 )
+from onnxlens.support.files import FilePath
 from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.records import outside_plugins
 from onnxlens_commands.folders.opening import as_one, open_model, place_of, sample_files, save_model
 from onnxlens_commands.folders.parting import deployed_size
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.judge import Judge
+from onnxlens_commands.judge.readings import folders_of
 from onnxlens_commands.judge.shares import Shares, evenly
 from onnxlens_commands.judge.verification import Tolerance, Verification
 from onnxlens_commands.releases.needs import NewerRuntime
@@ -36,7 +39,8 @@ from onnxlens_commands.rewrites.batches import verify_batches
 from onnxlens_commands.timing.deadline import Deadline
 from onnxlens_commands.transform.affording import affordable_shares, time_for
 from onnxlens_commands.transform.application import Application, Named, Outcome, Request
-from onnxlens_commands.transform.declarations import differ_only_in_notes, redeclares, undeclared
+from onnxlens_commands.transform.declarations import differ_only_in_notes, redeclares, resized, undeclared
+from onnxlens_commands.transform.ends import counterpart
 from onnxlens_commands.transform.report import CAN_SKIP, SKIPPED, Snapshot, TransformReport, VerificationError
 from onnxlens_commands.transform.shrunk import cautions
 from onnxlens_commands.transform.verdict import Standard
@@ -84,10 +88,24 @@ def transform(
     steps = [Application.of(each, given.registry) for each in requests]
     if max_samples is not None and max_samples < 1:
         raise UsageError("max_samples must be 1 or more.")
-    source = open_model(given, model, output=output)
+    source = _opened(given, model, output, steps)
     focus = Focus.of(arguments).limiting([name for step in steps if step.goal for name in step.goal.asked])
     job = Job(source, steps, focus, deadline, max_samples, sample_files(arguments))
     return job.run(Path(output) if output else None, Tolerance(rtol, atol) if verify else None, external_data)
+
+
+def _opened(given: Given, model: ModelSource, output: FilePath | None, steps: Sequence[Application]) -> SizedModel:
+    """A transform of the ends reads --task and --preprocess itself, so they need no samples."""
+    if given.arguments.get("inputs") or not any(step.transform.changes_ends for step in steps):
+        return open_model(given, model, output=output)
+    source = open_model(given.but(task=None, preprocess=None), model, output=output)
+    named = given.arguments.get("preprocess")
+    if not named:
+        return source
+    if not Path(named).exists():
+        raise UsageError(f"--preprocess names {named}, which does not exist. Check the path.")
+    folders = [Path(named) if Path(named).is_dir() else Path(named).parent, *folders_of(source)]
+    return source.at(replace(source.sizes, preprocess=Path(named), folders=folders))
 
 
 @dataclass(frozen=True)
@@ -105,8 +123,8 @@ class Job:
         """Without a tolerance nothing is run, and without an output nothing is written."""
         original = self.source.view.model
         with original.workspace.emptied_after():
-            report = self._in_time(Standard(self.steps, tolerance))
-            is_accepted = report.verification.status in ("verified", "unchanged") or report.verification is SKIPPED
+            report = self._in_time([Standard(steps, tolerance) for steps in _stages(self.steps)])
+            is_accepted = _is_accepted(report)
             if output and is_accepted:
                 return self._saved(report, output, external_data)
             report = replace(report, _result=without_scratch(report._result))
@@ -121,10 +139,10 @@ class Job:
         after = report.after and replace(report.after, model_bytes=written.model_bytes)
         return replace(report, output=str(output), after=after, _result=written.model)
 
-    def _in_time(self, standard: Standard) -> TransformReport:
+    def _in_time(self, stages: Sequence[Standard]) -> TransformReport:
         deadline = Deadline.of(self.progress)
         with deadline.keeping(deadline.time_to_save(self.source.view.model_bytes)):
-            report = self._tried(standard, deadline)
+            report = self._in_stages(stages, deadline)
             if deadline.has_cut_short:
                 report = replace(report, notes=(*report.notes, _CUT_SHORT))
             return report
@@ -132,8 +150,29 @@ class Job:
             f"{deadline.seconds:g} s were too few for a verified result. Raise --seconds. Nothing was written."
         )
 
+    def _in_stages(self, stages: Sequence[Standard], deadline: Deadline) -> TransformReport:
+        """Each stage is held against the result of the one before it."""
+        first, *later = stages
+        report = replace(self, steps=first.steps)._tried(first, deadline)
+        if not (later and _is_accepted(report)):
+            return report
+        rest = replace(self, source=counterpart(self.source, report._result))._in_stages(later, deadline)
+        is_idle = rest.verification.status == "unchanged"
+        return replace(
+            rest,
+            applied=(*report.applied, *rest.applied),
+            verification=report.verification if is_idle else rest.verification,
+            before=report.before,
+            reference_sizes=report.reference_sizes,
+            newer_runtime=rest.newer_runtime or report.newer_runtime,
+            plugins=tuple(dict.fromkeys((*report.plugins, *rest.plugins))),
+            notes=(*report.notes, *rest.notes),
+            cautions=(*report.cautions, *rest.cautions),
+        )
+
     def _tried(self, standard: Standard, deadline: Deadline) -> TransformReport:
-        before = self.source.runnable
+        may_resize = any(step.transform.fixes_shapes for step in self.steps)
+        before = (resized(self.source) if may_resize else self.source).runnable
         if self.max_samples:
             shares = Shares(before, deadline, self.max_samples)
         else:
@@ -146,9 +185,10 @@ class Job:
             self._tell("verifying", len(self.steps))
             after, verification = self._verify(judge, result, standard, outcomes)
         reference = before.at_reference
-        old = new = _snapshot(reference, before.view.model_bytes)
+        old = new = _snapshot(reference, self.source.view.model_bytes)
         if after and after is not before:
-            new = _snapshot(after.at(reference.sizes), deployed_size(result))
+            sized = counterpart(reference, result) if self._changes_ends else after.at(reference.sizes)
+            new = _snapshot(sized, deployed_size(result))
         is_changed = verification.status != "unchanged"
         changing = (step.transform for step, each in zip(self.steps, outcomes, strict=True) if each.applied.changes)
         return TransformReport(
@@ -189,7 +229,7 @@ class Job:
             return before, Verification(status="unchanged", reason="The model is unchanged, so nothing was run.")
         after = None
         try:
-            after = self.source.beside(result)
+            after = counterpart(before, result) if self._changes_ends else self.source.beside(result)
             error = new_checker_error(before.view.model, result)
         except ModelError as broken:
             error = str(broken)
@@ -200,13 +240,15 @@ class Job:
         try:
             if frees_batch:
                 return after, self._verify_freed(judge, result, standard, outcomes)
-            return after, self._verdict(judge, after, standard)
+            return after, self._verdict(judge, after, standard, outcomes[-1].decoding)
         except Crash as crash:
             raise type(crash)(f"{crash} Nothing was written. {CAN_SKIP}") from None
 
-    def _verdict(self, judge: Judge, after: SizedModel, standard: Standard) -> Verification:
+    def _verdict(
+        self, judge: Judge, after: SizedModel, standard: Standard, decoding: tuple[Decode, Decode] | None
+    ) -> Verification:
         """What is falsely declared can keep the original from running. Its nodes can still judge a mend of that."""
-        found = standard.verdict(judge, after)
+        found = standard.verdict(judge, after, decoding)
         original = judge.original.view.model
         if found.status != "not verified" or not redeclares(original, after.view.model):
             return found
@@ -227,8 +269,25 @@ class Job:
             _, rest = self._verify(own, result, standard, later)
         return found if rest.status == "unchanged" else rest
 
+    @property
+    def _changes_ends(self) -> bool:
+        return any(step.transform.changes_ends for step in self.steps)
+
     def _tell(self, what: str, done: int) -> None:
         self.progress(what, done, len(self.steps) + 2)
+
+
+def _stages(steps: Sequence[Application]) -> list[Sequence[Application]]:
+    """A step that changes the inputs or the outputs is verified alone."""
+    stages: list[Sequence[Application]] = []
+    for changes_ends, group in groupby(steps, lambda step: step.transform.changes_ends):
+        alike = list(group)
+        stages += [[step] for step in alike] if changes_ends else [alike]
+    return stages or [[]]
+
+
+def _is_accepted(report: TransformReport) -> bool:
+    return report.verification.status in ("verified", "unchanged") or report.verification is SKIPPED
 
 
 def _snapshot(model: SizedModel, size: int) -> Snapshot:

@@ -6,6 +6,8 @@ from onnxlens.model.flatten import forget_shapes
 from onnxlens.model.protos import graphs_in, parts_of
 from onnxlens.model.save import copy_of
 from onnxlens.model.storage import Model
+from onnxlens.shapes.binding import declare_shape, declared_axes, overridden
+from onnxlens.sized_model import SizedModel
 
 
 def differ_only_in_notes(a: Model, b: Model) -> bool:
@@ -36,3 +38,15 @@ def undeclared(model: Model) -> Model:
     for graph in graphs_in(bare.proto.graph):
         forget_shapes(graph)
     return bare
+
+
+def resized(model: SizedModel) -> SizedModel:
+    """If sizes were given for axes that its file fixes, a copy that leaves those open, and so runs at them."""
+    changed = overridden(model.view.graph, model.inference.inputs) if model.sizes.overriding else {}
+    if not changed:
+        return model
+    bare = undeclared(model.view.model)
+    for value in (value for value in bare.proto.graph.input if value.name in changed):
+        pairs = zip(declared_axes(value) or (), model.sizes.shapes[value.name], strict=True)
+        declare_shape(value, [None if isinstance(own, int) and own != given else own for own, given in pairs])
+    return model.beside(bare)

@@ -22,15 +22,8 @@ _MAX_TRIALS = 32
 
 def excluded(editor: Editor, patterns: Collection[str]) -> dict[str, str]:
     """The nodes that these name, those in the modules that they name, and those inside either."""
-    nodes = [node for graph in editor.graphs() for node in graph.nodes()] if patterns else []
-    by_name = defaultdict(list)
-    for node in nodes:
-        for name in _names(editor, node):
-            by_name[name].append(node)
     found: dict[str, str] = {}
-    for pattern in patterns:
-        fitting = [name for name in by_name if fnmatchcase(name, pattern)] if _WILDCARDS.intersection(pattern) else []
-        matches = [node for name in (*fitting, pattern, pattern.strip("/")) for node in by_name.get(name, ())]
+    for pattern, matches in nodes_named(editor, patterns).items():
         if not matches:
             raise UsageError(
                 f"--exclude '{pattern}' matches no node or module. "
@@ -38,6 +31,20 @@ def excluded(editor: Editor, patterns: Collection[str]) -> dict[str, str]:
             )
         for node in matches:
             found |= dict.fromkeys(map(editor.name_of, [node, *_inside(node)]), EXCLUDED)
+    return found
+
+
+def nodes_named(editor: Editor, patterns: Collection[str]) -> dict[str, list[NodeProto]]:
+    """For each name of a node or a module, as reports print it, its nodes. * and ? are wildcards."""
+    nodes = [node for graph in editor.graphs() for node in graph.nodes()] if patterns else []
+    by_name = defaultdict(list)
+    for node in nodes:
+        for name in _names(editor, node):
+            by_name[name].append(node)
+    found = {}
+    for pattern in patterns:
+        fitting = [name for name in by_name if fnmatchcase(name, pattern)] if _WILDCARDS.intersection(pattern) else []
+        found[pattern] = [node for name in (*fitting, pattern, pattern.strip("/")) for node in by_name.get(name, ())]
     return found
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from onnxlens.editing.editor import Editor
@@ -11,10 +13,14 @@ from onnxlens.model.storage import Array
 from onnxlens.runtime.hosted import Setup
 from onnxlens.runtime.session import Session
 from onnxlens.sized_model import SizedModel
+from onnxlens.support import ledger
 from onnxlens.support.errors import NotInstalled, RunError, UsageError
+from onnxlens_commands.judge.differences import arrays_in
 from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.judge import ROUGHLY, Judge
+from onnxlens_commands.judge.readings import Reading, choose_readings, folders_of, settings_of
 from onnxlens_commands.judge.rounding import is_worth_packing
+from onnxlens_commands.judge.rows import Layout, row_count
 from onnxlens_commands.judge.shares import Case, evenly
 from onnxlens_commands.judge.tuning.ladder import LEVELS, Ladder
 from onnxlens_commands.judge.tuning.layers import exposed
@@ -82,6 +88,25 @@ class SampleRuns(Runs[Editor]):
     def example(self) -> Mapping[str, Array]:
         feeds = self._feeds(evenly(self._shares.all, _EXAMPLES))
         return max(feeds, key=lambda feed: sum(array.size for array in feed.values()))
+
+    def readings(self, *tasks: str) -> Sequence[Reading]:
+        model = self._model
+        focus = replace(self._judge.focus, tasks=self._judge.focus.tasks or tasks)
+        feed = self.example()
+        results = self._judge.bench.run_original(feed)
+        rows = row_count(model.view.graph, feed, [array.shape for array in arrays_in(results)])
+        first, *_ = Layout(model.view.graph, focus, feed, results, rows).runs(feed, results, rows)
+        return choose_readings(model, first, focus)
+
+    def companion(self, *names: str) -> Path | None:
+        used = self._model.sizes.preprocess
+        beside = (folder / name for folder in folders_of(self._model) for name in names)
+        found = used if used and used.is_file() else next(filter(Path.is_file, beside), None)
+        ledger.reads([found] if found else [])
+        return found
+
+    def settings(self, name: str) -> Mapping[str, Any]:
+        return settings_of(self._model, name)
 
     def progress(self, what: str, done: int, steps: int) -> None:
         self._judge.progress(what, done, steps)

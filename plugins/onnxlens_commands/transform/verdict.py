@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from onnxlens.editing.runs import FLOAT16_GOAL
+from onnxlens.editing.transform import Decode
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import UsageError
 from onnxlens_commands.judge.answers import Score
 from onnxlens_commands.judge.goals import Demand, Goal
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.measuring import with_demands
-from onnxlens_commands.judge.shares import LEAST_TO_SPLIT
+from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Shares
 from onnxlens_commands.judge.verification import Tolerance, Verification
 from onnxlens_commands.rewrites.verify import compare_models, verify_rewrite
 from onnxlens_commands.transform.application import Application
+from onnxlens_commands.transform.ends import like_for_like, with_outputs
 from onnxlens_commands.transform.report import SKIPPED
 
 _NO_SAMPLES = "This change is approximate, so give real samples with --inputs to have it judged by its accuracy."
@@ -43,8 +45,22 @@ class Standard:
     def _has_own_tolerance(self) -> bool:
         return self.tolerance not in (None, Tolerance())
 
-    def verdict(self, judge: Judge, after: SizedModel) -> Verification:
+    def verdict(self, judge: Judge, after: SizedModel, decoding: tuple[Decode, Decode] | None = None) -> Verification:
         """`judge` has the model as it was before all the steps."""
+        if not any(step.transform.changes_ends for step in self.steps):
+            return self._verdict(judge, after)
+        if self.tolerance is None and not any(step.goal and step.goal.asked for step in self.steps):
+            return SKIPPED
+        if decoding and self.tolerance:
+            focus = replace(judge.focus, outputs=())
+            return verify_rewrite(judge.original, after, self.tolerance, focus, judge.progress, decoding=decoding)
+        before = with_outputs(judge.original, after.view.graph.outputs)
+        before, after, focus, _ = like_for_like(before, after, judge.focus)
+        focus = replace(focus, outputs=judge.focus.outputs or after.view.graph.outputs)
+        with Judge(before, focus, judge.progress, Shares(before, judge.progress, judge.shares.most)) as own:
+            return self._verdict(own, after)
+
+    def _verdict(self, judge: Judge, after: SizedModel) -> Verification:
         goals = [step.goal for step in self.steps if step.goal]
         if self.tolerance is None:
             goals = [goal for goal in goals if goal.asked or judge.focus.drops]

@@ -20,7 +20,7 @@ LARGE_ELEMENTS = 64
 _SAFE = LARGEST / 4  # other inputs will go further than the samples
 _POSITION_TABLE = 1024  # elements of a constant that positions are multiplied by, such as rotary frequencies
 _FAINT = 1e-12, 2.0**-18  # a line of weights in this range is alive, and loses more than 1% in float16
-_PRODUCTS = "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "LSTM", "GRU", "Attention"
+_PRODUCTS = "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "MatMulNBits", "LSTM", "GRU", "Attention"
 _ANY_TYPE = "Cast", "If", "Loop", "Scan"
 
 Key: TypeAlias = tuple[int, int]

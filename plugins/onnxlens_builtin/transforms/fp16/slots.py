@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from onnx import NodeProto, defs
 
+_OF_ONE_FLOAT_TYPE = "GatherBlockQuantized", "MatMulNBits"
+"""The runtime's ops for weights in blocks. Their scales have the type of their result, as all their floats do."""
+
 
 class Slots(NamedTuple):
     """The inputs and outputs of a node that become float16."""
@@ -17,6 +20,8 @@ class Slots(NamedTuple):
 
 def half_slots(node: NodeProto, opset: int, floats: Container[str]) -> Slots | None:
     """`floats` are the values that are known to be float32. None if the node has no float16 form."""
+    if node.domain == "com.microsoft" and node.op_type in _OF_ONE_FLOAT_TYPE and node.output[0] in floats:
+        return Slots(frozenset(index for index, name in enumerate(node.input) if name in floats), frozenset([0]))
     is_standard = node.domain in ("", "ai.onnx") and defs.has(node.op_type, opset)
     if (
         not is_standard

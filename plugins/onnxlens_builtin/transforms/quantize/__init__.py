@@ -7,7 +7,21 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import TYPE_CHECKING, Literal
 
-from onnxlens.api import INTEGER_GOAL, TARGET_KEY, Editor, GoalOptions, Recipe, Transform, Unsuitable, UsageError
+from onnx import TensorProto
+
+from onnxlens.api import (
+    INTEGER_GOAL,
+    TARGET_KEY,
+    Editor,
+    GoalOptions,
+    Recipe,
+    Transform,
+    Unsuitable,
+    UsageError,
+    dtype_name,
+    parts_of,
+)
+from onnxlens_builtin.transforms.fp32 import OTHER_FLOATS, SingleOptions, to_float32
 from onnxlens_builtin.transforms.freezing import freeze_weights
 from onnxlens_builtin.transforms.functions import calls_left, inline_functions
 from onnxlens_builtin.transforms.opset import raise_opset
@@ -38,6 +52,9 @@ class QuantizeOptions(GoalOptions):
         default=0.5, metadata={"help": "Without --static: how far to even out channels; 0 is off.", "metavar": "ALPHA"}
     )
     clip: bool = field(default=False, metadata={"help": "With --static: give up rare extremes for finer steps."})
+    symmetric: bool = field(
+        default=False, metadata={"help": "With --static: int8 with zero points of 0, for TensorRT and many NPUs."}
+    )
     target: Literal["any", "vnni", "arm"] = field(
         default="any", metadata={"help": "With VNNI or on ARM, weights get 8 bits, not 7.", "metavar": "any|vnni|arm"}
     )
@@ -53,8 +70,10 @@ class QuantizeOptions(GoalOptions):
             raise ValueError("--smoothing must be from 0 to 1.")
         for op_type in sorted(set(self.only) - set(LAYER_OPS)):
             raise ValueError(f"--only takes one of {', '.join(sorted(LAYER_OPS))}, and not '{op_type}'.")
-        if self.clip and not self.static:
-            raise ValueError("--clip is for calibrated ranges, so it needs --static.")
+        if (self.clip or self.symmetric) and not self.static:
+            raise ValueError(
+                f"--{'clip' if self.clip else 'symmetric'} is for calibrated ranges, so it needs --static."
+            )
         if (self.static or self.bits == 4) and (self.scales, self.smoothing) != ("token", 0.5):
             raise ValueError("--scales and --smoothing do nothing with --static or --bits 4.")
         if self.mixed and self.bits != 4:
@@ -67,7 +86,7 @@ class QuantizeOptions(GoalOptions):
         weight_bits = 7 if self.target == "any" else 8
         form: Form
         if self.static:
-            form = Static(weight_bits, self.clip)
+            form = Static(weight_bits, self.clip, self.symmetric)
         else:
             form = InBlocks(self.mixed) if self.bits == 4 else Dynamic(weight_bits, self.scales, self.smoothing)
         form.only = self.only
@@ -84,11 +103,10 @@ def _apply(editor: Editor, options: QuantizeOptions) -> None:
         raise UsageError(f"{release} has no fast 8-bit blocks, so leave out --mixed.")
     form = options.form()
     whole = "the whole model"
+    _widen(editor, form)
     if not _has_layers(editor, form):
         is_done = any(is_quantized(node) for graph in editor.graphs() for node in graph.nodes())
-        editor.left(
-            whole, "it is quantized already" if is_done else "it has no float32 layer that this quantizer takes"
-        )
+        editor.left(whole, "it is quantized already" if is_done else "it has no layer that this quantizer takes")
         return
     editor.runs.require_samples()
     if options.static and not editor.runs.sample_count:
@@ -107,7 +125,7 @@ def _apply(editor: Editor, options: QuantizeOptions) -> None:
     form.prepare(prepared, layers)
     too_new = _too_new(prepared, form, layers, release) if release else {}
     if options.target != "any" and options.bits == 8:
-        _name_target(prepared, options.target)
+        prepared.set_metadata(TARGET_KEY, options.target)
 
     def convert(candidate: Editor, left: Mapping[str, str]) -> None:
         left = with_sharers(layers, {**left, **too_new})
@@ -117,6 +135,18 @@ def _apply(editor: Editor, options: QuantizeOptions) -> None:
 
     sizes = {name: layer.size for name, layer in layers.items() if name not in too_new}
     editor.adopt(editor.runs.within_goal(prepared, convert, sizes))
+
+
+def _widen(editor: Editor, form: Form) -> None:
+    """Integer kernels take float32, so a model in another type is converted if that brings out layers."""
+    tensors = (part for part in parts_of(editor.proto) if isinstance(part, TensorProto))
+    if not any(len(tensor.dims) > 1 and dtype_name(tensor.data_type) in OTHER_FLOATS for tensor in tensors):
+        return
+    widened = editor.copy()
+    to_float32(widened, SingleOptions(keep_io=True))
+    widened.refresh()
+    if editor.proto.functions or len(find_layers(widened, form)) > len(find_layers(editor, form)):
+        editor.adopt(widened)
 
 
 def _has_layers(editor: Editor, form: Form) -> bool:
@@ -151,12 +181,6 @@ def _too_new(prepared: Editor, form: Form, layers: Mapping[str, Layer], release:
         if _first_obstacle(trial, release):
             lacking.add(layer.op_type)
     return {name: f"{release} lacks its quantized form" for name, layer in layers.items() if layer.op_type in lacking}
-
-
-def _name_target(editor: Editor, target: str) -> None:
-    entries = editor.proto.metadata_props
-    entry = next((entry for entry in entries if entry.key == TARGET_KEY), None) or entries.add(key=TARGET_KEY)
-    entry.value = target
 
 
 def _of_products(macs: Mapping[str, float]) -> float:

@@ -16,16 +16,18 @@ _SHRINKINGS = np.geomspace(1, 1 / 16, 33)
 
 
 class Rounding(NamedTuple):
-    """How a value becomes uint8."""
+    """How a value becomes uint8, or int8 with a zero point of 0."""
 
     scale: Array
     zero_point: Array
 
     @classmethod
-    def between(cls, low: float, high: float) -> Rounding:
+    def between(cls, low: float, high: float, is_symmetric: bool) -> Rounding:
         """The range must hold 0, which stays exact."""
-        scale = max((high - low) / _LEVELS, float(np.finfo(np.float32).eps) ** 2)
-        return cls(np.array(scale, np.float32), np.array(round(-low / scale), np.uint8))
+        step = max(high, -low) / (_LEVELS // 2) if is_symmetric else (high - low) / _LEVELS
+        scale = max(step, float(np.finfo(np.float32).eps) ** 2)
+        zero_point = np.array(0, np.int8) if is_symmetric else np.array(round(-low / scale), np.uint8)
+        return cls(np.array(scale, np.float32), zero_point)
 
 
 class Spread:
@@ -54,10 +56,10 @@ class Spread:
         """Along axis 1."""
         return np.mean(self._means, 0) if self._means else None
 
-    def rounding(self) -> Rounding:
+    def rounding(self, is_symmetric: bool) -> Rounding:
         """Over the whole range or, if the values were counted, over the part that gives the least squared error."""
         if self._counts is None:
-            return Rounding.between(self.low, self.high)
+            return Rounding.between(self.low, self.high, is_symmetric)
         (bins,) = np.nonzero(self._counts)
         middles = ((2 * bins + 1) << (_BIN_SHIFT - 1)).astype(np.uint32).view(np.float32).astype(np.float64)
         values = np.clip(middles, self.low, self.high)
@@ -68,11 +70,11 @@ class Spread:
 
         def error(factor: float) -> float:
             low, high = ends(factor)
-            rounded = np.minimum(((high - low) / _LEVELS) ** 2 / 12, values**2)
+            rounded = np.minimum(float(Rounding.between(low, high, is_symmetric).scale) ** 2 / 12, values**2)
             clipped = (values - np.clip(values, low, high)) ** 2
             return float(self._counts[bins] @ (rounded + clipped)) if self._counts is not None else 0
 
-        return Rounding.between(*ends(min(_SHRINKINGS, key=error)))
+        return Rounding.between(*ends(min(_SHRINKINGS, key=error)), is_symmetric)
 
 
 def spreads(editor: Editor, names: Collection[str], with_channels: Collection[str], clips: bool) -> dict[str, Spread]:

@@ -20,7 +20,7 @@ _LARGEST_BIAS = 2**30  # half of what an int32 holds, which leaves room for the 
 
 
 class Operand(NamedTuple):
-    """The inputs and the attributes of a DequantizeLinear."""
+    """The inputs and the attributes of a DequantizeLinear, or the one name of a tensor that stays float."""
 
     names: Sequence[str]
     settings: Mapping[str, int]
@@ -41,19 +41,21 @@ def activation_of(node: NodeProto) -> list[str]:
 class StaticWeights:
     """Stores codes in the main graph, and holds one float weight in memory at a time."""
 
-    def __init__(self, graph: GraphEditor, bits: int) -> None:
+    def __init__(self, graph: GraphEditor, bits: int, is_symmetric: bool) -> None:
         self._graph = graph
         self._bits = bits
+        self._is_symmetric = is_symmetric
         self._tables: dict[int, Table] = {}
 
     def table(self, weight: StoredWeight) -> Table:
         """With one scale, as an NPU's Gather needs."""
         if weight.identity not in self._tables:
             array = contents([self._graph], weight)
-            rounding = Rounding.between(min(float(array.min()), 0), max(float(array.max()), 0))
-            codes = np.empty(array.shape, np.uint8)
+            rounding = Rounding.between(min(float(array.min()), 0), max(float(array.max()), 0), self._is_symmetric)
+            codes = np.empty(array.shape, rounding.zero_point.dtype)
+            limits = np.iinfo(codes.dtype)
             for number, row in enumerate(array):
-                codes[number] = np.clip(np.rint(row / rounding.scale) + rounding.zero_point, 0, 255)
+                codes[number] = np.clip(np.rint(row / rounding.scale) + rounding.zero_point, limits.min, limits.max)
             self._tables[weight.identity] = Table(self._stored(weight.name, codes, *rounding), rounding)
         return self._tables[weight.identity]
 
@@ -101,9 +103,11 @@ class StaticWeights:
         return bias if bias is not None and bias.shape == (channels,) and np.isfinite(bias).all() else None
 
     def _stored_bias(self, node: NodeProto, bias: Array, scales: Array) -> Operand:
+        stem = optional_input(node, 2) or f"{node.input[1]}_bias"
+        if self._is_symmetric:  # TensorRT refuses a DequantizeLinear of int32
+            return Operand([self._graph.add_constant(f"{stem}_corrected", bias.astype(np.float32))], {})
         scales = np.maximum(scales, np.finfo(np.float32).tiny)
         codes = np.rint(bias.astype(np.float64) / scales).astype(np.int32)
-        stem = optional_input(node, 2) or f"{node.input[1]}_bias"
         return self._stored(stem, codes, scales, np.zeros(len(codes), np.int32), axis=0)
 
     def _stored(self, stem: str, codes: Array, scale: Array, zero_point: Array, **settings: int) -> Operand:

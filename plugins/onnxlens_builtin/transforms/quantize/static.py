@@ -1,4 +1,4 @@
-"""QDQ form: int8 weights for each channel, and uint8 activations over ranges that the samples show."""
+"""QDQ form: int8 weights for each channel, and 8-bit activations over ranges that the samples show."""
 
 from __future__ import annotations
 
@@ -23,9 +23,10 @@ class Static(Form):
 
     opset = 13
 
-    def __init__(self, weight_bits: int, clips: bool) -> None:
+    def __init__(self, weight_bits: int, clips: bool, is_symmetric: bool) -> None:
         self._weight_bits = weight_bits
         self._clips = clips
+        self._is_symmetric = is_symmetric
         self._roundings: dict[str, Rounding] = {}
         self._operands: dict[str, dict[int, Operand]] = {}
 
@@ -48,8 +49,8 @@ class Static(Form):
         values = dict.fromkeys(name for node in chosen for name in (*_activations(node), node.output[0]))
         with_channels = {node.input[0] for node in nodes.values() if node.op_type in ("Conv", "Gemm")}
         seen = spreads(editor, values, with_channels, self._clips)
-        self._roundings = {name: spread.rounding() for name, spread in seen.items()}
-        weights = StaticWeights(graph, self._weight_bits)
+        self._roundings = {name: spread.rounding(self._is_symmetric) for name, spread in seen.items()}
+        weights = StaticWeights(graph, self._weight_bits, self._is_symmetric)
         for node in chosen:
             if node.op_type in _KEEP_THEIR_CODES:
                 self._roundings[node.output[0]] = self._roundings[node.input[0]]
@@ -67,7 +68,8 @@ class Static(Form):
         for node in chosen:
             self._give_codes(Draft(graph, node), rounded)
         for node in [node for node in chosen if node.output[0] not in absorbed]:
-            self._round_result(graph, node, is_absorbed=node.input[0] in absorbed)
+            # Codes that are symmetric go below 0, so a Relu stays, and only the rounding before it goes.
+            self._round_result(graph, node, is_absorbed=node.input[0] in absorbed and not self._is_symmetric)
         graph.remove_dead(
             name for each in self._operands.values() for operand in each.values() for name in operand.names
         )
@@ -82,7 +84,8 @@ class Static(Form):
         inputs = [rounded[name] if name in _activations(node) else name for name in node.input]
         for index, operand in self._operands.get(draft.graph.editor.name_of(node), {}).items():
             inputs += [""] * (index + 1 - len(inputs))
-            inputs[index] = draft.DequantizeLinear(*operand.names, **operand.settings)
+            codes, *scaling = operand.names
+            inputs[index] = draft.DequantizeLinear(codes, *scaling, **operand.settings) if scaling else codes
         draft.insert()
         draft.graph.set_inputs(node, inputs)
 

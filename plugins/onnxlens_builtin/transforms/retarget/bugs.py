@@ -76,7 +76,7 @@ def _with_zeros(draft: Lowering, x: str, starts: list[int], ends: list[int]) -> 
     return draft.Pad(x, indices(0, 0, *starts, 0, 0, *ends), draft.number(-0.0))
 
 
-def _reduction_over_nothing(draft: Lowering) -> str:
+def reduction_over_nothing(draft: Lowering) -> str:
     op_type, x = draft.node.op_type, draft.input(0)
     if op_type == "ReduceSumSquare":
         draft.Mul(x, x)
@@ -125,7 +125,7 @@ def _scatter(draft: Lowering) -> str:
 
 _WAYS_AROUND: Mapping[str, Rule] = {
     **dict.fromkeys(("window in padding", "overhang counted", "uneven pads"), _pool),
-    **dict.fromkeys(("no axes", "empty axes"), _reduction_over_nothing),
+    **dict.fromkeys(("no axes", "empty axes"), reduction_over_nothing),
     **dict.fromkeys(("capped scores", "masked row", "padded keys"), attention.written_out),
     "broadcast scale": _norm,
     "empty sequence": _reverse_sequence,

@@ -12,7 +12,7 @@ from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule
 _DFT_AXIS_AS_INPUT = 20
 _GRID_MODES_RENAMED = 20
 _OLD_GRID_MODES = {"linear": "bilinear", "cubic": "bicubic", "nearest": "nearest"}
-_OLD_REDUCTIONS = "none", "add", "mul", "max", "min"
+_REDUCTIONS_SINCE = {"none": 1, "add": 16, "mul": 16, "max": 18, "min": 18}
 _ONLY_FOR_NEW_TYPES = "round_mode"
 
 
@@ -42,12 +42,8 @@ def _idle(node: NodeProto, opset: int) -> Iterator[str]:
             yield attribute.name
 
 
-def _crosses(draft: Lowering, opset: int) -> bool:
-    return draft.target < opset <= draft.source
-
-
 def _dft(draft: Lowering) -> str | None:
-    if not _crosses(draft, _DFT_AXIS_AS_INPUT):
+    if not draft.crosses(_DFT_AXIS_AS_INPUT):
         return None
     axis = int(draft.constant(2, "axis").item()) if draft.input(2) else -2
     draft.restate(*filter(None, draft.node.input[:2]), **draft.attributes, axis=axis % len(draft.shape()))
@@ -55,7 +51,7 @@ def _dft(draft: Lowering) -> str | None:
 
 
 def _grid_sample(draft: Lowering) -> str | None:
-    if not _crosses(draft, _GRID_MODES_RENAMED):
+    if not draft.crosses(_GRID_MODES_RENAMED):
         return None
     require(len(draft.shape()) == 4, "it samples a volume, and the release only pictures")
     mode = draft.setting("mode")
@@ -76,8 +72,8 @@ def _mod(draft: Lowering) -> str | None:
 
 
 def _scatter(draft: Lowering) -> None:
-    reduction = draft.setting("reduction")
-    require(reduction in _OLD_REDUCTIONS, f"the reduction '{reduction}' is new")
+    reduction = draft.setting("reduction") or "none"
+    require(_REDUCTIONS_SINCE.get(reduction, draft.source) <= draft.target, f"the reduction '{reduction}' is new")
 
 
 RULES: dict[str, Rule] = {

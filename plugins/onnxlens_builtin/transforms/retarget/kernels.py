@@ -93,6 +93,19 @@ def _relu(draft: Lowering) -> str | None:
     return "Relu on int64 written as Max"
 
 
+def _bounded(draft: Lowering) -> str | None:
+    """Min, Max and Clip take integers from opset 12 on."""
+    op_type = draft.node.op_type
+    if draft.dtype() != "int64":
+        return None
+    x, *bounds = draft.node.input
+    tests = ["Less", "Greater"] if op_type == "Clip" else ["Less" if op_type == "Max" else "Greater"] * len(bounds)
+    for test, bound in zip(tests, bounds, strict=False):
+        x = draft.Where(draft.add(test, x, bound), bound, x) if bound else x
+    draft.become(x)
+    return f"{op_type} on int64 written with comparisons"
+
+
 def _reduce_extreme(draft: Lowering) -> str | None:
     """Of an empty set, int32 gives its lowest or highest value. A comparison reads those rightly, and a Cast not."""
     dtype = draft.dtype()
@@ -131,7 +144,10 @@ def _unsigned(draft: Lowering, name: str) -> Value:
 RULES: dict[str, Rule] = {
     "ArgMax": _arg_extreme,
     "ArgMin": _arg_extreme,
+    "Clip": _bounded,
     "ConvInteger": _conv_integer,
+    "Max": _bounded,
+    "Min": _bounded,
     "ReduceMax": _reduce_extreme,
     "ReduceMin": _reduce_extreme,
     "Relu": _relu,

@@ -10,7 +10,6 @@ import numpy as np
 from onnx import helper
 
 from onnxlens.api import Array, Dim, Draft, GraphEditor, Release, TypedNode, dtype_code, numpy_dtype, require
-from onnxlens_builtin.transforms.rewriting import indices
 
 Value: TypeAlias = str | Array
 """A name in the graph, or a constant."""
@@ -30,6 +29,10 @@ class Lowering(Draft):
     def fits(self) -> bool:
         """Whether the release has a kernel for the node as it is."""
         return self.release.obstacle(self.typed) is None
+
+    def crosses(self, opset: int) -> bool:
+        """Whether what came with this opset is being lost."""
+        return self.target < opset <= self.source
 
     def dtype(self, index: int = 0) -> str:
         dtype = self.typed.inputs[index]
@@ -62,7 +65,7 @@ class Lowering(Draft):
         return self.Range(np.array(0, np.int64), end, np.array(1, np.int64))
 
     def unsqueezed(self, value: Value, *axes: int) -> str:
-        return self.Unsqueeze(value, indices(*axes))
+        return self.Unsqueeze(value, axes=list(axes))
 
     def finish(self, *other_outputs: str) -> None:
         """Commit. The last node makes the first output, and these values become the others."""

@@ -12,7 +12,8 @@ from onnxlens_builtin.transforms.rewriting import indices
 
 _GELU_CUBIC = 0.044715
 _SCALES_FOR_CHANNELS = 21
-_TO_THE_END = np.iinfo(np.int64).max
+_AS_INSTANCES = "GroupNormalization written with InstanceNormalization"
+TO_THE_END = np.iinfo(np.int64).max
 
 
 def _gelu(draft: Lowering) -> str:
@@ -39,14 +40,14 @@ def _swish(draft: Lowering) -> str:
     return "Swish written out"
 
 
-def _stash_type(draft: Lowering) -> str:
+def stash_type(draft: Lowering) -> str:
     """The type that statistics are taken in. The runtime's kernels never narrow float64."""
     return "float64" if draft.dtype() == "float64" else dtype_name(draft.setting("stash_type")) or "float32"
 
 
 def _rms_normalization(draft: Lowering) -> str:
     """x / √(mean(x²) + ε) · scale, over the axes from `axis` on."""
-    stash = _stash_type(draft)
+    stash = stash_type(draft)
     axis = draft.setting("axis")
     axes = range(axis, 0 if axis < 0 else len(draft.shape()))
     x = draft.cast(draft.input(0), draft.dtype(), stash)
@@ -60,14 +61,18 @@ def _rms_normalization(draft: Lowering) -> str:
     return "RMSNormalization written out"
 
 
-def _group_normalization(draft: Lowering) -> str | None:
+def _group_normalization(draft: Lowering) -> str:
     """An InstanceNormalization with a channel for each group. Before opset 21, scales were for groups."""
-    if draft.source < _SCALES_FOR_CHANNELS:
-        return None
-    stash = dtype_name(draft.setting("stash_type")) or "float32"
+    stash = dtype_name(draft.setting("stash_type") or 0) or "float32"
     groups = draft.attributes["num_groups"]
     x = draft.input(0)
     grouped = draft.Reshape(draft.cast(x, draft.dtype(), stash), indices(0, groups, -1))
+    if draft.source < _SCALES_FOR_CHANNELS:
+        own = (draft.cast(draft.input(index), draft.dtype(), stash) for index in (1, 2))
+        normal = draft.InstanceNormalization(grouped, *own, epsilon=draft.setting("epsilon"))
+        draft.cast(draft.Reshape(normal, draft.Shape(x)), stash, draft.dtype())
+        draft.finish()
+        return _AS_INSTANCES
     neutral = draft.number(np.ones(groups), stash), draft.number(np.zeros(groups), stash)
     normal = draft.InstanceNormalization(grouped, *neutral, epsilon=draft.setting("epsilon"))
     restored = draft.cast(draft.Reshape(normal, draft.Shape(x)), stash, draft.dtype())
@@ -75,7 +80,7 @@ def _group_normalization(draft: Lowering) -> str | None:
     scale, bias = (draft.Reshape(draft.input(index), per_channel) for index in (1, 2))
     draft.Add(draft.Mul(restored, scale), bias)
     draft.finish()
-    return "GroupNormalization written with InstanceNormalization"
+    return _AS_INSTANCES
 
 
 def _rotary_embedding(draft: Lowering) -> str:
@@ -94,7 +99,7 @@ def _rotary_embedding(draft: Lowering) -> str:
     cos, sin = (draft.unsqueezed(cache, 2 if is_flat else 1) for cache in caches)
     if width := draft.attributes.get("rotary_embedding_dim"):
         turned = _turned(draft, _sliced(draft, heads, 0, width), cos, sin)
-        heads = draft.Concat(turned, _sliced(draft, heads, width, _TO_THE_END), axis=-1)
+        heads = draft.Concat(turned, _sliced(draft, heads, width, TO_THE_END), axis=-1)
     else:
         heads = _turned(draft, heads, cos, sin)
     if is_flat:
@@ -106,7 +111,7 @@ def _rotary_embedding(draft: Lowering) -> str:
 def _turned(draft: Lowering, x: str, cos: str, sin: str) -> str:
     is_interleaved = draft.attributes.get("interleaved")
     if is_interleaved:
-        a, b = (_sliced(draft, x, start, _TO_THE_END, step=2) for start in (0, 1))
+        a, b = (_sliced(draft, x, start, TO_THE_END, step=2) for start in (0, 1))
     else:
         a, b = draft.add_several("Split", 2, x, axis=-1, num_outputs=2)
     real = draft.Sub(draft.Mul(a, cos), draft.Mul(b, sin))

@@ -9,6 +9,7 @@ from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule, Value
 from onnxlens_builtin.transforms.rewriting import indices
 
 _SCALE, _ZERO_POINT = 1, 2
+_SCALES_ALONG_AN_AXIS = 13  # the opset
 
 _WHOLE_BYTES = "int8", "uint8", "int16", "uint16"
 _PACKED = "int4", "uint4", "int2", "uint2"
@@ -52,7 +53,7 @@ def _can_stay(draft: Lowering, implied: str | None) -> bool:
     for attribute in draft.node.attribute[:]:
         if attribute.name == "output_dtype" and attribute.i == dtype_code(implied):
             draft.node.attribute.remove(attribute)
-    return draft.fits
+    return draft.fits and not (draft.crosses(_SCALES_ALONG_AN_AXIS) and draft.shape(_SCALE) not in ((), (1,)))
 
 
 def _as_floats(draft: Lowering, index: int) -> str:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
-from onnx import OperatorSetIdProto, defs
+from onnx import OperatorSetIdProto, TensorProto, defs
 
 from onnxlens.api import (
     Editor,
@@ -17,6 +17,7 @@ from onnxlens.api import (
     Release,
     TypedNode,
     Unsuitable,
+    dtype_code,
     is_static,
     numpy_dtype,
     typed_nodes,
@@ -24,12 +25,22 @@ from onnxlens.api import (
 from onnxlens_builtin.release_bugs import ops_with_bugs
 from onnxlens_builtin.transforms import functions
 from onnxlens_builtin.transforms.opset import raise_opset
-from onnxlens_builtin.transforms.retarget import attention, changed_ops, kernels, new_ops, quantization
+from onnxlens_builtin.transforms.retarget import (
+    attention,
+    changed_ops,
+    kernels,
+    new_ops,
+    old_forms,
+    old_opsets,
+    quantization,
+)
 from onnxlens_builtin.transforms.retarget.bugs import avoid_bugs, meets_a_bug
 from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule
 
 _RULES: dict[str, Rule] = attention.RULES | changed_ops.RULES | new_ops.RULES | quantization.RULES
 _FIRST_SUPPORTED_OPSET = 7
+_LAST_WITHOUT_OLD_FORMS = 19  # the opset
+_IR_WITH_FUNCTIONS = 8
 _IR_WITH_OVERLOADS = 10
 _NEEDING_A_BIAS = "1.16", "1.17", "1.18"  # their fusion of attention reads it without looking
 _MAX_NODES_NAMED = 3
@@ -51,22 +62,30 @@ def raise_old_opset(editor: Editor, release: Release) -> None:
 class Retargeting:
     """Raises `ModelError`, naming every node that cannot be lowered."""
 
-    def __init__(self, editor: Editor, release: Release) -> None:
+    def __init__(self, editor: Editor, release: Release, is_for_runtime: bool = True) -> None:
+        """If it is not for the runtime, only the release's versions count, and not its bugs."""
         self._editor = editor
+        self._is_for_runtime = is_for_runtime
         self._release = release
         self._source = editor.opset
         self._target = min(editor.opset, release.opsets[""])
-        self._ops_with_bugs = ops_with_bugs(release)
+        self._ops_with_bugs = ops_with_bugs(release) if is_for_runtime else ()
         self._refused: dict[str, str] = {}
         """Why a rule gave up, by the node's name."""
 
     def run(self) -> None:
         if self._source > defs.onnx_opset_version():
             raise ModelError(f"The installed onnx does not know opset {self._source}. Upgrade it.")
+        if not self._is_for_runtime and self._source == self._target:
+            self._editor.left("the whole model", f"its opset is {self._source} already")
+            return
         self._open_functions()
         self._drop_blank_inputs()
         self._avoid_bugs()
-        self._lower_ops()
+        self._lower_ops(_RULES)
+        self._open_functions()  # the rules write such ops as GreaterOrEqual
+        self._lower_ops(old_opsets.RULES)
+        self._restate()
         self._lower_versions()
         self._mend_kernels()
         if self._release.name in _NEEDING_A_BIAS:
@@ -79,7 +98,7 @@ class Retargeting:
         while calls := self._calls_to_open():
             functions.inline(self._editor, calls)
             inlined = True
-        if inlined or self._source > self._target or self._loses_overloads:
+        if inlined or self._source > self._target or self._loses_functions:
             functions.remove_uncalled(self._editor)
 
     def _calls_to_open(self) -> list[tuple[GraphEditor, TypedNode]]:
@@ -89,10 +108,12 @@ class Retargeting:
 
     def _must_open(self, node: TypedNode) -> bool:
         if node.written is not node.proto:
-            needs_a_look = self._has_rule(node) or (node.op in self._ops_with_bugs and self._has_bugs_inside)
-            return needs_a_look or self._loses_overloads or self._obstacle(node) is not None
+            needs_a_look = self._has_changed(node) and (node.op in _RULES or self._target < _LAST_WITHOUT_OLD_FORMS)
+            needs_a_look |= node.op in self._ops_with_bugs and self._has_bugs_inside
+            return needs_a_look or self._loses_functions or self._obstacle(node) is not None
         is_unknown = self._has_changed(node) and not changed_ops.has_old_form(node.proto, self._source, self._target)
-        return is_unknown and node.op not in _RULES and bool(node.body(""))
+        has_rule = node.op in _RULES or node.op in old_opsets.RULES
+        return is_unknown and not has_rule and bool(node.body(""))
 
     @cached_property
     def _has_bugs_inside(self) -> bool:
@@ -104,16 +125,13 @@ class Retargeting:
         return any(meets_a_bug(Lowering(graph, node, self._release)) for graph, node in suspects)
 
     @property
-    def _loses_overloads(self) -> bool:
+    def _loses_functions(self) -> bool:
         has_overloads = any(function.overload for function in self._editor.proto.functions)
-        return has_overloads and self._release.ir_version < _IR_WITH_OVERLOADS
+        return self._release.ir_version < (_IR_WITH_OVERLOADS if has_overloads else _IR_WITH_FUNCTIONS)
 
     def _has_changed(self, node: TypedNode) -> bool:
         is_standard = not node.domain and defs.has(node.op, self._source)
         return is_standard and defs.get_schema(node.op, self._source).since_version > self._target
-
-    def _has_rule(self, node: TypedNode) -> bool:
-        return node.op in _RULES and self._has_changed(node)
 
     def _drop_blank_inputs(self) -> None:
         """Exporters list all of an op's newest inputs, even where they leave the last ones out."""
@@ -129,12 +147,27 @@ class Retargeting:
             if node.op in self._ops_with_bugs:
                 self._apply(avoid_bugs, graph, node)
 
-    def _lower_ops(self) -> None:
-        for graph, node in self._own_nodes():
-            if self._has_changed(node):
+    def _lower_ops(self, rules: Mapping[str, Rule]) -> None:
+        for graph, node in self._changed_nodes():
+            if node.op not in old_opsets.RULES:  # whose rules read what is new
                 changed_ops.drop_new_defaults(node.proto, self._source, self._target)
-            if self._has_rule(node):
-                self._apply(_RULES[node.op], graph, node)
+            if node.op in rules:
+                self._apply(rules[node.op], graph, node)
+
+    def _restate(self) -> None:
+        """Shapes are worked out first, as no rule for them reads a node in a form of another opset."""
+        self._editor.refresh()
+        nodes = self._changed_nodes()
+        for graph, node in nodes:
+            graph.tensor(node.proto.output[0])
+        for graph, node in nodes:
+            if node.name not in self._refused:
+                self._apply(old_forms.restate, graph, node)
+        for graph in self._editor.graphs():
+            old_forms.restate_constants(graph, self._target)
+
+    def _changed_nodes(self) -> list[tuple[GraphEditor, TypedNode]]:
+        return [(graph, node) for graph, node in self._own_nodes() if self._has_changed(node)]
 
     def _lower_versions(self) -> None:
         proto = self._editor.proto
@@ -155,9 +188,10 @@ class Retargeting:
 
     def _mend_kernels(self) -> None:
         """First by writing an op in others, and then by Casts, which those others may need too."""
-        for graph, node in self._lacking_kernels():
-            if rule := (_RULES | kernels.RULES).get(node.op):
-                self._apply(rule, graph, node)
+        for _ in range(2):  # a Relu becomes a Max, which an old opset lacks too
+            for graph, node in self._lacking_kernels():
+                if rule := (_RULES | kernels.RULES).get(node.op):
+                    self._apply(rule, graph, node)
         for graph, node in self._lacking_kernels():
             kernels.cast_around(graph, node, self._release)
 
@@ -178,6 +212,8 @@ class Retargeting:
                 yield graph, node
 
     def _apply(self, rule: Rule, graph: GraphEditor, node: TypedNode) -> None:
+        if not graph.owns(node.proto):  # only a node that a rule has replaced needed it
+            return
         try:
             if what := rule(Lowering(graph, node, self._release)):
                 self._editor.changed(what)
@@ -191,12 +227,16 @@ class Retargeting:
         for node in typed_nodes(self._editor.proto):
             if self._is_custom(node):
                 self._editor.left(node.name, f"the app must bring the op {node.op}, which the runtime lacks")
+            elif node.domain == "com.microsoft" and not self._is_for_runtime:
+                self._editor.left(node.name, f"{node.op} is ONNX Runtime's own op, which other tools may lack")
             elif node.name not in self._refused and (obstacle := self._release.obstacle(node)):
-                nodes[obstacle.reason].append(node.name)
+                nodes[obstacle.reason if self._is_for_runtime else _as_of_the_opset(node, obstacle)].append(node.name)
+        nodes.pop("", None)
         if nodes:
             reasons = [f"{reason} (at {_listed(list(map(repr, names)), ', ')})" for reason, names in nodes.items()]
             told = _listed(reasons, "; ", _MAX_REASONS)
-            raise ModelError(f"Nothing was written, as no exact rewrite makes {self._release} run the model: {told}.")
+            aim = f"{self._release} run the model" if self._is_for_runtime else f"the model fit opset {self._target}"
+            raise ModelError(f"Nothing was written, as no exact rewrite makes {aim}: {told}.")
 
     def _is_custom(self, node: TypedNode) -> bool:
         return node.domain not in self._release.opsets and not defs.has(node.proto.op_type, node.domain)
@@ -211,6 +251,17 @@ class Retargeting:
         """Those that are not inside functions."""
         homes = self._homes()
         return [(homes[id(node.proto)], node) for node in typed_nodes(self._editor.proto) if node.written is node.proto]
+
+
+def _as_of_the_opset(node: TypedNode, obstacle: Obstacle) -> str:
+    """Empty if the opset allows the node, and only the runtime lacks a kernel for it."""
+    if obstacle.kind != "no-kernel":
+        return obstacle.reason
+    schema = defs.get_schema(node.proto.op_type, node.opsets[node.domain], node.domain)
+    for formal, dtype in zip(schema.inputs, node.inputs, strict=False):
+        if dtype_code(dtype) and f"tensor({TensorProto.DataType.Name(dtype_code(dtype)).lower()})" not in formal.types:
+            return f"its {node.op} does not take {dtype}"
+    return ""
 
 
 def _listed(items: list[str], separator: str, limit: int = _MAX_NODES_NAMED) -> str:

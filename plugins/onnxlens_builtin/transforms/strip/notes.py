@@ -8,7 +8,7 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto
 
-from onnxlens.api import TARGET_KEY, Editor, UsageError, parts_of
+from onnxlens.api import ENDS_KEY, TARGET_KEY, Editor, UsageError, parts_of
 from onnxlens_builtin.transforms.strip.paths import Paths, decoded
 
 DOC_STRING = "doc_string"
@@ -78,14 +78,14 @@ def report_own_paths(editor: Editor) -> None:
 
 
 def strip_all_notes(editor: Editor) -> None:
-    """Remove every doc string, and all metadata but the CPUs that the model's weights are for."""
+    """Remove every doc string, and all metadata but what onnxlens needs to feed and to judge the model."""
     for part in parts_of(editor.proto):
         editor.changed("doc string removed", bool(part.doc_string))
         if part.doc_string:
             part.ClearField("doc_string")
         entries = metadata_of(part)
         for position in reversed(range(len(entries))):
-            if entries[position].key != TARGET_KEY:
+            if entries[position].key not in (ENDS_KEY, TARGET_KEY):
                 del entries[position]
                 editor.changed("metadata entry removed")
     strip_notes(editor)  # a graph's name may be a path

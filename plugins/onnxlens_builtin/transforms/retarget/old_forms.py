@@ -1,0 +1,69 @@
+"""The last step of lowering: each node's operands and attributes, as the older opset spells them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, defs, helper, numpy_helper
+
+from onnxlens.api import GraphEditor, require
+from onnxlens_builtin.transforms.retarget.changed_ops import drop_new_defaults
+from onnxlens_builtin.transforms.retarget.lowering import Lowering
+
+_OPTIONAL_SCALES = 13  # the opset, for Resize
+_PLAIN_CONSTANTS = 12
+_TYPES_OF_PLAIN = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
+
+
+def restate(draft: Lowering) -> str | None:
+    """Inputs that were attributes become so again. Raises `Unsuitable` for what the older op cannot say."""
+    node = draft.node
+    if not defs.has(node.op_type, draft.target):
+        return None
+    new, old = (defs.get_schema(node.op_type, opset) for opset in (draft.source, draft.target))
+    names = [each.name for each in new.inputs]
+    moved = {name: draft.setting(name) for name in names[len(old.inputs) :] if name in old.attributes}
+    drop_new_defaults(node, draft.source, draft.target)
+    settings = {each.name: each for each in node.attribute}
+    idle = [name for name in settings.keys() - old.attributes.keys() if _is_idle(draft, name)]
+    for name in sorted(settings.keys() - old.attributes.keys() - {*idle}):
+        require(False, f"its attribute '{name}' is new")
+    for name in idle:
+        node.attribute.remove(settings[name])
+    node.attribute.extend(
+        helper.make_attribute(name, np.ravel(each).tolist()) for name, each in moved.items() if _is_set(each)
+    )
+    if moved:
+        draft.graph.set_inputs(node, node.input[: len(old.inputs)])
+    if node.op_type == "Resize" and draft.crosses(_OPTIONAL_SCALES) and not all(map(draft.input, (1, 2))):
+        empty = draft.graph.add_constant(f"{node.output[0]}_empty", np.zeros(0, np.float32))
+        draft.graph.set_inputs(
+            node, [draft.input(0), draft.input(1) or empty, draft.input(2) or empty, *node.input[3:]]
+        )
+    return f"{' and '.join(moved)} of {node.op_type} made an attribute" if moved else None
+
+
+def _is_set(value: Any) -> bool:
+    return value is not None and value != []
+
+
+def _is_idle(draft: Lowering, name: str) -> bool:
+    """Of an attribute that is new. A rule has seen to the nodes on which one of these does something."""
+    if name == "dilations":
+        return set(draft.attributes[name]) == {1}
+    is_quantizing = draft.node.op_type.lower().endswith("quantizelinear")
+    return name in ("allowzero", "noop_with_empty_axes") or (name == "axis" and is_quantizing)
+
+
+def restate_constants(graph: GraphEditor, target: int) -> None:
+    """Before opset 12, a Constant holds a tensor, and never a plain number or list."""
+    for node in graph.nodes("Constant") if target < _PLAIN_CONSTANTS else ():
+        _as_tensor(node)
+
+
+def _as_tensor(node: NodeProto) -> None:
+    attribute = node.attribute[0]
+    if dtype := _TYPES_OF_PLAIN.get(attribute.name.removesuffix("s")):
+        array = np.array(helper.get_attribute_value(attribute), dtype)
+        attribute.CopyFrom(helper.make_attribute("value", numpy_helper.from_array(array)))
