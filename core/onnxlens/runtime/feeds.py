@@ -50,7 +50,7 @@ def _made_up(name: str, tensor: Tensor, random: np.random.Generator, integer: in
     elif is_float(tensor.dtype):
         contents = random.standard_normal(shape, np.float32)
     elif integer is None and len(shape) > 1:
-        contents = random.integers(0, 2, shape)
+        contents = random.integers(0, 256 if tensor.dtype == "uint8" and len(shape) > 2 else 2, shape)  # a picture
     else:  # a vector or a scalar is often a length or a count, where 0 would skip the work
         contents = np.full(shape, 1 if integer is None else integer)
     return np.asarray(contents).astype(numpy_dtype(tensor.dtype))

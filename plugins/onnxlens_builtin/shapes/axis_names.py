@@ -1,4 +1,4 @@
-"""What exporters call the axes of language, speech and recurrent models."""
+"""What exporters call the axes of picture, language, speech and recurrent models."""
 
 import re
 
@@ -13,6 +13,8 @@ _STATE = re.compile(r"state|^[hc]\d?$", re.IGNORECASE)
 def _role_of(axis: OpenAxis) -> Role | None:
     if "batch" in axis.label.lower():
         return "batch"
+    if axis.label in ("height", "width"):
+        return "image"
     if _LENGTH.search(axis.label.removeprefix(axis.input)):
         if _CACHE_AND_LENGTH.search(axis.label):
             return "cache and length"

@@ -82,6 +82,8 @@ def advice_for(
         AdviceStep(state.applied[-1].name, command, before, after, state.error)
         for state, before, after, command in zip(states[1:], standings, standings[1:], commands, strict=False)
     ]
+    changing = (each.name for each in states[-1].applied if each.changes_ends)
+    new_ends = [f"{name} changes the model's inputs or outputs, so your program must change too." for name in changing]
     withheld = [t.name for t in planner.candidates(states[-1], provider, approximate=True) if t.approximate]
     return AdviceReport(
         model=planner.model.view.model.name,
@@ -91,7 +93,7 @@ def advice_for(
         blockers=tuple(blockers(states[-1], provider)),
         guessed_sizes=planner.model.input_sizes if states[-1].shapes_fixed else {},
         approximate_left=() if allow_approximate else tuple(withheld),
-        notes=(*states[-1].provider_input.notes, *_provider_notes(states[-1].result(provider))),
+        notes=(*states[-1].provider_input.notes, *_provider_notes(states[-1].result(provider)), *new_ends),
         fixed_shapes=planner.open_shapes if states[-1].shapes_fixed else {},
         _wants_samples=allow_approximate and not planner.has_samples and standings[-1].verdict != "yes",
         plugins=outside_plugins([provider.checker, *states[-1].applied]),

@@ -121,8 +121,13 @@ def at_batch(model: SizedModel, size: int | None) -> SizedModel:
 def _sequences(opened: Mapping[str, Sequence[int]], feed: Feed) -> dict[str, int]:
     """By input, its one open axis beside the batch, if that is as long as the first such input's."""
     inner = {name: [axis for axis in axes if axis] for name, axes in opened.items()}
+    inner = {name: axes for name, axes in inner.items() if not _is_picture(feed[name])}
     found = {name: axes[0] for name, axes in inner.items() if len(axes) == 1}
     return {name: axis for name, axis in found.items() if feed[name].shape[axis] == _length(feed, found)}
+
+
+def _is_picture(array: Array) -> bool:
+    return array.dtype == np.uint8 and array.ndim == 3
 
 
 def _length(feed: Feed, sequences: Mapping[str, int]) -> int:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from onnx import GraphProto, ValueInfoProto
+from onnx import GraphProto, ValueInfoProto, helper
 
 from onnxlens.algebra import dims
 from onnxlens.model.dtypes import dtype_name, is_float
@@ -26,7 +26,6 @@ from onnxlens_commands.transform.application import Application
 
 T = TypeVar("T")
 
-_APART = "/onnxlens_other"
 _DECODING = "add-postprocessing"
 _ADDED = "add-preprocessing", _DECODING
 
@@ -68,8 +67,10 @@ def like_for_like(before: SizedModel, after: SizedModel, focus: Focus) -> Pair:
     names = _same_inputs(before, after)
     new = [value.name for value in after.view.graph.inputs if value.name not in names]
     passed_on = _made_inside(before, new)
-    own = {name: name + _APART for name in new if name in after.sizes.values and name not in passed_on}
-    own = own if len(before.sizes.samples) == len(after.sizes.samples) > 0 else {}
+    has_own_samples = len(before.sizes.samples) == len(after.sizes.samples) > 0
+    given = [name for name in new if has_own_samples and name in after.sizes.values and name not in passed_on]
+    taken = {value.name for value in before.view.graph.proto.input}
+    own = {name: f"{name} of the other" if name in taken else name for name in given}
     unfed = next((name for name in new if name not in (*passed_on, *own)), None)
     obstacle = unfed and (
         f"Only one of the two models takes such an input as '{unfed}'. Give samples that both can read with --inputs."
@@ -95,12 +96,14 @@ def _with_same_decoding(model: SizedModel, other: SizedModel) -> SizedModel:
     ours = ends_of(model.view.model.proto)
     if _DECODING in ours or _DECODING not in theirs:
         return model
-    for name in (name for name in _ADDED if name in theirs and name not in ours):
+    lacking = [name for name in _ADDED if name in theirs and name not in ours]
+    for name in lacking:
         step = Application.of((name, theirs[name]["options"]), model.registry)
         task = theirs[name].get("task")
         with Judge(model, Focus(tasks=[task] if task else ()), no_progress) as judge:
             model = counterpart(model, step.apply(model, judge, verify=False).model)
-    return model
+    note = f"{model.view.model.name} was given the other's {' and '.join(lacking)}, so that like meets like"
+    return model.at(replace(model.sizes, sample_notes=(*model.sizes.sample_notes, note)))
 
 
 def with_outputs(model: SizedModel, names: Iterable[str]) -> SizedModel:
@@ -177,7 +180,7 @@ def _without_samples(sizes: Sizes, names: Mapping[str, str]) -> Sizes:
 
 def _rename(graph: GraphProto, names: Mapping[str, str]) -> None:
     """All at once. An inner value that has one of the new names gives way."""
-    moves = {new: f"{new}{_APART}_inner" for new in names.values()} | dict(names)
+    moves = {new: f"{new}/onnxlens_inner" for new in names.values()} | dict(names)
     for body in graphs_in(graph):
         for value in (*body.input, *body.output, *body.value_info):
             value.name = moves.get(value.name, value.name)
@@ -192,9 +195,8 @@ def _with_inputs(before: SizedModel, after: SizedModel, names: Mapping[str, str]
     """With inputs that it does not read, so that each of its samples can carry what `after` takes."""
     widened = copy_of(before.view.model)
     for value in (value for value in after.view.graph.inputs if value.name in names):
-        widened.proto.graph.input.add(
-            name=names[value.name]
-        ).type.tensor_type.elem_type = value.type.tensor_type.elem_type
+        dtype = value.type.tensor_type.elem_type
+        widened.proto.graph.input.append(helper.make_tensor_value_info(names[value.name], dtype, None))
 
     def both(ours: Sample, theirs: Sample) -> dict[str, Array]:
         arrays = theirs.read()

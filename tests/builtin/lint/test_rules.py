@@ -413,7 +413,7 @@ def test_an_old_operand_stays_on_the_channels(node, mend):
 
 
 def test_no_mend_is_offered_after_which_it_still_does_not_load():
-    proto = model("(float16[2] x) => (y) <float16[2] c> { c = Cast<to=1>(x) y = Mul(c, k) }", k=np.float16(2))
+    proto = model("(int32[2] x) => (y) <int32[2] c> { c = Cast<to=1>(x) y = Mul(c, k) }", k=np.int32(2))
     report = onnxlens.lint(proto)
     assert report.commands == ()
     assert "Mul needs one type" in report.findings[0].why_no_fix

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+from typing import TypeAlias
+
 import numpy as np
 
 from onnxlens.api import Dim, require
+from onnxlens_builtin.einsum import labels_of
 from onnxlens_builtin.transforms.retarget.bugs import reduction_over_nothing
 from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule, Value
 from onnxlens_builtin.transforms.retarget.new_ops import TO_THE_END, stash_type
 from onnxlens_builtin.transforms.rewriting import indices
 
+Labelled: TypeAlias = tuple[str, list[str]]
+
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()
 
 
-def _layer_normalization(draft: Lowering) -> str:
+def _layer_normalization(draft: Lowering) -> str | None:
     """As exporters wrote it before opset 17, which is the form that other tools fuse."""
+    if not draft.crosses(17):
+        return None
     stash = stash_type(draft)
     axis = draft.setting("axis")
     axes = list(range(axis, 0 if axis < 0 else len(draft.shape())))
@@ -108,8 +115,10 @@ def _softmax(draft: Lowering) -> str | None:
     return f"axis of {draft.node.op_type} moved to the end"
 
 
-def _trilu(draft: Lowering) -> str:
+def _trilu(draft: Lowering) -> str | None:
     """An element stays if its column less its row is at least k, or for the lower triangle at most k."""
+    if not draft.crosses(14):
+        return None
     x = draft.input(0)
     rows, columns = (draft.count_to(draft.size(x, axis)) for axis in (-2, -1))
     offsets = draft.Sub(columns, draft.unsqueezed(rows, 1))
@@ -185,6 +194,44 @@ def _pow(draft: Lowering) -> str | None:
     return "operands of Pow given one type"
 
 
+def _einsum(draft: Lowering) -> str | None:
+    """Two operands at a time. What no later one has, and the result lacks, is summed."""
+    if not draft.crosses(12):
+        return None
+    ranks = [len(draft.shape(index)) for index in range(len(draft.node.input))]
+    operands, result = labels_of(draft.setting("equation"), ranks)
+    require(all(len(set(each)) == len(each) for each in operands), "it takes a diagonal")
+    x, labels = draft.input(0), operands[0]
+    for index in range(1, len(operands)):
+        needed = {*result, *(label for later in operands[index + 1 :] for label in later)}
+        x, labels = _contracted(draft, (x, labels), (draft.input(index), operands[index]), needed)
+    if summed := [axis for axis, label in enumerate(labels) if label not in result]:
+        x = draft.ReduceSum(x, axes=summed, keepdims=0)
+    draft.become(_laid_out(draft, x, [label for label in labels if label in result], result))
+    return "Einsum written as products"
+
+
+def _contracted(draft: Lowering, a: Labelled, b: Labelled, needed: set[str]) -> Labelled:
+    """One MatMul. An operand that lacks its rows, its columns or what is summed gets an axis of 1 for them."""
+    ours, theirs = a[1], b[1]
+    rows = next((label for label in reversed(ours) if label not in theirs), "rows")
+    columns = next((label for label in reversed(theirs) if label not in ours), "columns")
+    inner = next((label for label in reversed(ours) if label in theirs and label not in needed), "inner")
+    batch = [label for label in dict.fromkeys([*ours, *theirs]) if label not in (rows, columns, inner)]
+    product = draft.MatMul(_laid_out(draft, *a, [*batch, rows, inner]), _laid_out(draft, *b, [*batch, inner, columns]))
+    labels = [*batch, rows, columns]
+    if blank := [axis for axis, label in enumerate(labels) if label not in (*ours, *theirs)]:
+        product = draft.Squeeze(product, axes=blank)
+    return product, [label for label in labels if label in (*ours, *theirs)]
+
+
+def _laid_out(draft: Lowering, x: str, labels: list[str], wanted: list[str]) -> str:
+    order = [labels.index(label) for label in wanted if label in labels]
+    x = x if order == sorted(order) else draft.Transpose(x, perm=order)
+    lacking = [axis for axis, label in enumerate(wanted) if label not in labels]
+    return draft.unsqueezed(x, *lacking) if lacking else x
+
+
 def _roi_align(draft: Lowering) -> str | None:
     if not draft.crosses(16):
         return None
@@ -198,6 +245,7 @@ def _roi_align(draft: Lowering) -> str | None:
 
 RULES: dict[str, Rule] = {
     "Dropout": _dropout,
+    "Einsum": _einsum,
     "LayerNormalization": _layer_normalization,
     "Pad": _pad,
     "Pow": _pow,
@@ -210,4 +258,3 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), _softmax),
     **{f"Reduce{name}": _reduction for name in _REDUCTIONS},
 }
-"""Each leaves alone what it has written, as it is given that too."""

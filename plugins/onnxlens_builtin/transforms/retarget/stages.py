@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 from onnx import OperatorSetIdProto, TensorProto, defs
@@ -112,7 +113,7 @@ class Retargeting:
             needs_a_look |= node.op in self._ops_with_bugs and self._has_bugs_inside
             return needs_a_look or self._loses_functions or self._obstacle(node) is not None
         is_unknown = self._has_changed(node) and not changed_ops.has_old_form(node.proto, self._source, self._target)
-        has_rule = node.op in _RULES or node.op in old_opsets.RULES
+        has_rule = node.op in _RULES or (node.op in old_opsets.RULES and self._target < _LAST_WITHOUT_OLD_FORMS)
         return is_unknown and not has_rule and bool(node.body(""))
 
     @cached_property
@@ -258,8 +259,10 @@ def _as_of_the_opset(node: TypedNode, obstacle: Obstacle) -> str:
     if obstacle.kind != "no-kernel":
         return obstacle.reason
     schema = defs.get_schema(node.proto.op_type, node.opsets[node.domain], node.domain)
-    for formal, dtype in zip(schema.inputs, node.inputs, strict=False):
-        if dtype_code(dtype) and f"tensor({TensorProto.DataType.Name(dtype_code(dtype)).lower()})" not in formal.types:
+    operands = chain(zip(schema.inputs, node.inputs, strict=False), zip(schema.outputs, node.outputs, strict=False))
+    for formal, dtype in operands:
+        spelt = f"tensor({TensorProto.DataType.Name(dtype_code(dtype)).lower()})" if dtype_code(dtype) else dtype
+        if dtype and spelt not in formal.types:
             return f"its {node.op} does not take {dtype}"
     return ""
 
