@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnx.parser
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -28,6 +29,22 @@ def model(text, opset=18, ir_version=10, **weights):
         array = random.standard_normal(weight, np.float32) if isinstance(weight, tuple) else np.asarray(weight)
         built.graph.initializer.append(numpy_helper.from_array(array, name))
     return built
+
+
+def open_graph(body, opset, outputs="y", **feed):
+    """With every axis open, so that no rule leans on a size."""
+
+    def port(name, array):
+        dtype = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(array.dtype)).lower()
+        axes = ",".join(f"{name}{axis}" for axis in range(array.ndim))
+        return f"{dtype}[{axes}] {name}" if axes else f"{dtype} {name}"
+
+    inputs = ", ".join(port(*item) for item in feed.items())
+    proto = model(f"({inputs}) => ({outputs}) {{ {body} }}", opset)
+    for value, array in zip(proto.graph.output, ReferenceEvaluator(proto).run(None, feed), strict=True):
+        code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(code, [None] * array.ndim))
+    return proto
 
 
 def saved(proto, path, **options):

@@ -6,7 +6,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnxlens
-from toys import assert_close, floats, model, op_types, run
+from toys import assert_close, floats, model, op_types, open_graph, run
 
 REGISTRY = onnxlens.Registry()
 MASKS_SETTLED = 28
@@ -18,21 +18,6 @@ def retargeted(proto, release="1.16", **arguments):
     onnx.checker.check_model(result)
     assert onnxlens.check(result, max={"nodes": 1000}, ort_version=release, registry=REGISTRY).load_failures == ()
     return result
-
-
-def graph(body, opset, outputs="y", **feed):
-    """With every axis open, so that no rule leans on a size."""
-
-    def port(name, array):
-        dtype = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(array.dtype)).lower()
-        return f"{dtype}[{','.join(f'{name}{axis}' for axis in range(array.ndim))}] {name}"
-
-    inputs = ", ".join(port(*item) for item in feed.items())
-    proto = model(f"({inputs}) => ({outputs}) {{ {body} }}", opset)
-    for value, array in zip(proto.graph.output, ReferenceEvaluator(proto).run(None, feed), strict=True):
-        code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(code, [None] * array.ndim))
-    return proto
 
 
 def assert_same(proto, feed, wanted):
@@ -85,7 +70,7 @@ CASES = [
 def test_a_node_computes_what_onnx_defines(opset, body, feed):
     if "Attention" in body and feed.keys() & {"m", "n"} and onnx.defs.onnx_opset_version() < MASKS_SETTLED:
         pytest.skip("this onnx's reference has older rules for masks")
-    proto = graph(body, opset, body.partition(" =")[0], **feed)
+    proto = open_graph(body, opset, body.partition(" =")[0], **feed)
     assert_same(proto, feed, ReferenceEvaluator(proto).run(None, feed))
 
 

@@ -16,6 +16,7 @@ from onnxlens_builtin.transforms.rewriting import scalar
 # These are quantized where all that they read is, so that integers flow from one layer to the next.
 _BETWEEN = "Add", "AveragePool", "Clip", "Concat", "Flatten", "GlobalAveragePool", "MaxPool", "Relu"
 _KEEP_THEIR_CODES = "Flatten", "MaxPool"
+_SYMMETRIC = "layer given symmetric int8, in the form that TensorRT documents; no device has run that form"
 
 
 class Static(Form):
@@ -73,7 +74,7 @@ class Static(Form):
         graph.remove_dead(
             name for each in self._operands.values() for operand in each.values() for name in operand.names
         )
-        candidate.changed("layer given calibrated int8", len(layers))
+        candidate.changed(_SYMMETRIC if self._is_symmetric else "layer given calibrated int8", len(layers))
 
     def _give_codes(self, draft: Draft, rounded: dict[str, str]) -> None:
         """Each input comes from a DequantizeLinear, or will once the node that makes it has been rounded."""

@@ -1,0 +1,107 @@
+"""to-fp32, and the conversions that go from one narrow type to another."""
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, numpy_helper
+
+import onnxlens
+from toys import assert_close, cosine, floats, model, op_types, run
+
+SAMPLES = [{"x": row[None]} for row in floats(16, 64)]
+
+
+def layer(dtype, name):
+    body = "h = MatMul(x, w) s = Shape(h) k = ConstantOfShape(s) y = Add(h, k)"
+    proto = model(
+        f"({name}[n,64] x) => ({name}[n,64] y) <{name}[n,64] h> {{ {body} }}", 21, w=floats(64, 64).astype(dtype)
+    )
+    proto.graph.node[2].attribute.append(
+        onnx.helper.make_attribute("value", numpy_helper.from_array(np.ones(1, dtype)))
+    )
+    return proto
+
+
+def converted(proto, name="to-fp32", options=None, **arguments):
+    result = onnxlens.transform(proto, name, options=options, **arguments).to_proto()
+    onnx.checker.check_model(result, full_check=True)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("dtype", "name"), [(np.float16, "float16"), (np.float64, "double"), (ml_dtypes.bfloat16, "bfloat16")]
+)
+def test_every_float_becomes_float32(dtype, name):
+    result = converted(layer(dtype, name), verify=name != "bfloat16")
+    x = floats(2, 64)
+    assert_close(run(result, x=x)[0], x @ floats(64, 64).astype(dtype).astype(np.float32) + 1, rtol=1e-3)
+    assert onnxlens.transform(result, "to-fp32").verification.status == "unchanged"
+
+
+def test_inputs_and_outputs_may_keep_their_type():
+    result = converted(layer(np.float16, "float16"), options={"keep_io": True})
+    assert run(result, x=floats(2, 64).astype(np.float16))[0].dtype == np.float16
+    assert result.graph.initializer[0].data_type == TensorProto.FLOAT
+    assert onnxlens.transform(result, "to-fp32", options={"keep_io": True}).verification.status == "unchanged"
+
+
+def test_it_undoes_the_casts_of_to_fp16():
+    half = converted(layer(np.float32, "float"), "to-fp16", {"weights_only": True})
+    assert "Cast" in op_types(half.graph)
+    assert "Cast" not in op_types(converted(half).graph)
+
+
+def test_a_mask_beyond_the_range_stays_finite():
+    proto = model("(double[2] x) => (double[2] y) { m = Add(x, k) y = Softmax(m) }", k=np.full(2, np.finfo(float).min))
+    assert run(converted(proto), x=np.float32([0, 1]))[0].tolist() == [0.5, 0.5]
+
+
+def test_lint_offers_it_where_a_kernel_is_lacking_or_floats_are_mixed():
+    convolution = model("(double[1,1,4] x) => (double[1,1,3] y) { y = Conv(x, w) }", w=np.ones((1, 1, 2)))
+    mixed = model("(float[2] x) => (float[2] y) { y = Mul(x, k) }", k=np.float16(2))
+    for proto in convolution, mixed:
+        (command,) = onnxlens.lint(proto).commands
+        assert "transform to-fp32" in command
+
+
+def test_advice_offers_it_to_a_provider_without_float16():
+    proto = model("(float16[1,64] x) => (float16[1,64] y) { y = MatMul(x, w) }", w=floats(64, 64).astype(np.float16))
+    assert [step.transform for step in onnxlens.advise(proto, ep="nnapi").steps] == ["to-fp32"]
+
+
+def test_quantize_takes_a_float16_model_and_keeps_its_interface():
+    proto = layer(np.float16, "float16")
+    result = converted(proto, "quantize", inputs=SAMPLES, task="values")
+    assert "MatMulInteger" in op_types(result.graph)
+    x = floats(2, 64).astype(np.float16)
+    assert cosine(run(result, x=x)[0], x.astype(np.float32) @ floats(64, 64) + 1) > 0.999
+
+
+def test_4_bit_layers_compute_in_float16():
+    blocks = converted(layer(np.float32, "float"), "quantize", {"bits": 4}, verify=False)
+    result = converted(blocks, "to-fp16", inputs=SAMPLES, task="values")
+    (product,) = (node for node in result.graph.node if node.op_type == "MatMulNBits")
+    assert {tensor.name: tensor.data_type for tensor in result.graph.initializer}[
+        product.input[2]
+    ] == TensorProto.FLOAT16
+    assert cosine(run(result, **SAMPLES[0])[0], run(blocks, **SAMPLES[0])[0]) > 0.999
+
+
+def test_symmetric_int8_has_no_zero_points_and_no_integer_bias():
+    body = "a = Gemm(x, w, b) r = Relu(a) rows = Gather(t, ids) s = Add(r, rows) y = Gemm(s, w2)"
+    proto = model(
+        f"(float[n,64] x, int64[n] ids) => (float[n,64] y) {{ {body} }}", w=(64, 64), b=(64,), t=(16, 64), w2=(64, 64)
+    )
+    samples = [{**sample, "ids": np.int64([number])} for number, sample in enumerate(SAMPLES)]
+    report = onnxlens.transform(
+        proto, "quantize", options={"static": True, "symmetric": True}, inputs=samples, task="values"
+    )
+    result = report.to_proto()
+    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in result.graph.initializer}
+    points = [stored[node.input[2]] for node in result.graph.node if node.op_type.endswith("uantizeLinear")]
+    assert {(each.dtype.name, each.any()) for each in points} == {("int8", False)}
+    ops = op_types(result.graph)
+    assert ops[ops.index("Gemm") + 1] == "Relu"
+    assert cosine(run(result, **samples[0])[0], run(proto, **samples[0])[0]) > 0.995
+    assert "no device has run" in " ".join(str(report).split())
