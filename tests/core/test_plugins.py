@@ -194,7 +194,7 @@ PUBLIC = {
         Fault Fix LintRule Weight formula graphs_in parts_of plural shape_text substitute symbol_names
         Claim Metric Run Sureness Task TaskTarget COSINE SMALL_CHANNELS SQNR Padding is_mask RunError Group OfferedNode Operand ProviderTable
         Draft Match Matcher Pattern pattern Recipe Rewrite Unsuitable require rewrite
-        Placement Quantized qdq_units Written input_role
+        Placement Quantized qdq_units Written input_role Decode ENDS_KEY ends_of nodes_named
         Obstacle Release obstacles oldest_release releases TypedNode typed_nodes instantiate
         Analysis AnalysisReport CostModel amount_cell LatencyModel Work Cell Note Report Table printable
     """,

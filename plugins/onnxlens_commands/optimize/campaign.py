@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from itertools import product
 
-from onnxlens.model.validate import new_checker_error
 from onnxlens.support.errors import Crash, ModelError, RunError, UsageError
 from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.judge import Judge
@@ -20,6 +19,7 @@ from onnxlens_commands.optimize.attempts import Attempt
 from onnxlens_commands.optimize.contest import Contest
 from onnxlens_commands.optimize.descent import Descent
 from onnxlens_commands.optimize.standings import TIES, Entry, Standings
+from onnxlens_commands.rewrites.validity import new_checker_error
 
 MOST_REFUSALS = MAX_LOOKS + 2
 """By the held-out samples. One recipe may have `MAX_LOOKS` of them, so others still get their turn."""

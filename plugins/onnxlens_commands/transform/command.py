@@ -16,7 +16,6 @@ from onnxlens.model.graph import op_label
 from onnxlens.model.load import ModelSource
 from onnxlens.model.save import without_scratch
 from onnxlens.model.storage import Model
-from onnxlens.model.validate import new_checker_error
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import (
     Crash,
@@ -36,6 +35,7 @@ from onnxlens_commands.judge.shares import Shares, evenly
 from onnxlens_commands.judge.verification import Tolerance, Verification
 from onnxlens_commands.releases.needs import NewerRuntime
 from onnxlens_commands.rewrites.batches import verify_batches
+from onnxlens_commands.rewrites.validity import new_checker_error
 from onnxlens_commands.timing.deadline import Deadline
 from onnxlens_commands.transform.affording import affordable_shares, time_for
 from onnxlens_commands.transform.application import Application, Named, Outcome, Request
