@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
+from onnx import ModelProto
 
 from onnxlens.algebra import dims
 from onnxlens.model.dtypes import is_float, numpy_dtype
@@ -22,14 +23,16 @@ from onnxlens.support.errors import RunError, SizeError, UsageError
 MAX_INPUT_ELEMENTS = 2**30
 
 
-def feeds(inputs: Mapping[str, Tensor], given: Sizes, sizes: Mapping[str, int]) -> Iterator[dict[str, Array]]:
+def feeds(
+    inputs: Mapping[str, Tensor], given: Sizes, sizes: Mapping[str, int], model: ModelProto | None = None
+) -> Iterator[dict[str, Array]]:
     """Feeds to try in turn. Made-up integers are 0 or 1, which suits any index or mask; some need all 0."""
     concrete = {name: _concrete(name, tensor, sizes) for name, tensor in inputs.items()}
     own = {name: fill(name, concrete[name], value) for name, value in given.values.items() if name in inputs}
     open_integers = any(name not in own and not is_float(tensor.dtype) for name, tensor in inputs.items())
     for integer in (None, 1, 0) if open_integers else (None,):
         random = np.random.default_rng(0)
-        yield {n: own[n] if n in own else _made_up(n, t, random, integer) for n, t in concrete.items()}
+        yield {n: own[n] if n in own else _made_up(t, is_mask(n, model), random, integer) for n, t in concrete.items()}
 
 
 def _concrete(name: str, tensor: Tensor, sizes: Mapping[str, int]) -> Tensor:
@@ -41,11 +44,11 @@ def _concrete(name: str, tensor: Tensor, sizes: Mapping[str, int]) -> Tensor:
     return replace(tensor, shape=shape)
 
 
-def _made_up(name: str, tensor: Tensor, random: np.random.Generator, integer: int | None) -> Array:
+def _made_up(tensor: Tensor, is_all_ones: bool, random: np.random.Generator, integer: int | None) -> Array:
     shape = tuple(map(int, tensor.shape or ()))
     if tensor.dtype == "string":
         return np.full(shape, "a", dtype=object)
-    if is_mask(name):
+    if is_all_ones:
         contents: Array = np.ones(shape)
     elif is_float(tensor.dtype):
         contents = random.standard_normal(shape, np.float32)

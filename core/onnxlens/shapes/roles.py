@@ -6,6 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+from onnx import ModelProto
+
+from onnxlens.model.ends import ends_of
 from onnxlens.support.records import NamedRecord
 
 Role: TypeAlias = Literal["batch", "length", "cache", "cache and length", "image"]
@@ -31,6 +34,7 @@ class AxisRoles(NamedRecord):
     """None if it cannot tell. The axis's position then decides."""
 
 
-def is_mask(name: str) -> bool:
-    """Whether an input says which positions of another one count."""
+def is_mask(name: str, model: ModelProto | None = None) -> bool:
+    """Whether an input says which positions of another one count. With its `model`, it may have been renamed."""
+    name = ends_of(model)["renamed"].get(name, name) if model else name
     return "mask" in name.lower()

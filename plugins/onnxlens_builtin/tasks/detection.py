@@ -50,17 +50,18 @@ def boxes_above(run: Run, claim: Claim, least: float = _LEAST_SCORE, most: int |
     rows = rows_of(run, claim)
     corners, scores = rows[:, :4], rows[:, 4]
     if are_shares(rows):
-        extent = head.preparation.extent(np.array(_extent(run))) if head.preparation else _extent(run)
-        corners = corners * np.tile(extent[::-1], 2)
+        corners = corners * np.tile(_extent(run, head)[::-1], 2)
     order = np.argsort(-scores, kind="stable")[: np.sum(scores > least)][:most]
     boxes = Boxes(corners, scores, rows[:, 5].astype(int), rows[:, 6:], head.threshold).only(order)
     return suppressed(boxes, MOST_OVERLAP, MOST_BOXES) if head.needs_suppression else boxes
 
 
-def _extent(run: Run) -> tuple[int, ...]:
+def _extent(run: Run, head: Head) -> Sequence[int]:
     """What boxes in shares are shares of: the input, less any padding that the model is told of."""
     size = evidence.picture_size(run) or (1, 1)
-    mask = run.inputs.get("pixel_mask")
+    if head.preparation:
+        return list(head.preparation.extent(np.array(size)))
+    mask = run.inputs.get(head.mask)
     if mask is None or mask.shape[-2:] != size:
         return size
     return int(mask.any(-1).sum()), int(mask.any(-2).sum())

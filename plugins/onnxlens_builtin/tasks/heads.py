@@ -22,6 +22,7 @@ _SHOWN_OF_SOFTMAX = 0.7  # scores that compete with "no object" are higher
 _BACKGROUND_SCORE = 0.05
 _DECODED = "boxes", "scores", "labels"
 _METADATA = "its metadata"
+_PIXEL_MASK = "pixel_mask"
 
 
 class Head(NamedTuple):
@@ -35,6 +36,8 @@ class Head(NamedTuple):
     needs_suppression: bool = False
     preparation: Preparation | None = None
     """Of a model that takes raw pictures, and gives boxes in the picture that it made of one."""
+    mask: str = _PIXEL_MASK
+    """The input that marks the picture's padding, if there is one."""
 
 
 def claims(target: TaskTarget) -> Iterator[Claim]:
@@ -44,13 +47,14 @@ def claims(target: TaskTarget) -> Iterator[Claim]:
         yield from _decoded(target, classes)
         return
     preparation = Preparation.noted_in(target.ends)
+    mask = next((name for name in target.first.inputs if target.first_name(name) == _PIXEL_MASK), _PIXEL_MASK)
     finders = _listed_apart, _queries, _listed_together, _anchors
     found = [claim for find in finders for claim in find(target, classes)]
     claimed: set[str] = set()
     for claim in sorted(found, key=lambda claim: -claim.sureness):
         if claimed.isdisjoint(claim.outputs):
             claimed.update(claim.outputs)
-            yield claim._replace(layout=claim.layout._replace(preparation=preparation))
+            yield claim._replace(layout=claim.layout._replace(preparation=preparation, mask=mask))
 
 
 def _decoded(target: TaskTarget, classes: Classes) -> Iterator[Claim]:

@@ -91,9 +91,11 @@ class Bench:
             results = self.run_original(feed, case.sample.name)
             if all(array.size and (array.dtype.kind != "f" or array.any()) for array in arrays_in(results)):
                 break
-        layout = Layout(original.view.graph, self._focus, feed, results, len(case.digests))
+        layout = Layout(original.view, self._focus, feed, results, len(case.digests))
         readings = choose_readings(original, layout.runs(feed, results, len(case.digests))[0], self._focus)
         padder = Padder(original, feed)
+        if self._focus.only_as_given and (self._focus.batch or 1) > 1:
+            raise UsageError("The two models take their samples in different forms, so leave out --batch.")
         can_batch = padder.batched and not self._focus.only_as_given
         if (self._focus.batch or 1) not in (1, len(case.digests)) and not can_batch:
             raise UsageError(FIXED_BATCH)
@@ -180,7 +182,7 @@ class Bench:
         together = self._together(session, feeds, (id(first), "probe"), takes)
         if not together:
             return None
-        differences = Differences(lone[0][0].outputs)
+        differences = Differences([name for name in lone[0][0].outputs if name in lone[0][1].outputs])
         for place, pair in zip(group, together, strict=False):
             for before, after in zip(lone[place], pair, strict=True):
                 differences.add({}, before.outputs, after.outputs)

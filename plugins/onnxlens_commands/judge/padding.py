@@ -40,7 +40,7 @@ class Padder:
             name: [n for n, axis in enumerate(axes) if not isinstance(axis, int)] for name, axes in declared.items()
         }
         self._sequences = _sequences(opened, feed)
-        self._mask = padding_mask(feed)
+        self._mask = padding_mask(model.view, feed)
         self._padded = self._sequences if self._mask in self._sequences else {}
         self.kind = "padded" if self._mask else "batched"
 

@@ -35,9 +35,9 @@ class TaskTarget:
         self.ends = ends_of(model.view.model.proto)
         """What was done to the model's inputs and outputs."""
 
-    def first_name(self, output: str) -> str:
-        """What it was called before any `interface --rename`."""
-        return str(self.ends["renamed"].get(output, output))
+    def first_name(self, name: str) -> str:
+        """What an input or an output was called before any `interface --rename`."""
+        return str(self.ends["renamed"].get(name, name))
 
     def settings(self, name: str) -> Mapping[str, Any]:
         """The JSON object in the file of this name beside the model or a folder up, or what the model kept of it."""

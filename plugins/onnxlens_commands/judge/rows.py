@@ -11,6 +11,7 @@ import numpy as np
 from onnxlens.answers.task import Run
 from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array
+from onnxlens.model.view import ModelView
 from onnxlens.shapes.binding import declared_axes
 from onnxlens.shapes.roles import is_mask
 from onnxlens.support.errors import UsageError
@@ -66,10 +67,11 @@ def some_rows(feed: Feed, axes: Mapping[str, int], rows: Sequence[int]) -> dict[
     return {name: array.take(rows, axes[name]) if name in axes else array for name, array in feed.items()}
 
 
-def padding_mask(feed: Feed) -> str | None:
+def padding_mask(view: ModelView, feed: Feed) -> str | None:
     """An input with a row for each sample, that is named so or, beside others, holds nothing but ones."""
     rows = {name: array for name, array in feed.items() if array.ndim == 2 and array.shape[1] > 1}
-    named = [name for name, array in rows.items() if is_mask(name) and np.isin(array, (0, 1)).all() and array.any()]
+    masks = {name: array for name, array in rows.items() if is_mask(name, view.model.proto)}
+    named = [name for name, array in masks.items() if np.isin(array, (0, 1)).all() and array.any()]
     full = [name for name, array in rows.items() if len(feed) > 1 and np.all(array == 1)]
     return next(iter(named + full), None)
 
@@ -77,9 +79,10 @@ def padding_mask(feed: Feed) -> str | None:
 class Layout:
     """Learnt from one run of the original, it takes any run apart into samples without their padding."""
 
-    def __init__(self, graph: Graph, focus: Focus, feed: Feed, results: Results, rows: int) -> None:
+    def __init__(self, view: ModelView, focus: Focus, feed: Feed, results: Results, rows: int) -> None:
+        graph = view.graph
         self._judged = focus.judged(graph)
-        self._mask = focus.mask or padding_mask(feed)
+        self._mask = focus.mask or padding_mask(view, feed)
         arrays = {name: _one_array(results[name]) for name in self._judged}
         self._batch_axes = {name: next(iter(_axes_of(array.shape, rows)), None) for name, array in arrays.items()}
         self._ranks = {name: array.ndim for name, array in arrays.items()}

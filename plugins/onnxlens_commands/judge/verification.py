@@ -26,6 +26,8 @@ class Tolerance:
     atol: float | None = None
     half_precision: bool = False
     """Whether the model computes in float16, whatever its outputs' types."""
+    was_bfloat16: bool = False
+    """Whether one model is the other made wider from bfloat16, which has three bits fewer than float16."""
     loose: bool = False
     """Whether only gross faults are of interest."""
 
@@ -37,7 +39,7 @@ class Tolerance:
         """By default both follow from the type; `atol` also from the output's largest value."""
         relative = _RELATIVE.get(dtype, 0.0)
         if relative and self.half_precision:
-            relative = max(relative, _RELATIVE["float16"])
+            relative = max(relative, _RELATIVE["float16"] * (8 if self.was_bfloat16 else 1))
         if relative and self.loose:
             relative = max(relative, _LOOSE)
         atol = relative * max(scale, NOISE_FLOOR)

@@ -72,8 +72,8 @@ class WritingBench(Bench):
         run = self._run(*self.expected(case))
         readings = choose_readings(self._original, run, self._focus)
         padder = Padder(front_of(self._original), run.inputs)
-        probed = in_one_run(self._original).view.graph
-        name = self.judged(probed)[0]
+        probed = in_one_run(self._original).view
+        name = self.judged(probed.graph)[0]
         layout = Layout(probed, Focus([name]), {}, {name: run.outputs[self._scores]}, 1)
         return Plan(layout, readings, padder, 1)
 

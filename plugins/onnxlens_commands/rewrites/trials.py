@@ -65,17 +65,18 @@ def typical_feeds(model: SizedModel, most: int) -> Iterator[Mapping[str, Array]]
     for sample in samples[:: -(-len(samples) // most) or 1]:
         yield sample_feed(model.view.graph, model.sizes, sample, sizes)
     if not samples:
-        yield next(feeds(model.inference.inputs, model.sizes, sizes))
+        yield next(feeds(model.inference.inputs, model.sizes, sizes, model.view.model.proto))
 
 
 def other_contents(model: SizedModel, first: Trial) -> Iterator[Attempts]:
     """The inputs that were made up, at the same sizes: quiet, all zero, and with ids across their table."""
     made_up = {name: array for name, array in first.feed.items() if name not in model.sizes.values}
-    signals = {name: array for name, array in made_up.items() if array.dtype.kind == "f" and not is_mask(name)}
+    masks = {name for name in made_up if is_mask(name, model.view.model.proto)}
+    signals = {name: array for name, array in made_up.items() if array.dtype.kind == "f" and name not in masks}
     if quiet := {name: np.asarray(array * _QUIET, array.dtype) for name, array in signals.items() if array.ndim > 1}:
         yield [Trial({**first.feed, **quiet}, first.sizes, "quiet noise", is_extreme=True)]
     numbers = {name: array for name, array in made_up.items() if array.dtype.kind in "fiu"}
-    choices = ({n: a for n, a in numbers.items() if a.ndim > 1 and not is_mask(n)} | signals, signals)
+    choices = ({n: a for n, a in numbers.items() if a.ndim > 1 and n not in masks} | signals, signals)
     zeros = [{name: np.zeros_like(array) for name, array in chosen.items()} for chosen in choices if chosen]
     yield [Trial({**first.feed, **each}, first.sizes, "zeros", is_extreme=True) for each in zeros]
     integers = {name: array for name, array in numbers.items() if array.dtype.kind != "f" and array.size}
@@ -89,7 +90,7 @@ def other_contents(model: SizedModel, first: Trial) -> Iterator[Attempts]:
 
 def padded(model: SizedModel, first: Trial, on_left: bool) -> Iterator[Attempts]:
     """If it has a mask: rows that are padded on the right, in the middle, and perhaps on the left."""
-    mask = mask_of(first.feed)
+    mask = mask_of(model, first.feed)
     if mask is None:
         return
     length = first.feed[mask].shape[1]
@@ -108,11 +109,10 @@ def padded(model: SizedModel, first: Trial, on_left: bool) -> Iterator[Attempts]
         yield [Trial(feed, first.sizes, "padding", is_extreme=True)]
 
 
-def mask_of(feed: Mapping[str, Array]) -> str | None:
+def mask_of(model: SizedModel, feed: Mapping[str, Array]) -> str | None:
     """The input that marks padding, if there is one and its rows are long enough to have some."""
-    return next(
-        (name for name, array in feed.items() if is_mask(name) and array.ndim == 2 and array.shape[1] > 1), None
-    )
+    rows = (name for name, array in feed.items() if array.ndim == 2 and array.shape[1] > 1)
+    return next((name for name in rows if is_mask(name, model.view.model.proto)), None)
 
 
 def other_sizes(model: SizedModel) -> Iterator[Attempts]:
@@ -149,7 +149,7 @@ def _with_value(model: SizedModel, name: str, value: Any) -> Iterator[Trial]:
 
 
 def _at(model: SizedModel, sizes: Mapping[str, int], is_extreme: bool = False) -> Iterator[Trial]:
-    for feed in feeds(model.inference.inputs, model.sizes, sizes):
+    for feed in feeds(model.inference.inputs, model.sizes, sizes, model.view.model.proto):
         yield Trial(feed, sizes, is_extreme=is_extreme)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxlens.editing.transform import Decode
+from onnxlens.model.dtypes import dtype_name
 from onnxlens.model.storage import Array
 from onnxlens.model.view import ModelView
 from onnxlens.runtime.hosted import Setup
@@ -35,6 +36,7 @@ from onnxlens_commands.judge.saturation import target_notes
 from onnxlens_commands.judge.seeding import seeded
 from onnxlens_commands.judge.shares import Shares, piece
 from onnxlens_commands.judge.verification import Coverage, Tolerance, Verification, original_fails
+from onnxlens_commands.rewrites.evaluating import NOTE, Evaluator
 from onnxlens_commands.rewrites.trials import (
     Attempts,
     Trial,
@@ -95,10 +97,15 @@ def verify_rewrite(
     kept = {*rankless, *(name for name, value in given.values.items() if value.size > 1)}
     shapes = {name: shape for name, shape in before.at_reference.sizes.shapes.items() if name in kept}
     opened = taker.at(replace(given, dims={}, shapes=shapes, shared=True))
-    tolerance = replace(tolerance, half_precision=computes_in_half(before) or _takes_half(after))
+    lost = _rare_floats(before) - _rare_floats(after)
+    is_half = computes_in_half(before) or _takes_half(after) or "bfloat16" in lost
+    tolerance = replace(tolerance, half_precision=is_half, was_bfloat16="bfloat16" in lost)
     with ExitStack() as sessions:
         comparison = _Comparison(before, after, tolerance, focus, sessions, True, progress, changes_padding, decoding)
         found = comparison.verdict(opened)
+        if found.status == "not verified" and lost and before.view.model_bytes < MAX_OPTIMIZED_BYTES:
+            evaluated = comparison.against(sessions.enter_context(Evaluator(before.view.model)), opened)
+            found = evaluated if evaluated.outputs else found
     if found.status != "verified" or (tolerance.rtol, tolerance.atol) != (None, None) or tolerance.half_precision:
         return found
     for name, cosine in comparison.ruined:
@@ -109,6 +116,12 @@ def verify_rewrite(
 
 def _input_names(model: SizedModel) -> set[str]:
     return {value.name for value in model.view.graph.inputs}
+
+
+def _rare_floats(model: SizedModel) -> set[str]:
+    """Those that it stores or takes, of the types that ONNX Runtime has few kernels for."""
+    taken = (dtype_name(value.type.tensor_type.elem_type) for value in model.view.graph.inputs)
+    return {"bfloat16", "float64"} & {*taken, *(weight.dtype for weight in model.view.weights)}
 
 
 def _takes_half(model: SizedModel) -> bool:
@@ -264,6 +277,13 @@ class _Comparison:
             return Verification(status="not verified", reason="No output is finite. Give real inputs with --inputs.")
         return found
 
+    def against(self, evaluator: Evaluator, opened: SizedModel) -> Verification:
+        """The verdict once more, with this in the original's place."""
+        self._old = evaluator.run
+        self._seen.clear()
+        found = self.verdict(opened)
+        return replace(found, coverage=found.coverage and replace(found.coverage, notes=(*found.coverage.notes, NOTE)))
+
     def _agree(self, trial: Trial, expected: Results) -> bool:
         if self._before.sizes.samples:
             require_answer(trial.sample or self._before.sizes.samples[0].name, trial.feed, expected)
@@ -293,7 +313,7 @@ class _Comparison:
     def _answer(self, run: Runner, trial: Trial, expected: Results) -> Results:
         """Where padded positions may change, they are given the original's values."""
         actual = run(self._focus.candidate_feed(trial.feed, expected))
-        mask = mask_of(trial.feed) if self._changes_padding else None
+        mask = mask_of(self._before, trial.feed) if self._changes_padding else None
         if mask is None:
             return actual
         is_padding = trial.feed[mask] == 0

@@ -19,6 +19,7 @@ from onnxlens.model.storage import Array, Model
 from onnxlens.shapes.binding import Sizes, declared_axes
 from onnxlens.shapes.samples import Sample
 from onnxlens.sized_model import SizedModel
+from onnxlens.support.errors import SizeError, UsageError
 from onnxlens.support.progress import no_progress
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.judge import Judge
@@ -42,19 +43,30 @@ class Pair(NamedTuple):
 
 def counterpart(model: SizedModel, source: ModelSource | Model) -> SizedModel:
     """Another model at the same sizes and with the same samples, as its own inputs take them."""
-    sizes = replace(model.sizes, shared=True)
+    sizes = _shared(model)
     other = model.beside(source, sizes)
     names = {ours: own for own, ours in _same_inputs(model, other).items()}
     new = [value.name for value in other.view.graph.inputs if value.name not in names.values()]
     if not new:
         return other.at(_translated(sizes, names))
-    given = _translated(sizes, names) if not sizes.samples else _without_samples(sizes, names)
-    if inner := _made_inside(model, new):
-        shapes = {name: model.inference.body.scope.tensors[name].shape for name in inner}
-        known = {name: list(map(int, shape)) for name, shape in shapes.items() if shape and dims.is_static(shape)}
+    given = _without_samples(sizes, names) if sizes.samples else _translated(sizes, names)
+    if inner := _inner_values(model, other, new):
+        shapes = {own: model.inference.body.scope.tensors[name].shape for own, name in inner.items()}
+        known = {own: list(map(int, shape)) for own, shape in shapes.items() if shape and dims.is_static(shape)}
         return other.at(replace(given, shapes={**given.shapes, **known}))
     other = other.at(given)
-    return other.at(given.with_samples(sizes.read_for(other))) if sizes.read_for else other
+    if sizes.read_for is None:
+        return other
+    try:
+        found = sizes.read_for(other)
+    except (SizeError, UsageError) as error:
+        raise UsageError(
+            f"Only one model takes '{new[0]}', and the samples do not suit it. "
+            f"Give files that both can read, such as pictures in place of arrays. {str(error).partition('. ')[0]}."
+        ) from error
+    in_use = {sample.name for sample in sizes.samples}  # not all may be, for want of time
+    samples = [sample for sample in found.samples if sample.name in in_use]
+    return other.at(given.with_samples(found._replace(samples=samples or found.samples)))
 
 
 def comparable(before: SizedModel, after: SizedModel, focus: Focus) -> Pair:
@@ -66,23 +78,24 @@ def like_for_like(before: SizedModel, after: SizedModel, focus: Focus) -> Pair:
     """`after` has its own samples. It takes the names of `before`, which gets whatever more it needs to feed it."""
     names = _same_inputs(before, after)
     new = [value.name for value in after.view.graph.inputs if value.name not in names]
-    passed_on = _made_inside(before, new)
+    passed_on = _inner_values(before, after, new)
     has_own_samples = len(before.sizes.samples) == len(after.sizes.samples) > 0
     given = [name for name in new if has_own_samples and name in after.sizes.values and name not in passed_on]
     taken = {value.name for value in before.view.graph.proto.input}
     own = {name: f"{name} of the other" if name in taken else name for name in given}
     unfed = next((name for name in new if name not in (*passed_on, *own)), None)
     obstacle = unfed and (
-        f"Only one of the two models takes such an input as '{unfed}'. Give samples that both can read with --inputs."
+        f"Only one of the two models takes such an input as '{unfed}'. "
+        "Give samples that both can read with --inputs. If one is a part of the other, name the whole one first."
     )
     outputs = _namesakes(before, before.view.graph.outputs, after, after.view.graph.outputs)
     renamed = after.view.model
-    if moves := {old: name for old, name in {**outputs, **names, **own}.items() if old != name}:
+    if moves := {old: name for old, name in {**outputs, **names, **own, **passed_on}.items() if old != name}:
         renamed = copy_of(renamed)
         _rename(renamed.proto.graph, moves)
     if passed_on:
-        focus = replace(focus, outputs=focus.outputs or before.view.graph.outputs, passed_on=passed_on)
-        before = with_outputs(before, passed_on)
+        focus = replace(focus, outputs=focus.outputs or before.view.graph.outputs, passed_on=list(passed_on.values()))
+        before = _returning(before, passed_on.values())
     if own:
         focus = replace(focus, only_as_given=True)
         before = _with_inputs(before, after, own)
@@ -96,19 +109,32 @@ def _with_same_decoding(model: SizedModel, other: SizedModel) -> SizedModel:
     ours = ends_of(model.view.model.proto)
     if _DECODING in ours or _DECODING not in theirs:
         return model
+    outputs = {ours["renamed"].get(name, name): name for name in model.view.graph.outputs}
+    decoded = [outputs.get(name, "") for name in theirs[_DECODING]["outputs"]]
+    if "" in decoded:
+        return model
+    focus = Focus(outputs=decoded, tasks=[theirs[_DECODING]["task"]])
     lacking = [name for name in _ADDED if name in theirs and name not in ours]
     for name in lacking:
         step = Application.of((name, theirs[name]["options"]), model.registry)
-        task = theirs[name].get("task")
-        with Judge(model, Focus(tasks=[task] if task else ()), no_progress) as judge:
+        with Judge(model, focus, no_progress) as judge:
             model = counterpart(model, step.apply(model, judge, verify=False).model)
     note = f"{model.view.model.name} was given the other's {' and '.join(lacking)}, so that like meets like"
     return model.at(replace(model.sizes, sample_notes=(*model.sizes.sample_notes, note)))
 
 
-def with_outputs(model: SizedModel, names: Iterable[str]) -> SizedModel:
-    """Those of these values that it makes inside are returned too."""
-    added = [name for name in _made_inside(model, names) if name not in model.view.graph.outputs]
+def with_outputs_of(model: SizedModel, other: SizedModel) -> SizedModel:
+    """It also returns its inner values and its inputs, where the other has made outputs of them."""
+    paired = _namesakes(model, model.view.graph.outputs, other, other.view.graph.outputs)
+    new = [name for name in other.view.graph.outputs if name not in paired]
+    inputs = [value.name for value in model.view.graph.inputs]
+    return _returning(
+        model, [*_inner_values(model, other, new).values(), *_namesakes(model, inputs, other, new).values()]
+    )
+
+
+def _returning(model: SizedModel, names: Iterable[str]) -> SizedModel:
+    added = [name for name in dict.fromkeys(names) if name not in model.view.graph.outputs]
     if not added:
         return model
     opened = copy_of(model.view.model)
@@ -120,16 +146,17 @@ def _shared(model: SizedModel) -> Sizes:
     return replace(model.sizes, shared=True)
 
 
-def _made_inside(model: SizedModel, names: Iterable[str]) -> list[str]:
-    made = {name for node in model.view.graph.nodes for name in node.outputs}
-    return [name for name in names if name in made]
+def _inner_values(model: SizedModel, other: SizedModel, ports: Sequence[str]) -> dict[str, str]:
+    """For each of these inputs or outputs of the other, the value that a node of the model makes, if it is one."""
+    return _namesakes(model, [name for node in model.view.graph.nodes for name in node.outputs], other, ports)
 
 
 def _same_inputs(before: SizedModel, after: SizedModel) -> dict[str, str]:
     """For each input of `after`, the one of `before` that takes the same numbers. A lone one may have any name."""
     ours, theirs = ({value.name: value for value in model.view.graph.inputs} for model in (before, after))
     pairs = _namesakes(before, list(ours), after, list(theirs))
-    if len(ours) == len(theirs) == 1 and not _made_inside(before, theirs):
+    is_lone = len(ours) == len(theirs) == 1 and not pairs
+    if is_lone and not (_inner_values(before, after, list(theirs)) or _inner_values(after, before, list(ours))):
         pairs = dict(zip(theirs, ours, strict=True))
     return {own: name for own, name in pairs.items() if _are_alike(ours[name], theirs[own])}
 

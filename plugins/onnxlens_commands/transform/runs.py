@@ -95,7 +95,7 @@ class SampleRuns(Runs[Editor]):
         feed = self.example()
         results = self._judge.bench.run_original(feed)
         rows = row_count(model.view.graph, feed, [array.shape for array in arrays_in(results)])
-        first, *_ = Layout(model.view.graph, focus, feed, results, rows).runs(feed, results, rows)
+        first, *_ = Layout(model.view, focus, feed, results, rows).runs(feed, results, rows)
         return choose_readings(model, first, focus)
 
     def companion(self, *names: str) -> Path | None:

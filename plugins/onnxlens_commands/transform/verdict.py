@@ -18,7 +18,7 @@ from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Shares
 from onnxlens_commands.judge.verification import Tolerance, Verification
 from onnxlens_commands.rewrites.verify import compare_models, verify_rewrite
 from onnxlens_commands.transform.application import Application
-from onnxlens_commands.transform.ends import like_for_like, with_outputs
+from onnxlens_commands.transform.ends import like_for_like, with_outputs_of
 from onnxlens_commands.transform.report import SKIPPED
 
 _NO_SAMPLES = "This change is approximate, so give real samples with --inputs to have it judged by its accuracy."
@@ -54,8 +54,10 @@ class Standard:
         if decoding and self.tolerance:
             focus = replace(judge.focus, outputs=())
             return verify_rewrite(judge.original, after, self.tolerance, focus, judge.progress, decoding=decoding)
-        before = with_outputs(judge.original, after.view.graph.outputs)
-        before, after, focus, _ = like_for_like(before, after, judge.focus)
+        before = with_outputs_of(judge.original, after)
+        before, after, focus, obstacle = like_for_like(before, after, judge.focus)
+        if obstacle and judge.shares.are_real:
+            return Verification(status="not verified", reason=obstacle)
         focus = replace(focus, outputs=judge.focus.outputs or after.view.graph.outputs)
         with Judge(before, focus, judge.progress, Shares(before, judge.progress, judge.shares.most)) as own:
             return self._verdict(own, after)

@@ -191,3 +191,27 @@ def test_advice_takes_int64_off_the_inputs():
     assert [step.transform for step in report.steps] == ["interface"]
     assert "--retype=int64=int32" in report.steps[0].command
     assert "your program must change" in str(report)
+
+
+def test_a_new_output_may_be_renamed_at_once_or_be_an_input():
+    result = changed(blocks(), "interface", expose=["b", "gain"], rename={"b": "features"})
+    assert [value.name for value in result.graph.output] == ["y", "features", "gain"]
+
+
+def test_a_tail_is_still_compared_when_it_is_renamed_and_never_with_the_wrong_input():
+    whole = model("(float[n,4] x) => (float[n,4] y) { a = Neg(x) y = Relu(a) }")
+    tail = changed(whole, "extract", **{"from": ["a"]})
+    renamed = changed(tail, "interface", rename={"a": "features"})
+    assert onnxlens.diff(whole, renamed, run=True).outputs.status == "verified"
+    assert "name the whole one first" in onnxlens.diff(tail, whole, run=True).outputs.reason
+
+
+def test_a_backbone_lacks_the_output_of_the_whole():
+    samples = [{"x": floats(1, 4) * n, "gain": floats(1, 1)} for n in range(1, 9)]
+    outputs = onnxlens.diff(blocks(), changed(blocks(), "extract", to=["b"]), run=True, inputs=samples).outputs
+    assert [(each.name, each.problem) for each in outputs.outputs] == [("y", "is gone, or changed shape")]
+
+
+def test_a_renamed_mask_is_still_one():
+    report = onnxlens.transform(changed(looking_up(), "interface", rename=RENAMED), "fix-shapes", dims={"s": 6})
+    assert "padding" in report.verification.coverage.contents

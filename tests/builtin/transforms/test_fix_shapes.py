@@ -64,9 +64,23 @@ def test_a_size_that_the_file_fixes_is_changed():
         ("[flat] y = Reshape(p, fixed)", "float[1,8] y", [1, 2, 8, 8], "Reshape node 'flat'"),
         ("[flat] y = Reshape(p, rows)", "float[1,8] y", [1, 2, 8, 8], r"Reshape 'flat' makes \[4, 8\]"),
         ("[flat] y = Reshape(p, one)", "float[1,8] y", [3, 2, 4, 4], r"Reshape 'flat' makes \[1, 24\]"),
+        ("f = Reshape(p, flat) y = Reshape(f, square)", "float[1,2,2,2] y", [1, 2, 8, 8], "still the old one"),
+        ("y = AveragePool<kernel_shape=[2,2], strides=[2,2]>(p)", "float[1,2,1,1] y", [1, 2, 6, 6], "covered all"),
+        ("y = Slice(p, zero, two, two)", "float[1,2,2,2] y", [1, 2, 8, 8], "ends where the old size did"),
         ("[mean] m = ReduceMean(p) y = Relu(m)", "float[1,1,1,1] y", [3, 2, 4, 4], "'mean' makes one result"),
     ],
 )
 def test_a_node_that_does_not_follow_the_new_size_is_named(body, declared, shape, message):
     with pytest.raises(onnxlens.SizeError, match=message):
-        resized(body, shape, declared, fixed=[1, 8], rows=[-1, 8], one=[1, -1])
+        resized(
+            body,
+            shape,
+            declared,
+            fixed=[1, 8],
+            rows=[-1, 8],
+            one=[1, -1],
+            flat=[1, 2, -1],
+            square=[1, 2, 2, -1],
+            zero=[0],
+            two=[2],
+        )

@@ -7,6 +7,8 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import onnxlens
+from onnxlens.api import Transform
+from onnxlens_builtin.transforms.fp32 import to_float32
 from toys import assert_close, cosine, floats, model, op_types, run
 
 SAMPLES = [{"x": row[None]} for row in floats(16, 64)]
@@ -33,10 +35,23 @@ def converted(proto, name="to-fp32", options=None, **arguments):
     ("dtype", "name"), [(np.float16, "float16"), (np.float64, "double"), (ml_dtypes.bfloat16, "bfloat16")]
 )
 def test_every_float_becomes_float32(dtype, name):
-    result = converted(layer(dtype, name), verify=name != "bfloat16")
+    result = converted(layer(dtype, name))
     x = floats(2, 64)
     assert_close(run(result, x=x)[0], x @ floats(64, 64).astype(dtype).astype(np.float32) + 1, rtol=1e-3)
     assert onnxlens.transform(result, "to-fp32").verification.status == "unchanged"
+
+
+@pytest.mark.parametrize(("dtype", "name"), [(np.float64, "double"), (ml_dtypes.bfloat16, "bfloat16")])
+def test_an_original_that_the_runtime_cannot_run_still_judges(dtype, name):
+    proto = model(f"({name}[n,2,9] x) => ({name}[n,3,8] y) {{ y = Conv(x, w) }}", 22, w=floats(3, 2, 2).astype(dtype))
+    assert "evaluator" in onnxlens.transform(proto, "to-fp32").verification.coverage.notes[-1]
+
+    def careless(editor, options):
+        to_float32(editor, [np.dtype(dtype).name], keep_io=False)
+        editor.store(editor.proto.graph.initializer[0], floats(3, 2, 2) * 1.3)
+
+    with pytest.raises(onnxlens.VerificationError, match="differ beyond"):
+        onnxlens.transform(proto, Transform(name="careless", summary="", apply=careless))
 
 
 def test_inputs_and_outputs_may_keep_their_type():

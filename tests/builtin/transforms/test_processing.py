@@ -256,3 +256,60 @@ def test_drawn_boxes_fit_whatever_ends_a_detector_has(steps, tmp_path):
     (folder / "annotations.json").write_text(json.dumps(truth))
     onnxlens.transform(source, steps, out := tmp_path / "out.onnx", inputs=folder)
     assert onnxlens.diff(out, out, run=True, inputs=folder).outputs.answers.metrics["map"].before == 1
+
+
+def test_pictures_may_be_thinned(tmp_path):
+    report = onnxlens.transform(classifier(tmp_path), "add-preprocessing", inputs=photos(tmp_path), max_samples=4)
+    assert (report.verification.status, report.verification.answers.samples) == ("verified", 4)
+
+
+def test_prepared_arrays_cannot_judge_preprocessing(tmp_path):
+    with pytest.raises(onnxlens.UsageError, match="pictures in place of arrays"):
+        onnxlens.transform(classifier(tmp_path), "add-preprocessing", inputs=[{"x": floats(1, 3, 8, 8)}])
+
+
+def test_sizes_stay_in_float64_when_the_rest_becomes_float32(tmp_path):
+    proto = model("(float16[n,3,h,w] x) => (float16[n,3,h,w] y) { y = Neg(x) }")
+    source = beside(proto, tmp_path, preprocessor_config={"size": {"shortest_edge": 800, "longest_edge": 1333}})
+    result = added(source, ["add-preprocessing", "to-fp32"], verify=False)
+    width = int(1333 * 172 / 369 * 369 / 172)  # which is 1332, and in float32 is not
+    assert run(result, raw_image=np.asarray(picture(172, 369)))[0].shape == (1, 3, 621, width)
+
+
+def test_a_number_for_each_of_two_samples_is_not_two_classes():
+    proto = model("(float[2,1] x) => (float[2] y) { y = Squeeze(x) }")
+    labels, _ = run(added(proto, "add-postprocessing", task="classification"), x=np.float32([[3], [2]]))
+    assert labels.tolist() == [1, 1]
+
+
+def test_with_a_cache_the_end_of_the_mask_counts():
+    ports = "int64[n,s] input_ids, int64[n,total_sequence_length] attention_mask"
+    proto = model(f"({ports}) => (float[n,s,2] y) {{ y = Gather(t, input_ids) }}", t=np.float32([[1, 0], [0, 2]]))
+    result = added(proto, "add-postprocessing", {"pooling": "last"})
+    assert run(result, input_ids=np.int64([[0, 1, 0]]), attention_mask=np.int64([[1, 1, 1, 1, 0]]))[0].tolist() == [
+        [0, 1]
+    ]
+
+
+def test_the_output_that_was_decoded_is_the_one_that_is_compared():
+    proto = model("(float[n,3] x) => (float[n,3] a, float[n,3] b) { a = Relu(x) b = Neg(x) }")
+    result = added(proto, "add-postprocessing", task="classification", judge=["b"])
+    assert onnxlens.diff(proto, result, run=True).outputs.status == "verified"
+
+
+def test_boxes_leave_out_the_padding_of_a_renamed_mask():
+    proto = queries()
+    proto.graph.input.append(onnx.helper.make_tensor_value_info("pixel_mask", onnx.TensorProto.INT64, ["n", "h", "w"]))
+    result = added(proto, [("interface", {"rename": {"pixel_mask": "valid"}}), "add-postprocessing"])
+    valid = np.pad(np.ones((1, 4, 6), np.int64), [(0, 0), (0, 4), (0, 2)])
+    assert run(result, x=np.ones((1, 3, 8, 8), np.float32), valid=valid)[0].tolist() == [[[0, 0, 6, 4]]]
+
+
+def test_the_unit_of_listed_boxes_is_learnt_from_a_sample_that_has_some():
+    rows = np.zeros((2, 8, 6), np.float32)
+    rows[1, 0] = 1, 2, 5, 6, 0.9, 3
+    with pytest.raises(onnxlens.UsageError, match="found no box"):
+        added(detector(rows=rows), "add-postprocessing", task="detection")
+    samples = [{"x": np.full((1, 3, 8, 8), level, np.float32)} for level in (0, 1)]
+    result = added(detector(rows=rows), "add-postprocessing", task="detection", inputs=samples)
+    assert run(result, **samples[1])[0].tolist() == [[[1, 2, 5, 6]]]

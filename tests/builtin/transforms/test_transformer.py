@@ -127,6 +127,12 @@ def test_a_model_in_which_padding_reaches_a_real_position_is_refused(form, words
         onnxlens.transform(encoder(**form), "skip-padding", verify=False)
 
 
+@pytest.mark.parametrize("pooling", ["mean", "last", "max"])
+def test_padding_is_skipped_before_our_own_pooling(pooling):
+    pooled = onnxlens.transform(encoder(), "add-postprocessing", options={"pooling": pooling}).to_proto()
+    assert onnxlens.transform(pooled, "skip-padding").verification.status == "verified"
+
+
 def test_padding_is_not_skipped_twice():
     assert not onnxlens.transform(encoder(), ["skip-padding", "skip-padding"]).applied[1].changes
 

@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import TensorProto
 
-from onnxlens.api import Array, Claim, Draft, Run, Task, is_mask, require
+from onnxlens.api import Array, Claim, Draft, Run, RunError, Task, is_mask, require
 from onnxlens_builtin.tasks.embedding import at_length_one
 from onnxlens_builtin.transforms.ends.building import Addition
+from onnxlens_builtin.transforms.rewriting import indices
 
 Arrays: TypeAlias = Mapping[str, Array]
 
@@ -86,7 +87,9 @@ class Classes(Decoder):
 
     @property
     def _lacks_axis(self) -> bool:
-        return self._output.ndim <= 1 and self.claim.layout.classes.count == 2 and self._output.size != 2
+        """Whether it has one number for each sample."""
+        batches = {len(array) for array in self.example.inputs.values() if array.ndim > 1}
+        return self._output.ndim <= 1 and self._output.size in {1, *batches}
 
 
 class Tags(Decoder):
@@ -125,7 +128,7 @@ class Embedding(Decoder):
         """A sum will do for the mean, as the length is about to go."""
         pooling = self._pooling
         if self._mask:
-            counts = draft.Cast(self._mask, to=TensorProto.BOOL)
+            counts = draft.Cast(self._own_part(draft, self._mask), to=TensorProto.BOOL)
             if pooling in ("first", "last"):
                 ones = draft.Cast(counts, to=TensorProto.INT32)
                 seen = draft.CumSum(ones, np.array(1, np.int32), reverse=int(pooling == "last"))
@@ -135,12 +138,25 @@ class Embedding(Decoder):
             return draft.Gather(x, np.array(0 if pooling == "first" else -1, np.int64), axis=1)
         return draft.add("ReduceMax" if pooling == "max" else "ReduceSum", x, axes=[1], keepdims=0)
 
+    def _own_part(self, draft: Draft, mask: str) -> str:
+        """With a cache, the mask begins with the earlier tokens."""
+        tokens = self._tokens or mask
+        if draft.shape(mask)[1] == draft.shape(tokens)[1]:
+            return mask
+        shape = draft.Shape(tokens)
+        start = draft.Neg(draft.Gather(shape, indices(1)))
+        return draft.Reshape(draft.Slice(mask, start, indices(np.iinfo(np.int64).max), indices(1)), shape)
+
     def expected(self, inputs: Arrays, outputs: Arrays) -> Arrays:
         name = self.claim.outputs[0]
         claim = self.claim._replace(layout=None if self._pooling == "mean" else self._pooling)
         vectors = outputs[name]
         if vectors.ndim > 2:
-            masks = inputs[self._mask] != 0 if self._mask else [slice(None)] * len(vectors)
+            masks = np.ones(vectors.shape[:2], bool)
+            if self._mask:
+                masks = inputs[self._mask][:, -vectors.shape[1] :] != 0
+            if masks.shape != vectors.shape[:2] or not masks.any(1).all():
+                raise RunError("Its mask leaves no tokens to pool")
             runs = (Run({}, {name: row[mask][None]}) for row, mask in zip(vectors, masks, strict=True))
             vectors = np.array([self.task.answer(run, claim).pooled for run in runs])
         return {"embedding": at_length_one(vectors.astype(np.float32))}
@@ -158,5 +174,13 @@ class Embedding(Decoder):
 
     @property
     def _mask(self) -> str | None:
+        rows = self._output.shape[:-1]
         masks = {name: array for name, array in self.example.inputs.items() if is_mask(self._first_name(name))}
-        return next((name for name, array in masks.items() if array.shape == self._output.shape[:-1]), None)
+        fitting = (name for name, array in masks.items() if array.shape == rows or (self._tokens and array.ndim == 2))
+        return next(fitting, None) if len(rows) == 2 else None
+
+    @property
+    def _tokens(self) -> str | None:
+        """An input with a number for each position. Sound has none, and its mask is of samples and not of frames."""
+        own = (name for name, array in self.example.inputs.items() if array.shape == self._output.shape[:-1])
+        return next((name for name in own if not is_mask(self._first_name(name))), None)

@@ -75,6 +75,8 @@ def _new_types(editor: Editor, options: InterfaceOptions) -> dict[str, str]:
     own = {value.name: dtype_name(value.type.tensor_type.elem_type) for value in _ports(editor)}
     old_names = {new: old for old, new in options.rename.items() if new not in own}
     by_type = {word: dtype for word, dtype in options.retype.items() if word not in own and dtype_code(word)}
+    for dtype in (dtype for dtype in options.retype.values() if dtype not in (*_FLOATS, *_INTEGERS)):
+        raise UsageError(f"--retype takes one of {', '.join([*_FLOATS, *_INTEGERS])}, and not '{dtype}'.")
     wanted = {name: by_type[dtype] for name, dtype in own.items() if dtype in by_type}
     wanted |= {old_names.get(word, word): dtype for word, dtype in options.retype.items() if word not in by_type}
     for name, dtype in wanted.items():

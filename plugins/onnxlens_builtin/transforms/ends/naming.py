@@ -53,6 +53,8 @@ def _nodes(editor: Editor, word: str) -> list[NodeProto]:
         return own
     if found or any(graph.producer(word) for graph in editor.graphs()):
         raise UsageError(f"'{word}' lies inside an If or a Loop. Name a value of the main graph.")
+    if editor.main.stored(word) is not None:
+        raise UsageError(f"'{word}' is a weight. Name a value that a node makes.")
     near = get_close_matches(word, list(varying_values(editor)), 1)
     hint = f"Did you mean '{near[0]}'?" if near else "`cost --by module` lists the modules."
     raise UsageError(f"The model has no value, node or module '{word}'. {hint}")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
+from itertools import chain, islice
 from typing import Literal
 
+import numpy as np
 from onnx import TensorProto, ValueInfoProto
 
 from onnxlens.api import Claim, Decode, Editor, Run, Task, Transform, Unsuitable, UsageError, ends_of, require
@@ -24,6 +26,7 @@ _DECODERS: dict[str, tuple[type[Decoder], str | None]] = {
 }
 """By task, with the option that it takes."""
 _NEW_NAMES = "boxes", "embedding", "labels", "scores"
+_MOST_EXAMPLES = 16
 _SOFTMAX_ON_ONE_AXIS = 13  # the opset
 
 
@@ -51,8 +54,10 @@ def _decoder(editor: Editor, options: PostprocessingOptions) -> Decoder:
     given = {name: value for name, value in asdict(options).items() if value is not None}
     for name in given.keys() - {own_option}:
         raise UsageError(f"--{name} does nothing for {task.name}, as which '{claim.outputs[0]}' is decoded.")
-    inputs = editor.runs.example()
-    outputs = next(iter(editor.runs.observe(claim.outputs, feeds=[inputs])))
+    for inputs in chain([editor.runs.example()], islice(editor.runs.samples(), _MOST_EXAMPLES)):
+        outputs = next(iter(editor.runs.observe(claim.outputs, feeds=[inputs])))
+        if np.any(outputs[claim.outputs[0]]):  # a list of no boxes does not show their unit
+            break
     return kind(task, claim, Run(inputs, outputs), ends_of(editor.proto), given.get(own_option or ""))
 
 
@@ -103,7 +108,8 @@ def _apply(editor: Editor, options: PostprocessingOptions) -> None:
         raise UsageError(f"'{old[0]}' cannot be decoded, as {reason}.") from None
     given = {name: value for name, value in asdict(options).items() if value is not None}
     renamed = {name: first for name, first in decoder.ends["renamed"].items() if name not in old}
-    noted = {"options": given, "task": decoder.task.name, "threshold": decoder.threshold}
+    outputs = [decoder.ends["renamed"].get(name, name) for name in old]
+    noted = {"options": given, "task": decoder.task.name, "outputs": outputs, "threshold": decoder.threshold}
     note_ends(editor, {"renamed": renamed, POSTPROCESSING: noted})
     keep_task(editor)
     editor.changed(f"{' and '.join(map(repr, old))} decoded into {', '.join(map(repr, new))}: {decoder.description}")

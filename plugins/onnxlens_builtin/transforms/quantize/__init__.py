@@ -21,7 +21,7 @@ from onnxlens.api import (
     dtype_name,
     parts_of,
 )
-from onnxlens_builtin.transforms.fp32 import OTHER_FLOATS, SingleOptions, to_float32
+from onnxlens_builtin.transforms.fp32 import OTHER_FLOATS, to_float32
 from onnxlens_builtin.transforms.freezing import freeze_weights
 from onnxlens_builtin.transforms.functions import calls_left, inline_functions
 from onnxlens_builtin.transforms.opset import raise_opset
@@ -103,7 +103,6 @@ def _apply(editor: Editor, options: QuantizeOptions) -> None:
         raise UsageError(f"{release} has no fast 8-bit blocks, so leave out --mixed.")
     form = options.form()
     whole = "the whole model"
-    _widen(editor, form)
     if not _has_layers(editor, form):
         is_done = any(is_quantized(node) for graph in editor.graphs() for node in graph.nodes())
         editor.left(whole, "it is quantized already" if is_done else "it has no layer that this quantizer takes")
@@ -137,28 +136,28 @@ def _apply(editor: Editor, options: QuantizeOptions) -> None:
     editor.adopt(editor.runs.within_goal(prepared, convert, sizes))
 
 
-def _widen(editor: Editor, form: Form) -> None:
-    """Integer kernels take float32, so a model in another type is converted if that brings out layers."""
-    tensors = (part for part in parts_of(editor.proto) if isinstance(part, TensorProto))
-    if not any(len(tensor.dims) > 1 and dtype_name(tensor.data_type) in OTHER_FLOATS for tensor in tensors):
-        return
+def _widened(editor: Editor) -> Editor:
+    """Integer kernels take float32, so a model whose matrices have another float type is converted, in a copy."""
+    matrices = (part for part in parts_of(editor.proto) if isinstance(part, TensorProto) and len(part.dims) > 1)
+    stored = {dtype_name(matrix.data_type) for matrix in matrices}
+    if stored.isdisjoint(OTHER_FLOATS):
+        return editor
     widened = editor.copy()
-    to_float32(widened, SingleOptions(keep_io=True))
+    to_float32(widened, [dtype for dtype in OTHER_FLOATS if dtype in stored], keep_io=True)
     widened.refresh()
-    if editor.proto.functions or len(find_layers(widened, form)) > len(find_layers(editor, form)):
-        editor.adopt(widened)
+    return widened
 
 
 def _has_layers(editor: Editor, form: Form) -> bool:
-    """Reports what is left. Functions are inlined if that brings out layers, as those get their weights from calls."""
-    if not editor.proto.functions:
-        return bool(find_layers(editor, form, editor.left))
-    opened = editor.copy()
-    inline_functions(opened)
+    """Reports what is left. The model is made float32, and its functions are inlined, if that brings out layers."""
+    opened = _widened(editor)
+    if editor.proto.functions:  # whose layers get their weights from calls
+        opened = editor.copy() if opened is editor else opened
+        inline_functions(opened)
     for call in calls_left(opened):
         editor.left(opened.name_of(call), "its function is written for another opset than the model")
     layers = find_layers(opened, form, editor.left)
-    if len(layers) > len(find_layers(editor, form)):
+    if opened is not editor and len(layers) > len(find_layers(editor, form)):
         editor.adopt(opened)
     return bool(layers)
 

@@ -77,13 +77,13 @@ class Recording:
         for block in reversed(self._blocks):
             total = values[block.total]
             if reach.shape != total.shape[:-1]:
-                reach = _evenly(feed, total.shape[:-1])
+                reach = _evenly(self._model, feed, total.shape[:-1])
             yield block.total, reach / (total.var(-1) + 1e-12)
             attended = values.get(block.layer.weights or "") if isinstance(block.layer, Attention) else None
             if attended is None or attended.ndim != 4 or attended.shape[2] != attended.shape[3]:
                 continue
             if reach.shape != attended.shape[::2]:
-                reach = _evenly(feed, attended.shape[::2])
+                reach = _evenly(self._model, feed, attended.shape[::2])
                 if self._picked is not None:
                     reach = np.zeros_like(reach)
                     reach[:, self._picked] = 1
@@ -113,9 +113,9 @@ class Recording:
         return bool(adder and is_op(adder, "Add") and layer.last.output in adder.input)
 
 
-def _evenly(feed: Mapping[str, Array], shape: tuple[int, ...]) -> Array:
+def _evenly(model: Editor, feed: Mapping[str, Array], shape: tuple[int, ...]) -> Array:
     """Over each sample's real tokens."""
-    masks = (array != 0 for name, array in feed.items() if is_mask(name) and array.shape == shape)
+    masks = (array != 0 for name, array in feed.items() if is_mask(name, model.proto) and array.shape == shape)
     is_real = next(masks, np.ones(shape))
     return np.asarray(is_real / np.maximum(is_real.sum(-1, keepdims=True), 1))
 

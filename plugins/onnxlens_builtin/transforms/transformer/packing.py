@@ -36,7 +36,7 @@ def _apply(editor: Editor, options: object) -> None:
     editor.assume_usual_sizes()
     graph = editor.main
     try:
-        masks = [each.name for each in graph.proto.input if _is_padding_mask(each.name, graph.tensor(each.name).shape)]
+        masks = [each.name for each in graph.proto.input if _is_padding_mask(editor, each.name)]
         require(len(masks) == 1, "it has several masks" if masks else "no input is a mask of tokens")
         require(editor.opset >= _FIRST_OPSET, f"its opset is below {_FIRST_OPSET}; `simplify --opset` raises it")
         picked_by = {node.input[0] for node in graph.nodes("NonZero")}
@@ -54,8 +54,8 @@ def _apply(editor: Editor, options: object) -> None:
     _Packer(graph, masks[0], reach).pack()
 
 
-def _is_padding_mask(name: str, shape: Shape | None) -> bool:
-    return is_mask(name) and len(shape or ()) == 2
+def _is_padding_mask(editor: Editor, name: str) -> bool:
+    return is_mask(name, editor.proto) and len(editor.main.tensor(name).shape or ()) == 2
 
 
 class _Packer:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from onnx import NodeProto
 
 from onnxlens.api import Array, Draft, Editor, GraphEditor, require
 from onnxlens_builtin.transforms.rewriting import scalar
@@ -29,7 +30,7 @@ class Probe:
         feeds = [
             {**feed, mask: np.broadcast_to(each, feed[mask].shape).astype(feed[mask].dtype)} for each in self._are_real
         ]
-        factors = [name for node in graph.nodes("Mul") for name in node.input if name in self._from_mask]
+        factors = [name for node in graph.nodes("Mul", "Where") for name in self._factors(node)]
         names = {*factors, *(each.value for attention in attentions for each in attention.masks)}
         made = [name for name in names if graph.producer(name)]
         observed = editor.runs.observe(made, feeds=feeds) if made else ({} for _ in feeds)
@@ -57,8 +58,8 @@ class Probe:
         return np.where(contents == (mask.how == "true hides"), fill or 0, bias)
 
     def clears_padding(self, draft: Draft, token_axis: int) -> bool:
-        """Whether a node multiplies padded positions by zero, as a mean over real tokens does."""
-        factors = [name for name in draft.node.input if name in self._from_mask] if is_op(draft.node, "Mul") else []
+        """Whether a node multiplies padded positions by zero or replaces them, as pooling over real tokens does."""
+        factors = self._factors(draft.node)
         if not factors or token_axis == 0:
             return False
         axis = token_axis - len(draft.shape(draft.node.output[0]))
@@ -67,6 +68,12 @@ class Probe:
             if factor.shape[axis:][:1] != is_real.shape or factor.ndim < -axis or factor.compress(~is_real, axis).any():
                 return False
         return True
+
+    def _factors(self, node: NodeProto) -> list[str]:
+        """Its operands that are made of the mask, and that leave nothing of the others where they are zero."""
+        is_filling = is_op(node, "Where") and scalar(self._graph, node.input[2]) is not None
+        operands = node.input[:1] if is_filling else node.input[:] if is_op(node, "Mul") else []
+        return [name for name in operands if name in self._from_mask]
 
 
 def _paddings(length: int) -> Iterator[Array]:
