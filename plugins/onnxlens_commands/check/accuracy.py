@@ -24,7 +24,7 @@ def accuracy_verdict(baseline: SizedModel, model: SizedModel, config: Config, pr
     """As `transform` and `optimize` judge what they save."""
     focus = replace(Focus.of({**vars(config), "max_drop": None}), drops=config.max_drop)
     focus = focus.limiting([*config.limits, *config.max_drop])
-    baseline, model, focus, obstacle = comparable(baseline, counterpart(baseline, model.view.model), focus)
+    baseline, model, focus, obstacle = comparable(baseline, counterpart(baseline, model), focus)
     if obstacle:
         raise UsageError(f"Accuracy cannot be judged. {obstacle}")
     with Judge(baseline, focus, progress, must_stay_open=_not_fixed_on_purpose(model, config.shapes)) as judge:

@@ -88,7 +88,7 @@ def diff(
         raise UsageError("--by node is for one model. Name one file of each folder.")
     views = [first.view, second.view]
     sizes = replace(first.sizes, shapes={**_fixed_on_one_side(*views), **first.sizes.shapes})
-    models = [first.at(sizes), counterpart(first.at(sizes), second.view.model)]
+    models = [first.at(sizes), counterpart(first.at(sizes), second)]
     names = model_names([before, after])
     costs = [replace(report_costs(model, device=device), model=name) for model, name in zip(models, names, strict=True)]
     check_shared_names(first.sizes, costs)
@@ -121,7 +121,7 @@ def diff(
         metadata=tuple(metadata_changes(*views)),
         outputs=outputs,
         layers=tuple(layers),
-        profile=compare_speed(timed, counterpart(timed, new.view.model), seconds, progress) if profile else None,
+        profile=compare_speed(timed, counterpart(timed, new), seconds, progress) if profile else None,
         _has_limits=bool(focus.drops),
         limit=limit,
     )

@@ -187,7 +187,7 @@ class Job:
         reference = before.at_reference
         old = new = _snapshot(reference, self.source.view.model_bytes)
         if after and after is not before:
-            sized = counterpart(reference, result) if self._changes_ends else after.at(reference.sizes)
+            sized = counterpart(reference, after) if self._changes_ends else after.at(reference.sizes)
             new = _snapshot(sized, deployed_size(result))
         is_changed = verification.status != "unchanged"
         changing = (step.transform for step, each in zip(self.steps, outcomes, strict=True) if each.applied.changes)
@@ -283,6 +283,8 @@ def _stages(steps: Sequence[Application]) -> list[Sequence[Application]]:
     for changes_ends, group in groupby(steps, lambda step: step.transform.changes_ends):
         alike = list(group)
         stages += [[step] for step in alike] if changes_ends else [alike]
+    if sum(any(step.goal and not step.transform.changes_ends for step in stage) for stage in stages) > 1:
+        raise UsageError("Lossy steps are judged together, so put none that changes the ends between two of them.")
     return stages or [[]]
 
 

@@ -41,10 +41,10 @@ class Pair(NamedTuple):
     """Why `after` cannot be fed, if it cannot."""
 
 
-def counterpart(model: SizedModel, source: ModelSource | Model) -> SizedModel:
+def counterpart(model: SizedModel, source: SizedModel | ModelSource | Model) -> SizedModel:
     """Another model at the same sizes and with the same samples, as its own inputs take them."""
     sizes = _shared(model)
-    other = model.beside(source, sizes)
+    other = source.at(sizes) if isinstance(source, SizedModel) else model.beside(source, sizes)
     names = {ours: own for own, ours in _same_inputs(model, other).items()}
     new = [value.name for value in other.view.graph.inputs if value.name not in names.values()]
     if not new:
@@ -79,10 +79,7 @@ def like_for_like(before: SizedModel, after: SizedModel, focus: Focus) -> Pair:
     names = _same_inputs(before, after)
     new = [value.name for value in after.view.graph.inputs if value.name not in names]
     passed_on = _inner_values(before, after, new)
-    has_own_samples = len(before.sizes.samples) == len(after.sizes.samples) > 0
-    given = [name for name in new if has_own_samples and name in after.sizes.values and name not in passed_on]
-    taken = {value.name for value in before.view.graph.proto.input}
-    own = {name: f"{name} of the other" if name in taken else name for name in given}
+    own = _own_inputs(before, after, [name for name in new if name not in passed_on])
     unfed = next((name for name in new if name not in (*passed_on, *own)), None)
     obstacle = unfed and (
         f"Only one of the two models takes such an input as '{unfed}'. "
@@ -101,6 +98,14 @@ def like_for_like(before: SizedModel, after: SizedModel, focus: Focus) -> Pair:
         before = _with_inputs(before, after, own)
     is_as_it_was = renamed is after.view.model and not (passed_on or own)
     return Pair(before, after if is_as_it_was else before.beside(renamed, _shared(before)), focus, obstacle)
+
+
+def _own_inputs(before: SizedModel, after: SizedModel, inputs: Sequence[str]) -> dict[str, str]:
+    """Of these inputs of `after`, those that its own samples give, each with a name that `before` has free."""
+    if not len(before.sizes.samples) == len(after.sizes.samples) > 0:
+        return {}
+    taken = {value.name for value in before.view.graph.proto.input}
+    return {name: f"{name} of the other" if name in taken else name for name in inputs if name in after.sizes.values}
 
 
 def _with_same_decoding(model: SizedModel, other: SizedModel) -> SizedModel:
@@ -128,9 +133,8 @@ def with_outputs_of(model: SizedModel, other: SizedModel) -> SizedModel:
     paired = _namesakes(model, model.view.graph.outputs, other, other.view.graph.outputs)
     new = [name for name in other.view.graph.outputs if name not in paired]
     inputs = [value.name for value in model.view.graph.inputs]
-    return _returning(
-        model, [*_inner_values(model, other, new).values(), *_namesakes(model, inputs, other, new).values()]
-    )
+    values = _inner_values(model, other, new) | _namesakes(model, inputs, other, new)
+    return _returning(model, values.values())
 
 
 def _returning(model: SizedModel, names: Iterable[str]) -> SizedModel:

@@ -51,6 +51,8 @@ class Standard:
             return self._verdict(judge, after)
         if self.tolerance is None and not any(step.goal and step.goal.asked for step in self.steps):
             return SKIPPED
+        if decoding and judge.focus.drops:
+            raise UsageError("The result is held to the task's own decoding, so --max-drop does nothing. Leave it out.")
         if decoding and self.tolerance:
             focus = replace(judge.focus, outputs=())
             return verify_rewrite(judge.original, after, self.tolerance, focus, judge.progress, decoding=decoding)

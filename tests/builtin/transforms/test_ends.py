@@ -215,3 +215,8 @@ def test_a_backbone_lacks_the_output_of_the_whole():
 def test_a_renamed_mask_is_still_one():
     report = onnxlens.transform(changed(looking_up(), "interface", rename=RENAMED), "fix-shapes", dims={"s": 6})
     assert "padding" in report.verification.coverage.contents
+
+
+def test_two_losses_are_never_judged_apart():
+    with pytest.raises(onnxlens.UsageError, match="judged together"):
+        onnxlens.transform(blocks(), ["quantize", ("interface", {"rename": {"x": "z"}}), "to-fp16"])

@@ -313,3 +313,10 @@ def test_the_unit_of_listed_boxes_is_learnt_from_a_sample_that_has_some():
     samples = [{"x": np.full((1, 3, 8, 8), level, np.float32)} for level in (0, 1)]
     result = added(detector(rows=rows), "add-postprocessing", task="detection", inputs=samples)
     assert run(result, **samples[1])[0].tolist() == [[[1, 2, 5, 6]]]
+
+
+def test_a_threshold_is_not_changed_afterwards():
+    once = added(queries(), "add-postprocessing", {"threshold": 0.5})
+    assert added(once, "add-postprocessing", {"threshold": 0.5}) == once
+    with pytest.raises(onnxlens.UsageError, match="start from the original"):
+        added(once, "add-postprocessing", {"threshold": 0.6})

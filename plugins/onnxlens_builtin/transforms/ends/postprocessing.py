@@ -47,18 +47,21 @@ class PostprocessingOptions:
         if not 0 <= (self.threshold or 0) < 1:
             raise ValueError("--threshold is a score, so it must be from 0 to below 1.")
 
+    @property
+    def given(self) -> dict[str, object]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
 
 def _decoder(editor: Editor, options: PostprocessingOptions) -> Decoder:
     task, claim = _reading(editor, options)
     kind, own_option = _DECODERS[task.name]
-    given = {name: value for name, value in asdict(options).items() if value is not None}
-    for name in given.keys() - {own_option}:
+    for name in options.given.keys() - {own_option}:
         raise UsageError(f"--{name} does nothing for {task.name}, as which '{claim.outputs[0]}' is decoded.")
     for inputs in chain([editor.runs.example()], islice(editor.runs.samples(), _MOST_EXAMPLES)):
         outputs = next(iter(editor.runs.observe(claim.outputs, feeds=[inputs])))
         if np.any(outputs[claim.outputs[0]]):  # a list of no boxes does not show their unit
             break
-    return kind(task, claim, Run(inputs, outputs), ends_of(editor.proto), given.get(own_option or ""))
+    return kind(task, claim, Run(inputs, outputs), ends_of(editor.proto), options.given.get(own_option or ""))
 
 
 def _reading(editor: Editor, options: PostprocessingOptions) -> tuple[Task, Claim]:
@@ -67,17 +70,15 @@ def _reading(editor: Editor, options: PostprocessingOptions) -> tuple[Task, Clai
     if options.pooling and not any(task.name == "embedding" for task, _ in readings):
         readings = list(editor.runs.readings("embedding"))
     order = [value.name for value in editor.proto.graph.output]
-    usable = sorted(
-        (each for each in readings if each[0].name in _DECODERS), key=lambda r: order.index(r[1].outputs[0])
-    )
-    usable = [each for each in usable if each[0].name == "embedding" or not options.pooling]
+    wanted = ["embedding"] if options.pooling else _DECODERS
+    usable = [(task, claim) for task, claim in readings if task.name in wanted]
     if not usable:
         tasks = " and ".join(dict.fromkeys(task.name for task, _ in readings if not task.is_incidental))
         raise UsageError(
             f"The model is read as {tasks}, and only these are decoded: {', '.join(_DECODERS)}. "
             "If it is one of them, give --task."
         )
-    task, claim = usable[0]
+    task, claim = min(usable, key=lambda reading: order.index(reading[1].outputs[0]))
     if rivals := [other.name for other, its in readings if its.outputs[0] == claim.outputs[0] and other is not task]:
         flags = " or ".join(f"--task {name}" for name in (task.name, *rivals) if name in _DECODERS)
         raise UsageError(f"Nothing says what '{claim.outputs[0]}' is. Give {flags}, if it is that.")
@@ -96,7 +97,9 @@ def _decoding(editor: Editor, options: PostprocessingOptions) -> tuple[Decode, D
 
 
 def _apply(editor: Editor, options: PostprocessingOptions) -> None:
-    if POSTPROCESSING in ends_of(editor.proto):
+    if earlier := ends_of(editor.proto).get(POSTPROCESSING):
+        if options.given not in ({}, earlier["options"]):
+            raise UsageError("The model decodes its answers already. For other settings, start from the original.")
         editor.left("the whole model", "it decodes its answers already")
         return
     decoder = _decoder(editor, options)
@@ -106,10 +109,9 @@ def _apply(editor: Editor, options: PostprocessingOptions) -> None:
         new = _append(editor, decoder)
     except Unsuitable as reason:
         raise UsageError(f"'{old[0]}' cannot be decoded, as {reason}.") from None
-    given = {name: value for name, value in asdict(options).items() if value is not None}
     renamed = {name: first for name, first in decoder.ends["renamed"].items() if name not in old}
     outputs = [decoder.ends["renamed"].get(name, name) for name in old]
-    noted = {"options": given, "task": decoder.task.name, "outputs": outputs, "threshold": decoder.threshold}
+    noted = {"options": options.given, "task": decoder.task.name, "outputs": outputs, "threshold": decoder.threshold}
     note_ends(editor, {"renamed": renamed, POSTPROCESSING: noted})
     keep_task(editor)
     editor.changed(f"{' and '.join(map(repr, old))} decoded into {', '.join(map(repr, new))}: {decoder.description}")
@@ -121,9 +123,7 @@ def _append(editor: Editor, decoder: Decoder) -> list[str]:
     """The new outputs come first."""
     graph = editor.proto.graph
     old = decoder.claim.outputs
-    require(
-        not any(value.type.HasField("sequence_type") for value in graph.output if value.name in old), "it is a list"
-    )
+    require(isinstance(decoder.example.outputs[old[0]], np.ndarray), "it is no tensor")
     keep_only(graph.output, lambda value: value.name not in old)
     ports = {value.name for value in (*graph.input, *graph.output)}
     moved = {name: editor.fresh(name) for name in _NEW_NAMES if name not in ports}

@@ -27,6 +27,8 @@ _TALL_AND_WIDE = (900, 300), (300, 900)
 
 
 def _apply(editor: Editor, options: GoalOptions) -> None:
+    if options.exclude:
+        raise UsageError("add-preprocessing changes no layer, so --exclude does nothing. Leave it out.")
     ends = ends_of(editor.proto)
     if PREPROCESSING in ends:
         editor.left("the whole model", "it takes raw pictures already")

@@ -22,30 +22,33 @@ def restate(draft: Lowering) -> str | None:
     if not defs.has(node.op_type, draft.target):
         return None
     new, old = (defs.get_schema(node.op_type, opset) for opset in (draft.source, draft.target))
-    names = [each.name for each in new.inputs]
-    moved = {name: draft.setting(name) for name in names[len(old.inputs) :] if name in old.attributes}
+    new_inputs = [each.name for each in new.inputs[len(old.inputs) :]]
+    moved = {name: draft.setting(name) for name in new_inputs if name in old.attributes}
     drop_new_defaults(node, draft.source, draft.target)
-    settings = {each.name: each for each in node.attribute}
-    idle = [name for name in settings.keys() - old.attributes.keys() if _is_idle(draft, name)]
-    for name in sorted(settings.keys() - old.attributes.keys() - {*idle}):
-        require(False, f"its attribute '{name}' is new")
-    for name in idle:
-        node.attribute.remove(settings[name])
+    for attribute in [each for each in node.attribute if each.name not in old.attributes]:
+        require(_is_idle(draft, attribute.name), f"its attribute '{attribute.name}' is new")
+        node.attribute.remove(attribute)
+    if node.op_type == "Resize" and draft.crosses(_OPTIONAL_SCALES):
+        _fill_blanks(draft)
+    if not moved:
+        return None
     node.attribute.extend(
         helper.make_attribute(name, np.ravel(each).tolist()) for name, each in moved.items() if _is_set(each)
     )
-    if moved:
-        draft.graph.set_inputs(node, node.input[: len(old.inputs)])
-    if node.op_type == "Resize" and draft.crosses(_OPTIONAL_SCALES) and not all(map(draft.input, (1, 2))):
-        empty = draft.graph.add_constant(f"{node.output[0]}_empty", np.zeros(0, np.float32))
-        draft.graph.set_inputs(
-            node, [draft.input(0), draft.input(1) or empty, draft.input(2) or empty, *node.input[3:]]
-        )
-    return f"{' and '.join(moved)} of {node.op_type} made an attribute" if moved else None
+    draft.graph.set_inputs(node, node.input[: len(old.inputs)])
+    return f"{' and '.join(moved)} of {node.op_type} made an attribute"
 
 
 def _is_set(value: Any) -> bool:
     return value is not None and value != []
+
+
+def _fill_blanks(draft: Lowering) -> None:
+    """An old Resize takes an empty tensor for a region or for scales that it does not use."""
+    region, scales = draft.input(1), draft.input(2)
+    if not (region and scales):
+        empty = draft.graph.add_constant(f"{draft.node.output[0]}_empty", np.zeros(0, np.float32))
+        draft.graph.set_inputs(draft.node, [draft.input(0), region or empty, scales or empty, *draft.node.input[3:]])
 
 
 def _is_idle(draft: Lowering, name: str) -> bool:

@@ -40,7 +40,7 @@ from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule
 
 _RULES: dict[str, Rule] = attention.RULES | changed_ops.RULES | new_ops.RULES | quantization.RULES
 _FIRST_SUPPORTED_OPSET = 7
-_LAST_WITHOUT_OLD_FORMS = 19  # the opset
+_OLDEST_RELEASES_OPSET = 19  # only --opset goes below it
 _IR_WITH_FUNCTIONS = 8
 _IR_WITH_OVERLOADS = 10
 _NEEDING_A_BIAS = "1.16", "1.17", "1.18"  # their fusion of attention reads it without looking
@@ -109,11 +109,11 @@ class Retargeting:
 
     def _must_open(self, node: TypedNode) -> bool:
         if node.written is not node.proto:
-            needs_a_look = self._has_changed(node) and (node.op in _RULES or self._target < _LAST_WITHOUT_OLD_FORMS)
+            needs_a_look = self._has_changed(node) and (node.op in _RULES or self._target < _OLDEST_RELEASES_OPSET)
             needs_a_look |= node.op in self._ops_with_bugs and self._has_bugs_inside
             return needs_a_look or self._loses_functions or self._obstacle(node) is not None
         is_unknown = self._has_changed(node) and not changed_ops.has_old_form(node.proto, self._source, self._target)
-        has_rule = node.op in _RULES or (node.op in old_opsets.RULES and self._target < _LAST_WITHOUT_OLD_FORMS)
+        has_rule = node.op in _RULES or (node.op in old_opsets.RULES and self._target < _OLDEST_RELEASES_OPSET)
         return is_unknown and not has_rule and bool(node.body(""))
 
     @cached_property
