@@ -100,6 +100,5 @@ class Preparation:
         wanted: Any = size["shortest_edge"]
         if "longest_edge" in size:
             wanted = np.minimum(wanted, size["longest_edge"] * short / long)
-        is_short = np.where(height <= width, np.array([1, 0]), np.array([0, 1])) == 1
-        fitted = np.where(is_short, np.rint(wanted), np.trunc(wanted * long / short))
+        fitted = np.where(sides == short, np.rint(wanted), np.trunc(wanted * long / short))
         return np.where(np.rint(wanted) == short, sides, fitted)

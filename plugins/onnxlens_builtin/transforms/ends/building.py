@@ -15,7 +15,6 @@ _OPS = {
     "add": "Add",
     "divide": "Div",
     "equal": "Equal",
-    "less_equal": "LessOrEqual",
     "maximum": "Max",
     "minimum": "Min",
     "multiply": "Mul",
