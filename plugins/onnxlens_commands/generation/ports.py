@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container, Iterable, Mapping, Sequence, Sized
+from collections.abc import Container, Mapping, Sequence, Sized
 
-from onnx import GraphProto, ValueInfoProto
+from onnx import ModelProto, ValueInfoProto
 
 from onnxlens.model.dtypes import dtype_name
+from onnxlens.model.ends import ends_of
 from onnxlens.model.storage import Array
 from onnxlens.shapes.binding import declared_axes
 from onnxlens_commands.generation.script import Ports
@@ -39,18 +40,19 @@ def has_blank_caches(feed: Mapping[str, Array]) -> bool:
     return bool(caches) and not any(array.any() for array in caches)
 
 
-def decoder_ports(graphs: Iterable[GraphProto], fixed: Container[str] = ()) -> Ports | None:
-    """Of a decoder's one or two graphs. None unless it can be fed any number of tokens, step by step.
+def decoder_ports(files: Sequence[ModelProto], fixed: Container[str] = ()) -> Ports | None:
+    """Of a decoder's one or two files. None unless it can be fed any number of tokens, step by step.
 
     `fixed` names the inputs whose values the user gave.
     """
-    graphs = list(graphs)
+    graphs = [file.graph for file in files]
+    renamed = ends_of(files[0])["renamed"]
     stored = {tensor.name for graph in graphs for tensor in graph.initializer}
     inputs = {value.name: value for graph in reversed(graphs) for value in graph.input if value.name not in stored}
     outputs = {value.name: value for graph in graphs for value in graph.output}
     axes = {name: declared_axes(value) or [] for name, value in inputs.items()}
-    roles = {name: input_role(name, _dtype(value), axes[name]) for name, value in inputs.items()}
-    caches = _filling_outputs([name for name, role in roles.items() if role == "cache"], list(outputs))
+    roles = {name: input_role(renamed.get(name, name), _dtype(value), axes[name]) for name, value in inputs.items()}
+    caches = _filling_outputs([name for name, role in roles.items() if role == "cache"], list(outputs), renamed)
     stepping = {name: role for name, role in roles.items() if role not in ("cache", "other")}
     scores = next((name for name in ("logits", *outputs) if name in outputs and name not in caches.values()), None)
 
@@ -78,9 +80,10 @@ def _is_open(axis: object) -> bool:
     return not isinstance(axis, int)
 
 
-def _filling_outputs(pasts: Sequence[str], outputs: Sequence[str]) -> dict[str, str]:
-    """By cache, its output: by their names or, failing that, in their order. Empty for one that has none."""
-    named = {past: next(filter(outputs.__contains__, _spellings(past)), "") for past in pasts}
+def _filling_outputs(pasts: Sequence[str], outputs: Sequence[str], renamed: Mapping[str, str]) -> dict[str, str]:
+    """By cache, its output: by their first names or, failing that, in their order. Empty for one that has none."""
+    by_first = {renamed.get(name, name): name for name in outputs}
+    named = {past: next(filter(None, map(by_first.get, _spellings(renamed.get(past, past)))), "") for past in pasts}
     if any(named.values()) or len(pasts) != len(outputs) - 1:
         return named
     return dict(zip(pasts, outputs[1:], strict=True))

@@ -32,7 +32,7 @@ _RUNS_AN_ANSWER = 10  # for the timeout
 
 def _ports(model: Model, fixed: frozenset[str]) -> Ports | None:
     files = files_in_use(model) if is_joined(model) else {WHOLE: model}
-    return decoder_ports((file.proto.graph for held, file in files.items() if held != ENCODER), fixed)
+    return decoder_ports([file.proto for held, file in files.items() if held != ENCODER], fixed)
 
 
 class Writer(Session):

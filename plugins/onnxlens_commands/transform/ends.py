@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from onnx import GraphProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, ValueInfoProto, helper
 
 from onnxlens.algebra import dims
 from onnxlens.model.dtypes import dtype_name, is_float
-from onnxlens.model.ends import ends_of
+from onnxlens.model.ends import ENDS_KEY, ends_of
 from onnxlens.model.load import ModelSource
 from onnxlens.model.protos import graphs_in
 from onnxlens.model.save import copy_of
@@ -90,6 +91,7 @@ def like_for_like(before: SizedModel, after: SizedModel, focus: Focus) -> Pair:
     if moves := {old: name for old, name in {**outputs, **names, **own, **passed_on}.items() if old != name}:
         renamed = copy_of(renamed)
         _rename(renamed.proto.graph, moves)
+        _note_names(renamed.proto, before.view.model.proto)
     if passed_on:
         focus = replace(focus, outputs=focus.outputs or before.view.graph.outputs, passed_on=list(passed_on.values()))
         before = _returning(before, passed_on.values())
@@ -220,6 +222,13 @@ def _rename(graph: GraphProto, names: Mapping[str, str]) -> None:
         for node in body.node:
             node.input[:] = [moves.get(name, name) for name in node.input]
             node.output[:] = [moves.get(name, name) for name in node.output]
+
+
+def _note_names(renamed: ModelProto, like: ModelProto) -> None:
+    """It has the other's names now, and so their first names too."""
+    metadata = {entry.key: entry.value for entry in renamed.metadata_props}
+    metadata[ENDS_KEY] = json.dumps(ends_of(renamed) | {"renamed": ends_of(like)["renamed"]})
+    helper.set_model_props(renamed, metadata)
 
 
 def _with_inputs(before: SizedModel, after: SizedModel, names: Mapping[str, str]) -> SizedModel:

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import onnxlens
+from folders import chat_folder, lines, texts
 from toys import assert_close, floats, model, op_types, run, saved
 
 REGISTRY = onnxlens.Registry()
@@ -220,3 +221,14 @@ def test_a_renamed_mask_is_still_one():
 def test_two_losses_are_never_judged_apart():
     with pytest.raises(onnxlens.UsageError, match="judged together"):
         onnxlens.transform(blocks(), ["quantize", ("interface", {"rename": {"x": "z"}}), "to-fp16"])
+
+
+def test_a_decoder_with_other_names_is_still_judged_through_its_cache(tmp_path):
+    source = chat_folder(tmp_path / "chat") / "model.onnx"
+    graph = onnx.load(source).graph
+    names = {value.name: f"v{number}" for number, value in enumerate([*graph.input, *graph.output])}
+    onnxlens.transform(source, "interface", out := source.with_name("app.onnx"), options={"rename": names})
+    samples = lines(tmp_path / "lines.txt", texts(8))
+    for before, after in (source, out), (out, source), (out, out):
+        found = onnxlens.diff(before, after, run=True, inputs=samples).outputs
+        assert (found.status, found.answers.tasks[0].task) == ("verified", "generation")

@@ -320,3 +320,24 @@ def test_a_threshold_is_not_changed_afterwards():
     assert added(once, "add-postprocessing", {"threshold": 0.5}) == once
     with pytest.raises(onnxlens.UsageError, match="start from the original"):
         added(once, "add-postprocessing", {"threshold": 0.6})
+
+
+def test_ends_as_they_were_first_noted_are_still_read(tmp_path):
+    recipe = {"size": {"height": 8, "width": 8}, "resample": 2, "crop": None, "scale": 1, "mean": 0, "deviation": 1}
+    recipe |= {"padded": None, "is_bgr": False, "divisor": 1, "on_white": False, "is_centred": False, "pad_value": None}
+    ends = {
+        "renamed": {"photo": "raw_image", "y": "logits"},
+        "add-preprocessing": {
+            "options": {},
+            "input": "raw_image",
+            "preparation": {"recipe": recipe, "wanted": [8, 8], "has_mask": False},
+        },
+        "config.json": {"architectures": ["ToyForImageClassification"]},
+    }
+    proto = model(
+        "(uint8[height,width,3] photo) => (float[1,3] y) { f = Cast<to=1>(photo) m = ReduceMean(f, axes) y = Flatten<axis=2>(m) }",
+        axes=[0, 1],
+    )
+    onnx.helper.set_model_props(proto, {"onnxlens.ends": json.dumps(ends)})
+    answers = onnxlens.diff(proto, proto, run=True, inputs=photos(tmp_path)).outputs.answers
+    assert (answers.samples, answers.tasks[0].source) == (10, "config.json")
