@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial, reduce
@@ -81,10 +81,12 @@ def verify_rewrite(
     *,
     changes_padding: bool = False,
     decoding: tuple[Decode, Decode] | None = None,
+    converts: Collection[str] = (),
 ) -> Verification:
     """Whether a rewrite can stand in for its original: at any size that it accepts, and however it is optimised.
 
     With a `decoding`, the outputs of each are decoded first, into arrays that are named as the rewrite's outputs.
+    `converts` has the types that the rewrite sets out to replace.
     """
     if is_joined(before.view.model):
         settings: dict[str, Any] = {"tolerance": tolerance, "progress": progress, "changes_padding": changes_padding}
@@ -97,8 +99,8 @@ def verify_rewrite(
     kept = {*rankless, *(name for name, value in given.values.items() if value.size > 1)}
     shapes = {name: shape for name, shape in before.at_reference.sizes.shapes.items() if name in kept}
     opened = taker.at(replace(given, dims={}, shapes=shapes, shared=True))
-    lost = _rare_floats(before) - _rare_floats(after)
-    is_half = computes_in_half(before) or _takes_half(after) or "bfloat16" in lost
+    lost = _rare_floats(before).intersection(converts) - _rare_floats(after)
+    is_half = computes_in_half(before) or bool(_half_inputs(after) - _half_inputs(before)) or "bfloat16" in lost
     tolerance = replace(tolerance, half_precision=is_half, was_bfloat16="bfloat16" in lost)
     with ExitStack() as sessions:
         comparison = _Comparison(before, after, tolerance, focus, sessions, True, progress, changes_padding, decoding)
@@ -124,8 +126,8 @@ def _rare_floats(model: SizedModel) -> set[str]:
     return {"bfloat16", "float64"} & {*taken, *(weight.dtype for weight in model.view.weights)}
 
 
-def _takes_half(model: SizedModel) -> bool:
-    return any(value.type.tensor_type.elem_type == TensorProto.FLOAT16 for value in model.view.graph.inputs)
+def _half_inputs(model: SizedModel) -> set[str]:
+    return {value.name for value in model.view.graph.inputs if value.type.tensor_type.elem_type == TensorProto.FLOAT16}
 
 
 def _file_by_file(
@@ -230,7 +232,8 @@ class _Comparison:
         self._fast_old, self._fast_new = (
             _runner(sessions.enter_context(Session(*deployed_form(view))), decode) for view, decode in sides
         )
-        self._is_decoded = decoding is not None
+        self._found_nothing = decoding is not None
+        """Whether every answer so far was an empty list, on which both models can rightly agree."""
         self._judged = focus.judged((after if decoding else before).view.graph)
         self._blank = partial(Differences, self._judged, mask=focus.mask)
         self._differences = self._blank(tolerance)
@@ -273,7 +276,7 @@ class _Comparison:
         )
         if faults:
             return replace(self._failed(*faults[0]), outputs=found.outputs, coverage=found.coverage)
-        if not (self._differences.tell_something or self._is_decoded):
+        if not (self._differences.tell_something or self._found_nothing):
             return Verification(status="not verified", reason="No output is finite. Give real inputs with --inputs.")
         return found
 
@@ -288,6 +291,7 @@ class _Comparison:
         if self._before.sizes.samples:
             require_answer(trial.sample or self._before.sizes.samples[0].name, trial.feed, expected)
         actual = self._answer(self._new, trial, expected)
+        self._found_nothing &= not any(array.size for name in self._judged for array in arrays_in(expected[name]))
         is_typical = self._is_typical(trial)
         graph = self._before.view.graph
         if is_typical:

@@ -78,8 +78,15 @@ class Standard:
         if is_approximate and judge.shares.are_real:
             return _by_goal(judge, after, Goal(usual=FLOAT16_GOAL), may_search=False)
         changes_padding = any(step.transform.changes_padding for step in self.steps)
+        converts = {each for step in self.steps for each in step.transform.rewrites}
         found = verify_rewrite(
-            judge.original, after, self.tolerance, judge.focus, judge.progress, changes_padding=changes_padding
+            judge.original,
+            after,
+            self.tolerance,
+            judge.focus,
+            judge.progress,
+            changes_padding=changes_padding,
+            converts=converts,
         )
         if is_approximate and found.status == "failed" and found.outputs:
             return replace(found, reason=f"{found.reason} {_NO_SAMPLES}")

@@ -51,7 +51,9 @@ def test_an_original_that_the_runtime_cannot_run_still_judges(dtype, name):
         editor.store(editor.proto.graph.initializer[0], floats(3, 2, 2) * 1.3)
 
     with pytest.raises(onnxlens.VerificationError, match="differ beyond"):
-        onnxlens.transform(proto, Transform(name="careless", summary="", apply=careless))
+        onnxlens.transform(
+            proto, Transform(name="careless", summary="", apply=careless, rewrites=[np.dtype(dtype).name])
+        )
 
 
 def test_inputs_and_outputs_may_keep_their_type():
@@ -120,3 +122,17 @@ def test_symmetric_int8_has_no_zero_points_and_no_integer_bias():
     assert ops[ops.index("Gemm") + 1] == "Relu"
     assert cosine(run(result, **samples[0])[0], run(proto, **samples[0])[0]) > 0.995
     assert "no device has run" in " ".join(str(report).split())
+
+
+@pytest.mark.parametrize(("port", "spare"), [("float", ml_dtypes.bfloat16), ("float16", np.float32)])
+def test_a_narrow_type_that_nothing_computes_in_does_not_widen_the_tolerance(port, spare):
+    body = "f = Cast<to=1>(x) y = MatMul(f, w)"
+    proto = model(f"({port}[n,8] x) => (float[n,8] y) {{ {body} }}", w=(8, 8), unused=np.ones(2, spare))
+
+    def nearly(editor, options):
+        editor.main.remove_dead(["unused"])
+        weight = editor.main.stored("w")
+        editor.store(weight, editor.array(weight) * np.float32(1.003))
+
+    with pytest.raises(onnxlens.VerificationError, match="differ beyond"):
+        onnxlens.transform(proto, Transform(name="nearly", summary="", apply=nearly))

@@ -341,3 +341,9 @@ def test_ends_as_they_were_first_noted_are_still_read(tmp_path):
     onnx.helper.set_model_props(proto, {"onnxlens.ends": json.dumps(ends)})
     answers = onnxlens.diff(proto, proto, run=True, inputs=photos(tmp_path)).outputs.answers
     assert (answers.samples, answers.tasks[0].source) == (10, "config.json")
+
+
+def test_answers_that_are_never_finite_verify_nothing():
+    proto = model("(float[n,4] x) => (float[n,4] features) { features = Mul(x, k) }", k=np.float32("nan"))
+    with pytest.raises(onnxlens.VerificationError, match="No output is finite"):
+        onnxlens.transform(proto, "add-postprocessing")
