@@ -29,6 +29,7 @@ from onnxlens.costs.latency import Work as Work
 from onnxlens.editing.draft import Draft as Draft
 from onnxlens.editing.draft import Unsuitable as Unsuitable
 from onnxlens.editing.draft import require as require
+from onnxlens.editing.editor import Decode as Decode
 from onnxlens.editing.editor import Editor as Editor
 from onnxlens.editing.editor import GraphEditor as GraphEditor
 from onnxlens.editing.matching import Match as Match
@@ -42,7 +43,6 @@ from onnxlens.editing.runs import INTEGER_GOAL as INTEGER_GOAL
 from onnxlens.editing.runs import TARGET_KEY as TARGET_KEY
 from onnxlens.editing.runs import GoalOptions as GoalOptions
 from onnxlens.editing.runs import Runs as Runs
-from onnxlens.editing.transform import Decode as Decode
 from onnxlens.editing.transform import Recipe as Recipe
 from onnxlens.editing.transform import Transform as Transform
 from onnxlens.hookspecs import hookimpl as hookimpl

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
@@ -31,6 +31,8 @@ _FUNCTIONS_IR_VERSION = 8
 Basis: TypeAlias = Literal["graph", "file", "usual sizes", "given sizes"]
 """What shapes rest on: the graph alone; what the file declares too; or assumptions, or the user's sizes, as well."""
 ShapeSource: TypeAlias = Callable[[Model, Basis], KnownShapes]
+Decode: TypeAlias = Callable[[Mapping[str, Array], Mapping[str, Array]], Mapping[str, Array]]
+"""From a run's inputs and outputs, the arrays to compare."""
 
 
 class Kept(NamedTuple):
@@ -49,11 +51,13 @@ class EditLog:
     changes: Counter[str] = field(default_factory=Counter)
     left_alone: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
     kept: list[Kept] = field(default_factory=list)
+    decoding: tuple[Decode, Decode] | None = None
 
     def add(self, other: EditLog) -> None:
         """Take in what was reported of a candidate."""
         self.changes += other.changes
         self.kept += other.kept
+        self.decoding = other.decoding or self.decoding
         for reason, names in other.left_alone.items():
             self.left_alone[reason] |= names
 
@@ -131,6 +135,10 @@ class Editor:
     def kept(self, layer: int, what: str, left: int, of: int) -> None:
         """Report how many of something, such as "heads", a layer still has. The first layer is 1."""
         self._log.kept.append(Kept(layer, what, left, of))
+
+    def compare_decoded(self, of_original: Decode, of_result: Decode) -> None:
+        """For a transform with `changes_ends` whose outputs are new: both must give equal arrays under their names."""
+        self._log.decoding = of_original, of_result
 
     def name_of(self, node: NodeProto) -> str:
         """What reports call a node: its name or, if it has none of its own, that of its first output."""

@@ -7,14 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from onnxlens.editing.editor import Editor
-from onnxlens.model.storage import Array
 from onnxlens.support.records import NamedRecord, NoOptions
 
 Objective: TypeAlias = Literal["speed", "size"]
 Stage: TypeAlias = Literal["exact", "smaller", "numbers"]
 """In their order: rewrites that are right to rounding; less work, with `--prune` only; and cheaper numbers."""
-Decode: TypeAlias = Callable[[Mapping[str, Array], Mapping[str, Array]], Mapping[str, Array]]
-"""From a run's inputs and outputs, the arrays to compare."""
 
 
 def _unknown_promise(macs: Mapping[str, float]) -> float:
@@ -73,8 +70,6 @@ class Transform(NamedRecord):
     """What a report must say of any result, such as that it is fitted to its samples."""
     changes_ends: bool = False
     """Whether it changes the inputs or outputs. One that was an inner value is held against that value."""
-    decoding: Callable[[Editor, Any], tuple[Decode, Decode] | None] | None = None
-    """For one whose outputs are new: how to decode the original's and the result's, so that they must be equal."""
     batch_axes: Callable[[Editor, Any], Mapping[str, int]] | None = None
     """For one that frees the batch: its axis in each input of the original that has one.
 

@@ -88,7 +88,8 @@ def diff(
         raise UsageError("--by node is for one model. Name one file of each folder.")
     views = [first.view, second.view]
     sizes = replace(first.sizes, shapes={**_fixed_on_one_side(*views), **first.sizes.shapes})
-    models = [first.at(sizes), counterpart(first.at(sizes), second)]
+    sized = first.at(sizes)
+    models = [sized, counterpart(sized, second)]
     names = model_names([before, after])
     costs = [replace(report_costs(model, device=device), model=name) for model, name in zip(models, names, strict=True)]
     check_shared_names(first.sizes, costs)

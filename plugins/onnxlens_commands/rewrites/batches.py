@@ -20,7 +20,8 @@ from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.rounding import deployed_form
 from onnxlens_commands.judge.verification import Coverage, OutputError, Tolerance, Verification, original_fails
 from onnxlens_commands.rewrites.batch_trials import Batches, Feed, Group
-from onnxlens_commands.rewrites.verify import MAX_OPTIMIZED_BYTES, computes_in_half, unoptimised_session
+from onnxlens_commands.rewrites.comparison import MAX_OPTIMIZED_BYTES, unoptimised_session
+from onnxlens_commands.rewrites.verify import computes_in_half
 
 _RANDOM = "The original draws random numbers, so a sample has no one answer to compare with."
 

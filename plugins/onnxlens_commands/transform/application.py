@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
-from onnxlens.editing.editor import Basis, EditLog, Editor
+from onnxlens.editing.editor import Basis, Decode, EditLog, Editor
 from onnxlens.editing.runs import GoalOptions
-from onnxlens.editing.transform import Decode, Transform
+from onnxlens.editing.transform import Transform
 from onnxlens.model.save import copy_of
 from onnxlens.model.storage import Model
 from onnxlens.registry import Registry
@@ -96,12 +96,11 @@ class Application:
                 editor = Editor(result, shapes, log, runs)
                 sort_nodes(editor)
                 axes = self.transform.batch_axes(editor, self.options) if self.transform.batch_axes else None
-                decoding = self.transform.decoding(editor, self.options) if self.transform.decoding else None
                 self.transform.apply(editor, self.options)
         except PluginFault as fault:
             raise PluginError(f"Nothing was written: {fault}") from fault
         left = {reason: tuple(names) for reason, names in log.left_alone.items()}
-        return Outcome(result, Applied(self.transform.name, dict(log.changes), left, log.kept), axes, decoding)
+        return Outcome(result, Applied(self.transform.name, dict(log.changes), left, log.kept), axes, log.decoding)
 
 
 def _asked(options: object, registry: Registry) -> dict[str, float]:

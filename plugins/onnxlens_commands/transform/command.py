@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from onnxlens.algebra import dims
-from onnxlens.editing.transform import Decode, Transform
+from onnxlens.editing.editor import Decode
+from onnxlens.editing.transform import Transform
 from onnxlens.given import Given, JudgeArguments, takes
 from onnxlens.model.graph import op_label
 from onnxlens.model.load import ModelSource

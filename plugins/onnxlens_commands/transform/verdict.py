@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
+from onnxlens.editing.editor import Decode
 from onnxlens.editing.runs import FLOAT16_GOAL
-from onnxlens.editing.transform import Decode
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import UsageError
 from onnxlens_commands.judge.answers import Score

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from onnxlens.api import Array, Draft, Editor, ModelError, Unsuitable
+from onnxlens.api import Array, Draft, Editor, ModelError, Unsuitable, dtype_code
 from onnxlens_builtin.transforms.opset import raise_opset
 
 _OPS = {
@@ -59,7 +59,7 @@ class Addition(Draft):
     def numbers(self, values: Traced | Array, dtype: str) -> str | Array:
         """As an operand of that type."""
         if isinstance(values, Traced):
-            return self.Cast(values.name, to={"int64": TensorProto.INT64, "float32": TensorProto.FLOAT}[dtype])
+            return self.Cast(values.name, to=dtype_code(dtype))
         return np.asarray(values).astype(dtype)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from onnx import GraphProto
@@ -10,7 +10,7 @@ from onnx import GraphProto
 from onnxlens.api import Editor, GraphEditor, Transform, UsageError, ends_of
 from onnxlens_builtin.samples.placing import POSTPROCESSING, PREPROCESSING
 from onnxlens_builtin.tasks.evidence import CONFIG
-from onnxlens_builtin.transforms.ends.naming import values_into, values_out_of, varying_values
+from onnxlens_builtin.transforms.ends.naming import fed_inputs, made_from, values_into, values_out_of
 from onnxlens_builtin.transforms.ends.ports import declarations, keep_only, note_ends
 from onnxlens_builtin.transforms.functions import remove_uncalled
 
@@ -34,11 +34,12 @@ def _apply(editor: Editor, options: ExtractOptions) -> None:
     starts = list(dict.fromkeys(name for word in options.from_ for name in values_into(editor, word)))
     ends = list(dict.fromkeys(name for word in options.to for name in values_out_of(editor, word)))
     old_outputs = [value.name for value in editor.proto.graph.output]
-    ends = ends or [name for name in old_outputs if not _needed(graph, [name]).isdisjoint(starts)]
+    after = made_from(graph, starts)
+    ends = ends or [name for name in old_outputs if name in after]
     needed = _needed(graph, ends, starts)
     for name in (name for name in starts if name not in needed):
         raise UsageError(f"No output of the part needs '{name}'. Is it after --to, or before another --from?")
-    _require_whole(editor, starts, ends, needed)
+    _require_whole(editor, starts, ends, needed, after)
     _cut(editor, starts, ends, needed)
     _forget_what_is_cut(editor, has_all_outputs=set(old_outputs) <= set(ends))
 
@@ -55,23 +56,20 @@ def _needed(graph: GraphEditor, ends: Iterable[str], starts: Collection[str] = (
     return needed
 
 
-def _require_whole(editor: Editor, starts: Sequence[str], ends: Sequence[str], needed: set[str]) -> None:
+def _require_whole(
+    editor: Editor, starts: Sequence[str], ends: Sequence[str], needed: set[str], after: Container[str]
+) -> None:
     """The part may keep other inputs of the model, but none that the starts were made from."""
     graph = editor.main
-    before = _needed(graph, starts)
-    sources = [value.name for value in editor.proto.graph.input if value.name in before - set(starts)]
-    tainted = set(sources) & varying_values(editor).keys()
-    for node in graph.nodes():
-        if not tainted.isdisjoint(graph.reads(node)):
-            tainted.update(set(node.output) - set(starts))
-    tainted &= needed
+    before = _needed(graph, starts) - set(starts)
+    sources = [name for name in fed_inputs(editor) if name in before]
+    tainted = made_from(graph, sources, starts).keys() & needed
     if not tainted:
         return
-    after = set(starts)
+    made = needed - set(starts)
     crossing = dict.fromkeys(ends)
-    for node in (node for node in graph.nodes() if not needed.isdisjoint(set(node.output) - set(starts))):
-        if not after.isdisjoint(graph.reads(node)):
-            after.update(node.output)
+    for node in (node for node in graph.nodes() if not made.isdisjoint(node.output)):
+        if any(name in after for name in graph.reads(node)):
             crossing |= dict.fromkeys(graph.reads(node))
     names = [f"'{name}'" for name in crossing if name in tainted and name not in after]
     more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""

@@ -9,10 +9,10 @@ from typing import Literal
 import numpy as np
 from onnx import TensorProto, ValueInfoProto
 
-from onnxlens.api import Claim, Decode, Editor, Run, Task, Transform, Unsuitable, UsageError, ends_of, require
+from onnxlens.api import Claim, Editor, Run, Task, Transform, Unsuitable, UsageError, ends_of, require
 from onnxlens_builtin.samples.placing import POSTPROCESSING
 from onnxlens_builtin.transforms.ends.building import Addition, require_opset
-from onnxlens_builtin.transforms.ends.decoders import Arrays, Classes, Decoder, Embedding, Tags
+from onnxlens_builtin.transforms.ends.decoders import Classes, Decoder, Embedding, Tags
 from onnxlens_builtin.transforms.ends.detecting import Detection
 from onnxlens_builtin.transforms.ends.ports import declarations, keep_only, keep_task, note_ends
 
@@ -85,17 +85,6 @@ def _reading(editor: Editor, options: PostprocessingOptions) -> tuple[Task, Clai
     return task, claim
 
 
-def _decoding(editor: Editor, options: PostprocessingOptions) -> tuple[Decode, Decode] | None:
-    if POSTPROCESSING in ends_of(editor.proto):
-        return None
-    decoder = _decoder(editor, options)
-
-    def expected(inputs: Arrays, outputs: Arrays) -> Arrays:
-        return {**outputs, **decoder.expected(inputs, outputs)}
-
-    return expected, lambda _, outputs: decoder.comparable(outputs)
-
-
 def _apply(editor: Editor, options: PostprocessingOptions) -> None:
     if earlier := ends_of(editor.proto).get(POSTPROCESSING):
         if options.given not in ({}, earlier["options"]):
@@ -114,6 +103,10 @@ def _apply(editor: Editor, options: PostprocessingOptions) -> None:
     noted = {"options": options.given, "task": decoder.task.name, "outputs": outputs, "threshold": decoder.threshold}
     note_ends(editor, {"renamed": renamed, POSTPROCESSING: noted})
     keep_task(editor)
+    editor.compare_decoded(
+        lambda inputs, results: {**results, **decoder.expected(inputs, results)},
+        lambda _, results: decoder.comparable(results),
+    )
     editor.changed(f"{' and '.join(map(repr, old))} decoded into {', '.join(map(repr, new))}: {decoder.description}")
     for value in editor.proto.graph.output[len(new) :]:
         editor.left(value.name, "it is no part of that answer; --judge picks the output to decode")
@@ -153,5 +146,4 @@ ADD_POSTPROCESSING = Transform(
     apply=_apply,
     options=PostprocessingOptions,
     changes_ends=True,
-    decoding=_decoding,
 )

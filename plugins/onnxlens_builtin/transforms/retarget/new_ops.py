@@ -7,12 +7,11 @@ import math
 import numpy as np
 
 from onnxlens.api import Dim, dtype_name, require
-from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule
+from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule, Value
 from onnxlens_builtin.transforms.rewriting import indices
 
 _GELU_CUBIC = 0.044715
 _SCALES_FOR_CHANNELS = 21
-_AS_INSTANCES = "GroupNormalization written with InstanceNormalization"
 TO_THE_END = np.iinfo(np.int64).max
 
 
@@ -67,20 +66,18 @@ def _group_normalization(draft: Lowering) -> str:
     groups = draft.attributes["num_groups"]
     x = draft.input(0)
     grouped = draft.Reshape(draft.cast(x, draft.dtype(), stash), indices(0, groups, -1))
-    if draft.source < _SCALES_FOR_CHANNELS:
-        own = (draft.cast(draft.input(index), draft.dtype(), stash) for index in (1, 2))
-        normal = draft.InstanceNormalization(grouped, *own, epsilon=draft.setting("epsilon"))
-        draft.cast(draft.Reshape(normal, draft.Shape(x)), stash, draft.dtype())
-        draft.finish()
-        return _AS_INSTANCES
-    neutral = draft.number(np.ones(groups), stash), draft.number(np.zeros(groups), stash)
-    normal = draft.InstanceNormalization(grouped, *neutral, epsilon=draft.setting("epsilon"))
+    is_by_group = draft.source < _SCALES_FOR_CHANNELS
+    operands: list[Value] = [draft.number(np.ones(groups), stash), draft.number(np.zeros(groups), stash)]
+    if is_by_group:
+        operands = [draft.cast(draft.input(index), draft.dtype(), stash) for index in (1, 2)]
+    normal = draft.InstanceNormalization(grouped, *operands, epsilon=draft.setting("epsilon"))
     restored = draft.cast(draft.Reshape(normal, draft.Shape(x)), stash, draft.dtype())
-    per_channel = indices(-1, *[1] * (len(draft.shape()) - 2))
-    scale, bias = (draft.Reshape(draft.input(index), per_channel) for index in (1, 2))
-    draft.Add(draft.Mul(restored, scale), bias)
+    if not is_by_group:
+        per_channel = indices(-1, *[1] * (len(draft.shape()) - 2))
+        scale, bias = (draft.Reshape(draft.input(index), per_channel) for index in (1, 2))
+        draft.Add(draft.Mul(restored, scale), bias)
     draft.finish()
-    return _AS_INSTANCES
+    return "GroupNormalization written with InstanceNormalization"
 
 
 def _rotary_embedding(draft: Lowering) -> str:
