@@ -28,16 +28,17 @@ def python(script, *words):
     return [sys.executable, "-c", script, *words]
 
 
-def _limit():
+def _limit(cpu_seconds):
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_LIMIT_BYTES, MEMORY_LIMIT_BYTES))
-    resource.setrlimit(resource.RLIMIT_CPU, (TIME_LIMIT_SECONDS, TIME_LIMIT_SECONDS))
+    if cpu_seconds:
+        resource.setrlimit(resource.RLIMIT_CPU, (cpu_seconds, cpu_seconds))
 
 
-def once(command):
+def once(command, cpu_seconds=TIME_LIMIT_SECONDS):
     """None if the command failed or passed a limit."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), preexec_fn=_limit, **quiet)
+    process = subprocess.Popen(list(map(str, command)), preexec_fn=lambda: _limit(cpu_seconds), **quiet)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -25,6 +25,11 @@ ONNXSIM = "import sys, onnx; from onnxsim.model_info import ModelInfo; ModelInfo
 LARGE_BYTES = 100e6
 
 
+def compile_bytecode():
+    for package in "onnxlens", "onnxlens_builtin", "onnxlens_commands", "onnxlens_supported_ops":
+        compileall.compile_dir(Path(importlib.util.find_spec(package).origin).parent, quiet=1)
+
+
 def job(name, path):
     command = [sys.executable, Path(__file__).with_name("models.py"), name, path]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
@@ -34,6 +39,14 @@ def made(name, path):
     if not path.exists():
         job(name, path)
     return path
+
+
+def shapes_of(path):
+    return json.loads(job("shapes", path))
+
+
+def shape_flags(shapes):
+    return [f"--shape={name}={','.join(map(str, shape))}" for name, shape in shapes.items()]
 
 
 def row(*cells):
@@ -59,19 +72,21 @@ def times(slow, fast):
 
 
 def start_up(models, scratch):
-    table("Process", "Time", "Memory", "Against `import typer`")
-    commands = {"import typer": python("import typer"), "onnxlens --help": onnxlens("--help")}
-    commands["import onnx"] = python("import onnx")
+    table("Process", "Time", "Memory", "Against `import onnx`")
+    commands = {"`import onnx`": python("import onnx"), "`onnxlens --help`": onnxlens("--help")}
+    for path in models:
+        commands[f"`cost` of {path.stem}, at fixed sizes"] = onnxlens("cost", path, *shape_flags(shapes_of(path)))
+        commands[f"`cost` of {path.stem}, as formulas"] = onnxlens("cost", path)
     runs = side_by_side(*commands.values())
     for name, run in zip(commands, runs, strict=True):
-        row(f"`{name}`", seconds(run), memory(run), times(run, runs[0]))
+        row(name, seconds(run), memory(run), times(run, runs[0]))
 
 
 def fixed(models, scratch):
     table("Model, at fixed sizes", "onnxlens", "onnx-tool", "Speed-up")
     for path in models:
-        shapes = json.loads(job("shapes", path))
-        flags = [f"--shape={name}={','.join(map(str, shape))}" for name, shape in shapes.items()]
+        shapes = shapes_of(path)
+        flags = shape_flags(shapes)
         ours, theirs = side_by_side(onnxlens("cost", path, *flags), python(ONNX_TOOL, path, json.dumps(shapes)))
         row(path.stem, seconds(ours), seconds(theirs), times(theirs, ours))
 
@@ -137,8 +152,7 @@ def main():
     parser.add_argument("--models", type=Path, help="a folder of models; by default MiniLM and two built ones")
     parser.add_argument("--only", action="append", choices=PARTS)
     arguments = parser.parse_args()
-    for package in "onnxlens", "onnxlens_builtin", "onnxlens_commands", "onnxlens_supported_ops":
-        compileall.compile_dir(Path(importlib.util.find_spec(package).origin).parent, quiet=1)
+    compile_bytecode()
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         if arguments.models:
