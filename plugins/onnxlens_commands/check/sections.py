@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from onnxlens.reporting.figures import at_sizes, figure, percent, seconds_text
 from onnxlens.reporting.quantities import QUANTITIES
@@ -21,7 +22,6 @@ def check_sections(check: CheckFindings) -> list[Section]:
     """The budgets, and then what lies behind them."""
     notes = [
         Note("Partitions", [*provider_lines(check), *judged_lines(check)]).keyed("judged"),
-        Note("Samples", [line for line in check.sample_notes if line not in check.cost.sample_notes]).keyed("samples"),
         Note("Too noisy to tell", list(noise_lines(check)), "bad").keyed("noise"),
         Note("Baseline", list(baseline_caveats(check))).keyed("baseline"),
     ]
@@ -32,7 +32,9 @@ def check_sections(check: CheckFindings) -> list[Section]:
         return faults
     answers = check.verification and check.verification.answers
     tables = [*_tables(check), *(answer_notes(answers) if answers else ())]
-    return [*faults, *tables, *gaps(check.cost), *module_tables(check), *filled, *conditions(check.cost)]
+    sample_notes = tuple(dict.fromkeys((*check.cost.sample_notes, *check.sample_notes)))
+    basis = conditions(replace(check.cost, sample_notes=sample_notes))
+    return [*faults, *tables, *gaps(check.cost), *module_tables(check), *filled, *basis]
 
 
 def _tables(check: CheckFindings) -> Iterator[Table]:

@@ -30,6 +30,16 @@ def test_a_sound_model_passes_on_inputs_made_from_the_samples():
     assert gate(pooled()).variants == ("padded", "long")
 
 
+def test_how_samples_were_read_and_how_they_were_run_share_one_section():
+    inputs = [{**sample, "extra": np.zeros(1)} for sample in SAMPLES]
+    report = onnxlens.check(pooled(), baseline=pooled(), min={"cosine": 0.99}, inputs=inputs)
+    (samples,) = (section for section in report.sections() if section.title == "Samples")
+    assert list(samples.lines) == [
+        "'extra' is no input of the model, and is left out",
+        "in padded batches of 8, outputs are as they are alone",
+    ]
+
+
 def test_a_model_that_ignores_its_mask():
     assert "in padded batches of 8" in gate(pooled(mask="all")).failures[0]
 
