@@ -50,9 +50,7 @@ def accuracy_results(verdict: Verification, config: Config) -> Iterator[BudgetRe
             yield _result(worst.pop(name), verdict)
             continue
         problem = verdict.reason.replace("The result", "The model").replace("the result", "the model")
-        yield BudgetResult(
-            quantity=name, provider=None, value=0, limit=limit, passed=False, problem=problem, modules={}
-        )
+        yield BudgetResult(quantity=name, value=0, limit=limit, passed=False, problem=problem)
         return
     yield from (_result(demand, verdict) for demand in worst.values() if not demand.is_met)
 
@@ -61,12 +59,10 @@ def _result(demand: Demand, verdict: Verification) -> BudgetResult:
     score = demand.score
     return BudgetResult(
         quantity=score.name,
-        provider=None,
         value=(score.value or 0) if score.before is None else score.drop,
         limit=demand.limit,
         passed=demand.is_met,
         problem=None if demand.is_met else refusal(demand, verdict.answers),
-        modules={},
         output=score.outputs[0],
         decisions=score.count if score.counts else None,
         _value_text=score.text,

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields
 from typing import Any, NoReturn
 
-from onnxlens.algebra.dims import formula
+from onnxlens.algebra.dims import for_ranking, formula
 from onnxlens.algebra.parsing import evaluate_condition, evaluate_formula
 from onnxlens.reporting.figures import at_sizes
 from onnxlens.shapes.binding import axes_text
 from onnxlens.shapes.branches import DEARER_BRANCH
+from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import UsageError
-from onnxlens_commands.check.stored import reading
+from onnxlens_commands.check.stored import SavedReport, reading
 from onnxlens_commands.cost.basis import Basis
+from onnxlens_commands.cost.breakdown import Ranking
+from onnxlens_commands.cost.command import breakdown_of
 from onnxlens_commands.cost.findings import Port
 from onnxlens_commands.cost.report import CostReport
 
@@ -26,15 +29,13 @@ _OF_THE_FILE = ("parameters", "weight_bytes", "model_bytes")
 class Baseline:
     """Figures from a report's upgraded data, at the sizes of the model that is checked."""
 
-    def __init__(self, name: str, data: Mapping[str, Any], current: CostReport) -> None:
-        self.name = name
-        self._partition = data["partition"]
+    def __init__(self, saved: SavedReport, current: CostReport) -> None:
+        self.name, self._cost, self._partition = saved
+        self._current = current
         with reading(self.name):
-            self._cost = data["cost"]
             self.module_depth = int(self._cost["module_depth"] or 0) or None
             self.complete = bool(self._cost["complete"]) and not self._cost["lower_bounds"]
             self._basis = Basis(*(self._cost["basis"][each.name] for each in fields(Basis)))
-            self._current = current
             self._sizes = self._sizes_like(current)
 
     @property
@@ -184,9 +185,16 @@ def _is_open(port: Mapping[str, Any]) -> bool:
     return port["shape"] is None or not all(isinstance(size, int) for size in port["shape"])
 
 
-def saved_sizes(name: str, data: Mapping[str, Any], inputs: Sequence[Port]) -> dict[str, int]:
-    """For the open sizes in these inputs, the numbers that a report was saved at."""
-    with reading(name):
-        shapes = {port["name"]: port["shape"] or () for port in data["cost"]["inputs"]}
-        axes = (pair for port in inputs for pair in zip(port.shape or (), shapes.get(port.name, ()), strict=False))
+def saved_sizes(report: SavedReport, model: SizedModel) -> dict[str, int]:
+    """For the open sizes in a model's inputs, the numbers that a report was saved at."""
+    inputs = model.inference.inputs.items()
+    with reading(report.name):
+        shapes = {port["name"]: port["shape"] or () for port in report.cost["inputs"]}
+        axes = (pair for name, own in inputs for pair in zip(own.shape or (), shapes.get(name, ()), strict=False))
         return {formula(size): saved for size, saved in axes if type(saved) is int and formula(size).isidentifier()}
+
+
+def by_module(model: SizedModel, quantity: str, depth: int | None) -> dict[str, int]:
+    """A quantity for each of a model's modules, to hold against `Baseline.modules`."""
+    breakdown = breakdown_of(model, Ranking(depth=depth))
+    return {row.name: for_ranking(getattr(row, quantity), {}) for row in breakdown.rows(breakdown.shown, "module")}

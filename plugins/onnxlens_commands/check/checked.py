@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 from onnxlens.algebra import dims as algebra
@@ -17,12 +15,11 @@ from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import UsageError
 from onnxlens.support.files import FilePath
 from onnxlens.support.text import capped
-from onnxlens_commands.check.baseline import Baseline
+from onnxlens_commands.check.baseline import Baseline, by_module
 from onnxlens_commands.check.budgets import Budget
 from onnxlens_commands.check.findings import BudgetResult
 from onnxlens_commands.check.stored import saved_report, upgrade
-from onnxlens_commands.cost.breakdown import Ranking
-from onnxlens_commands.cost.command import breakdown_of, report_costs
+from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.report import CostReport
 from onnxlens_commands.folders.opening import as_one
 from onnxlens_commands.partition.judging import judge
@@ -101,22 +98,23 @@ class Checked:
         return {provider.checker.name: judge(provider_input, provider) for provider in self.providers}
 
     def baseline(self, source: ModelSource) -> Baseline:
-        if isinstance(source, str | os.PathLike) and (data := saved_report(Path(source))):
-            return Baseline(Path(source).name, data, self.cost)
+        if saved := saved_report(source):
+            return Baseline(saved, self.cost)
         old = replace(self, model=counterpart(self.model, as_one(source)))
-        return Baseline(old.cost.model, upgrade(old.as_baseline()), self.cost)
+        return Baseline(upgrade(old.cost.model, old.as_baseline()), self.cost)
 
     def as_baseline(self) -> dict[str, Any]:
         """Its cost report's data, with what each provider takes of the file and, as `report` saves it, of a copy."""
         data: dict[str, Any] = self.cost.data()
         if not self.providers:
             return data
-        results = list(self.partitions.values())
+        results = self.partitions
         if self._judged:
-            pairs = zip(results, self._other_partitions.values(), strict=True)
-            files_first = pairs if self._judged == "file" else (pair[::-1] for pair in pairs)
-            results = [replace(file, if_fixed=fixed) for file, fixed in files_first]
-        partition = {"providers": [result._plain() for result in results], "settings": self._settings}
+            files, copies = self.partitions, self._other_partitions
+            if self._judged == "fixed copy":
+                files, copies = copies, files
+            results = {name: replace(file, if_fixed=copies[name]) for name, file in files.items()}
+        partition = {"providers": [result._plain() for result in results.values()], "settings": self._settings}
         return {**data, "partition": partition}
 
     @cached_property
@@ -134,9 +132,7 @@ class Checked:
                 value = self.cost.estimate.high_seconds or value
             before = self._before(quantity, provider, old) if old else None
             limit = budget.limit(before or 0)
-            problem = (
-                self._provider_problem(quantity, provider) if provider else self._problem(quantity, budget.relative)
-            )
+            problem = self._provider_problem(quantity, provider) if provider else self._problem(budget)
             yield BudgetResult(
                 quantity=quantity,
                 provider=provider,
@@ -166,10 +162,11 @@ class Checked:
             return "some copies are made on every trip of a loop"
         return "the provider takes none of the MACs" if result.mac_share == 0 else None
 
-    def _problem(self, quantity: str, is_relative: bool) -> str | None:
+    def _problem(self, budget: Budget) -> str | None:
+        quantity = budget.quantity
         gaps, estimate = self.cost.lower_bounds, self.cost.estimate
         is_estimated = estimate and estimate.complete and sum(estimate.unclassified.values()) < _MAX_UNCLASSIFIED
-        if quantity == "latency" and estimate and estimate.is_roofline and not is_relative:
+        if quantity == "latency" and estimate and estimate.is_roofline and not budget.relative:
             return "a roofline is only a lower bound. Make a device file with `calibrate`, or measure with --profile"
         if quantity == "latency" and not is_estimated:
             return "too much of the model has no class in the device file, or is not known"
@@ -199,12 +196,8 @@ class Checked:
         field = _BY_MODULE.get(quantity, quantity)
         if field is None:
             return {}
-        ranking = Ranking(depth=old.module_depth if old else None)
         before = old.modules(field) if old else {}
-        breakdown = breakdown_of(self._counted, ranking)
-        held = {
-            row.name: algebra.for_ranking(getattr(row, field), {}) for row in breakdown.rows(breakdown.shown, "module")
-        }
+        held = by_module(self._counted, field, old.module_depth if old else None)
         rises = sorted(((int(amount - before.get(name, 0)), name) for name, amount in held.items()), reverse=True)
         return {name: rise for rise, name in rises[:_MAX_MODULES] if rise > 0}
 

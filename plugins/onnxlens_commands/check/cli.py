@@ -15,21 +15,24 @@ from onnxlens_commands.providers.flags import PROVIDER_FLAGS
 def check(
     call: Call,
     models: Annotated[
-        list[Path] | None, Argument(metavar="[MODEL...]", help="By default, all that pyproject.toml lists.")
+        list[Path] | None,
+        Argument(metavar="[MODEL...]", help="The models to check. By default, all that pyproject.toml lists."),
     ] = None,
-    max: Annotated[list[str] | None, Option(metavar="K=V", help="A limit, such as macs=2G.")] = None,
-    baseline: Annotated[Path | None, Option(metavar="OLD", help="An earlier model or JSON report.")] = None,
+    max: Annotated[list[str] | None, Option(metavar="K=V", help="An upper limit, such as macs=2G.")] = None,
+    baseline: Annotated[Path | None, Option(metavar="OLD", help="The model or JSON report to compare with.")] = None,
     max_increase: Annotated[list[str] | None, Option(metavar="K=V", help="Growth allowed, such as macs=5%.")] = None,
     min: Annotated[list[str] | None, Option(metavar="K=V", help="The least accuracy, such as cosine=0.99.")] = None,
     accuracy_baseline: Annotated[
-        Path | None, Option(metavar="MODEL", help="Hold accuracy against this, and not against --baseline.")
+        Path | None, Option(metavar="MODEL", help="The model to measure accuracy against, if not --baseline.")
     ] = None,
     lint: Annotated[
         str | None, Option(metavar="errors|warnings", help="Fail on what `lint` finds of this severity or worse.")
     ] = None,
     lint_ignore: Annotated[list[str] | None, Option(metavar="RULE", help="Leave out this rule of `lint`.")] = None,
     profile: Annotated[bool, Option("--profile", help="Measure latency here, in turns with the baseline.")] = False,
-    config: Annotated[Path | None, Option(metavar="FILE", help="Use this and not the nearest pyproject.toml.")] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="The pyproject.toml with the budgets. By default, the nearest.")
+    ] = None,
     update_baselines: Annotated[
         bool, Option("--update-baselines", help="Write each model's JSON baseline, and judge nothing.")
     ] = False,
@@ -37,7 +40,8 @@ def check(
     partitions_as_is: Annotated[
         bool | None,
         Option(
-            "--partitions-as-is/--partitions-if-fixed", help="Judge the file, or a copy with the given sizes fixed."
+            "--partitions-as-is/--partitions-if-fixed",
+            help="Count partitions in the file as it is, or in a copy with the given sizes fixed.",
         ),
     ] = None,
     device: Device = None,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
@@ -24,10 +24,9 @@ from onnxlens_commands.judge.goals import known_metrics, read_drop, read_limit
 from onnxlens_commands.providers.choice import Ep
 
 _SECTION = ("tool", "onnxlens")
-_SETTINGS = """
-    accuracy_baseline baseline batch device ep inputs judge labels lint lint_ignore mask ort_version partitions_as_is
-    preprocess profile task
-""".split()
+_PATHS_WITH_STEM = "accuracy_baseline", "baseline", "inputs", "labels", "preprocess"
+_PATHS = *_PATHS_WITH_STEM, "device"
+_LISTS = "ep", "inputs", "judge", "lint_ignore", "task"
 
 
 @dataclass(frozen=True)
@@ -96,6 +95,9 @@ class Config:
         return replace(self, **tables, **settings)
 
 
+_SETTINGS = sorted(each.name for each in fields(Config) if each.default is None)
+
+
 @dataclass(frozen=True)
 class Project:
     """The settings that all models share, and those of each path or glob under `models`."""
@@ -128,29 +130,17 @@ class Project:
         config = self.shared.under(self.own_config(model)).under(flags)
         if model is None:
             return config
-        paths = {
-            name: _with_stem(getattr(config, name), model.stem)
-            for name in ("accuracy_baseline", "baseline", "inputs", "labels", "preprocess")
-        }
+        paths = {name: _with_stem(getattr(config, name), model.stem) for name in _PATHS_WITH_STEM}
         return replace(config, **paths)
 
     def files(self, models: Sequence[Path]) -> Iterator[Path]:
         """What a check of these models, or else of all, may read by this file's settings."""
         for model in models or self.models:
-            config = self.config_for(model, Config())
-            named = (
-                config.baseline,
-                config.accuracy_baseline,
-                config.device,
-                config.preprocess,
-                config.inputs,
-                config.labels,
-            )
             yield model
-            for each in named:
-                yield from (
-                    path for path in (each if isinstance(each, list | tuple) else [each]) if isinstance(path, Path)
-                )
+            config = self.config_for(model, Config())
+            for name in _PATHS:
+                if named := getattr(config, name):
+                    yield from named if name in _LISTS else [named]
 
     def _patterns(self, model: Path | None) -> list[str]:
         return [key for key, paths in self.matches.items() if model and _place(model) in map(_place, paths)]
@@ -231,18 +221,14 @@ def _setting(name: str, content: Any, folder: Path) -> Any:
         return Focus.of({name: _size(name, content)}).batch
     if name == "task" and isinstance(content, Mapping):
         content = [f"{output}={task}" for output, task in content.items()]
-    words = (
-        content if name in ("ep", "inputs", "judge", "lint_ignore", "task") and isinstance(content, list) else [content]
-    )
+    words = content if name in _LISTS and isinstance(content, list) else [content]
     if not all(isinstance(word, str) for word in words):
         raise UsageError(f"'{name}' must be text in quotes.")
-    if name == "inputs":
-        return [folder / word for word in words]
-    if name in ("judge", "lint_ignore", "task"):
-        return words
+    if name in _PATHS:
+        words = [folder / word for word in words]
     if name == "ep":
-        return [folder / word if Path(word).suffix else word for word in words]
-    return folder / content if name in ("accuracy_baseline", "baseline", "device", "labels", "preprocess") else content
+        words = [folder / word if Path(word).suffix else word for word in words]
+    return words if name in _LISTS else words[0]
 
 
 def _severity(written: object) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from onnxlens.reporting.quantities import QUANTITIES
 from onnxlens_commands.cost.report import CostReport
-from onnxlens_commands.judge.verification import Verification
+from onnxlens_commands.judge.verification import Coverage, Verification
 from onnxlens_commands.lint.report import LintReport
 from onnxlens_commands.partition.result import ProviderResult
 
@@ -18,14 +18,14 @@ class BudgetResult:
     """One budget, held against the model."""
 
     quantity: str
-    provider: str | None
+    provider: str | None = None
     value: int | float
     limit: int | float
     baseline: int | float | None = None
     passed: bool
-    problem: str | None
+    problem: str | None = None
     """Why it fails though it is not over."""
-    modules: Mapping[str, int]
+    modules: Mapping[str, int] = field(default_factory=dict)
     """If it is over: the modules that grew most and by how much, or without a baseline the largest."""
     judged: Literal["fixed copy", "file"] | None = None
     """For partitions, where the given sizes fix axes that the file leaves open: which of the two `value` is for."""
@@ -80,19 +80,18 @@ class CheckFindings:
     _providers: tuple[ProviderResult, ...] = field(default=(), compare=False)
 
     @property
+    def _coverage(self) -> Coverage:
+        return (self.verification and self.verification.coverage) or Coverage()
+
+    @property
     def samples(self) -> int:
         """How many samples accuracy was measured on."""
-        return self.verification.coverage.samples if self.verification and self.verification.coverage else 0
+        return self._coverage.samples
 
     @property
     def variants(self) -> tuple[str, ...]:
         """The inputs that were made from the samples, and tried too."""
-        return self.verification.coverage.variants if self.verification and self.verification.coverage else ()
-
-    @property
-    def sample_notes(self) -> tuple[str, ...]:
-        """How those samples were read and run."""
-        return self.verification.coverage.notes if self.verification and self.verification.coverage else ()
+        return self._coverage.variants
 
     @property
     def _is_in_doubt(self) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -161,7 +160,7 @@ def require_shared_names(project: Project, checked: Sequence[CostReport], regist
 
 
 def _require_model(baseline: ModelSource, measured: str) -> None:
-    if isinstance(baseline, str | os.PathLike) and saved_report(Path(baseline)):
+    if saved_report(baseline):
         raise UsageError(
             f"{measured} is measured by running the baseline, so it must be a model. {baseline} is a report."
         )

@@ -19,6 +19,7 @@ from onnxlens.support.files import atomic, read_text, require_writable, writing
 from onnxlens_commands.check.config import Config, Project, nearest_config, read_project
 from onnxlens_commands.check.gate import Gate, require_names, require_shared_names
 from onnxlens_commands.check.project_report import ModelOutcome, ProjectReport
+from onnxlens_commands.check.stored import json_path
 
 
 def check_project(
@@ -97,9 +98,8 @@ def _warn_of_orphans(project: Project) -> None:
 
 
 def _json_baseline(config: Config) -> Path | None:
-    if isinstance(config.baseline, str | os.PathLike) and Path(config.baseline).suffix.lower() == ".json":
-        return _shortened(Path(config.baseline))
-    return None
+    path = json_path(config.baseline)
+    return _shortened(path) if path else None
 
 
 def _outcome(path: Path, gate: Gate, updating: bool) -> ModelOutcome:

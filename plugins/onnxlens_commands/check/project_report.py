@@ -83,10 +83,9 @@ class ProjectReport(Report):
         for name, check in checks.items():
             sections += check.lint._sections_of(name) if check.lint and not check.lint.passed else ()
         sections += [table for name, check in checks.items() for table in module_tables(check, f"{name}: ")]
-        lines = [
-            f"{name}: {line}" for name, check in checks.items() for line in _basis(check) if line != COPY_WAS_JUDGED
-        ]
-        if any(COPY_WAS_JUDGED in _basis(check) for check in checks.values()):
+        bases = [(name, line) for name, check in checks.items() for line in _basis(check)]
+        lines = [f"{name}: {line}" for name, line in bases if line != COPY_WAS_JUDGED]
+        if len(lines) < len(bases):  # it is said once for all
             lines.append(COPY_WAS_JUDGED)
         return [*sections, Note("Basis", lines).keyed("basis")] if lines else sections
 

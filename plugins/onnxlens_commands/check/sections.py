@@ -32,7 +32,7 @@ def check_sections(check: CheckFindings) -> list[Section]:
         return faults
     answers = check.verification and check.verification.answers
     tables = [*_tables(check), *(answer_notes(answers) if answers else ())]
-    sample_notes = tuple(dict.fromkeys((*check.cost.sample_notes, *check.sample_notes)))
+    sample_notes = tuple(dict.fromkeys((*check.cost.sample_notes, *check._coverage.notes)))
     basis = conditions(replace(check.cost, sample_notes=sample_notes))
     return [*faults, *tables, *gaps(check.cost), *module_tables(check), *filled, *basis]
 
@@ -149,15 +149,13 @@ def _in_full(quantity: str, number: float) -> Cell:
     unit = QUANTITIES[quantity].unit
     if unit == "seconds":
         return Cell(f"{1000 * number:.9g} ms", number)
-    return Cell(f"{number:.9g}" if unit == "ratio" else f"{number:,}{' B' if unit == 'bytes' else ''}", number)
+    if unit == "ratio":
+        return Cell(f"{number:.9g}", number)
+    return Cell(f"{number:,} B" if unit == "bytes" else f"{number:,}", number)
 
 
 def _accuracy_row(result: BudgetResult) -> list[str | Cell]:
     value = Cell(result._value_text, result.value if result._limit_text else None)
     limit = Cell(result._limit_text or f"{result.limit:g}", result.limit)
-    return [
-        f"{result.label} of {result.output}" if result.output else result.label,
-        value,
-        limit,
-        OK if result.passed else FAILS,
-    ]
+    label = f"{result.label} of {result.output}" if result.output else result.label
+    return [label, value, limit, OK if result.passed else FAILS]

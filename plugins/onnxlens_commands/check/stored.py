@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnxlens.algebra.parsing import evaluate_condition
+from onnxlens.model.load import ModelSource
 from onnxlens.reporting.report import SCHEMA_VERSION
 from onnxlens.support.errors import UsageError
 from onnxlens.support.files import read_text
@@ -28,9 +30,18 @@ _COST_DEFAULTS: dict[str, Any] = {
 }
 
 
-def saved_report(path: Path) -> dict[str, Any] | None:
-    """A saved report's data, upgraded. None if the file is a model, as one in ONNX's JSON format can be."""
-    if path.suffix.lower() != ".json":
+class SavedReport(NamedTuple):
+    """A report's data, with every key that it has today."""
+
+    name: str
+    cost: Mapping[str, Any]
+    partition: Mapping[str, Any]
+
+
+def saved_report(source: ModelSource) -> SavedReport | None:
+    """None if it is a model, as a file in ONNX's JSON format can be."""
+    path = json_path(source)
+    if path is None:
         return None
     try:
         data = json.loads(read_text(path))
@@ -43,20 +54,27 @@ def saved_report(path: Path) -> dict[str, Any] | None:
     if not isinstance(data.get("schema"), int) or data["schema"] > SCHEMA_VERSION:
         raise UsageError(f"The baseline {path} is in schema {data.get('schema')}. Upgrade onnxlens to read it.")
     with reading(path.name):
-        return upgrade(data)
+        return upgrade(path.name, data)
 
 
-def upgrade(data: Mapping[str, Any]) -> dict[str, Any]:
-    """The report's `cost` and `partition`, with every key that they have today."""
+def json_path(source: ModelSource | None) -> Path | None:
+    """Its path, if it has the name of a saved report."""
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".json":
+        return Path(source)
+    return None
+
+
+def upgrade(name: str, data: Mapping[str, Any]) -> SavedReport:
+    """From the data of `cost` or of `report`."""
     cost = {**_COST_DEFAULTS, **data.get("cost", data)}
     if "basis" not in cost:
         cost["basis"] = _basis_from_words(cost.get("assumptions", ()))
-    checksums = {name: whole % CHECKSUM_RANGE for name, whole in cost["basis"].get("checksums", {}).items()}
+    checksums = {port: whole % CHECKSUM_RANGE for port, whole in cost["basis"].get("checksums", {}).items()}
     cost["basis"] = {"fingerprints": {}, **cost["basis"], "checksums": checksums}
     if cost["estimate"]:
         point = cost["estimate"]["latency_seconds"]
         cost["estimate"] = {"device_digest": None, "low_seconds": point, "high_seconds": point, **cost["estimate"]}
-    return {"cost": cost, "partition": {**_NO_PARTITIONS, **(data.get("partition") or {})}}
+    return SavedReport(name, cost, {**_NO_PARTITIONS, **(data.get("partition") or {})})
 
 
 def _basis_from_words(assumptions: list[str]) -> dict[str, Any]:

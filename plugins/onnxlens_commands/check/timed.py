@@ -48,13 +48,5 @@ def _absolute(model: SizedModel, budget: Budget, seconds: float, progress: Progr
 def _result(budget: Budget, value: float, low: float, high: float, before: float | None) -> BudgetResult:
     limit = float(budget.limit(before or 0))
     return BudgetResult(
-        quantity="latency",
-        provider=None,
-        value=value,
-        limit=limit,
-        baseline=before,
-        passed=low <= limit,
-        problem=None,
-        modules={},
-        interval=(low, high),
+        quantity="latency", value=value, limit=limit, baseline=before, passed=low <= limit, interval=(low, high)
     )

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Literal, Unpack
 
 from onnx import ValueInfoProto
@@ -19,7 +17,7 @@ from onnxlens.model.view import ModelView
 from onnxlens.shapes.binding import axes_text, declared_axes
 from onnxlens.support.errors import ModelError, UsageError
 from onnxlens.support.files import FilePath
-from onnxlens_commands.check.stored import saved_report
+from onnxlens_commands.check.stored import json_path, saved_report
 from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.comparison import check_shared_names, model_names
 from onnxlens_commands.diff.layer_errors import LayerError, layer_errors
@@ -76,11 +74,11 @@ def diff(
         raise UsageError("--by takes only node here.")
     if (given.run_settings.threads or given.run_settings.provider or focus.batch) and not (run or profile):
         raise UsageError("--batch, --threads and --live are for running the models. Add --run or --profile.")
-    if isinstance(before, str | os.PathLike) and (data := saved_report(Path(before))):
+    if saved := saved_report(before):
         if run or profile or device:
             raise UsageError(f"--run, --profile and --device need the old model, and {before} is a saved report.")
-        return diff_saved(Path(before).name, data, open_model(given, after, shared=True), limit)
-    if isinstance(after, str | os.PathLike) and Path(after).is_file() and saved_report(Path(after)):
+        return diff_saved(saved, open_model(given, after, shared=True), limit)
+    if (path := json_path(after)) and path.is_file() and saved_report(path):
         raise UsageError(f"{after} is a saved report, which can only be the old side. Name it first.")
     first = open_model(replace(given, kin=[after]), before, shared=True)
     second = first.beside(as_one(after))

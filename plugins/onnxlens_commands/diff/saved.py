@@ -6,18 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from onnxlens.algebra import dims
 from onnxlens.reporting.figures import at_sizes, change_row, node_rows
 from onnxlens.reporting.quantities import COMPARED
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Note, Section, Table
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import UsageError
-from onnxlens_commands.check.baseline import Baseline, saved_sizes
-from onnxlens_commands.cost.breakdown import Ranking
-from onnxlens_commands.cost.command import breakdown_of, report_costs
+from onnxlens_commands.check.baseline import Baseline, by_module, saved_sizes
+from onnxlens_commands.check.stored import SavedReport
+from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.comparison import check_shared_names
-from onnxlens_commands.cost.findings import Port
 from onnxlens_commands.cost.sections import known_totals
 from onnxlens_commands.diff.report import macs_change
 
@@ -75,15 +73,13 @@ def _sides(before: object, after: object) -> dict[str, Any]:
     return {"before": before, "after": after}
 
 
-def diff_saved(name: str, data: Mapping[str, Any], model: SizedModel, limit: int) -> SavedDiffReport:
+def diff_saved(saved: SavedReport, model: SizedModel, limit: int) -> SavedDiffReport:
     """Sizes that are not given are those that the report was saved at, or else the reference ones."""
     given = model.sizes
-    ports = [Port(port, tensor.dtype, tensor.shape) for port, tensor in model.inference.inputs.items()]
-    still_open = saved_sizes(name, data, ports)
-    fixed = model.at(replace(given, dims={**still_open, **given.dims})).at_reference
+    fixed = model.at(replace(given, dims={**saved_sizes(saved, model), **given.dims})).at_reference
     cost = report_costs(fixed)
     check_shared_names(given, [cost])
-    old = Baseline(name, data, cost)
+    old = Baseline(saved, cost)
     now = known_totals(cost)
     unknown = dict[str, None]()
 
@@ -96,9 +92,9 @@ def diff_saved(name: str, data: Mapping[str, Any], model: SizedModel, limit: int
 
     totals = {quantity: (before(quantity), now.get(quantity)) for quantity in COMPARED}
     if not old.complete or cost.lower_bounds:
-        unknown[f"Some figures of {cost.model if old.complete else name} are only lower bounds."] = None
+        unknown[f"Some figures of {cost.model if old.complete else old.name} are only lower bounds."] = None
     return SavedDiffReport(
-        models=(name, cost.model),
+        models=(old.name, cost.model),
         sizes={**cost.sizes, **cost.reference_sizes},
         totals=totals,
         op_counts=(old.op_counts, cost.op_counts),
@@ -109,9 +105,8 @@ def diff_saved(name: str, data: Mapping[str, Any], model: SizedModel, limit: int
 
 
 def _module_changes(old: Baseline, model: SizedModel) -> dict[str, Pair]:
-    breakdown = breakdown_of(model, Ranking(depth=old.module_depth))
     before = old.modules("macs")
-    after = {row.name: dims.for_ranking(row.macs, {}) for row in breakdown.rows(breakdown.shown, "module")}
+    after = by_module(model, "macs", old.module_depth)
     pairs = {name: (before.get(name, 0), after.get(name, 0)) for name in {**before, **after}}
     ranked = sorted(pairs, key=lambda name: -abs(pairs[name][1] - pairs[name][0]))
     return {name: pairs[name] for name in ranked if pairs[name][0] != pairs[name][1]}
