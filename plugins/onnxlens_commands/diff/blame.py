@@ -1,5 +1,6 @@
 """The layers' errors, for people."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from onnxlens.reporting.sections import Cell, Note, Section, Table
@@ -18,17 +19,16 @@ def layer_sections(layers: Sequence[LayerError], limit: int) -> Iterator[Section
     if layers[0].own_sqnr_db >= _HARMLESS_DB:
         yield Note("Layers", [f"None of {len(layers):,} adds more than rounding error."]).keyed("layers")
         return
-    worst = [
-        layer for layer in layers[: min(limit, _MAX_LAYERS) or None] if layer.own_sqnr_db < _HARMLESS_DB or not limit
-    ]
+    worst = layers
+    if limit:
+        worst = [layer for layer in layers[: min(limit, _MAX_LAYERS)] if layer.own_sqnr_db < _HARMLESS_DB]
     rows: list[Sequence[str | Cell]] = [
         (layer.node, *map(_decibels, (layer.own_sqnr_db, layer.sqnr_db, layer.weight_sqnr_db))) for layer in worst
     ]
-    yield Table(
-        "Layers by their own error, as SQNR (less is worse)", ("Node", "Own", "Built up", "Weight"), rows
-    ).keyed("layers")
+    title = "Layers by their own error, as SQNR (less is worse)"
+    yield Table(title, ("Node", "Own", "Built up", "Weight"), rows).keyed("layers")
     ordered = sorted([layer for layer in layers if layer.has_weights] or layers, key=lambda layer: layer.position)
-    step = -(-len(ordered) // _POINTS) if limit else 1
+    step = math.ceil(len(ordered) / _POINTS) if limit else 1
     along = [(layer.node, _with_bar(layer.sqnr_db)) for layer in ordered[::-step][::-1]]
     yield Table("Error along the graph", ("After", "SQNR, and the noise"), along).keyed("error_path")
     if names := [layer.node for layer in worst if layer.has_weights][:_MAX_EXCLUDED]:

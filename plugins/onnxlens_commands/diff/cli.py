@@ -20,7 +20,9 @@ def diff(
     by: Annotated[str | None, Option(metavar="node", help="With --run, find the layers to blame.")] = None,
     profile: Annotated[bool, Option("--profile", help="Also time both, in turns.")] = False,
     seconds: Seconds = 4,
-    limit: Annotated[int, Option("--top", "--limit", min=0, metavar="N", help="Lines in each list; 0 is all.")] = 50,
+    limit: Annotated[
+        int, Option("--top", "--limit", min=0, metavar="N", help="How many lines a list shows; 0 is all.")
+    ] = 50,
     device: Device = None,
 ) -> None:
     """Compare two models' costs, nodes, accuracy and speed.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, Unpack
@@ -15,7 +14,7 @@ from onnxlens.model.graph import Weight
 from onnxlens.model.load import ModelSource
 from onnxlens.model.view import ModelView
 from onnxlens.shapes.binding import axes_text, declared_axes
-from onnxlens.support.errors import ModelError, UsageError
+from onnxlens.support.errors import UsageError
 from onnxlens.support.files import FilePath
 from onnxlens_commands.check.stored import json_path, saved_report
 from onnxlens_commands.cost.command import report_costs
@@ -24,11 +23,11 @@ from onnxlens_commands.diff.layer_errors import LayerError, layer_errors
 from onnxlens_commands.diff.matching import match
 from onnxlens_commands.diff.metadata import metadata_changes
 from onnxlens_commands.diff.outputs import compared_outputs
-from onnxlens_commands.diff.report import DEFAULT_LIMIT, DiffReport, NodeChange, NodeRef, WeightChange
+from onnxlens_commands.diff.report import DEFAULT_LIMIT, DiffReport, NodeChange, NodeRef
 from onnxlens_commands.diff.saved import SavedDiffReport, diff_saved
 from onnxlens_commands.diff.speed import compare_speed
 from onnxlens_commands.diff.structure import Edge, Source, Structure, Vertex
-from onnxlens_commands.diff.weight_changes import describe, largest_difference, type_text
+from onnxlens_commands.diff.weight_changes import weight_changes, weight_pairs
 from onnxlens_commands.folders.opening import as_one, open_model
 from onnxlens_commands.folders.parting import is_joined
 from onnxlens_commands.judge.focus import Focus
@@ -93,12 +92,12 @@ def diff(
     check_shared_names(first.sizes, costs)
     ours, theirs = map(Structure, views)
     pairs = match(ours, theirs)
-    weights = _weight_pairs(pairs, ours, theirs)
+    weights = weight_pairs(pairs, ours, theirs)
     paired = set(pairs.values())
     removed = [vertex for vertex in ours.vertices if vertex.node and vertex not in pairs]
     added = [vertex for vertex in theirs.vertices if vertex.node and vertex not in paired]
     changes = (_node_change(a, pairs[a], pairs, paired) for a in ours.vertices if a.node and a in pairs)
-    weight_changes, unread = _weight_changes(weights, *views)
+    weights_changed, unread = weight_changes(weights, first.view.model, second.view.model)
     old, new = (model.runnable for model in models)
     pair = comparable(old, new, focus) if run else None
     outputs = compared_outputs(pair, Tolerance(rtol, atol), progress) if pair else None
@@ -114,7 +113,7 @@ def diff(
         nodes_changed=tuple(filter(None, changes)),
         values_removed=_values(removed, views[0], {a for a, _ in weights}),
         values_added=_values(added, views[1], {b for _, b in weights}),
-        weights_changed=weight_changes,
+        weights_changed=weights_changed,
         weights_unread=unread,
         interface=tuple(_interface(ours, theirs, pairs)),
         metadata=tuple(metadata_changes(*views)),
@@ -167,63 +166,6 @@ def _rewired(a: Vertex, b: Vertex, pairs: Pairs, paired: set[Vertex]) -> Iterato
 
 def _source_name(source: Source) -> str:
     return source.name if source else "nothing"
-
-
-def _weight_pairs(pairs: Pairs, ours: Structure, theirs: Structure) -> list[tuple[Weight, Weight]]:
-    """Weights that paired nodes read in the same place; then those that start alike; then namesakes."""
-    found: dict[tuple[Weight, Weight], None] = {}
-    for a, b in pairs.items():
-        for old, new in zip(map(_stored, a.sources), map(_stored, b.sources), strict=False):
-            if isinstance(old, Weight) and isinstance(new, Weight) and (a.op == b.op or _same_matrix(old, new)):
-                found[old, new] = None
-    for key in Structure.sample, lambda _, weight: weight.name:
-        used = {weight for pair in found for weight in pair}
-        spare = defaultdict(list)
-        for weight in (weight for weight in reversed(theirs.view.weights) if weight not in used):
-            spare[weight.shape, key(theirs, weight)].append(weight)
-        for weight in (weight for weight in ours.view.weights if weight not in used):
-            if twins := spare[weight.shape, key(ours, weight)]:
-                found[weight, twins.pop()] = None
-    order = {weight: position for position, weight in enumerate(ours.view.weights)}
-    return sorted(found, key=lambda pair: order[pair[0]])
-
-
-def _stored(source: Source) -> Source:
-    """The weight behind a node that only prepares it."""
-    prepared = isinstance(source, Edge) and source.vertex.sources and not source.vertex.computes
-    return source.vertex.sources[0] if isinstance(source, Edge) and prepared else source
-
-
-def _same_matrix(a: Weight, b: Weight) -> bool:
-    """Between different ops, the same place means little unless the shape is telling."""
-    return a.shape == b.shape and len(a.shape) > 1
-
-
-def _weight_changes(
-    pairs: Sequence[tuple[Weight, Weight]], ours: ModelView, theirs: ModelView
-) -> tuple[tuple[WeightChange, ...], int]:
-    changes, unread = [], 0
-    for a, b in pairs:
-        try:
-            difference = largest_difference(ours.model, a, theirs.model, b)
-            changed = difference != 0
-        except ModelError:
-            difference = None
-            changed = False
-            unread = unread + 1
-        if changed or describe(a) != describe(b):
-            changes.append(
-                WeightChange(
-                    a.name,
-                    b.name,
-                    describe(a),
-                    describe(b),
-                    difference,
-                    (type_text(a), type_text(b)),
-                    a.shape == b.shape,
-                )
-            )
-    return tuple(changes), unread
 
 
 def _values(vertices: Sequence[Vertex], view: ModelView, paired: set[Weight]) -> tuple[str, ...]:

@@ -8,19 +8,24 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 
-from onnxlens.model.graph import op_label
-from onnxlens.model.storage import Array
+import numpy as np
+
+from onnxlens.model.dtypes import is_float
+from onnxlens.model.graph import Weight, op_label
+from onnxlens.model.storage import Array, Model
 from onnxlens.runtime.session import Session
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import UsageError
-from onnxlens.support.progress import Progress, no_progress
-from onnxlens_commands.diff.weight_errors import weight_sqnr
+from onnxlens.support.progress import Progress
 from onnxlens_commands.judge.powers import Powers, unpadded
 from onnxlens_commands.judge.tuning.layers import OWN, counterparts, exposed, largest_weight, principal_nodes
 from onnxlens_commands.rewrites.trials import typical_feeds
 
 MAX_SAMPLES = 16
+
+_CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -40,9 +45,7 @@ class LayerError:
     has_weights: bool
 
 
-def layer_errors(
-    before: SizedModel, after: SizedModel, mask: str | None = None, progress: Progress = no_progress
-) -> list[LayerError]:
+def layer_errors(before: SizedModel, after: SizedModel, mask: str | None, progress: Progress) -> list[LayerError]:
     """The worst own error first. A subgraph is part of its node."""
     pairs = counterparts(before, after)
     if not pairs:
@@ -89,6 +92,36 @@ def _layers(
             position=position,
             own_sqnr_db=own[value].sqnr_db,
             sqnr_db=built_up[value].sqnr_db,
-            weight_sqnr_db=weight_sqnr(before.view.model, weight, after.view.model, stored) if weight else None,
+            weight_sqnr_db=_weight_sqnr(before.view.model, weight, after.view.model, stored) if weight else None,
             has_weights=weight is not None,
         )
+
+
+def _weight_sqnr(model: Model, weight: Weight, other: Model, stored: Mapping[str, Weight]) -> float | None:
+    """Against its namesake in another model, or what ONNX Runtime's quantizer names after it."""
+    expected = model.array(weight.proto)
+    candidates = (each for each in _restored(weight.name, other, stored) if each.size == expected.size)
+    aligned = (each if each.shape == expected.shape else each.T for each in candidates)
+    return max((_powers(expected, each).sqnr_db for each in aligned), default=None)
+
+
+def _powers(expected: Array, actual: Array) -> Powers:
+    a = expected.ravel()
+    b = actual.ravel()
+    chunks = (Powers.of(a[n : n + _CHUNK], b[n : n + _CHUNK]) for n in range(0, a.size, _CHUNK))
+    return reduce(Powers.plus, chunks, Powers())
+
+
+def _restored(name: str, model: Model, stored: Mapping[str, Weight]) -> Iterator[Array]:
+    """Scales for each channel are tried along every axis that they fit."""
+    parts = [stored.get(f"{name}_{part}") for part in ("quantized", "scale", "zero_point")]
+    if not all(parts[:2]):
+        twins = (stored.get(each) for each in (name, f"{name}_float16"))
+        yield from (model.array(twin.proto) for twin in twins if twin and is_float(twin.dtype))
+        return
+    codes, scale, *offset = (model.array(part.proto).astype(np.float32) for part in parts if part)
+    zero = offset[0] if offset else np.zeros_like(scale)
+    for axis, length in enumerate(codes.shape):
+        if scale.size == zero.size and (scale.size == length or (scale.size == 1 and axis == 0)):
+            shape = [-1 if each == axis else 1 for each in range(codes.ndim)]
+            yield (codes - zero.reshape(shape)) * scale.reshape(shape)

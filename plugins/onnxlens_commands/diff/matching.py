@@ -20,16 +20,11 @@ Key: TypeAlias = Callable[[Vertex], Hashable]
 _MAX_REPLACEMENT = 8
 
 
-def _whole(vertex: Vertex) -> Hashable:
-    return vertex.above, vertex.below, vertex.fingerprint
-
-
-_ANCHORS: list[Key] = [
-    _whole,
+_SURE_ANCHORS: list[Key] = [
+    lambda vertex: (vertex.above, vertex.below, vertex.fingerprint),
     lambda vertex: (vertex.op, vertex.fingerprint) if vertex.fingerprint else None,
-    lambda vertex: vertex.above,
-    lambda vertex: vertex.below,
 ]
+_ONE_SIDED_ANCHORS: list[Key] = [lambda vertex: vertex.above, lambda vertex: vertex.below]
 _TIE_BREAKS: list[Key] = [
     lambda _: True,
     lambda vertex: vertex.fingerprint,
@@ -57,10 +52,10 @@ class _Matcher:
         self._frontier: deque[Vertex] = deque()
 
     def run(self) -> None:
-        for key in _ANCHORS[:2]:
+        for key in _SURE_ANCHORS:
             self.pair_unique(self._before, self._after, key)
         self._spread(_alike)
-        for key in _ANCHORS[2:]:
+        for key in _ONE_SIDED_ANCHORS:
             self.pair_unique(self._before, self._after, key)
             self._spread(_alike)
         for guess in False, True:
@@ -138,12 +133,8 @@ class _Matcher:
         Yields the vertices that found kin, as what lies behind those is worth a look too.
         """
         for ours, theirs in _sources(a, self.pairs[a]):
-            if (
-                ours.node
-                and theirs.node
-                and ours.computes == theirs.computes
-                and self.free([ours, theirs]) == [ours, theirs]
-            ):
+            are_free = self.free([ours, theirs]) == [ours, theirs]
+            if are_free and ours.node and theirs.node and ours.computes == theirs.computes:
                 others = self._behind(theirs)
                 nearest = ((x, max(others, key=partial(_kinship, x))) for x in self._behind(ours))
                 kin = next((pair for pair in nearest if any(_kinship(*pair))), None)

@@ -17,6 +17,7 @@ from onnxlens_commands.cost.sections import known_totals
 from onnxlens_commands.diff.blame import layer_sections
 from onnxlens_commands.diff.layer_errors import LayerError
 from onnxlens_commands.diff.speed import SpeedChange
+from onnxlens_commands.diff.weight_changes import WeightChange
 from onnxlens_commands.estimate.findings import estimates_sections
 from onnxlens_commands.judge.sections import accuracy_sections, deciding_figures, text_sections, verification_sections
 from onnxlens_commands.judge.verification import Verification, answers_of
@@ -44,20 +45,6 @@ class NodeChange:
     op_after: str
     changes: tuple[str, ...]
     """Each as "what: old → new"."""
-
-
-@dataclass(frozen=True)
-class WeightChange:
-    """A weight that both models have, and how it differs."""
-
-    name: str
-    name_after: str
-    before: str
-    """The type and shape."""
-    after: str
-    largest_difference: float | None
-    types: tuple[str, str]
-    same_shape: bool
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -88,8 +75,9 @@ class DiffReport(Report):
     @property
     def failures(self) -> tuple[str, ...]:
         """Why a `max_drop` that was given is not met."""
-        is_missed = self.outputs and self._has_limits and self.outputs.status != "verified"
-        return (self.outputs.reason,) if self.outputs and is_missed else ()
+        if self._has_limits and self.outputs and self.outputs.status != "verified":
+            return (self.outputs.reason,)
+        return ()
 
     @property
     def title(self) -> str:
@@ -125,11 +113,8 @@ class DiffReport(Report):
             if lines
         ]
         if not notes and not self.weights_unread:
-            notes = [
-                Note("No change", ["The nodes, weights and interface are the same, whatever their names."]).keyed(
-                    "unchanged"
-                )
-            ]
+            line = "The nodes, weights and interface are the same, whatever their names."
+            notes = [Note("No change", [line]).keyed("unchanged")]
         if self.metadata:
             notes.append(Note("Metadata", capped(self.metadata, self.limit)).keyed("metadata"))
         estimates = estimates_sections([(side.model, side.estimate) for side in (self.before, self.after)], "Model")
@@ -163,9 +148,8 @@ class DiffReport(Report):
         rows = [change_row(name, before.get(name), after.get(name), judged) for name in COMPARED]
         rows += node_rows(self.before.op_counts, self.after.op_counts, self.limit)
         sizes = {**self.after.reference_sizes, **self.before.reference_sizes} or self.before.sizes or self.after.sizes
-        return Table(
-            f"{'Counted' if self.profile else 'Totals'}{at_sizes(sizes)}", ("", "Before", "After", "Change"), rows
-        ).keyed("totals")
+        title = "Counted" if self.profile else "Totals"
+        return Table(title + at_sizes(sizes), ("", "Before", "After", "Change"), rows).keyed("totals")
 
     def _weights(self) -> Iterator[str]:
         alike = defaultdict(list)
@@ -217,7 +201,8 @@ def macs_change(before: float | None, after: float | None) -> str:
         return "MACs not known"
     if before == after:
         return "same MACs"
-    return f"{percent(abs(after / before - 1)) if before else ''} {'more' if after > before else 'fewer'} MACs".strip()
+    direction = "more" if after > before else "fewer"
+    return f"{percent(abs(after / before - 1))} {direction} MACs" if before else f"{direction} MACs"
 
 
 def _change_text(change: NodeChange) -> str:

@@ -18,6 +18,7 @@ from onnxlens_commands.timing.clock import Speedup
 from onnxlens_commands.timing.rows import module_depth, time_rows
 
 _TONES: dict[str, Tone] = {"faster": "good", "slower": "bad", "same": "plain", "too noisy": "plain"}
+_COLUMNS = "Before", "After", "Change"
 _MAX_MODULES = 6
 _NOTABLE = 0.02  # of the time before
 _NOISE_BYTES = 4 << 20
@@ -48,13 +49,10 @@ class SpeedChange:
             ["Resident memory", *memory[1:]],
             ["Load", seconds_cell(old.load_seconds or 0), seconds_cell(new.load_seconds or 0), Cell("")],
         ]
-        yield Table(f"Measured on {plural(old.threads or 1, 'thread')}", ("", "Before", "After", "Change"), rows).keyed(
-            "measured"
-        )
+        title = f"Measured on {plural(old.threads or 1, 'thread')}"
+        yield Table(title, ("", *_COLUMNS), rows).keyed("measured")
         if modules := list(self._modules()):
-            yield Table("Modules that gained or lost", ("Module", "Before", "After", "Change"), modules).keyed(
-                "modules"
-            )
+            yield Table("Modules that gained or lost", ("Module", *_COLUMNS), modules).keyed("modules")
         shapes = capped((f"{name} {list(shape)}" for name, shape in old.input_shapes.items()), 3)
         interval = f"{self.speedup.low:.2f} to {self.speedup.high:.2f}"
         lines = [
@@ -79,12 +77,8 @@ class SpeedChange:
             for name in sorted(changes, key=lambda name: -abs(changes[name]))[:_MAX_MODULES]:
                 if abs(change := changes[name]) >= _NOTABLE * sum(old.values()):
                     sign = "+" if change > 0 else "-"
-                    yield [
-                        name,
-                        seconds_cell(old.get(name, 0)),
-                        seconds_cell(new.get(name, 0)),
-                        Cell(sign + seconds_text(abs(change)), change),
-                    ]
+                    times = (seconds_cell(side.get(name, 0)) for side in (old, new))
+                    yield [name, *times, Cell(sign + seconds_text(abs(change)), change)]
 
     def _plain(self) -> dict[str, Any]:
         sides = {"before": self.before.data(), "after": self.after.data()}
