@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from graphlib import TopologicalSorter
 from typing import Any, NamedTuple, TypeAlias
 
-from onnxlens.editing.editor import Basis, Decode, EditLog, Editor
+from onnxlens.editing.editor import Basis, Decode, EditLog, Editor, GraphEditor
 from onnxlens.editing.runs import GoalOptions
 from onnxlens.editing.transform import Transform
 from onnxlens.model.save import copy_of
@@ -21,7 +22,6 @@ from onnxlens.support.records import Guard
 from onnxlens_commands.folders.parting import is_joined
 from onnxlens_commands.judge.goals import Goal, read_limits
 from onnxlens_commands.judge.judge import Judge
-from onnxlens_commands.transform.ordering import sort_nodes
 from onnxlens_commands.transform.report import Applied
 from onnxlens_commands.transform.runs import SampleRuns
 
@@ -58,11 +58,8 @@ class Application:
             raise unknown_name("transform", named, registry.transforms)
         record = registry.transforms[named] if isinstance(named, str) else named
         options = build_options(record.options, given, record.name)
-        return cls(
-            record,
-            options,
-            None if record.default_goal is None else Goal(_asked(options, registry), record.default_goal),
-        )
+        goal = None if record.default_goal is None else Goal(_asked(options, registry), record.default_goal)
+        return cls(record, options, goal)
 
     @property
     def needs_samples(self) -> bool:
@@ -94,13 +91,34 @@ class Application:
         try:
             with Guard(self.transform, answers=(OnnxLensError,)):
                 editor = Editor(result, shapes, log, runs)
-                sort_nodes(editor)
+                _sort_nodes(editor)
                 axes = self.transform.batch_axes(editor, self.options) if self.transform.batch_axes else None
                 self.transform.apply(editor, self.options)
         except PluginFault as fault:
             raise PluginError(f"Nothing was written: {fault}") from fault
         left = {reason: tuple(names) for reason, names in log.left_alone.items()}
         return Outcome(result, Applied(self.transform.name, dict(log.changes), left, log.kept), axes, log.decoding)
+
+
+def _sort_nodes(editor: Editor) -> None:
+    """Transforms may count on producers coming first. ONNX Runtime does not ask it, and its converters do not keep it.
+
+    A graph that is in running order stays as it is.
+    """
+    changed = [_reordered(graph) for graph in editor.graphs()]
+    if any(changed):
+        editor.refresh()
+
+
+def _reordered(graph: GraphEditor) -> bool:
+    nodes = graph.nodes()
+    made_at = {name: at for at, node in enumerate(nodes) for name in node.output[:] if name}
+    needs = {at: [made_at[name] for name in graph.reads(node) if name in made_at] for at, node in enumerate(nodes)}
+    if all(source < at for at, sources in needs.items() for source in sources):
+        return False
+    ranks = {id(nodes[at]): rank for rank, at in enumerate(TopologicalSorter(needs).static_order())}
+    graph.proto.node.sort(key=lambda node: ranks[id(node)])
+    return True
 
 
 def _asked(options: object, registry: Registry) -> dict[str, float]:

@@ -44,14 +44,17 @@ def _command(record: "Transform", words: Sequence[str]) -> Command:
         model: Annotated[
             Path | None, Argument(metavar="MODEL", help="An ONNX file, or an exported folder.", show_default=False)
         ] = None,
-        output: Annotated[Path | None, Option("-o", "--output", metavar="OUT", help="Without it, a dry run.")] = None,
+        output: Annotated[
+            Path | None,
+            Option("-o", "--output", metavar="OUT", help="Where to save the result. Without it, a dry run."),
+        ] = None,
         no_verify: NoVerify = False,
         external_data: ExternalData = False,
         max_samples: Annotated[
             int | None, Option(min=1, metavar="N", help="Use at most so many samples, taken evenly.")
         ] = None,
         seconds: Annotated[
-            float | None, Option(metavar="N", help="End within this time, with the best so far.", hidden=not is_lossy)
+            float | None, Option(metavar="N", help="Time limit. The best result so far is taken.", hidden=not is_lossy)
         ] = None,
         verbose: Annotated[bool, Option("--verbose", hidden=True)] = False,
         script_input: Annotated[Path | None, Option("--input", hidden=True)] = None,

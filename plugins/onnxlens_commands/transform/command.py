@@ -18,12 +18,7 @@ from onnxlens.model.load import ModelSource
 from onnxlens.model.save import without_scratch
 from onnxlens.model.storage import Model
 from onnxlens.sized_model import SizedModel
-from onnxlens.support.errors import (
-    Crash,
-    ModelError,
-    SizeError,
-    UsageError,
-)
+from onnxlens.support.errors import Crash, ModelError, SizeError, UsageError
 from onnxlens.support.files import FilePath
 from onnxlens.support.progress import Progress, no_progress
 from onnxlens.support.records import outside_plugins
@@ -42,7 +37,7 @@ from onnxlens_commands.transform.affording import affordable_shares, time_for
 from onnxlens_commands.transform.application import Application, Named, Outcome, Request
 from onnxlens_commands.transform.declarations import differ_only_in_notes, redeclares, resized, undeclared
 from onnxlens_commands.transform.ends import counterpart
-from onnxlens_commands.transform.report import CAN_SKIP, SKIPPED, Snapshot, TransformReport, VerificationError
+from onnxlens_commands.transform.report import CAN_SKIP, Snapshot, TransformReport, VerificationError
 from onnxlens_commands.transform.shrunk import cautions
 from onnxlens_commands.transform.verdict import Standard
 
@@ -100,13 +95,13 @@ def _opened(given: Given, model: ModelSource, output: FilePath | None, steps: Se
     if given.arguments.get("inputs") or not any(step.transform.changes_ends for step in steps):
         return open_model(given, model, output=output)
     source = open_model(given.but(task=None, preprocess=None), model, output=output)
-    named = given.arguments.get("preprocess")
-    if not named:
+    if not given.arguments.get("preprocess"):
         return source
-    if not Path(named).exists():
+    named = Path(given.arguments["preprocess"])
+    if not named.exists():
         raise UsageError(f"--preprocess names {named}, which does not exist. Check the path.")
-    folders = [Path(named) if Path(named).is_dir() else Path(named).parent, *folders_of(source)]
-    return source.at(replace(source.sizes, preprocess=Path(named), folders=folders))
+    folders = [named if named.is_dir() else named.parent, *folders_of(source)]
+    return source.at(replace(source.sizes, preprocess=named, folders=folders))
 
 
 @dataclass(frozen=True)
@@ -125,11 +120,10 @@ class Job:
         original = self.source.view.model
         with original.workspace.emptied_after():
             report = self._in_time([Standard(steps, tolerance) for steps in _stages(self.steps)])
-            is_accepted = _is_accepted(report)
-            if output and is_accepted:
+            if output and report._is_accepted:
                 return self._saved(report, output, external_data)
             report = replace(report, _result=without_scratch(report._result))
-        if not is_accepted:
+        if not report._is_accepted:
             raise VerificationError(report)
         return report
 
@@ -155,7 +149,7 @@ class Job:
         """Each stage is held against the result of the one before it."""
         first, *later = stages
         report = replace(self, steps=first.steps)._tried(first, deadline)
-        if not (later and _is_accepted(report)):
+        if not (later and report._is_accepted):
             return report
         rest = replace(self, source=counterpart(self.source, report._result))._in_stages(later, deadline)
         is_idle = rest.verification.status == "unchanged"
@@ -287,10 +281,6 @@ def _stages(steps: Sequence[Application]) -> list[Sequence[Application]]:
     if sum(any(step.goal and not step.transform.changes_ends for step in stage) for stage in stages) > 1:
         raise UsageError("Lossy steps are judged together, so put none that changes the ends between two of them.")
     return stages or [[]]
-
-
-def _is_accepted(report: TransformReport) -> bool:
-    return report.verification.status in ("verified", "unchanged") or report.verification is SKIPPED
 
 
 def _snapshot(model: SizedModel, size: int) -> Snapshot:

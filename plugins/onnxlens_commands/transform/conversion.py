@@ -56,11 +56,8 @@ class Conversion:
     @property
     def failing(self) -> list[str]:
         """The layers that only a run shows must be left alone."""
-        return [
-            name
-            for name, reason in self._left.items()
-            if reason == FAILS or (reason == _NOT_TAKEN and name in self._all)
-        ]
+        left = self._left.items()
+        return [name for name, reason in left if reason == FAILS or (reason == _NOT_TAKEN and name in self._all)]
 
     @cached_property
     def unconverted(self) -> SizedModel:
@@ -101,9 +98,8 @@ class Conversion:
     def _harm(self, candidate: Candidate, judged: Verification, turn: int) -> dict[str, float]:
         """The layers inside an If or a Loop share its harm. That of rounding a sum goes to the layer before it."""
         try:
-            found = layer_harm(
-                self._judge, self.unconverted, self.unconverted.beside(candidate.view.model), judged, turn
-            )
+            converted = self.unconverted.beside(candidate.view.model)
+            found = layer_harm(self._judge, self.unconverted, converted, judged, turn)
         except RunError:  # the probe's fault: the search then goes by gain alone
             return {}
         inner = inner_layers(self._model, self.layers)

@@ -8,13 +8,12 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from onnx import GraphProto, ModelProto, ValueInfoProto, helper
+from onnx import ModelProto, ValueInfoProto, helper
 
 from onnxlens.algebra import dims
 from onnxlens.model.dtypes import dtype_name, is_float
 from onnxlens.model.ends import ENDS_KEY, ends_of
 from onnxlens.model.load import ModelSource
-from onnxlens.model.protos import graphs_in
 from onnxlens.model.save import copy_of
 from onnxlens.model.storage import Array, Model
 from onnxlens.shapes.binding import Sizes, declared_axes
@@ -22,6 +21,7 @@ from onnxlens.shapes.samples import Sample
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import SizeError, UsageError
 from onnxlens.support.progress import no_progress
+from onnxlens_commands.folders.joining import rename
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.transform.application import Application
@@ -90,7 +90,8 @@ def like_for_like(before: SizedModel, after: SizedModel, focus: Focus) -> Pair:
     renamed = after.view.model
     if moves := {old: name for old, name in {**outputs, **names, **own, **passed_on}.items() if old != name}:
         renamed = copy_of(renamed)
-        _rename(renamed.proto.graph, moves)
+        moves = {name: f"{name}/onnxlens_inner" for name in moves.values()} | moves  # an inner namesake gives way
+        rename(renamed.proto.graph, lambda name: moves.get(name, name))
         _note_names(renamed.proto, before.view.model.proto)
     if passed_on:
         focus = replace(focus, outputs=focus.outputs or before.view.graph.outputs, passed_on=list(passed_on.values()))
@@ -209,19 +210,6 @@ def _without_samples(sizes: Sizes, names: Mapping[str, str]) -> Sizes:
     shapes = {own: sizes.shapes[name] for name, own in names.items() if name in sizes.overriding}
     values = {own: sizes.values[name] for name, own in names.items() if name in sizes.fixed_values}
     return replace(Sizes.of(None, shapes, values), shared=True)
-
-
-def _rename(graph: GraphProto, names: Mapping[str, str]) -> None:
-    """All at once. An inner value that has one of the new names gives way."""
-    moves = {new: f"{new}/onnxlens_inner" for new in names.values()} | dict(names)
-    for body in graphs_in(graph):
-        for value in (*body.input, *body.output, *body.value_info):
-            value.name = moves.get(value.name, value.name)
-        for tensor in body.initializer:
-            tensor.name = moves.get(tensor.name, tensor.name)
-        for node in body.node:
-            node.input[:] = [moves.get(name, name) for name in node.input]
-            node.output[:] = [moves.get(name, name) for name in node.output]
 
 
 def _note_names(renamed: ModelProto, like: ModelProto) -> None:

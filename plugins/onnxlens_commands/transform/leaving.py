@@ -79,7 +79,7 @@ def unconvertible(layers: Sequence[str], works: Callable[[Mapping[str, str]], bo
     while pending and trials < _MAX_TRIALS:
         group = pending.pop(0)
         middle = len(group) // 2
-        for half in filter(None, (group[:middle], group[middle:]) if middle else ()):
+        for half in (group[:middle], group[middle:]) if middle else ():
             trials += 1
             tried = set(half)
             others = {name: FAILS for name in left if name not in tried}

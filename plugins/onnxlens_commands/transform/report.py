@@ -39,6 +39,11 @@ class Applied:
     kept: Sequence[Kept] = ()
     """If it made layers smaller."""
 
+    def _plain(self) -> dict[str, Any]:
+        left_alone = {reason: list(names) for reason, names in self.left_alone.items()}
+        kept = [each._asdict() for each in self.kept]
+        return {"name": self.name, "changes": dict(self.changes), "left_alone": left_alone, "kept": kept}
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -82,11 +87,19 @@ class TransformReport(Report):
     @property
     def title(self) -> str:
         status = self.verification.status
-        is_refused = status == "failed" or (status == "not verified" and self.verification != SKIPPED)
-        outcome = f"written to {self.output}" if self.output else "nothing written" if is_refused else "dry run"
         verdict = "not run" if status == "unchanged" else status
         names = ", ".join(step.name for step in self.applied) or "No transform"
-        return f"{names} on {self.model}: {', '.join([*self._headline(), verdict, outcome])}"
+        return f"{names} on {self.model}: {', '.join([*self._headline(), verdict, self._outcome])}"
+
+    @property
+    def _outcome(self) -> str:
+        if self.output:
+            return f"written to {self.output}"
+        return "dry run" if self._is_accepted else "nothing written"
+
+    @property
+    def _is_accepted(self) -> bool:
+        return self.verification.status in ("verified", "unchanged") or self.verification == SKIPPED
 
     def _headline(self) -> Iterator[str]:
         if self.applied and not any(step.changes for step in self.applied):
@@ -128,23 +141,14 @@ class TransformReport(Report):
             change_row("macs", before.macs, after.macs),
             *node_rows(before.op_counts, after.op_counts),
         ]
-        return Table(
-            f"Before and after{at_sizes(self.reference_sizes)}", ("", "Before", "After", "Change"), rows
-        ).keyed("totals")
+        title = f"Before and after{at_sizes(self.reference_sizes)}"
+        return Table(title, ("", "Before", "After", "Change"), rows).keyed("totals")
 
     def _fields(self) -> dict[str, Any]:
         return {
             "model": self.model,
             "output": self.output,
-            "applied": [
-                {
-                    "name": s.name,
-                    "changes": dict(s.changes),
-                    "left_alone": {r: list(n) for r, n in s.left_alone.items()},
-                    "kept": [each._asdict() for each in s.kept],
-                }
-                for s in self.applied
-            ],
+            "applied": [step._plain() for step in self.applied],
             "verification": self.verification._plain(),
             "answers": answers_of(self.verification),
             "before": self.before and asdict(self.before),

@@ -144,9 +144,8 @@ class SampleRuns(Runs[Editor]):
         self, model: Editor, convert: Callable[[Editor, Mapping[str, str]], None], layers: Mapping[str, int]
     ) -> Editor:
         may_run = bool(self._goal and self._shares.are_real)
-        return self._searched(
-            Conversion(self._judge, self._model.view, model, convert, layers, self._exclude, may_run)
-        ).editor
+        conversion = Conversion(self._judge, self._model.view, model, convert, layers, self._exclude, may_run)
+        return self._searched(conversion).editor
 
     def _searched(self, conversion: Conversion) -> Candidate:
         if self._goal is None or not self._shares.are_real:
