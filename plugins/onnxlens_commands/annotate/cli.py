@@ -13,7 +13,7 @@ def annotate(
     call: Call,
     model: ModelPath,
     output: Annotated[Path, Option("-o", "--output", metavar="OUT", help="Where to save the annotated model.")],
-    prefix: Annotated[str, Option(metavar="TEXT", help="What each key starts with.")] = "onnxlens.",
+    prefix: Annotated[str, Option(metavar="TEXT", help="The prefix of each metadata key.")] = "onnxlens.",
     external_data: ExternalData = False,
 ) -> None:
     """Write costs and shapes into a model, for Netron to show.

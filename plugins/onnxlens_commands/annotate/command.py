@@ -26,15 +26,13 @@ from onnxlens_commands.annotate.report import AnnotateReport
 from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.report import CostReport
 
-DEFAULT_PREFIX = "onnxlens."
-
 
 @takes(SampleArguments)
 def annotate(
     model: ModelSource,
     output: str | os.PathLike[str],
     *,
-    prefix: str = DEFAULT_PREFIX,
+    prefix: str = "onnxlens.",
     external_data: bool = False,
     **arguments: Unpack[SampleArguments],
 ) -> AnnotateReport:

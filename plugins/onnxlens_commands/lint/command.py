@@ -131,7 +131,7 @@ class Linter:
                 unchecked[rule.name] = "The model's shapes do not fit together."
             except (ModelError, Unknown) as error:
                 unchecked[rule.name] = str(error)
-        errors = _with_errors(found)
+        errors = [rule for rule, faults in found if faults and rule.severity == "error"]
         runs = not self._stops_every_run(model, errors)
         never_loads = any(rule.name in _FATAL_IN_EVERY_RELEASE for rule in errors)
         invalid = next((faults for rule, faults in found if rule.name == "invalid"), None)
@@ -150,7 +150,3 @@ class Linter:
             return bool(errors)
         newest = ReadOnlyModel(model)
         return any(faults_of(rule, newest) for rule in errors)
-
-
-def _with_errors(found: Sequence[tuple[LintRule, list[Fault]]]) -> list[LintRule]:
-    return [rule for rule, faults in found if faults and rule.severity == "error"]

@@ -102,12 +102,8 @@ class Mender:
             return str(error)
         if any(fault.fix and fault.fix.transform == fix.transform for fault in left):
             return "The fault is still there after it."
-        unmendable = next((fault for fault in refusals if not self._has_other_fix(fault, fix)), None)
+        unmendable = next((fault for fault in refusals if not fault.fix or fault.fix.transform == fix.transform), None)
         return f"Another fault would be left: {unmendable.message}" if unmendable else None
-
-    @staticmethod
-    def _has_other_fix(fault: Fault, fix: Fix) -> bool:
-        return fault.fix is not None and fault.fix.transform != fix.transform
 
     def _command(self, fix: Fix, source: Path, target: Path) -> str:
         flags = list(option_flags(fix.options))

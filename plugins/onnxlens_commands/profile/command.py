@@ -84,8 +84,7 @@ def timed_in_turns(before: SizedModel, after: SizedModel, seconds: float, progre
     with subjects[0].deployed() as old, subjects[1].deployed() as new:
         feed = subjects[0].warmed_up(old)
         is_alike = ANSWER in feed or _can_take(after, feed)
-        shared = feed if is_alike else None
-        feeds = feed, subjects[1].warmed_up(new, shared)
+        feeds = feed, subjects[1].warmed_up(new, feed if is_alike else None)
         times, speedup = in_turns([old, new], seconds, progress)
         return Turns(subjects, feeds, times, [old.call("footprint"), new.call("footprint")], speedup)
 

@@ -16,7 +16,7 @@ from onnxlens_commands.generation.pace import Pace, pace_table
 from onnxlens_commands.profile.findings import findings
 from onnxlens_commands.timing.clock import Latency
 from onnxlens_commands.timing.kernels import CPU, KernelTime
-from onnxlens_commands.timing.rows import TimeRow, time_rows, total_row
+from onnxlens_commands.timing.rows import TimeRow, time_rows, total_row, total_seconds
 
 _MAX_MODULES = 6
 _UNSTEADY = 1.3
@@ -76,7 +76,7 @@ class ProfileReport(Report):
         """A warning if a device does most of its work after its kernels return, where the profiler misses it."""
         if not self.latency_seconds or not self._uses_device:
             return None
-        seen = total_row("", self.kernels).seconds
+        seen = total_seconds(self.kernels)
         if seen + _OVERHEAD_SECONDS >= _LEAST_SEEN * self.latency_seconds.min:
             return None
         return (
@@ -89,7 +89,7 @@ class ProfileReport(Report):
         """Whether they stand for the run. The profiler's own work swamps tiny kernels."""
         if not self.latency_seconds or not self.kernels:
             return bool(self.kernels)
-        seen = total_row("", self.kernels).seconds
+        seen = total_seconds(self.kernels)
         return _LEAST_SEEN * self.latency_seconds.min <= seen <= _MOST_SEEN * self.latency_seconds.median
 
     @property
@@ -140,7 +140,7 @@ class ProfileReport(Report):
         yield from self.sample_notes
         if self.machine:
             yield f"{self.provider}, {self.machine}"
-        total = seconds_text(total_row("", self.kernels).seconds)
+        total = seconds_text(total_seconds(self.kernels))
         latency = self.latency_seconds
         if self.kernels:
             timed = "All times" if self.trace else "The rows"

@@ -11,6 +11,7 @@ from onnxlens.model.load import ModelSource
 from onnxlens.support.files import FilePath
 from onnxlens_commands.advise.command import advice_for
 from onnxlens_commands.advise.planning import Planner
+from onnxlens_commands.advise.report import AdviceReport
 from onnxlens_commands.cost.breakdown import Ranking
 from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.estimate.estimator import Estimator
@@ -53,11 +54,10 @@ def report(
     partition = report_partitions(sized, provider_input_of(sized, optimize), providers, ort_version)
     needy = [p for p, result in zip(providers, partition.providers, strict=True) if result._problems or result.failure]
     too_slow = ["simplify"] if len(sized.view.graph.nodes) > _MOST_NODES_TO_SIMPLIFY else []
-    needs_plans = advice and needy and not partition.failures
-    planner = Planner(sized, optimize, progress, without=too_slow) if needs_plans else None
-    plans = tuple(advice_for(planner, provider) for provider in needy if planner)
-    if planner:
-        plans = rehearsed(plans, planner)
+    plans: tuple[AdviceReport, ...] = ()
+    if advice and needy and not partition.failures:
+        planner = Planner(sized, optimize, progress, without=too_slow)
+        plans = rehearsed([advice_for(planner, provider) for provider in needy], planner)
         partition = replace(partition, _planned=tuple(plan.provider for plan in plans if plan._is_worth_following))
     progress("looking for faults", 2, 3)
     return FullReport(

@@ -83,8 +83,13 @@ def with_likely_graph(view: ModelView, profile: Profile) -> tuple[Profile, list[
     if not all(node.proto.name for node in view.graph.all_nodes()):
         written = [Kernel(node.name, node.op[1]) for node in view.graph.all_nodes()]
         profile = profile._replace(kernels=list(_renamed(profile.kernels, made_here or written)))
-    local = {(kernel.name, kernel.op): kernel for kernel in made_here}
-    return profile, [local.get((each.name, each.op)) or Kernel(each.name, each.op) for each in profile.kernels]
+    return profile, _with_edges(profile, made_here)
+
+
+def _with_edges(profile: Profile, graph: Sequence[Kernel]) -> list[Kernel]:
+    """Each kernel that ran, as the graph has it if it does."""
+    known = {(kernel.name, kernel.op): kernel for kernel in graph}
+    return [known.get((each.name, each.op)) or Kernel(each.name, each.op) for each in profile.kernels]
 
 
 def _renamed(traced: Sequence[TracedKernel], local: Sequence[Kernel]) -> Iterator[TracedKernel]:
@@ -124,13 +129,11 @@ def _kernels_in(path: Path) -> list[Kernel]:
 
 def kernel_times(view: ModelView, costs: NodeCosts, profile: Profile, graph: Sequence[Kernel]) -> list[KernelTime]:
     """Raises `UsageError` if the profile is of another model."""
-    # Branches often use the same names, so only what ran is matched.
-    edges = {kernel[:2]: kernel for kernel in graph}
     rows = {row.number: row for row in costs.rows}
-    graph = [edges.get(each[:2]) or Kernel(each.name, each.op) for each in profile.kernels]
     nodes = [node for node in view.graph.all_nodes() if node.index in rows]
     sizes = {name for node in nodes if _gives_sizes(rows[node.index]) for name in node.outputs}
-    origins = Origins(nodes, graph, sizes)
+    # Branches often use the same names, so only what ran is matched.
+    origins = Origins(nodes, _with_edges(profile, graph), sizes)
     on_cpu = (each.provider == CPU and not is_adapter(each.op) for each in profile.kernels)
     known = list(compress(origins.recognised, on_cpu))
     if 2 * sum(known) < len(known):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from onnxlens.model.modules import module_name, telling_depth
@@ -35,7 +35,7 @@ def time_rows(kernels: Sequence[KernelTime], by: str, depth: int | None = None, 
     depth = depth or module_depth(kernels)
     for kernel in kernels:
         groups[_group(kernel, by, depth)].append(kernel)
-    ranked = sorted(groups.items(), key=lambda group: -sum(kernel.seconds for kernel in group[1]))
+    ranked = sorted(groups.items(), key=lambda group: -total_seconds(group[1]))
     if top and len(ranked) > top + 1:
         rest = ranked[top:]
         others = Cut.of([name for name, _ in rest], f"{len(rest):,} others")
@@ -51,7 +51,12 @@ def _group(kernel: KernelTime, by: str, depth: int) -> str:
     return (kernel.main_op if by == "op" else kernel.main_node) or f"{kernel.op} {ADDED}"
 
 
+def total_seconds(kernels: Iterable[KernelTime]) -> float:
+    """The time of these kernels together."""
+    return sum(kernel.seconds for kernel in kernels)
+
+
 def total_row(name: str, kernels: Sequence[KernelTime]) -> TimeRow:
     """These kernels as one row."""
     macs = [kernel.macs for kernel in kernels]
-    return TimeRow(name, sum(k.seconds for k in kernels), None if None in macs else sum(filter(None, macs)), len(macs))
+    return TimeRow(name, total_seconds(kernels), None if None in macs else sum(filter(None, macs)), len(macs))
