@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -14,7 +14,7 @@ import numpy as np
 
 from onnxlens.api import Array, SampleTarget, UsageError, plural, read_text
 from onnxlens_builtin.samples.reading import naming
-from onnxlens_builtin.samples.tables import LABEL_COLUMNS, cell_label, content_of, rows_in
+from onnxlens_builtin.samples.tables import LABEL_COLUMNS, cell_label, column_among, content_of, rows_in
 
 _FILE_COLUMNS = "file_name filename file image path image_path audio".split()
 _TEXT_COLUMNS = "text transcription transcript sentence normalized_text".split()
@@ -49,13 +49,9 @@ def labels_of(pictures: Sequence[Path], target: SampleTarget, may_be_boxes: bool
         return found
     if own := _in_text_files(pictures, None, may_be_boxes):
         return _noted(own, "YOLO's text files" if may_be_boxes else "text files", pictures, target)
-    has_classes = (
-        target.folder and len({picture.parent.name for picture in pictures if picture.parent != target.folder}) > 1
-    )
-    by_folder = {
-        picture: picture.parent.name for picture in pictures if has_classes and picture.parent != target.folder
-    }
-    return _noted(by_folder, "the names of their folders", pictures, target)
+    by_folder = {picture: picture.parent.name for picture in pictures if picture.parent != target.folder}
+    has_classes = target.folder and len(set(by_folder.values())) > 1
+    return _noted(by_folder, "the names of their folders", pictures, target) if has_classes else {}
 
 
 def _noted(labels: dict[Path, Any], source: object, pictures: Sequence[Path], target: SampleTarget) -> dict[Path, Any]:
@@ -68,15 +64,14 @@ def _noted(labels: dict[Path, Any], source: object, pictures: Sequence[Path], ta
 def _matched(by_name: Mapping[str, Any], file: Path, pictures: Sequence[Path]) -> dict[Path, Any]:
     """By the path from the file's folder, or else by a file name that only one label and one picture have."""
     by_path = {os.path.abspath(file.parent / name.replace("\\", "/")): label for name, label in by_name.items()}  # noqa: PTH100
-    labels_by_base, pictures_by_base = defaultdict(list), defaultdict(list)
+    labels_by_base = defaultdict(list)
     for name, label in by_name.items():
         labels_by_base[PurePosixPath(name.replace("\\", "/")).name].append(label)
-    for picture in pictures:
-        pictures_by_base[picture.name].append(picture)
+    uses = Counter(picture.name for picture in pictures)
     found = {}
     for picture in pictures:
         namesakes = labels_by_base[picture.name] or labels_by_base[picture.stem]
-        is_unique = len(namesakes) == len(pictures_by_base[picture.name]) == 1
+        is_unique = len(namesakes) == uses[picture.name] == 1
         label = by_path.get(os.path.abspath(picture), namesakes[0] if is_unique else None)  # noqa: PTH100
         if label is not None:
             found[picture] = label
@@ -87,10 +82,8 @@ def _listed(file: Path, target: SampleTarget) -> dict[str, Any]:
     rows = list(rows_in(file, [*_FILE_COLUMNS, *LABEL_COLUMNS], target).values())
     columns = list(rows[0]) if rows else []
     is_headless = columns == ["column 1", "column 2"]
-    name = columns[0] if is_headless else next((each for each in _FILE_COLUMNS if each in columns), None)
-    label = (
-        columns[1] if is_headless else next((each for each in LABEL_COLUMNS + _TEXT_COLUMNS if each in columns), None)
-    )
+    name = columns[0] if is_headless else column_among(_FILE_COLUMNS, columns)
+    label = columns[1] if is_headless else column_among(LABEL_COLUMNS + _TEXT_COLUMNS, columns)
     if name and label:
         return {str(row.get(name, "")).strip(): cell_label(row.get(label)) for row in rows}
     if file == target.labels:
@@ -119,9 +112,8 @@ def _coco(file: Path) -> dict[str, Drawn]:
                 raise UsageError(f"{file} has a box or a size for {image['file_name']} that is no number.")
             corners = np.c_[sides[:, :2], sides[:, :2] + sides[:, 2:]]
             classes = [int(box["category_id"]) for box in own]
-            found[image["file_name"]] = Drawn(
-                corners, classes, [str(box.get("iscrowd")) in ("1", "True") for box in own], categories
-            )
+            is_crowd = [str(box.get("iscrowd")) in ("1", "True") for box in own]
+            found[image["file_name"]] = Drawn(corners, classes, is_crowd, categories)
         return found
 
 
@@ -162,11 +154,10 @@ def _drawn(text: str, file: Path | None) -> Drawn:
             points = np.empty((0, 2))
         if len(points) < 2 or not np.all(abs(points) <= 2):
             raise UsageError(f"{file}, line {number}, is not a class and a box in shares, such as 0 0.5 0.5 0.2 0.1.")
-        ends = (
-            (points[0] - points[1] / 2, points[0] + points[1] / 2)
-            if len(points) == 2
-            else (points.min(0), points.max(0))
-        )
-        corners.append(np.concatenate(ends))
+        if len(points) == 2:
+            centre, size = points
+            corners.append(np.concatenate([centre - size / 2, centre + size / 2]))
+        else:
+            corners.append(np.concatenate([points.min(0), points.max(0)]))
         classes.append(int(kind))
     return Drawn(np.reshape(corners, (-1, 4)), classes, [False] * len(classes), {})

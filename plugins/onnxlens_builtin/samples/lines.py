@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnxlens.api import SampleTarget, UsageError
-from onnxlens_builtin.samples.tables import LABEL_COLUMNS, Rows, cell_label, content_of, is_number, rows_in
+from onnxlens_builtin.samples.tables import (
+    LABEL_COLUMNS,
+    Rows,
+    cell_label,
+    column_among,
+    content_of,
+    is_number,
+    rows_in,
+)
 
 _KNOWN_COLUMNS = (
     "text text_pair, sentence1 sentence2, text1 text2, text_a text_b, sentence_a sentence_b, premise hypothesis, "
@@ -75,7 +83,7 @@ def labels_in_order(path: Path, count: int, target: SampleTarget) -> list[Any]:
     """From a file with one for each sample: on each line, or in a column."""
     rows = list(rows_in(path, LABEL_COLUMNS, target).values())
     columns = list(rows[0]) if rows else []
-    column = next((name for name in LABEL_COLUMNS if name in columns), columns[0] if len(columns) == 1 else None)
+    column = columns[0] if len(columns) == 1 else column_among(LABEL_COLUMNS, columns)
     if column is None:
         raise UsageError(f"It is not clear where the labels of {path} are. Call their column 'label'.")
     labels = [cell_label(row.get(column)) for row in rows]
@@ -137,7 +145,7 @@ def _label_column(rows: Sequence[Mapping[str, Any]], texts: Sequence[str]) -> st
     """By a usual name. Without a header, it is the one beside the text that is no running number or id."""
     others = [name for name in rows[0] if name not in texts]
     if "column 1" not in rows[0]:
-        return next((name for name in LABEL_COLUMNS if name in others), None)
+        return column_among(LABEL_COLUMNS, others)
     if len(others) > 1:
         is_score = {name: any("." in row.get(name, "") and is_number(row[name]) for row in rows) for name in others}
         others = [name for name in others if is_score[name] or not _seldom_repeats(rows, name)]

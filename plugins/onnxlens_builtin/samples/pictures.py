@@ -157,8 +157,7 @@ def _flattened(picture: Image.Image, on_white: bool) -> Image.Image:
 def _mask(port: Port, unpadded: Array) -> Array:
     """Some exports fix the mask at a size of its own."""
     shape = port.shape or unpadded.shape
-    if len(shape) == unpadded.ndim and all(
-        size in (None, own) for size, own in zip(shape, unpadded.shape, strict=True)
-    ):
+    axes = zip(shape, unpadded.shape, strict=False)
+    if len(shape) == unpadded.ndim and all(size in (None, own) for size, own in axes):
         return unpadded
     return np.ones([size or len(unpadded) for size in shape], np.int64)

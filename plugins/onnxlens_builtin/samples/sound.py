@@ -102,9 +102,9 @@ class _Feeder:
             raise UsageError(f"{file} holds no sound. Move it out.")
         wave, wanted = channels.mean(1), self.settings["sampling_rate"]
         wave = (wave if rate == wanted else soxr.resample(wave, rate, wanted))[: self._length]
-        return np.asarray(
-            (wave - wave.mean()) / np.sqrt(wave.var() + 1e-7) if self.settings.get("do_normalize") else wave
-        )
+        if self.settings.get("do_normalize"):
+            wave = (wave - wave.mean()) / np.sqrt(wave.var() + 1e-7)
+        return np.asarray(wave)
 
     def _log_mels(self, wave: Array) -> Array:
         size, hop = self.settings["n_fft"], self.settings["hop_length"]

@@ -6,7 +6,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -65,6 +65,11 @@ def rows_in(path: Path, headings: Collection[str], target: SampleTarget) -> Rows
     return found
 
 
+def column_among(names: Iterable[str], columns: Container[str]) -> str | None:
+    """The first of these names that is a column."""
+    return next((name for name in names if name in columns), None)
+
+
 def is_number(cell: object) -> bool:
     """With a decimal point or a decimal comma."""
     return bool(_NUMBER.fullmatch(str(cell).strip()))
@@ -90,7 +95,11 @@ def _cells(path: Path, content: str, headings: Collection[str]) -> tuple[str, li
         lines[0] = ""
     names = re.split("[,;|]", lines[0])
     is_csv = path.suffix.lower() == ".csv" or ("\t" not in content and names[1:] and _plain(names[-1]) in headings)
-    delimiter = declared[1] if declared else _delimiter(lines) if is_csv else "\t"
+    delimiter = "\t"
+    if declared:
+        delimiter = declared[1]
+    elif is_csv:
+        delimiter = _delimiter(lines)
     if delimiter == "\t" and not is_csv:
         rows = list(_tabbed(lines))
     else:
@@ -105,11 +114,8 @@ def _delimiter(lines: Sequence[str]) -> str:
     """The one that most lines have, outside quotes. Sentences hold commas, so any other wins a tie."""
     bare = [_QUOTED.sub("", line) for line in lines[:_LINES_SEEN] if line.strip()]
     best = max("\t;|,", key=lambda mark: sum(mark in line for line in bare))
-    return (
-        best
-        if any(best in line for line in bare[:_MOST_TITLES]) and 2 * sum(best in line for line in bare) > len(bare)
-        else ","
-    )
+    has_it = [best in line for line in bare]
+    return best if any(has_it[:_MOST_TITLES]) and 2 * sum(has_it) > len(bare) else ","
 
 
 def _tabbed(lines: Sequence[str]) -> Iterator[_Cells]:

@@ -38,9 +38,8 @@ def read(files: Sequence[Path], target: SampleTarget) -> Iterator[Sample]:
         ((name, port),) = strings.items()
         for line in lines:
             array = np.array(" ".join(np.hstack(line.texts)), object).reshape([1] * len(port.shape or ()))
-            yield Sample(
-                line.name, partial(dict, {name: array}), None if line.label is None else partial(copy, line.label)
-            )
+            label = None if line.label is None else partial(copy, line.label)
+            yield Sample(line.name, partial(dict, {name: array}), label)
     elif lines:
         lines = as_prompts(lines, target)
         feeder = _Feeder(files[0], lines, target)
@@ -112,14 +111,9 @@ class _Feeder:
             encoding.pad(length, pad_id=self._pad, direction="left" if self._pads_left else "right")
         mask = np.array([encoding.attention_mask for encoding in encodings])
         counted = np.maximum(mask.cumsum(1) - 1, 0) if self._pads_left else np.tile(np.arange(length), (len(lines), 1))
-        return self._arrays(
-            {
-                "ids": np.array([encoding.ids for encoding in encodings]),
-                "mask": mask,
-                "types": np.array([encoding.type_ids for encoding in encodings]),
-                "positions": counted,
-            }
-        )
+        ids = np.array([encoding.ids for encoding in encodings])
+        types = np.array([encoding.type_ids for encoding in encodings])
+        return self._arrays({"ids": ids, "mask": mask, "types": types, "positions": counted})
 
     def _arrays(self, tokens: Mapping[str, Array]) -> dict[str, Array]:
         arrays = {}
