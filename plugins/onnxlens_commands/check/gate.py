@@ -162,7 +162,7 @@ def require_shared_names(project: Project, checked: Sequence[CostReport], regist
 def _require_model(baseline: ModelSource, measured: str) -> None:
     if saved_report(baseline):
         raise UsageError(
-            f"{measured} is measured by running the baseline, so it must be a model. {baseline} is a report."
+            f"{measured} is measured by running the baseline, so it must be a model. {baseline!s} is a report."
         )
 
 

@@ -75,10 +75,10 @@ def diff(
         raise UsageError("--batch, --threads and --live are for running the models. Add --run or --profile.")
     if saved := saved_report(before):
         if run or profile or device:
-            raise UsageError(f"--run, --profile and --device need the old model, and {before} is a saved report.")
+            raise UsageError(f"--run, --profile and --device need the old model, and {before!s} is a saved report.")
         return diff_saved(saved, open_model(given, after, shared=True), limit)
     if (path := json_path(after)) and path.is_file() and saved_report(path):
-        raise UsageError(f"{after} is a saved report, which can only be the old side. Name it first.")
+        raise UsageError(f"{after!s} is a saved report, which can only be the old side. Name it first.")
     first = open_model(replace(given, kin=[after]), before, shared=True)
     second = first.beside(as_one(after))
     if by and is_joined(first.view.model):
