@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import NodeProto, helper, numpy_helper
 
 from onnxlens.api import Editor, Tensor, attributes, dtype_code, require
-from onnxlens_builtin.transforms.rewriting import BROADCASTS_AS_NUMPY
+from onnxlens_builtin.transforms.rewriting import BROADCASTS_AS_NUMPY, set_attributes
 
 
 class Site(NamedTuple):
@@ -30,20 +31,14 @@ class _Nodes(list[NodeProto]):
         return self[-1].output[0]
 
 
-def _set(node: NodeProto, **settings: Any) -> None:
-    kept = [helper.make_attribute(*item) for item in {**attributes(node), **settings}.items()]
-    del node.attribute[:]
-    node.attribute.extend(kept)
-
-
 def _resize(nodes: _Nodes, new: NodeProto, site: Site) -> None:
     """Before opset 11, the nearest pixel was rounded up along an axis that shrinks, and down along one that grows."""
-    _set(new, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+    set_attributes(new, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
     if site.node.op_type == "Resize" and attributes(new).get("mode", "nearest") == "nearest":
         known = site.known(new.input[2]).value
         scales = [None] if known is None else list(known.flat)
         if all(isinstance(scale, float) and scale <= 1 for scale in scales):
-            _set(new, nearest_mode="ceil")
+            set_attributes(new, nearest_mode="ceil")
         elif not all(isinstance(scale, float) and scale >= 1 for scale in scales):
             one = nodes.add("Constant", value=numpy_helper.from_array(np.array(1, np.float32)))
             down, up = (nodes.add(op_type, new.input[2], one) for op_type in ("Min", "Max"))
@@ -90,10 +85,8 @@ def broadcasts_the_old_way(node: NodeProto, source: int) -> bool:
 def with_new_broadcasting(editor: Editor, site: Site, target: int) -> list[NodeProto]:
     """The second operand was laid along `axis`, or a PRelu's along the channels. Now their last axes meet."""
     old = site.node
-    new = NodeProto()
-    new.CopyFrom(old)
-    del new.attribute[:]
-    new.attribute.extend(each for each in old.attribute if each.name not in ("axis", "broadcast", "consumed_inputs"))
+    new = copy(old)
+    set_attributes(new, axis=None, broadcast=None, consumed_inputs=None)
     nodes = _Nodes(editor, old.name or old.output[0])
     settings = attributes(old)
     if old.op_type == "PRelu" or (settings.get("broadcast") and "axis" in settings):

@@ -8,6 +8,7 @@ makes of each is spliced in.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 
 import onnx
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, defs, helper, version_converter
@@ -20,6 +21,7 @@ from onnxlens_builtin.transforms.old_meanings import (
     same_meaning,
     with_new_broadcasting,
 )
+from onnxlens_builtin.transforms.rewriting import set_attributes
 
 _ONLY_GAINED_TYPES = ("Constant", "If", "Loop", "Scan")
 _FLATTENED = ("Hardmax", "LogSoftmax", "Softmax")
@@ -52,15 +54,13 @@ def _drop_unused_masks(editor: Editor) -> None:
     for graph in editor.graphs():
         for node in graph.nodes("Dropout"):
             if len(node.output) > 1 and not graph.is_used(node.output[1]):
-                without_mask = NodeProto()
-                without_mask.CopyFrom(node)
+                without_mask = copy(node)
                 del without_mask.output[1:]
                 graph.replace(node, [without_mask])
 
 
 def _converted_function(editor: Editor, function: FunctionProto, target: int) -> FunctionProto:
-    result = FunctionProto()
-    result.CopyFrom(function)
+    result = copy(function)
     for entry in result.opset_import:
         if entry.domain in _DEFAULT_DOMAIN and entry.version < target:
             _convert_body(editor, result, entry.version, target)
@@ -117,7 +117,7 @@ def _allow_empty_axes(nodes: Sequence[NodeProto]) -> None:
     """The Reshape back to the input's shape would take a 0 in it for a size to copy."""
     for node in nodes:
         if node.op_type == "Reshape" and "allowzero" not in attributes(node):
-            node.attribute.append(helper.make_attribute("allowzero", 1))
+            set_attributes(node, allowzero=1)
 
 
 def _has_changed(node: NodeProto, source: int, target: int) -> bool:

@@ -27,6 +27,14 @@ def optional_input(node: NodeProto, index: int) -> str:
     return node.input[index] if index < len(node.input) else ""
 
 
+def set_attributes(node: NodeProto, /, **settings: Any) -> None:
+    """In the place of any that it has. None removes one."""
+    added = [helper.make_attribute(name, value) for name, value in settings.items() if value is not None]
+    for attribute in [each for each in node.attribute if each.name in settings]:
+        node.attribute.remove(attribute)
+    node.attribute.extend(added)
+
+
 def scalar(graph: GraphEditor, name: str) -> float | None:
     """The value, if it is one constant number."""
     array = graph.constant(name) if graph.tensor(name).is_small else None

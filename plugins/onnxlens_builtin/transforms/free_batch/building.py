@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from onnx import NodeProto, helper
 
 from onnxlens.api import GraphEditor
-from onnxlens_builtin.transforms.rewriting import indices
+from onnxlens_builtin.transforms.rewriting import indices, set_attributes
 
 Size: TypeAlias = int | str
 """A number, or the name of a vector that holds one."""
@@ -140,19 +140,12 @@ class Builder:
         return self.add("Reshape", name, target)
 
 
-def set_attribute(node: NodeProto, name: str, setting: object) -> None:
-    """In the place of any that it has."""
-    for attribute in [attribute for attribute in node.attribute if attribute.name == name]:
-        node.attribute.remove(attribute)
-    node.attribute.append(helper.make_attribute(name, setting))
-
-
 def name_squeezed_axes(graph: GraphEditor, node: NodeProto, axes: Sequence[int]) -> None:
     """Make a Squeeze drop just these."""
     if not axes:
         node.op_type = "Identity"
         del node.input[1:]
     elif graph.editor.opset < 13:
-        set_attribute(node, "axes", axes)
+        set_attributes(node, axes=axes)
     else:
         node.input[1:] = [graph.add_constant("squeezed_axes", indices(*axes))]

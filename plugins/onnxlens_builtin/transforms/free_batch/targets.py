@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from onnxlens.api import numpy_dtype
-from onnxlens_builtin.transforms.free_batch.building import Builder, Size, set_attribute
+from onnxlens_builtin.transforms.free_batch.building import Builder, Size
 from onnxlens_builtin.transforms.free_batch.facts import Site
 from onnxlens_builtin.transforms.free_batch.lanes import TO_THE_END
 from onnxlens_builtin.transforms.free_batch.moving import Mover, Value
 from onnxlens_builtin.transforms.free_batch.planning import Plan
 from onnxlens_builtin.transforms.free_batch.routing import Route
-from onnxlens_builtin.transforms.rewriting import indices, optional_input
+from onnxlens_builtin.transforms.rewriting import indices, optional_input, set_attributes
 
 _SIZES_OF_RESIZE = 3
 _ENDS_OF_SLICE = 2
@@ -109,7 +109,7 @@ class Targets:
             return {}
         ends[axes.index(axis)] = _LARGEST_INT32
         if "ends" in site.attributes:
-            set_attribute(site.node, "ends", ends)
+            set_attributes(site.node, ends=ends)
             return {}
         dtype = numpy_dtype(self._facts.general.tensor(site.node.input[_ENDS_OF_SLICE]).dtype)
         return {_ENDS_OF_SLICE: self._facts.graph.add_constant("batch_ends", indices(*ends).astype(dtype))}

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from onnx import NodeProto, TensorProto, numpy_helper
 
 from onnxlens.api import Editor, require
-from onnxlens_builtin.transforms.free_batch.building import Builder, Size, name_squeezed_axes, set_attribute
+from onnxlens_builtin.transforms.free_batch.building import Builder, Size, name_squeezed_axes
 from onnxlens_builtin.transforms.free_batch.facts import Site
 from onnxlens_builtin.transforms.free_batch.lanes import squeezed_axes
 from onnxlens_builtin.transforms.free_batch.moving import Mover, Value
@@ -15,7 +15,7 @@ from onnxlens_builtin.transforms.free_batch.ops import MEASURING
 from onnxlens_builtin.transforms.free_batch.planning import Plan, naming
 from onnxlens_builtin.transforms.free_batch.routing import Route, is_to_or_from_scalar, lane_size
 from onnxlens_builtin.transforms.free_batch.targets import Targets
-from onnxlens_builtin.transforms.rewriting import indices
+from onnxlens_builtin.transforms.rewriting import indices, set_attributes
 
 _NEVER_BROADCASTING = ("ai.onnx.ml::ArrayFeatureExtractor", "Loop", "Reshape", "Scan")
 
@@ -107,8 +107,7 @@ class _Writer:
             del site.node.attribute[:]
             wide = self._build.add("Cast", site.node.input[1], to=TensorProto.INT64)
             site.node.input[1] = self._build.with_last_axis(wide)
-        for name, setting in route.settings.items():
-            set_attribute(site.node, name, setting)
+        set_attributes(site.node, **route.settings)
 
     def _operand(self, site: Site, route: Route, index: int) -> str:
         value = self._value(site.node.input[index])
@@ -169,7 +168,7 @@ class _Writer:
             node.op_type = "Constant"
             del node.input[:]
             del node.attribute[:]
-            set_attribute(node, "value", numpy_helper.from_array(known))
+            set_attributes(node, value=numpy_helper.from_array(known))
             return
         fixed = self._facts.fixed(node.input[0])[axis]
         measured = node.output[0] = self._editor.fresh(f"{name}_of_batch")

@@ -8,6 +8,7 @@ from onnx import NodeProto, defs, helper
 
 from onnxlens.api import is_float, require
 from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule
+from onnxlens_builtin.transforms.rewriting import set_attributes
 
 _DFT_AXIS_AS_INPUT = 20
 _GRID_MODES_RENAMED = 20
@@ -28,8 +29,7 @@ def drop_new_defaults(node: NodeProto, source: int, target: int) -> None:
     """A new attribute's default is what the op did before."""
     if defs.has(node.op_type, target):
         dropped = set(_idle(node, source)) - defs.get_schema(node.op_type, target).attributes.keys()
-        for attribute in [attribute for attribute in node.attribute if attribute.name in dropped]:
-            node.attribute.remove(attribute)
+        set_attributes(node, **dict.fromkeys(dropped))
 
 
 def _idle(node: NodeProto, opset: int) -> Iterator[str]:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from onnx import NodeProto, defs, helper, numpy_helper
+from onnx import defs, helper, numpy_helper
 
 from onnxlens.api import GraphEditor, require
 from onnxlens_builtin.transforms.retarget.changed_ops import drop_new_defaults
 from onnxlens_builtin.transforms.retarget.lowering import Lowering
+from onnxlens_builtin.transforms.rewriting import set_attributes
 
 _OPTIONAL_SCALES = 13  # the opset, for Resize
 _PLAIN_CONSTANTS = 12
@@ -32,15 +31,9 @@ def restate(draft: Lowering) -> str | None:
         _fill_blanks(draft)
     if not moved:
         return None
-    node.attribute.extend(
-        helper.make_attribute(name, np.ravel(each).tolist()) for name, each in moved.items() if _is_set(each)
-    )
+    set_attributes(node, **{name: np.ravel(each).tolist() for name, each in moved.items() if each not in (None, [])})
     draft.graph.set_inputs(node, node.input[: len(old.inputs)])
     return f"{' and '.join(moved)} of {node.op_type} made an attribute"
-
-
-def _is_set(value: Any) -> bool:
-    return value is not None and value != []
 
 
 def _fill_blanks(draft: Lowering) -> None:
@@ -62,11 +55,7 @@ def _is_idle(draft: Lowering, name: str) -> bool:
 def restate_constants(graph: GraphEditor, target: int) -> None:
     """Before opset 12, a Constant holds a tensor, and never a plain number or list."""
     for node in graph.nodes("Constant") if target < _PLAIN_CONSTANTS else ():
-        _as_tensor(node)
-
-
-def _as_tensor(node: NodeProto) -> None:
-    attribute = node.attribute[0]
-    if dtype := _TYPES_OF_PLAIN.get(attribute.name.removesuffix("s")):
-        array = np.array(helper.get_attribute_value(attribute), dtype)
-        attribute.CopyFrom(helper.make_attribute("value", numpy_helper.from_array(array)))
+        attribute = node.attribute[0]
+        if dtype := _TYPES_OF_PLAIN.get(attribute.name.removesuffix("s")):
+            array = np.array(helper.get_attribute_value(attribute), dtype)
+            attribute.CopyFrom(helper.make_attribute("value", numpy_helper.from_array(array)))

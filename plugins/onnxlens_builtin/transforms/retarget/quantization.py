@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxlens.api import dtype_code, dtype_name, is_float, require
 from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule, Value
-from onnxlens_builtin.transforms.rewriting import indices
+from onnxlens_builtin.transforms.rewriting import indices, set_attributes
 
 _SCALE, _ZERO_POINT = 1, 2
 _SCALES_ALONG_AN_AXIS = 13  # the opset
@@ -50,9 +50,8 @@ def _quantize(draft: Lowering) -> str | None:
 
 def _can_stay(draft: Lowering, implied: str | None) -> bool:
     """Drops an `output_dtype` that only repeats what the inputs imply, as a node that stays can still be fused."""
-    for attribute in draft.node.attribute[:]:
-        if attribute.name == "output_dtype" and attribute.i == dtype_code(implied):
-            draft.node.attribute.remove(attribute)
+    if draft.attributes.get("output_dtype") == dtype_code(implied):
+        set_attributes(draft.node, output_dtype=None)
     return draft.fits and not (draft.crosses(_SCALES_ALONG_AN_AXIS) and draft.shape(_SCALE) not in ((), (1,)))
 
 

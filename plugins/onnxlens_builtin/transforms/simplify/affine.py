@@ -9,13 +9,8 @@ import numpy as np
 from onnx import SparseTensorProto
 
 from onnxlens.api import Array, Draft, Unsuitable, require
-from onnxlens_builtin.transforms.simplify.sweeping import (
-    SMALL_BYTES,
-    element_count,
-    has_one_reader,
-    made_by,
-    set_attributes,
-)
+from onnxlens_builtin.transforms.rewriting import set_attributes
+from onnxlens_builtin.transforms.simplify.sweeping import SMALL_BYTES, element_count, has_one_reader, made_by
 
 _MAX_CHANNELS = 1 << 16  # a larger operand is no scale for each channel, and is not read
 _MAX_SHIFT_BEFORE = 16  # a larger one centres its input, and after the product it would cancel too many digits

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxlens.api import Array, Draft, Editor, Shape, Unsuitable, is_static, require
-from onnxlens_builtin.transforms.rewriting import indices
+from onnxlens_builtin.transforms.rewriting import indices, set_attributes
 from onnxlens_builtin.transforms.simplify import transposes
 from onnxlens_builtin.transforms.simplify.sizes import known_elements, target_for
-from onnxlens_builtin.transforms.simplify.sweeping import has_one_reader, is_op, made_by, set_attributes, sweep
+from onnxlens_builtin.transforms.simplify.sweeping import has_one_reader, is_op, made_by, sweep
 
 _RESHAPING = "Flatten Reshape Squeeze Transpose Unsqueeze"
 _SIGNIFICANT_BITS = {"float16": 11, "float32": 24, "float64": 53}

@@ -9,9 +9,10 @@ from functools import cache, partial
 import numpy as np
 
 from onnxlens.api import Array, Draft, Editor, GraphEditor, Unsuitable, is_float, require
+from onnxlens_builtin.transforms.rewriting import set_attributes
 from onnxlens_builtin.transforms.simplify.affine import affine_of, apply_after, apply_before
 from onnxlens_builtin.transforms.simplify.steps import before_steps
-from onnxlens_builtin.transforms.simplify.sweeping import Rule, is_op, made_by, set_attributes, sweep
+from onnxlens_builtin.transforms.simplify.sweeping import Rule, is_op, made_by, sweep
 
 _LAYERS = "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul"
 _MOVING = "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from copy import copy
 from typing import NamedTuple
 
 from onnx import NodeProto
@@ -47,11 +48,10 @@ def _move_back(pick: Draft) -> str:
         for name in (name for name in varying if name not in narrowed):
             narrowed[name] = row.taken(draft, name)
         draft.insert()
-        copy = NodeProto()
-        copy.CopyFrom(node)
-        copy.input[:] = [narrowed[name] if name in varying else name for name in node.input]
-        copy.output[0] = narrowed[node.output[0]] = graph.editor.fresh(f"{node.output[0]}_row")
-        graph.insert(graph.position(node), [copy])
+        twin = copy(node)
+        twin.input[:] = [narrowed[name] if name in varying else name for name in node.input]
+        twin.output[0] = narrowed[node.output[0]] = graph.editor.fresh(f"{node.output[0]}_row")
+        graph.insert(graph.position(node), [twin])
     result = narrowed[pick.input(0)]
     if len(pick.shape(pick.node.output[0])) < len(pick.shape()):
         result = pick.Squeeze(result, axes=[len(pick.shape()) + row.axis])

@@ -10,15 +10,8 @@ import numpy as np
 from onnx import NodeProto
 
 from onnxlens.api import Dim, Draft, Editor, GraphEditor, Shape, is_float, numpy_dtype
-from onnxlens_builtin.transforms.rewriting import indices
-from onnxlens_builtin.transforms.simplify.sweeping import (
-    has_one_reader,
-    is_op,
-    live_nodes,
-    made_by,
-    set_attributes,
-    sweep,
-)
+from onnxlens_builtin.transforms.rewriting import indices, set_attributes
+from onnxlens_builtin.transforms.simplify.sweeping import has_one_reader, is_op, live_nodes, made_by, sweep
 
 _SHAPE_HAS_BOUNDS = 15  # the opset
 

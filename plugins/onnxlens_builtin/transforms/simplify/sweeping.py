@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from onnx import NodeProto, helper
+from onnx import NodeProto
 
 from onnxlens.api import Draft, Editor, GraphEditor, Unsuitable
+from onnxlens_builtin.transforms.rewriting import set_attributes as set_attributes
 
 Rule: TypeAlias = Callable[[Draft], str | None]
 """Changes the graph at a node and says what it did, or passes by returning None or raising `Unsuitable`."""
@@ -64,15 +65,6 @@ def made_by(graph: GraphEditor, name: str, *op_types: str, only_for_one: bool = 
 def has_one_reader(graph: GraphEditor, name: str) -> bool:
     """And is no output."""
     return len(graph.consumers(name)) == 1 and not graph.is_output(name)
-
-
-def set_attributes(node: NodeProto, **settings: Any) -> None:
-    """None removes one."""
-    kept = [attribute for attribute in node.attribute if attribute.name not in settings]
-    added = [helper.make_attribute(name, value) for name, value in settings.items() if value is not None]
-    attributes = NodeProto(attribute=[*kept, *added]).attribute
-    del node.attribute[:]
-    node.attribute.extend(attributes)
 
 
 def element_count(graph: GraphEditor, name: str) -> float:

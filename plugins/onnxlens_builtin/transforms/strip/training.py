@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from copy import copy
+
 from onnx import NodeProto
 
 from onnxlens.api import Array, Editor, GraphEditor, attributes
+from onnxlens_builtin.transforms.rewriting import optional_input, set_attributes
 
 RATIO, TRAINING_MODE = 1, 2
 """Dropout's inputs."""
@@ -30,13 +33,13 @@ def leave_training_mode(editor: Editor) -> None:
 
 
 def _stop_dropping(graph: GraphEditor, node: NodeProto) -> None:
-    if len(node.input) <= TRAINING_MODE or not node.input[TRAINING_MODE]:
+    if not optional_input(node, TRAINING_MODE):
         return
     is_on = graph.constant(node.input[TRAINING_MODE])
     if is_on is None:
         graph.editor.left(node, "an input decides its mode")
     elif is_on.any():
-        new = _copy(node)
+        new = copy(node)
         del new.input[RATIO:]
         graph.replace(node, [new])
         graph.editor.changed("Dropout turned off")
@@ -45,18 +48,11 @@ def _stop_dropping(graph: GraphEditor, node: NodeProto) -> None:
 def _use_running_statistics(graph: GraphEditor, node: NodeProto) -> None:
     if not are_learnt(graph.constant(node.input[MEAN]), graph.constant(node.input[VARIANCE])):
         graph.editor.left(node, "it has no running statistics")
-    elif any(graph.consumers(name) or graph.is_output(name) for name in node.output[1:] if name):
+    elif any(map(graph.is_used, node.output[1:])):
         graph.editor.left(node, "the statistics that it updates are used")
     else:
-        new = _copy(node)
+        new = copy(node)
         del new.output[1:]
-        del new.attribute[:]
-        new.attribute.extend(attribute for attribute in node.attribute if attribute.name != "training_mode")
+        set_attributes(new, training_mode=None)
         graph.replace(node, [new])
         graph.editor.changed("BatchNormalization set to its running statistics")
-
-
-def _copy(node: NodeProto) -> NodeProto:
-    new = NodeProto()
-    new.CopyFrom(node)
-    return new
