@@ -11,6 +11,10 @@ NCHWC = "com.microsoft.nchwc"
 NHWC = "com.ms.internal.nhwc"
 """What it saves for a provider that wants channels last."""
 
+REDUCTIONS = """
+    ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare
+"""
+
 
 def microsoft(names: str) -> str:
     return in_domain("com.microsoft", names)

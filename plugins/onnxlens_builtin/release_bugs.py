@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from onnxlens.api import Dim, Release, Tensor
+from onnxlens_builtin.op_tables import REDUCTIONS
 
 Reach: TypeAlias = Literal["always", "at times"] | None
 """Whether a node meets a bug on every input, on some, or on none."""
 
-REDUCTIONS = [f"Reduce{name}" for name in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()]
 _AVERAGE_HAS_DILATIONS = 19  # the opset, from which the runtime has another kernel
 _MASK, _LENGTHS = 3, 6
 
@@ -204,7 +204,7 @@ _REDUCING = [
 ]
 _NORMS = [Bug("broadcast scale", "fails on a scale or a bias that broadcasts", _broadcast_scale)]
 BUGS: Mapping[str, Sequence[Bug]] = {
-    **dict.fromkeys(REDUCTIONS, _REDUCING),
+    **dict.fromkeys(REDUCTIONS.split(), _REDUCING),
     "Attention": [
         Bug("capped scores", "applies softcap after the mask", _capped_scores),
         Bug("masked row", "gives no zeros for a row that is masked whole", _given(_MASK)),

@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from onnxlens.api import Dim, Fault, LintRule, NodeView, ReadOnlyModel, is_float, symbol_names
 from onnxlens_builtin.lint.axes import Axis, open_axes, reached_from
+from onnxlens_builtin.op_tables import REDUCTIONS
 
-_DROPPING = """
-    ArgMax ArgMin Einsum Gather Gemm ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin
-    ReduceProd ReduceSum ReduceSumSquare
-""".split()
+_DROPPING = f"ArgMax ArgMin Einsum Gather Gemm {REDUCTIONS}".split()
 """These have worked across an axis if their result lacks it."""
 _RECURRENT = "GRU", "LSTM", "RNN"
 _ONE_LETTER_LENGTHS = "L", "S", "T"

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from onnx import GraphProto, NodeProto, TensorProto
 
 from onnxlens.api import Fault, Fix, LintRule, ReadOnlyModel, Weight, amount_cell, parts_of, plural
+from onnxlens_builtin.transforms.rewriting import stored_names
 from onnxlens_builtin.transforms.strip.weights import OVERRIDABLE_IR_VERSION
 
 _SIMPLIFY = Fix("simplify")
@@ -28,8 +29,8 @@ def _removable(model: ReadOnlyModel, graphs: Iterable[GraphProto]) -> list[Weigh
     """The weights that these graphs store, less those that are part of their interface."""
     names = set[str]()
     for graph in graphs:
-        stored = {tensor.name for tensor in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
-        stored |= {name for node in graph.node if node.op_type == "Constant" for name in node.output}
+        constants = (name for node in graph.node if node.op_type == "Constant" for name in node.output)
+        stored = {*stored_names(graph), *constants}
         inputs = graph.input if model.proto.ir_version >= OVERRIDABLE_IR_VERSION else ()
         names |= stored - {value.name for value in (*inputs, *graph.output)}
     return [weight for weight in model.weights if weight.name in names]

@@ -27,7 +27,7 @@ def inline_functions(editor: Editor) -> None:
     functions = _functions(editor)
     opsets = {entry.domain: entry.version for entry in editor.proto.opset_import}
     local = {key: function for key, function in functions.items() if _means_the_same(function, opsets, functions)}
-    while local and (calls := [(g, node) for g in editor.graphs() for node in g.nodes() if _called(node) in local]):
+    while local and (calls := _calls_of(editor, local)):
         for graph, call in calls:
             _write_out(graph, call, local[_called(call)])
         editor.refresh()
@@ -49,8 +49,11 @@ def _means_the_same(function: FunctionProto, opsets: Mapping[str, int], function
 
 def calls_left(editor: Editor) -> list[NodeProto]:
     """The nodes that call one of the model's own functions."""
-    functions = _functions(editor)
-    return [node for graph in editor.graphs() for node in graph.nodes() if _called(node) in functions]
+    return [node for _, node in _calls_of(editor, _functions(editor))]
+
+
+def _calls_of(editor: Editor, functions: Container[object]) -> list[tuple[GraphEditor, NodeProto]]:
+    return [(graph, node) for graph in editor.graphs() for node in graph.nodes() if _called(node) in functions]
 
 
 def _write_out(graph: GraphEditor, call: NodeProto, function: FunctionProto) -> None:
@@ -69,19 +72,16 @@ def _called(node: NodeProto) -> tuple[str, str, str]:
     return node.domain, node.op_type, node.overload
 
 
-def remove_uncalled(editor: Editor) -> None:
-    """Nothing has looked at their bodies, which may hold ops that the lower opset lacks."""
-    functions = editor.proto.functions
-    uncalled = {(each.domain, each.name, each.overload): at for at, each in enumerate(functions)}
-    pending = list(_with_inner(editor.proto.graph.node))
+def remove_uncalled(editor: Editor, says: str = "function removed, as nothing calls it") -> None:
+    """Those that the main graph calls neither itself nor through others."""
+    uncalled = _functions(editor)
+    pending = list(_with_inner(editor.proto.graph.node)) if uncalled else []
     while pending:
-        node = pending.pop()
-        position = uncalled.pop(_called(node), None)
-        if position is not None:
-            pending += _with_inner(functions[position].node)
-    for position in sorted(uncalled.values(), reverse=True):
-        del functions[position]
-    editor.changed("function removed, as nothing calls it", len(uncalled))
+        if function := uncalled.pop(_called(pending.pop()), None):
+            pending += _with_inner(function.node)
+    for function in uncalled.values():
+        editor.proto.functions.remove(function)
+    editor.changed(says, len(uncalled))
 
 
 def _with_inner(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:

@@ -6,18 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, helper
+from onnx import GraphProto, NodeProto, helper
 
-from onnxlens.api import (
-    Array,
-    Draft,
-    Editor,
-    GraphEditor,
-    Transform,
-    Unsuitable,
-    dtype_name,
-    require,
-)
+from onnxlens.api import Array, Draft, Editor, GraphEditor, Transform, Unsuitable, dtype_name, require
 
 BROADCASTS_AS_NUMPY = 7
 """The first opset whose ops do. Before it, attributes said how operands meet."""
@@ -25,6 +16,11 @@ BROADCASTS_AS_NUMPY = 7
 
 def optional_input(node: NodeProto, index: int) -> str:
     return node.input[index] if index < len(node.input) else ""
+
+
+def stored_names(graph: GraphProto) -> list[str]:
+    """Of its initializers, dense and sparse."""
+    return [tensor.name for tensor in graph.initializer] + [tensor.values.name for tensor in graph.sparse_initializer]
 
 
 def set_attributes(node: NodeProto, /, **settings: Any) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from onnxlens.api import Array, Editor, GraphEditor, Transform, Unsuitable, UsageError, dtype_name, is_float, require
-from onnxlens_builtin.op_tables import by_op
-from onnxlens_builtin.transforms.rewriting import optional_input
+from onnxlens_builtin.op_tables import REDUCTIONS, by_op
+from onnxlens_builtin.transforms.rewriting import optional_input, stored_names
 
 _SPARSE_IR_VERSION = 6
 _INDEX_BYTES = 8
@@ -21,21 +21,16 @@ _LOADABLE = """
 _LONGEST_SHAPE_TABLE = 1024
 _BROKEN_BY_ZERO = ("Div", "Log", "Pow", "QuantizeLinear", "Reciprocal", "Sqrt")
 
-# The inputs whose contents decide an output's shape.
-_SHAPE_INPUTS = {
-    op_type: positions
-    for _, op_type, positions in by_op(
-        {
-            "BlackmanWindow ConstantOfShape HammingWindow HannWindow MelWeightMatrix Range": (0, 1, 2),
-            "AffineGrid CenterCropPad Expand OneHot Reshape Split SplitToSequence Squeeze Tile TopK": (1,),
-            "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd": (1,),
-            "ReduceSum ReduceSumSquare Unsqueeze Upsample": (1,),
-            "Col2Im DFT Resize Slice": (1, 2, 3, 4),
-            "MaxUnpool": (2,),
-            "Pad STFT": (1, 3),
-        }
-    )
+_SHAPE_INPUTS_TABLE = {
+    "BlackmanWindow ConstantOfShape HammingWindow HannWindow MelWeightMatrix Range": (0, 1, 2),
+    "AffineGrid CenterCropPad Expand OneHot Reshape Split SplitToSequence Squeeze Tile TopK Unsqueeze Upsample": (1,),
+    REDUCTIONS: (1,),
+    "Col2Im DFT Resize Slice": (1, 2, 3, 4),
+    "MaxUnpool": (2,),
+    "Pad STFT": (1, 3),
 }
+_SHAPE_INPUTS = {op_type: positions for _, op_type, positions in by_op(_SHAPE_INPUTS_TABLE)}
+"""The inputs whose contents decide an output's shape."""
 
 
 @dataclass(frozen=True)
@@ -77,8 +72,7 @@ def _sparsify(editor: Editor, options: SparsifyOptions) -> None:
 
 
 def _excluded(editor: Editor, options: SparsifyOptions) -> set[str]:
-    protos = [graph.proto for graph in editor.graphs()]
-    known = {t.name for g in protos for t in (*g.initializer, *(sparse.values for sparse in g.sparse_initializer))}
+    known = {name for graph in editor.graphs() for name in stored_names(graph.proto)}
     names = {name for word in options.exclude for name in ([word] if word in known else word.split(";")) if name}
     for name in sorted(names - known):
         raise UsageError(f"--exclude names '{name}', but the model has no such initializer.")

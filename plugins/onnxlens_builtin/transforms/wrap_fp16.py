@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from onnx import TensorProto
 
 from onnxlens.api import Editor, Transform
-from onnxlens_builtin.transforms.rewriting import cast_port
+from onnxlens_builtin.transforms.rewriting import cast_port, stored_names
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,10 @@ class WrapOptions:
 
 def _apply(editor: Editor, options: WrapOptions) -> None:
     graph = editor.proto.graph
-    halves = [
-        value for value in (*graph.input, *graph.output) if value.type.tensor_type.elem_type == TensorProto.FLOAT16
-    ]
+    ports = *graph.input, *graph.output
+    halves = [value for value in ports if value.type.tensor_type.elem_type == TensorProto.FLOAT16]
     inputs = {value.name for value in graph.input}
-    weights = {tensor.name for tensor in graph.initializer} | {
-        tensor.values.name for tensor in graph.sparse_initializer
-    }
+    weights = set(stored_names(graph))
     for name in dict.fromkeys(value.name for value in halves):
         if not re.search(options.name or "", name):
             editor.left(name, "the name does not match")

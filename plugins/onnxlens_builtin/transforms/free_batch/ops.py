@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
-from onnxlens_builtin.op_tables import ML, NCHWC, by_op, in_domain, microsoft
+from onnxlens_builtin.op_tables import ML, NCHWC, REDUCTIONS, by_op, in_domain, microsoft
 from onnxlens_builtin.transforms.free_batch import lanes
 from onnxlens_builtin.transforms.free_batch.facts import Site
 from onnxlens_builtin.transforms.free_batch.lanes import Lane, Rule, batch_first
@@ -31,9 +31,6 @@ _ON_IMAGES = """
     AffineGrid AveragePool Col2Im Conv ConvInteger ConvTranspose DepthToSpace DFT GlobalAveragePool GlobalLpPool
     GlobalMaxPool GroupNormalization InstanceNormalization LpPool LRN QLinearConv SpaceToDepth STFT
 """
-_REDUCING = """
-    ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare
-"""
 _ON_ROWS = """
     Imputer LinearClassifier LinearRegressor Normalizer Scaler SVMClassifier SVMRegressor TreeEnsemble
     TreeEnsembleClassifier TreeEnsembleRegressor ZipMap
@@ -44,7 +41,7 @@ _ONNX: Mapping[str, Rule] = {
     " ".join(RANDOM): lanes.unary,
     _BROADCASTING: lanes.broadcast,
     _ON_IMAGES: batch_first(0),
-    _REDUCING: lanes.reduce,
+    REDUCTIONS: lanes.reduce,
     "ArgMax ArgMin": lanes.arg_reduce,
     "Attention": lanes.attention,
     "BatchNormalization": lanes.batch_normalization,

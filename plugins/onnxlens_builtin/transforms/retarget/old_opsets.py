@@ -8,14 +8,13 @@ import numpy as np
 
 from onnxlens.api import Dim, require
 from onnxlens_builtin.einsum import labels_of
+from onnxlens_builtin.op_tables import REDUCTIONS
 from onnxlens_builtin.transforms.retarget.bugs import reduction_over_nothing
 from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule, Value
 from onnxlens_builtin.transforms.retarget.new_ops import TO_THE_END, stash_type
 from onnxlens_builtin.transforms.rewriting import indices
 
 Labelled: TypeAlias = tuple[str, list[str]]
-
-_REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()
 
 
 def _layer_normalization(draft: Lowering) -> str | None:
@@ -256,5 +255,5 @@ RULES: dict[str, Rule] = {
     "Split": _split,
     "Trilu": _trilu,
     **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), _softmax),
-    **{f"Reduce{name}": _reduction for name in _REDUCTIONS},
+    **dict.fromkeys(REDUCTIONS.split(), _reduction),
 }

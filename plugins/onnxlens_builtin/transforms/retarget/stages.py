@@ -100,7 +100,7 @@ class Retargeting:
             functions.inline(self._editor, calls)
             inlined = True
         if inlined or self._source > self._target or self._loses_functions:
-            functions.remove_uncalled(self._editor)
+            functions.remove_uncalled(self._editor)  # their bodies may hold ops that the lower opset lacks
 
     def _calls_to_open(self) -> list[tuple[GraphEditor, TypedNode]]:
         homes = self._homes()

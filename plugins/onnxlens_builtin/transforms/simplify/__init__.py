@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from onnxlens.api import Editor, Transform, Unsuitable, UsageError
+from onnxlens_builtin.transforms.functions import remove_uncalled
 from onnxlens_builtin.transforms.opset import raise_opset
 from onnxlens_builtin.transforms.rewriting import BROADCASTS_AS_NUMPY
 from onnxlens_builtin.transforms.simplify import (
@@ -69,7 +70,7 @@ def simplify(editor: Editor, options: SimplifyOptions) -> None:
         if model is editor:  # a function's go back into nodes
             editor.changed("Constant node stored as an initializer", stored)
         _until_settled(model, passes if model is editor else in_bodies)
-    unused.drop_functions(editor)
+    remove_uncalled(editor, "unused function dropped")
 
 
 def _raise_opset(editor: Editor, opset: int) -> None:
