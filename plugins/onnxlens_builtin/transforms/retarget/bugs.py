@@ -82,7 +82,6 @@ def reduction_over_nothing(draft: Lowering) -> str:
         draft.Mul(x, x)
     else:
         draft.add(_OF_ONE_ELEMENT.get(op_type, "Identity"), x)
-    draft.finish()
     return f"{op_type} over no axes written element by element"
 
 
@@ -97,7 +96,6 @@ def _norm(draft: Lowering) -> str:
     scaled = draft.Mul(draft.add(draft.node.op_type, x, ones, **draft.attributes), scale)
     if bias:
         draft.Add(scaled, bias)
-    draft.finish()
     return f"scale of {draft.node.op_type} applied after it"
 
 
@@ -111,7 +109,6 @@ def _reverse_sequence(draft: Lowering) -> str:
     """Reversing one element is the same as reversing none."""
     x, lengths = draft.node.input
     draft.ReverseSequence(x, draft.Max(lengths, indices(1)), **draft.attributes)
-    draft.finish()
     return "lengths of ReverseSequence raised to 1"
 
 
@@ -119,7 +116,6 @@ def _scatter(draft: Lowering) -> str:
     data, places, updates = draft.node.input
     data, updates = (draft.cast(name, "float16", "float32") for name in (data, updates))
     draft.cast(draft.ScatterElements(data, places, updates, **draft.attributes), "float32", "float16")
-    draft.finish()
     return "ScatterElements on float16 computed in float32"
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from onnx import NodeProto, defs, helper
 
 from onnxlens.api import is_float, require
-from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule
+from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule, below
 from onnxlens_builtin.transforms.rewriting import set_attributes
 
 _DFT_AXIS_AS_INPUT = 20
@@ -42,17 +42,13 @@ def _idle(node: NodeProto, opset: int) -> Iterator[str]:
             yield attribute.name
 
 
-def _dft(draft: Lowering) -> str | None:
-    if not draft.crosses(_DFT_AXIS_AS_INPUT):
-        return None
+def _dft(draft: Lowering) -> str:
     axis = int(draft.constant(2, "axis").item()) if draft.input(2) else -2
     draft.restate(*filter(None, draft.node.input[:2]), **draft.attributes, axis=axis % len(draft.shape()))
     return "axis of DFT made an attribute"
 
 
-def _grid_sample(draft: Lowering) -> str | None:
-    if not draft.crosses(_GRID_MODES_RENAMED):
-        return None
+def _grid_sample(draft: Lowering) -> str:
     require(len(draft.shape()) == 4, "it samples a volume, and the release only pictures")
     mode = draft.setting("mode")
     draft.restate(*draft.node.input, **draft.attributes | {"mode": _OLD_GRID_MODES.get(mode, mode)})
@@ -67,7 +63,6 @@ def _mod(draft: Lowering) -> str | None:
     remainder = draft.Mod(dividend, divisor, fmod=1)
     signs = draft.Mul(draft.Sign(remainder), draft.Sign(divisor))
     draft.Where(draft.Less(signs, draft.number(0)), draft.Add(remainder, divisor), remainder)
-    draft.finish()
     return "Mod of floats written with fmod"
 
 
@@ -77,8 +72,8 @@ def _scatter(draft: Lowering) -> None:
 
 
 RULES: dict[str, Rule] = {
-    "DFT": _dft,
-    "GridSample": _grid_sample,
+    "DFT": below(_DFT_AXIS_AS_INPUT, _dft),
+    "GridSample": below(_GRID_MODES_RENAMED, _grid_sample),
     "Mod": _mod,
     "ScatterElements": _scatter,
     "ScatterND": _scatter,

@@ -81,7 +81,6 @@ def _arg_extreme(draft: Lowering) -> str | None:
     x = draft.input(0)
     extreme = draft.add(draft.node.op_type.replace("Arg", "Reduce"), x, axes=[draft.setting("axis")])
     draft.ArgMax(draft.cast(draft.Equal(x, extreme), "bool", "int32"), **draft.attributes)
-    draft.finish()
     return f"{draft.node.op_type} on int64 written with a comparison"
 
 
@@ -89,7 +88,6 @@ def _relu(draft: Lowering) -> str | None:
     if draft.dtype() != "int64":
         return None
     draft.Max(draft.input(0), draft.number(0))
-    draft.finish()
     return "Relu on int64 written as Max"
 
 
@@ -99,7 +97,7 @@ def _bounded(draft: Lowering) -> str | None:
     if draft.dtype() != "int64":
         return None
     x, *bounds = draft.node.input
-    tests = ["Less", "Greater"] if op_type == "Clip" else ["Less" if op_type == "Max" else "Greater"] * len(bounds)
+    tests = {"Clip": ["Less", "Greater"], "Max": ["Less"] * len(bounds), "Min": ["Greater"] * len(bounds)}[op_type]
     for test, bound in zip(tests, bounds, strict=False):
         x = draft.Where(draft.add(test, x, bound), bound, x) if bound else x
     draft.become(x)
@@ -108,13 +106,11 @@ def _bounded(draft: Lowering) -> str | None:
 
 def _reduce_extreme(draft: Lowering) -> str | None:
     """Of an empty set, int32 gives its lowest or highest value. A comparison reads those rightly, and a Cast not."""
-    dtype = draft.dtype()
-    if dtype != "bool":
+    if draft.dtype() != "bool":
         return None
-    wide = draft.cast(draft.input(0), dtype, "int32")
+    wide = draft.cast(draft.input(0), "bool", "int32")
     extreme = draft.add(draft.node.op_type, wide, *draft.node.input[1:], **draft.attributes)
     draft.Greater(extreme, draft.number(0, "int32"))
-    draft.finish()
     return f"{draft.node.op_type} on bool computed in int32"
 
 
@@ -122,14 +118,13 @@ def _conv_integer(draft: Lowering) -> str | None:
     """Old releases have it for uint8 only. Adding 128 to an operand and to its zero point keeps their difference."""
     inputs: list[Value] = [draft.input(index) for index in range(4)]
     signed = [index for index in (0, 1) if draft.dtype(index) == "int8"]
+    if not signed:
+        return None
     for index in signed:
         zero_point = draft.input(index + 2)
         inputs[index] = _unsigned(draft, draft.input(index))
         inputs[index + 2] = _unsigned(draft, zero_point) if zero_point else np.array(_SHIFT, np.uint8)
-    if not signed:
-        return None
     draft.ConvInteger(*inputs, **draft.attributes)
-    draft.finish()
     return "int8 of ConvInteger shifted into uint8"
 
 

@@ -68,7 +68,7 @@ class Lowering(Draft):
         return self.Unsqueeze(value, axes=list(axes))
 
     def finish(self, *other_outputs: str) -> None:
-        """Commit. The last node makes the first output, and these values become the others."""
+        """Commit an op with several outputs. The last node makes the first, and these become the others."""
         first, *others = self.node.output
         pairs = [(value, name) for value, name in zip(other_outputs, others, strict=False) if name]
         self.commit()
@@ -86,4 +86,12 @@ class Lowering(Draft):
 
 
 Rule: TypeAlias = Callable[[Lowering], str | None]
-"""Replaces the node and says what it did, returns None to keep it, or raises `Unsuitable`."""
+"""Drafts a replacement and says what it did, returns None to keep the node, or raises `Unsuitable`.
+
+The draft is committed for it, unless it has replaced the node itself.
+"""
+
+
+def below(opset: int, rule: Rule) -> Rule:
+    """A rule that applies only where what came with this opset is being lost."""
+    return lambda draft: rule(draft) if draft.crosses(opset) else None

@@ -25,7 +25,6 @@ def _gelu(draft: Lowering) -> str:
     else:
         gate = draft.Erf(draft.Div(x, draft.number(math.sqrt(2))))
     draft.Mul(draft.Mul(x, draft.number(0.5)), draft.Add(gate, draft.number(1)))
-    draft.finish()
     return "Gelu written out"
 
 
@@ -35,7 +34,6 @@ def _swish(draft: Lowering) -> str:
     alpha = draft.setting("alpha")
     scaled = x if alpha == 1 else draft.Mul(x, draft.number(alpha))
     draft.Mul(x, draft.Sigmoid(scaled))
-    draft.finish()
     return "Swish written out"
 
 
@@ -44,19 +42,28 @@ def stash_type(draft: Lowering) -> str:
     return "float64" if draft.dtype() == "float64" else dtype_name(draft.setting("stash_type")) or "float32"
 
 
-def _rms_normalization(draft: Lowering) -> str:
-    """x / √(mean(x²) + ε) · scale, over the axes from `axis` on."""
-    stash = stash_type(draft)
+def normalised_axes(draft: Lowering) -> list[int]:
+    """Those from `axis` on."""
     axis = draft.setting("axis")
-    axes = range(axis, 0 if axis < 0 else len(draft.shape()))
+    return list(range(axis, 0 if axis < 0 else len(draft.shape())))
+
+
+def root_mean_square(draft: Lowering, x: str) -> str:
+    """√(mean(x²) + ε), of a value in the type that statistics are taken in."""
+    stash = stash_type(draft)
+    mean = draft.ReduceMean(draft.Pow(x, draft.number(2, stash)), axes=normalised_axes(draft))
+    return draft.Sqrt(draft.Add(mean, draft.number(draft.setting("epsilon"), stash)))
+
+
+def _rms_normalization(draft: Lowering) -> str:
+    """x / √(mean(x²) + ε) · scale."""
+    stash = stash_type(draft)
     x = draft.cast(draft.input(0), draft.dtype(), stash)
-    mean = draft.ReduceMean(draft.Pow(x, draft.number(2, stash)), axes=list(axes))
-    root = draft.Sqrt(draft.Add(mean, draft.number(draft.setting("epsilon"), stash)))
+    root = root_mean_square(draft, x)
     scale = draft.input(1)
     if draft.fixed_size(1, -1) == 1:  # old releases fuse these nodes into a kernel that does not broadcast
         scale = draft.Expand(scale, draft.Shape(x, start=-1))
     draft.Mul(draft.cast(draft.Div(x, root), stash, draft.dtype(1)), scale)
-    draft.finish()
     return "RMSNormalization written out"
 
 
@@ -76,7 +83,6 @@ def _group_normalization(draft: Lowering) -> str:
         per_channel = indices(-1, *[1] * (len(draft.shape()) - 2))
         scale, bias = (draft.Reshape(draft.input(index), per_channel) for index in (1, 2))
         draft.Add(draft.Mul(restored, scale), bias)
-    draft.finish()
     return "GroupNormalization written with InstanceNormalization"
 
 
@@ -101,7 +107,6 @@ def _rotary_embedding(draft: Lowering) -> str:
         heads = _turned(draft, heads, cos, sin)
     if is_flat:
         draft.Reshape(heads, indices(0, 0, _fixed_or_free(hidden)))
-    draft.finish()
     return "RotaryEmbedding written out"
 
 
@@ -140,7 +145,6 @@ def _tensor_scatter(draft: Lowering) -> str:
     if draft.attributes.get("mode") == "circular":
         places = draft.Mod(places, draft.size(cache, axis))
     draft.ScatterElements(cache, draft.Expand(places, draft.Shape(update)), update, axis=axis)
-    draft.finish()
     return "TensorScatter written as ScatterElements"
 
 
@@ -154,7 +158,6 @@ def _affine_grid(draft: Lowering) -> str:
     for axis, slope in enumerate(reversed(slopes)):  # x is the last axis
         steps = _from_edge_to_edge(draft, draft.Gather(size, np.array(2 + axis, np.int64)))
         grid = draft.Add(grid, draft.Mul(slope, draft.unsqueezed(steps, *range(1, rank - axis + 1))))
-    draft.finish()
     return "AffineGrid written out"
 
 

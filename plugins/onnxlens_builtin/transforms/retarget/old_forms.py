@@ -15,11 +15,11 @@ _PLAIN_CONSTANTS = 12
 _TYPES_OF_PLAIN = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
 
-def restate(draft: Lowering) -> str | None:
+def restate(draft: Lowering) -> None:
     """Inputs that were attributes become so again. Raises `Unsuitable` for what the older op cannot say."""
     node = draft.node
     if not defs.has(node.op_type, draft.target):
-        return None
+        return
     new, old = (defs.get_schema(node.op_type, opset) for opset in (draft.source, draft.target))
     new_inputs = [each.name for each in new.inputs[len(old.inputs) :]]
     moved = {name: draft.setting(name) for name in new_inputs if name in old.attributes}
@@ -30,10 +30,10 @@ def restate(draft: Lowering) -> str | None:
     if node.op_type == "Resize" and draft.crosses(_OPTIONAL_SCALES):
         _fill_blanks(draft)
     if not moved:
-        return None
+        return
     set_attributes(node, **{name: np.ravel(each).tolist() for name, each in moved.items() if each not in (None, [])})
     draft.graph.set_inputs(node, node.input[: len(old.inputs)])
-    return f"{' and '.join(moved)} of {node.op_type} made an attribute"
+    draft.graph.editor.changed(f"{' and '.join(moved)} of {node.op_type} made an attribute")
 
 
 def _fill_blanks(draft: Lowering) -> None:

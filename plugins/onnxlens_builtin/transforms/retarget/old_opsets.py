@@ -10,25 +10,20 @@ from onnxlens.api import Dim, require
 from onnxlens_builtin.einsum import labels_of
 from onnxlens_builtin.op_tables import REDUCTIONS
 from onnxlens_builtin.transforms.retarget.bugs import reduction_over_nothing
-from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule, Value
-from onnxlens_builtin.transforms.retarget.new_ops import TO_THE_END, stash_type
+from onnxlens_builtin.transforms.retarget.lowering import Lowering, Rule, Value, below
+from onnxlens_builtin.transforms.retarget.new_ops import TO_THE_END, normalised_axes, root_mean_square, stash_type
 from onnxlens_builtin.transforms.rewriting import indices
 
 Labelled: TypeAlias = tuple[str, list[str]]
 
 
-def _layer_normalization(draft: Lowering) -> str | None:
+def _layer_normalization(draft: Lowering) -> str:
     """As exporters wrote it before opset 17, which is the form that other tools fuse."""
-    if not draft.crosses(17):
-        return None
     stash = stash_type(draft)
-    axis = draft.setting("axis")
-    axes = list(range(axis, 0 if axis < 0 else len(draft.shape())))
     x = draft.cast(draft.input(0), draft.dtype(), stash)
-    mean = draft.ReduceMean(x, axes=axes)
+    mean = draft.ReduceMean(x, axes=normalised_axes(draft))
     centred = draft.Sub(x, mean)
-    variance = draft.ReduceMean(draft.Pow(centred, draft.number(2, stash)), axes=axes)
-    root = draft.Sqrt(draft.Add(variance, draft.number(draft.setting("epsilon"), stash)))
+    root = root_mean_square(draft, centred)
     inverse = draft.Reciprocal(root)
     scaled = draft.Mul(draft.cast(draft.Div(centred, root), stash, draft.dtype()), draft.input(1))
     if draft.input(2):
@@ -45,7 +40,6 @@ def _reshape(draft: Lowering) -> str | None:
     if _has_zeros_of_its_own(draft):
         target = draft.Where(draft.Equal(target, indices(0)), indices(-1), target)
     draft.Reshape(x, target)
-    draft.finish()
     return "allowzero of Reshape dropped"
 
 
@@ -65,7 +59,6 @@ def _shape(draft: Lowering) -> str | None:
         return None
     start, end = draft.attributes.get("start", 0), draft.attributes.get("end", TO_THE_END)
     draft.Slice(draft.Shape(draft.input(0)), indices(start), indices(end))
-    draft.finish()
     return "part of a Shape written as a Slice"
 
 
@@ -100,8 +93,6 @@ def _as_slices(draft: Lowering, starts: str, ends: str) -> str:
 
 def _softmax(draft: Lowering) -> str | None:
     """Before opset 13, it worked on all axes from `axis` on at once."""
-    if not draft.crosses(13):
-        return None
     axis = draft.setting("axis")
     if axis == -1 or axis == len(draft.shape()) - 1:
         draft.restate(draft.input(0), axis=axis)
@@ -110,14 +101,11 @@ def _softmax(draft: Lowering) -> str | None:
     swapped[axis], swapped[-1] = swapped[-1], swapped[axis]
     moved = draft.add(draft.node.op_type, draft.Transpose(draft.input(0), perm=swapped), axis=-1)
     draft.Transpose(moved, perm=swapped)
-    draft.finish()
     return f"axis of {draft.node.op_type} moved to the end"
 
 
-def _trilu(draft: Lowering) -> str | None:
+def _trilu(draft: Lowering) -> str:
     """An element stays if its column less its row is at least k, or for the lower triangle at most k."""
-    if not draft.crosses(14):
-        return None
     x = draft.input(0)
     rows, columns = (draft.count_to(draft.size(x, axis)) for axis in (-2, -1))
     offsets = draft.Sub(columns, draft.unsqueezed(rows, 1))
@@ -127,7 +115,6 @@ def _trilu(draft: Lowering) -> str | None:
         draft.And(draft.Not(is_outside), x)
     else:
         draft.Where(is_outside, draft.number(0), x)
-    draft.finish()
     return "Trilu written as a mask"
 
 
@@ -144,7 +131,6 @@ def _pad(draft: Lowering) -> str | None:
     axes = [axis % rank for axis in draft.setting("axes")]
     pads = _on_all_axes(draft, draft.input(1), [*axes, *(rank + axis for axis in axes)], np.zeros(2 * rank, np.int64))
     draft.Pad(draft.input(0), pads, *filter(None, [draft.input(2)]), **draft.attributes)
-    draft.finish()
     return "Pad given pads for all axes"
 
 
@@ -161,7 +147,6 @@ def _resize(draft: Lowering) -> str | None:
         draft.Resize(x, "", "", _on_all_axes(draft, draft.input(3), axes, draft.Shape(x)), **settings)
     else:
         draft.Resize(x, "", _on_all_axes(draft, draft.input(2), axes, np.ones(rank, np.float32)), **settings)
-    draft.finish()
     return "Resize given sizes for all axes"
 
 
@@ -171,9 +156,7 @@ def _reduction(draft: Lowering) -> str | None:
     return reduction_over_nothing(draft) if is_idle else None
 
 
-def _dropout(draft: Lowering) -> str | None:
-    if not draft.crosses(12):
-        return None
+def _dropout(draft: Lowering) -> str:
     require(not draft.setting("training_mode"), "it is on")
     ones = draft.Expand(np.array(True), draft.Shape(draft.input(0)))
     draft.Identity(draft.input(0))
@@ -189,14 +172,11 @@ def _pow(draft: Lowering) -> str | None:
     common = base if "float" in base else "float64"
     power = draft.Pow(draft.cast(draft.input(0), base, common), draft.cast(draft.input(1), exponent, common))
     draft.cast(power, common, base)
-    draft.finish()
     return "operands of Pow given one type"
 
 
-def _einsum(draft: Lowering) -> str | None:
+def _einsum(draft: Lowering) -> str:
     """Two operands at a time. What no later one has, and the result lacks, is summed."""
-    if not draft.crosses(12):
-        return None
     ranks = [len(draft.shape(index)) for index in range(len(draft.node.input))]
     operands, result = labels_of(draft.setting("equation"), ranks)
     require(all(len(set(each)) == len(each) for each in operands), "it takes a diagonal")
@@ -231,29 +211,26 @@ def _laid_out(draft: Lowering, x: str, labels: list[str], wanted: list[str]) -> 
     return draft.unsqueezed(x, *lacking) if lacking else x
 
 
-def _roi_align(draft: Lowering) -> str | None:
-    if not draft.crosses(16):
-        return None
-    require(
-        draft.setting("coordinate_transformation_mode") == "output_half_pixel", "it shifts its boxes by half a pixel"
-    )
-    settings = {name: each for name, each in draft.attributes.items() if name != "coordinate_transformation_mode"}
+def _roi_align(draft: Lowering) -> str:
+    mode = "coordinate_transformation_mode"
+    require(draft.setting(mode) == "output_half_pixel", "it shifts its boxes by half a pixel")
+    settings = {name: each for name, each in draft.attributes.items() if name != mode}
     draft.restate(*draft.node.input, **settings)
     return "RoiAlign given its older form"
 
 
 RULES: dict[str, Rule] = {
-    "Dropout": _dropout,
-    "Einsum": _einsum,
-    "LayerNormalization": _layer_normalization,
+    "Dropout": below(12, _dropout),
+    "Einsum": below(12, _einsum),
+    "LayerNormalization": below(17, _layer_normalization),
     "Pad": _pad,
     "Pow": _pow,
     "Reshape": _reshape,
     "Resize": _resize,
-    "RoiAlign": _roi_align,
+    "RoiAlign": below(16, _roi_align),
     "Shape": _shape,
     "Split": _split,
-    "Trilu": _trilu,
-    **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), _softmax),
+    "Trilu": below(14, _trilu),
+    **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), below(13, _softmax)),
     **dict.fromkeys(REDUCTIONS.split(), _reduction),
 }

@@ -25,7 +25,6 @@ def _dequantize(draft: Lowering) -> str | None:
         codes = draft.Sub(codes, _spread(draft, _ZERO_POINT))
     product = draft.Mul(codes, _spread(draft, _SCALE))
     draft.cast(product, "float32", dtype_name(draft.attributes.get("output_dtype", 0)) or draft.dtype(_SCALE))
-    draft.finish()
     return "DequantizeLinear written out"
 
 
@@ -44,7 +43,6 @@ def _quantize(draft: Lowering) -> str | None:
     limits = np.iinfo(dtype)
     clipped = draft.Clip(codes, draft.number(limits.min, "float32"), draft.number(limits.max, "float32"))
     draft.cast(clipped, "float32", dtype)
-    draft.finish()
     return "QuantizeLinear written out"
 
 

@@ -63,7 +63,7 @@ def raise_old_opset(editor: Editor, release: Release) -> None:
 class Retargeting:
     """Raises `ModelError`, naming every node that cannot be lowered."""
 
-    def __init__(self, editor: Editor, release: Release, is_for_runtime: bool = True) -> None:
+    def __init__(self, editor: Editor, release: Release, is_for_runtime: bool) -> None:
         """If it is not for the runtime, only the release's versions count, and not its bugs."""
         self._editor = editor
         self._is_for_runtime = is_for_runtime
@@ -103,7 +103,7 @@ class Retargeting:
             functions.remove_uncalled(self._editor)  # their bodies may hold ops that the lower opset lacks
 
     def _calls_to_open(self) -> list[tuple[GraphEditor, TypedNode]]:
-        homes = self._homes()
+        homes = _homes(self._editor)
         calls = {id(node.written): node for node in typed_nodes(self._editor.proto) if self._must_open(node)}
         return [(homes[call], node) for call, node in calls.items()]
 
@@ -121,8 +121,7 @@ class Retargeting:
         """Whether a node meets a bug once every function is opened, which it takes to know its shapes."""
         opened = self._editor.copy()
         functions.inline_functions(opened)
-        nodes = Retargeting(opened, self._release)._own_nodes()
-        suspects = ((graph, node) for graph, node in nodes if node.op in self._ops_with_bugs)
+        suspects = ((graph, node) for graph, node in _own_nodes(opened) if node.op in self._ops_with_bugs)
         return any(meets_a_bug(Lowering(graph, node, self._release)) for graph, node in suspects)
 
     @property
@@ -136,7 +135,7 @@ class Retargeting:
 
     def _drop_blank_inputs(self) -> None:
         """Exporters list all of an op's newest inputs, even where they leave the last ones out."""
-        for _, node in self._own_nodes():
+        for _, node in _own_nodes(self._editor):
             inputs = node.proto.input
             if inputs[-1:] == [""] and self._obstacle(node):
                 while inputs[-1:] == [""]:
@@ -144,7 +143,7 @@ class Retargeting:
                 self._editor.changed(f"blank inputs of {node.op} dropped")
 
     def _avoid_bugs(self) -> None:
-        for graph, node in self._own_nodes():
+        for graph, node in _own_nodes(self._editor):
             if node.op in self._ops_with_bugs:
                 self._apply(avoid_bugs, graph, node)
 
@@ -168,7 +167,7 @@ class Retargeting:
             old_forms.restate_constants(graph, self._target)
 
     def _changed_nodes(self) -> list[tuple[GraphEditor, TypedNode]]:
-        return [(graph, node) for graph, node in self._own_nodes() if self._has_changed(node)]
+        return [(graph, node) for graph, node in _own_nodes(self._editor) if self._has_changed(node)]
 
     def _lower_versions(self) -> None:
         proto = self._editor.proto
@@ -197,7 +196,7 @@ class Retargeting:
             kernels.cast_around(graph, node, self._release)
 
     def _add_biases(self) -> None:
-        for graph, node in self._own_nodes():
+        for graph, node in _own_nodes(self._editor):
             if node.op == "LayerNormalization" and not any(node.proto.input[2:]):
                 x, scale = node.proto.input[:2]
                 tensor = graph.tensor(scale)
@@ -207,7 +206,7 @@ class Retargeting:
                     self._editor.changed("LayerNormalization given a bias of zeros, which the release needs")
 
     def _lacking_kernels(self) -> Iterator[tuple[GraphEditor, TypedNode]]:
-        for graph, node in self._own_nodes():
+        for graph, node in _own_nodes(self._editor):
             obstacle = self._release.obstacle(node)
             if obstacle and obstacle.kind == "no-kernel" and node.name not in self._refused:
                 yield graph, node
@@ -215,8 +214,11 @@ class Retargeting:
     def _apply(self, rule: Rule, graph: GraphEditor, node: TypedNode) -> None:
         if not graph.owns(node.proto):  # only a node that a rule has replaced needed it
             return
+        draft = Lowering(graph, node, self._release)
         try:
-            if what := rule(Lowering(graph, node, self._release)):
+            if what := rule(draft):
+                if graph.owns(node.proto):
+                    draft.commit()
                 self._editor.changed(what)
         except Unsuitable as reason:
             self._refused[node.name] = f"{node.op} cannot be lowered, as {reason}"
@@ -245,13 +247,15 @@ class Retargeting:
     def _obstacle(self, node: TypedNode) -> Obstacle | None:
         return None if self._is_custom(node) else self._release.obstacle(node)
 
-    def _homes(self) -> dict[int, GraphEditor]:
-        return {id(node): graph for graph in self._editor.graphs() for node in graph.nodes()}
 
-    def _own_nodes(self) -> list[tuple[GraphEditor, TypedNode]]:
-        """Those that are not inside functions."""
-        homes = self._homes()
-        return [(homes[id(node.proto)], node) for node in typed_nodes(self._editor.proto) if node.written is node.proto]
+def _homes(editor: Editor) -> dict[int, GraphEditor]:
+    return {id(node): graph for graph in editor.graphs() for node in graph.nodes()}
+
+
+def _own_nodes(editor: Editor) -> list[tuple[GraphEditor, TypedNode]]:
+    """Those that are not inside functions."""
+    homes = _homes(editor)
+    return [(homes[id(node.proto)], node) for node in typed_nodes(editor.proto) if node.written is node.proto]
 
 
 def _as_of_the_opset(node: TypedNode, obstacle: Obstacle) -> str:
