@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import SparseTensorProto
 
-from onnxlens.api import Array, Draft, Unsuitable, require
+from onnxlens.api import Array, Draft, require
 from onnxlens_builtin.transforms.rewriting import set_attributes
 from onnxlens_builtin.transforms.simplify.sweeping import SMALL_BYTES, element_count, has_one_reader, made_by
 
@@ -207,10 +207,9 @@ def _checked(layer: Draft, changes: Mapping[int, Array]) -> dict[int, Array]:
             _require_own(layer, index)
         with np.errstate(all="ignore"):
             typed[index] = array.astype(layer.floats(0).dtype, copy=False)
-        if not np.isfinite(typed[index]).all():
-            raise Unsuitable("its weights would not be finite")
-        if typed[index].dtype == np.float16 and _underflows(array):
-            raise Unsuitable("its weights would be too small for float16")
+        require(np.isfinite(typed[index]).all(), "its weights would not be finite")
+        underflows = typed[index].dtype == np.float16 and _underflows(array)
+        require(not underflows, "its weights would be too small for float16")
     return typed
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxlens.api import Array, Draft, Editor, Shape, Unsuitable, is_static, require
+from onnxlens.api import Draft, Editor, Shape, Unsuitable, is_static, require
 from onnxlens_builtin.transforms.rewriting import indices, set_attributes
 from onnxlens_builtin.transforms.simplify import transposes
 from onnxlens_builtin.transforms.simplify.sizes import known_elements, target_for
@@ -118,13 +118,10 @@ def _squeezed_slice(draft: Draft) -> str:
 def _casts(draft: Draft) -> str:
     graph = draft.graph
     first = made_by(graph, draft.input(0), "Cast")
-    source, between, result = (
-        graph.tensor(name).dtype for name in (first.input(0), draft.input(0), *draft.node.output)
-    )
+    names = first.input(0), draft.input(0), draft.node.output[0]
+    source, between, result = (graph.tensor(name).dtype for name in names)
     require(_holds_all(between, source), "the first Cast loses something")
-    require(
-        result in (source, "bool") or _holds_all(result, source) or result == "float32", "the result may round twice"
-    )
+    require(result in (source, "bool", "float32") or _holds_all(result, source), "the result may round twice")
     graph.set_inputs(draft.node, [first.input(0)])
     return "two Casts merged"
 
@@ -145,7 +142,7 @@ def _bounds(part: Draft) -> dict[int, tuple[int, int, int]]:
     axes = part.setting("axes") or range(len(starts))
     steps = part.setting("steps") or [1] * len(starts)
     rank = len(part.shape())
-    return {axis % rank: bounds for axis, *bounds in zip(axes, starts, ends, steps, strict=True)}  # type: ignore[misc]
+    return {axis % rank: (start, end, step) for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)}
 
 
 def _slices(draft: Draft) -> str:
@@ -169,14 +166,14 @@ def _within(first: Sequence[int], second: Sequence[int], size: Shape) -> tuple[i
 
 def _concats(draft: Draft) -> str | None:
     graph, node = draft.graph, draft.node
-    parts: list[str | Array] = []
+    parts: list[str] = []
     for name in node.input:
         inner = graph.producer(name)
         is_nested = inner and is_op(inner, "Concat") and graph.owns(inner) and has_one_reader(graph, name)
         parts += inner.input if inner and is_nested and inner.attribute == node.attribute else [name]
     if parts == node.input[:]:
         return None
-    graph.set_inputs(node, list(map(str, parts)))
+    graph.set_inputs(node, parts)
     return "two Concats merged"
 
 

@@ -12,7 +12,7 @@ from onnxlens.api import Array, Draft, Editor, GraphEditor, Unsuitable, is_float
 from onnxlens_builtin.transforms.rewriting import set_attributes
 from onnxlens_builtin.transforms.simplify.affine import affine_of, apply_after, apply_before
 from onnxlens_builtin.transforms.simplify.steps import before_steps
-from onnxlens_builtin.transforms.simplify.sweeping import Rule, is_op, made_by, sweep
+from onnxlens_builtin.transforms.simplify.sweeping import Rule, is_made_by, is_op, made_by, sweep
 
 _LAYERS = "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "MatMul"
 _MOVING = "Flatten", "Reshape", "Squeeze", "Transpose", "Unsqueeze"
@@ -44,7 +44,7 @@ def _into_the_layer_before(stepped: Callable[[], set[str]], draft: Draft) -> str
     graph = draft.graph
     x, affine = affine_of(draft)
     path = [x]
-    while affine.is_one_factor and _is_made_by(graph, path[-1], *_MOVING):
+    while affine.is_one_factor and is_made_by(graph, path[-1], *_MOVING):
         path.append(made_by(graph, path[-1], *_MOVING, only_for_one=True).input(0))
     layer = made_by(graph, path[-1], *_LAYERS, "Add", only_for_one=True)
     if len(path) > 1:
@@ -61,11 +61,6 @@ def _into_the_layer_before(stepped: Callable[[], set[str]], draft: Draft) -> str
     if not graph.producer(result):
         graph.rename(x, result)
     return f"{draft.node.op_type} folded into the layer before it"
-
-
-def _is_made_by(graph: GraphEditor, name: str, *op_types: str) -> bool:
-    node = graph.producer(name)
-    return node is not None and is_op(node, *op_types)
 
 
 def _into_the_layer_after(stepped: Callable[[], set[str]], draft: Draft) -> str:

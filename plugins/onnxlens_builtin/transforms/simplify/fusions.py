@@ -76,9 +76,8 @@ def _rms_norm(op: Draft, x: str, axes: list[int] | None, epsilon: str, scale: st
     shape = op.shape(x)
     ends = sorted(axis % len(shape) - len(shape) for axis in axes or ())
     require(ends and ends == list(range(-len(ends), 0)), "it normalises over axes that are not the last ones")
-    require(
-        is_static(shape[ends[0] :]) and op.shape(scale) == shape[ends[0] :], "its scale is not one for each element"
-    )
+    normalised = shape[ends[0] :]
+    require(is_static(normalised) and op.shape(scale) == normalised, "its scale is not one for each element")
     guard = op.constant(epsilon, "epsilon")
     require(guard.size == 1 and guard.ndim <= len(shape), "its epsilon is not one number")
     require(op.graph.tensor(x).dtype == op.graph.tensor(scale).dtype, "its scale is of another type")

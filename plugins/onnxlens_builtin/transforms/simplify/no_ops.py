@@ -129,17 +129,15 @@ def _needless_expand(draft: Draft) -> str | None:
     if node.op_type in ("Max", "Min") and graph.editor.opset < 8:
         return None
     for index, name in enumerate(node.input):
-        maker = graph.producer(name)
-        if not (maker and is_op(maker, "Expand", "ConstantOfShape")):
-            continue
         try:
             spread = made_by(graph, name, "Expand", "ConstantOfShape")
-            narrow = spread.shape() if maker.op_type == "Expand" else ()
+            is_expand = spread.node.op_type == "Expand"
+            narrow = spread.shape() if is_expand else ()
             others = [draft.shape(other) for position, other in enumerate(node.input) if position != index]
             require(_is_covered(draft.shape(name), [narrow, *others]), "the result would be smaller")
         except Unsuitable:
             continue
-        filling = _filling(graph, name) if maker.op_type == "ConstantOfShape" else None
+        filling = None if is_expand else _filling(graph, name)
         source = spread.input(0) if filling is None else graph.add_constant(name, filling)
         graph.set_inputs(node, [source if position == index else each for position, each in enumerate(node.input)])
         return "Expand left to the op that broadcasts"

@@ -10,7 +10,7 @@ from onnx import NodeProto
 from onnxlens.api import Draft, Editor, GraphEditor, Unsuitable, is_float, require
 from onnxlens_builtin.transforms.rewriting import indices
 from onnxlens_builtin.transforms.simplify.folds import keep_identity
-from onnxlens_builtin.transforms.simplify.sweeping import has_one_reader, is_op, live_nodes, made_by
+from onnxlens_builtin.transforms.simplify.sweeping import has_one_reader, is_made_by, live_nodes, made_by
 
 
 class _Projection(NamedTuple):
@@ -28,8 +28,7 @@ def flatten(editor: Editor) -> None:
                 found = _projection(graph, reshape)
                 by_source.setdefault(found.product.input(0), []).append(found)
         for source, group in by_source.items():
-            maker = graph.producer(source)
-            merges_with_maker = maker is not None and is_op(maker, "Reshape") and has_one_reader(graph, source)
+            merges_with_maker = is_made_by(graph, source, "Reshape") and has_one_reader(graph, source)
             for projection in group if len(group) > 1 or merges_with_maker else ():
                 _as_gemm(graph, projection)
                 editor.changed("MatMul and Add merged into a Gemm")

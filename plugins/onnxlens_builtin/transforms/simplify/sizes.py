@@ -11,7 +11,7 @@ from onnx import NodeProto
 
 from onnxlens.api import Dim, Draft, Editor, GraphEditor, Shape, is_float, numpy_dtype
 from onnxlens_builtin.transforms.rewriting import indices, set_attributes
-from onnxlens_builtin.transforms.simplify.sweeping import has_one_reader, is_op, live_nodes, made_by, sweep
+from onnxlens_builtin.transforms.simplify.sweeping import has_one_reader, is_made_by, is_op, live_nodes, made_by, sweep
 
 _SHAPE_HAS_BOUNDS = 15  # the opset
 
@@ -88,8 +88,8 @@ class _Formulas:
     def _read_off_a_shape(self, node: NodeProto, elements: list[Any], shape: Shape) -> bool:
         """One Gather then stands for any chain of nodes."""
         graph = self._graph
-        source = graph.producer(node.input[0]) if node.input else None
-        if is_op(node, "Shape", "Identity") or (source and is_op(source, "Shape") and is_op(node, "Gather", "Slice")):
+        is_direct = is_op(node, "Gather", "Slice") and is_made_by(graph, node.input[0], "Shape")
+        if is_direct or is_op(node, "Shape", "Identity"):
             return False
         formula = next(each for each in elements if not _is_number(each))
         for measuring, sizes in self._shapes[formula]:

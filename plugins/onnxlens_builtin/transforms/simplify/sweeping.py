@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from onnx import NodeProto
 
-from onnxlens.api import Draft, Editor, GraphEditor, Unsuitable
+from onnxlens.api import Draft, Editor, GraphEditor, Unsuitable, is_static
 from onnxlens_builtin.transforms.rewriting import set_attributes as set_attributes
 
 Rule: TypeAlias = Callable[[Draft], str | None]
@@ -52,6 +52,12 @@ def is_op(node: NodeProto, *op_types: str) -> bool:
     return node.op_type in op_types and node.domain in ("", "ai.onnx")
 
 
+def is_made_by(graph: GraphEditor, name: str, *op_types: str) -> bool:
+    """Whether one of these ops makes a value, in whichever graph."""
+    node = graph.producer(name)
+    return node is not None and is_op(node, *op_types)
+
+
 def made_by(graph: GraphEditor, name: str, *op_types: str, only_for_one: bool = False) -> Draft:
     """The node of this graph that makes a value. Raises `Unsuitable` unless it is one of these ops."""
     node = graph.producer(name)
@@ -70,4 +76,4 @@ def has_one_reader(graph: GraphEditor, name: str) -> bool:
 def element_count(graph: GraphEditor, name: str) -> float:
     """Infinite if it is not fixed."""
     shape = graph.tensor(name).shape
-    return math.prod(shape) if shape is not None and all(type(size) is int for size in shape) else math.inf
+    return math.prod(shape) if shape is not None and is_static(shape) else math.inf

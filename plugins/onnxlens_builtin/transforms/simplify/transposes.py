@@ -97,11 +97,11 @@ class _Region:
         cancelled = [node for name in self._results for node in self._cancelled(name)]
         turned = {name: graph.editor.fresh(f"{name}_turned") for name in self._results}
         for node in self.nodes:
-            new = list(self._turned_sources(node, turned))
-            new.append(twin := copy(node))
+            needed = list(self._turned_sources(node, turned))
+            twin = copy(node)
             twin.input[:] = [turned.get(name, name) for name in node.input]
             twin.output[0] = turned[node.output[0]]
-            graph.insert(graph.position(node), new)
+            graph.insert(graph.position(node), [*needed, twin])
         for node in self.nodes:
             name = node.output[0]
             graph.replace(node, [self._transpose(turned[name], name, self._back)])
