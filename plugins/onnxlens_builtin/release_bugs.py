@@ -39,8 +39,10 @@ class Site(NamedTuple):
     def numbers(self, index: int) -> list[int] | None:
         """A short input's contents, if they are known."""
         tensor = self.input(index)
-        elements = [None] if tensor is None or tensor.value is None else list(tensor.value.flat)
-        return elements if all(type(each) is int for each in elements) else None  # type: ignore[return-value]
+        if tensor is None or tensor.value is None:
+            return None
+        elements = list(tensor.value.flat)
+        return elements if all(type(each) is int for each in elements) else None
 
 
 class Window(NamedTuple):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnxlens.api import Draft, require
-from onnxlens_builtin.transforms.rewriting import node_rewrite, optional_input
+from onnxlens_builtin.transforms.rewriting import node_rewrite
 
 
 def _rewrite(draft: Draft) -> str:
@@ -17,10 +17,10 @@ def _rewrite(draft: Draft) -> str:
     require(not padded, "its output is padded or cropped")
     # DepthToSpace in DCR mode reads channel (row * block + column) * filters + filter.
     pointwise = np.ascontiguousarray(weight.transpose(2, 3, 1, 0).reshape(-1, channels, 1, 1))
-    bias = [np.tile(draft.constant(2, "bias"), block * block)] if optional_input(draft.node, 2) else []
-    stacked = draft.add("Conv", draft.node.input[0], pointwise, *bias, kernel_shape=[1, 1])
+    bias = [np.tile(draft.constant(2, "bias"), block * block)] if draft.input(2) else []
+    stacked = draft.Conv(draft.input(0), pointwise, *bias, kernel_shape=[1, 1])
     if block > 1:
-        draft.add("DepthToSpace", stacked, blocksize=block)
+        draft.DepthToSpace(stacked, blocksize=block)
     return "ConvTranspose written as a 1×1 Conv and DepthToSpace"
 
 

@@ -14,9 +14,9 @@ def _rewrite(draft: Draft) -> str | None:
     require(graph.constant(weight) is not None, "its second operand is not constant")
     require(0 not in (*draft.shape(), *matrix.shape), "an operand is empty")
     zeros = draft.floats(np.zeros(matrix.shape[1]))
-    rows = draft.add("Reshape", x, indices(-1, matrix.shape[0]))
+    rows = draft.Reshape(x, indices(-1, matrix.shape[0]))
     bias = [zeros] if graph.editor.opset < 11 else []  # C was required then
-    result = draft.add("Gemm", rows, weight, *bias)
+    result = draft.Gemm(rows, weight, *bias)
     _restore_axes(draft, result, len(zeros))
     return "MatMul written as Reshape, Gemm and Reshape"
 
@@ -24,11 +24,11 @@ def _rewrite(draft: Draft) -> str | None:
 def _restore_axes(draft: Draft, rows: str, width: int) -> None:
     sizes = [size if type(size) is int else -1 for size in draft.shape()[:-1]]
     if sizes.count(-1) <= 1:
-        draft.add("Reshape", rows, indices(*sizes, width))
+        draft.Reshape(rows, indices(*sizes, width))
         return
     require(draft.graph.editor.opset >= 14, "below opset 14, Reshape cannot restore two dynamic axes if one is 0")
-    measured = draft.add("Gather", draft.add("Shape", draft.node.input[0]), indices(*range(len(sizes))))
-    draft.add("Reshape", rows, draft.add("Concat", measured, indices(width), axis=0), allowzero=1)
+    measured = draft.Gather(draft.Shape(draft.input(0)), indices(*range(len(sizes))))
+    draft.Reshape(rows, draft.Concat(measured, indices(width), axis=0), allowzero=1)
 
 
 TRANSFORMS = [node_rewrite("matmul-to-gemm", "Write a batched MatMul by a constant as a Gemm.", "MatMul", _rewrite)]

@@ -87,6 +87,22 @@ def _convert(editor: Editor, sites: Sequence[Site], source: int, target: int) ->
     loose = GraphProto(name="loose")
     for number, site in enumerate(sites):
         _add_loose(loose, site, f"{number}:")
+    makers = _converted_makers(loose, source, target)
+    for number, (site, before) in enumerate(zip(sites, loose.node, strict=True)):
+        nodes = list({id(node): node for name in before.output for node in _ancestry(name, makers)}.values())
+        stays = list(map(_computation, nodes)) == [_computation(before)] and not changes_meaning(site.node, source)
+        if references := {attribute.name for attribute in site.node.attribute if attribute.ref_attr_name}:
+            is_valid = stays and references <= defs.get_schema(before.op_type, target).attributes.keys()
+            require(is_valid, f"a function's {before.op_type} cannot be converted")
+        if not stays:
+            replacements[id(site.node)] = list(_fitted(editor, nodes, site, f"{number}:", source))
+            if site.node.op_type in _FLATTENED and target >= _HAS_ALLOWZERO:
+                _allow_empty_axes(replacements[id(site.node)])
+    return replacements
+
+
+def _converted_makers(loose: GraphProto, source: int, target: int) -> dict[str, NodeProto]:
+    """By value, the node that makes it once onnx has converted the graph."""
     try:
         model = helper.make_model(loose, opset_imports=[helper.make_opsetid("", source)])
         graph = version_converter.convert_version(model, target).graph
@@ -94,23 +110,11 @@ def _convert(editor: Editor, sites: Sequence[Site], source: int, target: int) ->
         said = str(error).rpartition("failed: ")[2].strip()[:200]
         raise Unsuitable(f"onnx cannot convert it from opset {source} ({said})") from error
     constants = [helper.make_node("Constant", [], [tensor.name], value=tensor) for tensor in graph.initializer]
-    makers = {name: node for node in (*constants, *graph.node) for name in node.output if name}
-    for number, (site, before) in enumerate(zip(sites, loose.node, strict=True)):
-        nodes = list({id(node): node for name in before.output for node in _ancestry(name, makers)}.values())
-        same = [(n.op_type, n.input, attributes(n)) for n in nodes] == [
-            (before.op_type, before.input, attributes(before))
-        ]
-        references = {attribute.name for attribute in site.node.attribute if attribute.ref_attr_name}
-        still_valid = same and references <= defs.get_schema(before.op_type, target).attributes.keys()
-        require(
-            (still_valid and not changes_meaning(site.node, source)) or not references,
-            f"a function's {before.op_type} cannot be converted",
-        )
-        if not same or changes_meaning(site.node, source):
-            replacements[id(site.node)] = list(_fitted(editor, nodes, site, f"{number}:", source))
-            if site.node.op_type in _FLATTENED and target >= _HAS_ALLOWZERO:
-                _allow_empty_axes(replacements[id(site.node)])
-    return replacements
+    return {name: node for node in (*constants, *graph.node) for name in node.output if name}
+
+
+def _computation(node: NodeProto) -> object:
+    return node.op_type, node.input, attributes(node)
 
 
 def _allow_empty_axes(nodes: Sequence[NodeProto]) -> None:

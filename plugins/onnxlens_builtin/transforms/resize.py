@@ -25,9 +25,8 @@ def _as_products(op: Draft) -> str | None:
     require(shape[:2] != (1, 1), "it has one channel, as the identity that would replace it has")
     is_plain = not op.setting("axes") and op.setting("keep_aspect_ratio_policy") in (None, "stretch")
     require(op.input(_SIZES) and is_plain, "it is not given a size for each axis")
-    require(
-        len(shape) == 4 and op.shape(op.node.output[0])[:2] == shape[:2], "it does not resize just the last two axes"
-    )
+    is_of_images = len(shape) == 4 and op.shape(op.node.output[0])[:2] == shape[:2]
+    require(is_of_images, "it does not resize just the last two axes")
     require(op.setting("coordinate_transformation_mode") in _LEAVE_AN_EQUAL_AXIS, "it shifts or crops too")
     height, width = shape[2:]
     sizes = op.Concat(op.input(_SIZES), indices(1, height, width), axis=0)

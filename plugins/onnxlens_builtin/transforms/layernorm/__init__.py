@@ -26,14 +26,15 @@ class FuseOptions:
 
 def _apply(editor: Editor, options: FuseOptions) -> None:
     roots = [root for graph in _graphs(editor) for root in graph.nodes(*_ROOTS) if _find_or_tell(graph, root)]
+    if not roots:
+        return
     try:
-        if roots:
-            raise_opset(editor, FIRST_OPSET)
+        raise_opset(editor, FIRST_OPSET)
     except Unsuitable as reason:
         for root in roots:
             editor.left(root, f"it needs opset {FIRST_OPSET}, and {reason}")
         return
-    for graph in _graphs(editor) if roots else ():
+    for graph in _graphs(editor):
         fuse_in(graph, options.training_outputs)
 
 

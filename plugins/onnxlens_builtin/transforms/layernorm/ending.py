@@ -67,6 +67,7 @@ class Ending:
         self._graph, self._core = graph, core
         self._shape = graph.tensor(core.x).shape
         self._nodes = list(core.nodes)
+        self._sources = _sources(graph, core.x)
 
     @property
     def _value(self) -> str:
@@ -82,9 +83,9 @@ class Ending:
         if self._graph.tensor(self._value).dtype == "float64":
             self._take_cast()
         dtype = self._graph.tensor(self._value).dtype
-        require(dtype in self._sources(), f"the fused op computes in float32 and cannot give {dtype} here")
+        require(dtype in self._sources, f"the fused op computes in float32 and cannot give {dtype} here")
         self._require_private()
-        source = self._sources()[dtype]
+        source = self._sources[dtype]
         inputs = [source, self._ones(source) if scale is None else scale, *([] if bias is None else [bias])]
         typed = [self._typed(operand, dtype) for operand in inputs]
         return LayerNorm(self._nodes[0], typed, self._core.axis, self._core.epsilon)
@@ -100,7 +101,7 @@ class Ending:
     def _take_cast(self) -> None:
         """One back to the input's type."""
         node, _ = self._only_reader(_CAST)
-        if node and self._graph.tensor(node.output[0]).dtype in self._sources():
+        if node and self._graph.tensor(node.output[0]).dtype in self._sources:
             self._nodes.insert(0, node)
 
     def _take_weight(self, step: Pattern) -> Operand | None:
@@ -148,15 +149,6 @@ class Ending:
             return self._shape[self._core.axis :]
         return weight if len(weight or ()) == -self._core.axis else None
 
-    def _sources(self) -> dict[str | None, str]:
-        """By type, what could be the fused op's input: x, or what was widened to give x."""
-        x = self._core.x
-        sources = {self._graph.tensor(x).dtype: x}
-        widened = self._graph.producer(x)
-        if widened and widened.op_type == "Cast" and self._graph.tensor(x).dtype in WIDE_TYPES:
-            sources.setdefault(self._graph.tensor(widened.input[0]).dtype, widened.input[0])
-        return {dtype: name for dtype, name in sources.items() if dtype in (*_FUSABLE_TYPES, None)}
-
     def _typed(self, operand: Operand, dtype: str | None) -> Operand:
         """A scale that was applied inside a wider core has that core's type."""
         if dtype is None or (isinstance(operand, str) and self._graph.tensor(operand).dtype in (dtype, None)):
@@ -177,3 +169,12 @@ class Ending:
         for name in {node.output[0] for node in self._nodes} - {self._value}:
             is_private = inside.issuperset(map(id, self._graph.consumers(name))) and not self._graph.is_output(name)
             require(is_private, "a value inside the pattern is also used elsewhere")
+
+
+def _sources(graph: GraphEditor, x: str) -> dict[str | None, str]:
+    """By type, what could be the fused op's input: x, or what was widened to give x."""
+    sources = {graph.tensor(x).dtype: x}
+    widened = graph.producer(x)
+    if widened and widened.op_type == "Cast" and graph.tensor(x).dtype in WIDE_TYPES:
+        sources.setdefault(graph.tensor(widened.input[0]).dtype, widened.input[0])
+    return {dtype: name for dtype, name in sources.items() if dtype in (*_FUSABLE_TYPES, None)}

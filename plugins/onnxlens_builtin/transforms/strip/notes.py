@@ -80,9 +80,9 @@ def report_own_paths(editor: Editor) -> None:
 def strip_all_notes(editor: Editor) -> None:
     """Remove every doc string, and all metadata but what onnxlens needs to feed and to judge the model."""
     for part in parts_of(editor.proto):
-        editor.changed("doc string removed", bool(part.doc_string))
         if part.doc_string:
-            part.ClearField("doc_string")
+            part.ClearField(DOC_STRING)
+            editor.changed("doc string removed")
         entries = metadata_of(part)
         for position in reversed(range(len(entries))):
             if entries[position].key not in (ENDS_KEY, TARGET_KEY):
