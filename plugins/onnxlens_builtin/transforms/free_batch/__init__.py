@@ -20,11 +20,10 @@ from onnxlens_builtin.transforms.free_batch.inputs import (
     Shapes,
     at_sizes,
     batch_axes,
-    dims_of,
     example_sizes,
     fed_inputs,
     likeness,
-    size_of,
+    sizes_of,
     states,
     with_batch,
 )
@@ -84,7 +83,7 @@ def _require_batched_states(plan: Plan, fed_back: Mapping[str, str], decided: Co
 
 def _is_open(editor: Editor, axes: Axes) -> bool:
     inputs = fed_inputs(editor)
-    return all(size_of(dims_of(inputs[name])[axis]) is None for name, axis in axes.items())
+    return all(sizes_of(inputs[name])[axis] is None for name, axis in axes.items())
 
 
 def _require_declared_results(plan: Plan, frozen: int) -> None:
@@ -92,7 +91,7 @@ def _require_declared_results(plan: Plan, frozen: int) -> None:
     for position, place in plan.results.items():
         output = plan.facts.graph.proto.output[position]
         shape = plan.facts.shape(output.name)
-        pairs = zip(map(size_of, dims_of(output)), plan.facts.fixed(output.name), strict=False)
+        pairs = zip(sizes_of(output), plan.facts.fixed(output.name), strict=False)
         is_false = any(None not in pair and pair[0] != pair[1] for pair in pairs)
         if is_false and place.size_in(shape) != frozen:
             raise ModelError(

@@ -34,6 +34,11 @@ def size_of(dim: TensorShapeProto.Dimension) -> int | None:
     return dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
 
 
+def sizes_of(value: ValueInfoProto) -> list[int | None]:
+    """As they are declared, with None for those that are open."""
+    return list(map(size_of, dims_of(value)))
+
+
 def fed_inputs(editor: Editor) -> dict[str, ValueInfoProto]:
     """Those that are not weights."""
     weights = {tensor.name for tensor in editor.proto.graph.initializer}
@@ -49,22 +54,23 @@ def batch_axes(editor: Editor, given: Mapping[str, str]) -> dict[str, int]:
     guessed = {name: axis for name, axis in likely.items() if axis is not None}
     if not axes and not guessed:
         raise UsageError("No input has an axis that looks like a batch. Say where it is with --axis INPUT=N.")
-    sizes = {name: size_of(dims_of(inputs[name])[axis]) for name, axis in (axes | guessed).items()}
+    sizes = {name: sizes_of(inputs[name])[axis] for name, axis in (axes | guessed).items()}
     if len({sizes[name] for name in axes} - {None}) > 1:
         raise UsageError("The axes that --axis names differ in size, so they are not one batch.")
     # A vector is often a setting, and a first axis above 1 a count of layers, so they are the last to be believed.
     leader = min(axes or guessed, key=lambda name: (len(dims_of(inputs[name])) == 1, sizes[name] not in (1, None)))
-    if sizes[leader] == 0:
+    batch = sizes[leader]
+    if batch == 0:
         raise UsageError(f"The batch of '{leader}' is fixed at 0. If it is on another axis, give --axis INPUT=N.")
-    axes |= {name: axis for name, axis in guessed.items() if sizes[name] in (sizes[leader], None)}
+    axes |= {name: axis for name, axis in guessed.items() if sizes[name] in (batch, None)}
     label = dims_of(inputs[leader])[axes[leader]].dim_param
     for name in guessed.keys() - axes.keys():
-        if (axis := _later_axis(inputs[name], sizes[leader], label)) is not None:
+        if (axis := _later_axis(inputs[name], batch, label)) is not None:
             axes[name] = axis
     for name in set(states(editor).values()) - axes.keys() - told.keys():
-        declared = list(map(size_of, dims_of(inputs[name])))
-        if (sizes[leader] or 1) in declared[1:]:
-            axes[name] = declared.index(sizes[leader] or 1, 1)
+        declared = sizes_of(inputs[name])
+        if (batch or 1) in declared[1:]:
+            axes[name] = declared.index(batch or 1, 1)
     return {name: axes[name] for name in inputs if name in axes}
 
 
@@ -156,7 +162,7 @@ def with_batch(axes: Axes, batch: int, shapes: Shapes | None = None) -> Shapes:
 def example_sizes(editor: Editor, axes: Axes) -> Shapes:
     """Sizes for every open axis, at which the model runs: the batch that it was made for, and no other below 2."""
     inputs = fed_inputs(editor)
-    declared = {name: list(map(size_of, dims_of(value))) for name, value in inputs.items()}
+    declared = {name: sizes_of(value) for name, value in inputs.items()}
     batch = next(filter(None, (declared[name][axis] for name, axis in axes.items())), 1)
     attempts = [with_batch(axes, batch)]
     if any(None in sizes for sizes in declared.values()):

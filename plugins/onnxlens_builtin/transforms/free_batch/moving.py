@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from onnxlens_builtin.transforms.free_batch.building import Builder, Size
 from onnxlens_builtin.transforms.free_batch.facts import Facts
 from onnxlens_builtin.transforms.free_batch.places import Place
 from onnxlens_builtin.transforms.free_batch.routing import Mixing
-
-T = TypeVar("T")
 
 _SWAP_FIRST_TWO = [1, 0, 2]
 
@@ -47,8 +45,10 @@ class Mover:
             return measured
         return self._build.product([self._build.quotient(measured, self._build.batch), self._frozen])
 
-    def _sizes(self, value: Value) -> list[Size]:
-        return [self.size(value, axis) for axis in range(len(self._facts.shape(value.original)))]
+    def _sizes(self, value: Value, place: Place) -> list[Size]:
+        """In the original, with the axes that the place adds."""
+        sizes = [self.size(value, axis) for axis in range(len(self._facts.shape(value.original)))]
+        return [*[1] * -place.axis, *sizes, *[1] * (place.axis + 1 - len(sizes))]
 
     def brought(self, value: Value, place: Place) -> str:
         """The value with the batch at this place. One that serves all samples is repeated for each."""
@@ -60,19 +60,19 @@ class Mover:
             raise Mixing(f"'{value.original}' holds the samples in another order than is needed")
         require(self._facts.example.tensor(value.original).shape is not None, "it reads a sequence")
         shape = self._facts.shape(value.original)
-        sizes = self._sizes(value)
+        sizes = self._sizes(value, place)
         name = value.name
         if value.place.runs(shape) != place.runs(shape):
             if value.place.runs(shape) > 1:
                 name = self._swapped(name, self._halves(value, value.place), axis=1)
             if place.runs(shape) > 1:
                 name = self._swapped(name, self._halves(value, place), axis=0)
-        return self._build.reshaped(name, _padded(sizes, place, 1), max(place.axis, 0))
+        return self._build.reshaped(name, sizes, place.position)
 
     def _halves(self, value: Value, place: Place) -> list[Size]:
         """How many elements of one sample lie before the place, and how many after it."""
-        sizes = _padded(self._sizes(value), place, 1)
-        axis = max(place.axis, 0)
+        sizes = self._sizes(value, place)
+        axis = place.position
         outer, inner = self._parts(sizes[axis], place.size_in(self._facts.shape(value.original)), place)
         return [self._build.product([*sizes[:axis], outer]), self._build.product([inner, *sizes[axis + 1 :]])]
 
@@ -94,8 +94,8 @@ class Mover:
     def stretched(self, value: Value, place: Place, size: Size, example: int) -> str:
         """A value that the original broadcasts from 1 to `size`, along the axis that holds the batch."""
         name = self.brought(value, Place(place.axis))
-        sizes = _padded(self._sizes(value), place, 1)
-        axis = max(place.axis, 0)
+        sizes = self._sizes(value, place)
+        axis = place.position
         outer, inner = self._parts(size, example, place)
         apart = self._build.reshaped(name, [*sizes[:axis], 1, 1, 1, *sizes[axis + 1 :]], axis + 1)
         whole = self._expanded(apart, [outer, 1, inner], after=len(sizes) - axis - 1)
@@ -104,8 +104,8 @@ class Mover:
     def _repeated(self, value: Value, place: Place) -> str:
         build = self._build
         shape = self._facts.shape(value.original)
-        sizes = _padded(self._sizes(value), place, 1)
-        axis = max(place.axis, 0)
+        sizes = self._sizes(value, place)
+        axis = place.position
         after = len(sizes) - axis - 1
         if place.size_in(shape) == 1:
             name = value.name if place.axis < len(shape) else build.regrouped(value.name, sizes)
@@ -131,8 +131,3 @@ class Mover:
     def _expanded(self, name: str, sizes: Sequence[Size], after: int) -> str:
         require(self._facts.graph.editor.opset >= 8, "it needs an Expand, which the model's opset lacks")
         return self._build.add("Expand", name, self._build.vector([*sizes, *[1] * after]))
-
-
-def _padded(sizes: Sequence[T], place: Place, one: T) -> list[T]:
-    """With the axes that the place adds."""
-    return [*[one] * -place.axis, *sizes, *[one] * (place.axis + 1 - len(sizes))]

@@ -20,6 +20,11 @@ class Place:
     is_sure: bool = field(default=False, compare=False)
     """Whether the model's author meant this axis as the batch, and as nothing else."""
 
+    @property
+    def position(self) -> int:
+        """Which axis it is, once any added one is there."""
+        return max(self.axis, 0)
+
     def is_within(self, shape: Sequence[int]) -> bool:
         """False for an added axis."""
         return 0 <= self.axis < len(shape)
@@ -30,7 +35,7 @@ class Place:
 
     def runs(self, shape: Sequence[int]) -> int:
         """In how many separate runs a sample's elements lie in memory. No Reshape changes that."""
-        return prod(shape[: max(self.axis, 0)]) * self.outer
+        return prod(shape[: self.position]) * self.outer
 
 
 def places_with(runs: int, shape: Sequence[int], frozen: int) -> list[Place]:

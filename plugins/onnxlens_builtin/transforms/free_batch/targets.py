@@ -19,12 +19,12 @@ _LARGEST_INT32 = 2**31 - 1
 class Targets:
     """For the nodes of one graph."""
 
-    def __init__(self, plan: Plan, build: Builder, frozen: int) -> None:
+    def __init__(self, plan: Plan, build: Builder, mover: Mover, frozen: int) -> None:
         self._plan = plan
         self._facts = plan.facts
         self._build = build
         self._frozen = frozen
-        self._mover = Mover(build, plan.facts, frozen)
+        self._mover = mover
 
     def of(self, site: Site, route: Route) -> dict[int, str]:
         """By position, new inputs for those of the node that have the frozen batch in them."""

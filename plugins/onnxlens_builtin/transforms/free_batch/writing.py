@@ -49,7 +49,7 @@ class _Writer:
         self._build = build
         self._frozen = frozen
         self._mover = Mover(build, plan.facts, frozen)
-        self._targets = Targets(plan, build, frozen)
+        self._targets = Targets(plan, build, self._mover, frozen)
         self.proto = plan.facts.graph.proto
         self.replaced: list[str] = []
         """Values that may have lost their last reader."""
