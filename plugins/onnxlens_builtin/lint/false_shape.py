@@ -6,17 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
-from onnxlens.api import (
-    Dim,
-    Fault,
-    Fix,
-    LintRule,
-    ReadOnlyModel,
-    SizeError,
-    is_static,
-    shape_text,
-    symbol_names,
-)
+from onnxlens.api import Dim, Fault, Fix, LintRule, ReadOnlyModel, SizeError, is_static, shape_text, symbol_names
 from onnxlens_builtin.lint.fixed_size import free_sizes, frozen_sizes, outputs_without_batch
 
 _MOST_WALKS = 4

@@ -23,8 +23,8 @@ from onnxlens.api import (
 )
 from onnxlens_builtin.lint.settings import refused_settings
 
-# The original does not load, so there is nothing to verify against.
 TO_FLOAT32 = Fix("to-fp32", certain=False)
+# The original does not load, so there is nothing to verify against.
 _DECLARE_AGAIN = Fix("fix-shapes", {"afresh": True}, verified=False, certain=False)
 
 

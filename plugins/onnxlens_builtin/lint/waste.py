@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from onnx import GraphProto, NodeProto, TensorProto
 
-from onnxlens.api import Fault, Fix, LintRule, ReadOnlyModel, Weight, amount_cell, parts_of, plural
+from onnxlens.api import Fault, Fix, LintRule, ReadOnlyModel, Weight, amount_cell, graphs_in, plural
 from onnxlens_builtin.transforms.rewriting import stored_names
 from onnxlens_builtin.transforms.strip.weights import OVERRIDABLE_IR_VERSION
 
@@ -37,7 +37,7 @@ def _removable(model: ReadOnlyModel, graphs: Iterable[GraphProto]) -> list[Weigh
 
 
 def _duplicate_weights(model: ReadOnlyModel) -> Iterator[Fault]:
-    weights = _removable(model, (part for part in parts_of(model.proto.graph) if isinstance(part, GraphProto)))
+    weights = _removable(model, graphs_in(model.proto.graph))
     dense = (each for each in weights if isinstance(each.proto, TensorProto) and each.dtype != "string")
     large = [each for each in dense if each.stored_bytes >= _SMALLEST_COPY_BYTES]
     groups = _split([large], lambda weight: (weight.dtype, weight.shape))
@@ -81,8 +81,8 @@ def _stored_apart(weights: Iterable[Weight]) -> list[Weight]:
 
 def _unused(model: ReadOnlyModel) -> Iterator[Fault]:
     graph = model.proto.graph
-    needed, dead = _liveness(graph)
-    if dead := [node for node in dead if node.op_type != "Constant"]:
+    needed = _needed(graph)
+    if dead := [node for node in graph.node if node.op_type != "Constant" and needed.isdisjoint(node.output)]:
         message = f"No output needs {plural(len(dead), 'node')}, which a runtime may run all the same."
         yield Fault(message, dead[0].name or next(iter(dead[0].output), None), fix=_SIMPLIFY)
     idle = [weight for weight in _removable(model, [graph]) if weight.name not in needed]
@@ -93,27 +93,25 @@ def _unused(model: ReadOnlyModel) -> Iterator[Fault]:
         yield Fault(message, fix=_SIMPLIFY)
 
 
-def _liveness(graph: GraphProto) -> tuple[set[str], list[NodeProto]]:
-    """The values that the outputs need, and the nodes that make none of them."""
-    nodes = list(graph.node)
-    producers = {name: node for node in nodes for name in node.output}
+def _needed(graph: GraphProto) -> set[str]:
+    """The outputs, and all that they are made from."""
+    producers = {name: node for node in graph.node for name in node.output}
     needed = set[str]()
     pending = [value.name for value in graph.output]
     while pending:
         if (name := pending.pop()) and name not in needed:
             needed.add(name)
             pending += _reads(producers[name]) if name in producers else ()
-    return needed, [node for node in nodes if needed.isdisjoint(node.output)]
+    return needed
 
 
 def _reads(node: NodeProto) -> Iterator[str]:
     """With the names that its subgraphs use."""
     yield from node.input
-    for part in (part for attribute in node.attribute if attribute.HasField("g") for part in parts_of(attribute.g)):
-        if isinstance(part, NodeProto):
-            yield from part.input
-        elif isinstance(part, GraphProto):
-            yield from (value.name for value in part.output)
+    bodies = (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+    for graph in (graph for body in bodies for graph in graphs_in(body)):
+        yield from (name for inner in graph.node for name in inner.input)
+        yield from (value.name for value in graph.output)
 
 
 def _bytes(count: int) -> str:
