@@ -11,7 +11,7 @@ from onnxlens_builtin.transforms.resizing import require_same_meaning
 
 @dataclass(frozen=True)
 class FixShapesOptions:
-    afresh: bool = field(default=False, metadata={"help": "First drop all that the file declares of inner values."})
+    afresh: bool = field(default=False, metadata={"help": "Drop the model's value_info before inferring shapes."})
 
 
 def _apply(editor: Editor, options: FixShapesOptions) -> None:

@@ -21,7 +21,7 @@ _LARGEST = np.finfo(np.float32).max
 
 @dataclass(frozen=True)
 class SingleOptions:
-    keep_io: bool = field(default=False, metadata={"help": "Inputs and outputs keep their types, behind Casts."})
+    keep_io: bool = field(default=False, metadata={"help": "Keep the types of inputs and outputs, with Casts."})
 
 
 def to_float32(editor: Editor, dtypes: Collection[str], keep_io: bool) -> None:

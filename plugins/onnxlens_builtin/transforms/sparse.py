@@ -37,11 +37,17 @@ _SHAPE_INPUTS = {op_type: positions for _, op_type, positions in by_op(_SHAPE_IN
 class SparsifyOptions:
     threshold: float = field(
         default=0.5,
-        metadata={"help": "The least share of zeros.", "metavar": "SHARE", "aliases": ["--sparsity_threshold"]},
+        metadata={
+            "help": "The fraction of zeros from which a weight is stored as sparse.",
+            "metavar": "SHARE",
+            "aliases": ["--sparsity_threshold"],
+        },
     )
-    tolerance: float = field(default=0.0, metadata={"help": "Also take floats within this for zeros.", "metavar": "X"})
+    tolerance: float = field(
+        default=0.0, metadata={"help": "The largest magnitude that counts as zero.", "metavar": "X"}
+    )
     exclude: tuple[str, ...] = field(default=(), metadata={"help": "Keep this tensor dense.", "metavar": "NAME"})
-    allow_growth: bool = field(default=False, metadata={"help": "Convert even where that takes more room."})
+    allow_growth: bool = field(default=False, metadata={"help": "Convert a weight even if its sparse form is larger."})
 
     def __post_init__(self) -> None:
         if not 0 <= self.threshold <= 1 or self.tolerance < 0:

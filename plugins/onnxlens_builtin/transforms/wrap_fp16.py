@@ -12,7 +12,7 @@ from onnxlens_builtin.transforms.rewriting import cast_port, stored_names
 @dataclass(frozen=True)
 class WrapOptions:
     name: str | None = field(
-        default=None, metadata={"help": "Wrap only the names that this is found in.", "metavar": "REGEX"}
+        default=None, metadata={"help": "Convert only inputs and outputs whose names match.", "metavar": "REGEX"}
     )
 
     def __post_init__(self) -> None:

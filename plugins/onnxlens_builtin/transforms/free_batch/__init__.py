@@ -40,7 +40,7 @@ class FreeBatchOptions:
     axis: Mapping[str, str] = field(
         default_factory=dict,
         metadata={
-            "help": f"Where an input has the batch, if not first. INPUT={SHARED} is for one that serves all samples.",
+            "help": f"An input's batch axis, if not its first. INPUT={SHARED} marks one that all samples share.",
             "metavar": "INPUT=N",
         },
     )

@@ -21,7 +21,7 @@ _ROOTS = "BatchNormalization", "Pow", "Sqrt"
 
 @dataclass(frozen=True)
 class FuseOptions:
-    training_outputs: bool = field(default=False, metadata={"help": "Also give the op its Mean and InvStdDev."})
+    training_outputs: bool = field(default=False, metadata={"help": "Add the optional Mean and InvStdDev outputs."})
 
 
 def _apply(editor: Editor, options: FuseOptions) -> None:

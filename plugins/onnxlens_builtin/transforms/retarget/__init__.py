@@ -12,10 +12,10 @@ _OLDEST = 11
 @dataclass(frozen=True)
 class RetargetOptions:
     ort_version: str | None = field(
-        default=None, metadata={"help": "The release of ONNX Runtime that must load it.", "metavar": "X.Y"}
+        default=None, metadata={"help": "The ONNX Runtime release that must run the model.", "metavar": "X.Y"}
     )
     opset: int | None = field(
-        default=None, metadata={"help": f"The highest opset that it may have, from {_OLDEST} up.", "metavar": "N"}
+        default=None, metadata={"help": f"The highest opset to allow, {_OLDEST} or later.", "metavar": "N"}
     )
 
     def __post_init__(self) -> None:

@@ -13,9 +13,13 @@ from onnxlens_builtin.transforms.strip.weights import flush_denormals, listed_we
 class StripOptions:
     all: bool = field(default=False, metadata={"help": "Remove every doc string and all metadata, yours too."})
     remove: tuple[str, ...] = field(
-        default=(), metadata={"help": "Also remove this entry of your metadata, or doc_string.", "metavar": "KEY"}
+        default=(),
+        metadata={
+            "help": "Also remove the metadata with this key. The key doc_string removes your doc strings.",
+            "metavar": "KEY",
+        },
     )
-    weight_inputs: bool = field(default=False, metadata={"help": "Also take weights off the list of inputs."})
+    weight_inputs: bool = field(default=False, metadata={"help": "Also remove initializers from the graph's inputs."})
     denormals: bool = field(default=False, metadata={"help": "Also set denormal weights to zero."})
     training: bool = field(
         default=False, metadata={"help": "Also turn training mode off. Outputs change, so add --no-verify."}
