@@ -260,6 +260,26 @@ def test_a_division_before_a_floor_is_not_folded(between):
     assert run(simplified(proto), x=multiples)[0].ravel().tolist() == list(range(200))
 
 
+@pytest.mark.parametrize("taken", [True, False])
+def test_a_floor_is_seen_in_each_of_two_branches_that_share_names(taken):
+    def branch(name):
+        body = f"h = MatMul(x, w) {name}_d = Div(h, k) e = LeakyRelu({name}_d) p = Floor(e)"
+        return f"{name}_branch = {name}_graph () => (p) {{{body}}}"
+
+    body = f"y = If(c) <{branch('then')}, {branch('else')}>"
+    proto = toy("float[n,1] x, bool c", body, w=np.float32([[1]]), k=np.float32(41))
+    multiples = 41 * np.arange(200, dtype=np.float32)[:, None]
+    assert run(simplified(proto), x=multiples, c=np.array(taken))[0].ravel().tolist() == list(range(200))
+
+
+def test_a_floor_in_a_branch_is_seen_from_inside_an_earlier_if():
+    body = """q = If(c) <then_branch = t () => (d) {h = MatMul(x, w) d = Div(h, k)}, else_branch = e () => (g) {g = Neg(x)}>
+        y = If(c) <then_branch = u () => (p) {p = Floor(q)}, else_branch = v () => (r) {r = Neg(q)}>"""
+    proto = toy("float[n,1] x, bool c", body, w=np.float32([[1]]), k=np.float32(41))
+    multiples = 41 * np.arange(200, dtype=np.float32)[:, None]
+    assert run(simplified(proto), x=multiples, c=np.array(True))[0].ravel().tolist() == list(range(200))
+
+
 def test_a_float_remainder_has_the_sign_that_its_op_gives_it():
     def folded(fmod):
         body = f"m = Mod<fmod={fmod}>(a, b) y = Add(x, m)"

@@ -28,17 +28,19 @@ def before_steps(editor: Editor) -> set[str]:
         if _is_step(graph, node) or (node.domain, node.op_type) in stepping
         for name in node.input
     ]
-    found: set[str] = set()
+    found: set[tuple[GraphEditor, str]] = set()  # two branches may use the same names
     while pending:
         graph, name = pending.pop()
-        if name in found or not is_float(graph.tensor(name).dtype):
-            continue
-        found.add(name)
         node = graph.producer(name)
+        while node and graph.outer and not graph.owns(node):
+            graph = graph.outer
+        if (graph, name) in found or not is_float(graph.tensor(name).dtype):
+            continue
+        found.add((graph, name))
         if node and _keeps_whole_numbers(graph, node):
             pending += [(graph, source) for source in node.input if source]
             pending += [(body, value.name) for body in graph.inner(node).values() for value in body.proto.output]
-    return found
+    return {name for _, name in found}
 
 
 def follow_a_call(editor: Editor) -> bool:
