@@ -280,6 +280,14 @@ def test_a_floor_in_a_branch_is_seen_from_inside_an_earlier_if():
     assert run(simplified(proto), x=multiples, c=np.array(True))[0].ravel().tolist() == list(range(200))
 
 
+def test_a_floor_in_a_loop_is_seen_from_its_first_state():
+    body = """h = MatMul(x, w) d = Div(h, k)
+        y = Loop(trips, c, d) <body = b (int64 i, bool go, float[n,1] s) => (bool on, float[n,1] p) {on = Identity(go) p = Floor(s)}>"""
+    proto = toy("float[n,1] x, bool c", body, w=np.float32([[1]]), k=np.float32(41), trips=np.int64(1))
+    multiples = 41 * np.arange(200, dtype=np.float32)[:, None]
+    assert run(simplified(proto), x=multiples, c=np.array(True))[0].ravel().tolist() == list(range(200))
+
+
 def test_a_float_remainder_has_the_sign_that_its_op_gives_it():
     def folded(fmod):
         body = f"m = Mod<fmod={fmod}>(a, b) y = Add(x, m)"

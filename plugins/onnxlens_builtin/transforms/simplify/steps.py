@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 import numpy as np
 from onnx import NodeProto
 
@@ -28,6 +30,7 @@ def before_steps(editor: Editor) -> set[str]:
         if _is_step(graph, node) or (node.domain, node.op_type) in stepping
         for name in node.input
     ]
+    carried = _carried_into_bodies(editor)
     found: set[tuple[GraphEditor, str]] = set()  # two branches may use the same names
     while pending:
         graph, name = pending.pop()
@@ -37,10 +40,24 @@ def before_steps(editor: Editor) -> set[str]:
         if (graph, name) in found or not is_float(graph.tensor(name).dtype):
             continue
         found.add((graph, name))
+        pending += carried.pop(name, ())
         if node and _keeps_whole_numbers(graph, node):
             pending += [(graph, source) for source in node.input if source]
             pending += [(body, value.name) for body in graph.inner(node).values() for value in body.proto.output]
     return {name for _, name in found}
+
+
+def _carried_into_bodies(editor: Editor) -> dict[str, list[tuple[GraphEditor, str]]]:
+    """By each input of a loop's body, what it may hold: an input of the loop, or a result of the trip before."""
+    carried: dict[str, list[tuple[GraphEditor, str]]] = defaultdict(list)
+    for graph in editor.graphs():
+        for loop in graph.nodes("Loop", "Scan"):
+            given = [(graph, name) for name in loop.input if name]
+            for body in graph.inner(loop).values():
+                returned = [(body, value.name) for value in body.proto.output]
+                for value in body.proto.input:
+                    carried[value.name] += given + returned
+    return carried
 
 
 def follow_a_call(editor: Editor) -> bool:
