@@ -8,8 +8,9 @@ import shutil
 import numpy as np
 import pytest
 
+import onnxlens
 from answers import gate, samples_of, table_model
-from onnxlens import Registry, testing
+from onnxlens import Registry, api, testing
 from onnxlens.api import ProviderTable
 from onnxlens_commands.check.config import read_project
 from toys import ROOT
@@ -86,6 +87,15 @@ def test_links_and_the_table_of_pages():
     }
     assert [link for link in links if not link.exists()] == []
     assert [page for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+@pytest.mark.parametrize("module", [onnxlens, api, testing], ids=lambda module: module.__name__)
+def test_every_exported_name_is_described(module):
+    """It must be in backticks, in a sentence or a table: an example alone does not say what it is."""
+    manual = "".join(page.read_text() for page in PAGES[1:] if page.stem != "architecture")
+    prose = re.sub(r"^```.*?^```", "", manual, flags=re.DOTALL | re.MULTILINE)
+    quoted = " ".join(re.findall(r"`([^`]+)`", prose))
+    assert sorted(set(module.__all__) - set(re.findall(r"\w+", quoted))) == []
 
 
 def test_every_commands_help_has_an_example(cli):
