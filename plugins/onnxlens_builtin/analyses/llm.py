@@ -37,10 +37,18 @@ _COUNTED = (
 @dataclass(frozen=True)
 class LlmOptions:
     context: tuple[int, ...] = field(
-        default=(), metadata={"help": "Lengths, each with the token being made.", "metavar": "A,B,C"}
+        default=(),
+        metadata={
+            "help": "The context lengths to report on, in tokens, with the one being generated.",
+            "metavar": "A,B,C",
+        },
     )
     memory: str | None = field(
-        default=None, metadata={"help": "Find the longest context that fits.", "metavar": "SIZE"}
+        default=None,
+        metadata={
+            "help": "A memory budget, such as 8GiB, in which to find the longest context that fits.",
+            "metavar": "SIZE",
+        },
     )
 
     def __post_init__(self) -> None:

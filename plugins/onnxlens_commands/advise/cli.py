@@ -17,7 +17,8 @@ def advise(
     model: ModelPath,
     apply: Annotated[bool, Option("--apply", help="Carry the plan out, verify it, and save it.")] = False,
     output: Annotated[
-        Path | None, Option("-o", "--output", metavar="OUT", help="The model with --apply; else the report.")
+        Path | None,
+        Option("-o", "--output", metavar="OUT", help="Where to save the report or, with --apply, the model."),
     ] = None,
     allow_approximate: Annotated[
         bool, Option("--allow-approximate", help="Also try rewrites that change outputs a little.")

@@ -13,7 +13,12 @@ def calibrate(
     call: Call,
     output: Annotated[Path, Option("-o", "--output", metavar="DEVICE.toml", help="The device file to write.")],
 ) -> None:
-    """Time this machine, to estimate any model's latency on it.
+    """Time this machine for latency estimates; not for quantization.
+
+    It takes no model. It times small graphs of its own for a minute or two, and writes a device file, with which
+    --device estimates any model's latency on this machine.
+
+    To calibrate a quantized model on samples, use `onnxlens transform quantize --static`.
 
     Example: onnxlens calibrate --threads 1 -o pi5.toml
     """

@@ -84,7 +84,7 @@ def calibrate(
     output: str | os.PathLike[str],
     **arguments: Unpack[RunArguments],
 ) -> CalibrationReport:
-    """Write a device file for this machine, which is named after the file. It takes a minute or two."""
+    """Time this machine for a minute or two, and write its device file. The device is named after the file."""
     given = Given.of(arguments)
     path = Path(output)
     settings = given.run_settings

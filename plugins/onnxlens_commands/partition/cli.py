@@ -16,7 +16,9 @@ def partition(
     call: Call,
     model: ModelPath,
     explain: Annotated[bool, Option("--explain", help="Give the reason for every refused node.")] = False,
-    live_timeout: Annotated[float, Option(metavar="SECONDS", help="How long --live may take to load.")] = 300,
+    live_timeout: Annotated[
+        float, Option(metavar="SECONDS", help="How long the --live provider may take to load the model.")
+    ] = 300,
     script_skip_optimize: Annotated[bool, Option("--skip_optimize", hidden=True)] = False,
     log_level: Annotated[str, Option("--log_level", hidden=True)] = "info",
 ) -> None:

@@ -6,13 +6,18 @@ from typer import Option
 
 from onnxlens.cli.flags import FlagGroup, settings
 
-_NAMES = "coreml-mlprogram, coreml-neuralnetwork, webgpu, qnn, nnapi, a plugin's, or a .toml or .md table."
+_EP_HELP = (
+    "The execution provider to judge the model for: coreml-mlprogram, coreml-neuralnetwork, webgpu, qnn, nnapi, "
+    "a plugin's, or a .toml or .md table."
+)
 
 
 def _providers(
-    ep: Annotated[list[str] | None, Option("--ep", metavar="NAME|TABLE", help=_NAMES)] = None,
-    ep_option: Annotated[list[str] | None, Option(metavar="K=V", help="Set a provider's option.")] = None,
-    ort_version: Annotated[str | None, Option(metavar="X.Y", help="Judge by this release, which must load it.")] = None,
+    ep: Annotated[list[str] | None, Option("--ep", metavar="NAME|TABLE", help=_EP_HELP)] = None,
+    ep_option: Annotated[list[str] | None, Option(metavar="K=V", help="Set an execution provider's option.")] = None,
+    ort_version: Annotated[
+        str | None, Option(metavar="X.Y", help="The ONNX Runtime release to judge by. It must load the model.")
+    ] = None,
     skip_optimize: Annotated[
         bool, Option("--skip-optimize", help="Judge the graph as written, not as ONNX Runtime optimises it.")
     ] = False,
