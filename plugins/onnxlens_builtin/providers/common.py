@@ -1,4 +1,4 @@
-"""What the predicates of several providers share.
+"""The predicates that the tables of several providers name, and what all predicates share.
 
 A predicate runs after its table's row has passed, so it may rely on the ranks and constants named there.
 """
@@ -36,3 +36,11 @@ def divides_evenly(scale: float, size: int) -> bool:
     """Whether shrinking by this scale takes every n-th element."""
     factor = round(1 / scale) if scale > 0 else 0
     return bool(factor) and abs(1 / scale - factor) <= 1e-4 and size % factor == 0
+
+
+def pads_not_negative(node: OfferedNode, options: Any) -> str | None:
+    return unless(min(values_of(node.input(1)), default=0) >= 0, "pads must not be negative")
+
+
+def two_kernel_axes(node: OfferedNode, options: Any) -> str | None:
+    return unless(len(node.attr("kernel_shape", ())) == 2, "the kernel must be 2-D")

@@ -7,12 +7,12 @@ from types import ModuleType
 
 import onnxlens_supported_ops
 from onnxlens.api import ProviderTable
-from onnxlens_builtin.providers import predicates as shared_predicates
+from onnxlens_builtin.providers import common
 
 
 def read_table(name: str, *modules: ModuleType) -> ProviderTable:
     """The table may name the shared predicates, and those of these modules."""
-    predicates = {key: function for module in (shared_predicates, *modules) for key, function in _predicates(module)}
+    predicates = {key: function for module in (common, *modules) for key, function in _predicates(module)}
     return ProviderTable.read(Path(onnxlens_supported_ops.__file__).with_name(f"{name}.toml"), predicates)
 
 

@@ -23,8 +23,9 @@ class WebGpuOptions:
 def plain_attention(node: OfferedNode, options: WebGpuOptions) -> str | None:
     if node.input(_MASK_INPUT):  # MultiHeadAttention's own key_padding_mask is taken, and then fails
         return "the input mask_index is not supported; give the mask as attention_bias instead"
-    if name := next((name for index, name in _CACHE_INPUTS.items() if node.input(index)), None):
-        return f"the input {name} is not supported; fuse to MultiHeadAttention instead"
+    for index, name in _CACHE_INPUTS.items():
+        if node.input(index):
+            return f"the input {name} is not supported; fuse to MultiHeadAttention instead"
     return unless(not any(node.outputs[1:]) and not node.attr("past_present_share_buffer"), "it may keep no cache")
 
 

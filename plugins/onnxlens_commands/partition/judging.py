@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -14,13 +14,14 @@ from onnxlens.support.errors import Crash, Hang, NotInstalled, OutOfMemory, RunE
 from onnxlens.support.text import capped, plural
 from onnxlens_commands.partition.result import Copy, Partition, ProviderResult, Rejection
 from onnxlens_commands.providers import live
-from onnxlens_commands.providers.assignment import Assignment
+from onnxlens_commands.providers.assignment import Assignment, Graphs
 from onnxlens_commands.providers.grouping import Provider
 from onnxlens_commands.providers.provider_input import ProviderInput
 
 _SHAPE_BYTES = 1024
 _NAMED_NODES = 2
 _NO_CPU_KERNEL = "Could not find an implementation"
+_IN_PIECES = "A refused {op} is later offered again in pieces, which can add partitions."
 _results = WeakKeyDictionary[ProviderInput, dict[Provider, ProviderResult]]()
 
 
@@ -28,26 +29,25 @@ def judge(provider_input: ProviderInput, provider: Provider) -> ProviderResult:
     """What one provider takes. It is asked once for each graph."""
     results = _results.setdefault(provider_input, {})
     if provider not in results:
-        graphs = provider_input.offer.graphs()
-        results[provider] = (_ask if provider.checker.live else predict)(provider_input, provider, graphs)
+        find = _ask if provider.checker.live else predict
+        results[provider] = find(provider_input, provider, provider_input.offer.graphs())
     return results[provider]
 
 
-def predict(
-    provider_input: ProviderInput, provider: Provider, graphs: Sequence[Sequence[OfferedNode]]
-) -> ProviderResult:
+def predict(provider_input: ProviderInput, provider: Provider, graphs: Graphs) -> ProviderResult:
     """What a checker makes of these graphs."""
     assignment = provider.assign(graphs)
     result = _Tally(provider_input, assignment).result(provider)
     refused = {entry.op for entry in result.rejected}
-    result = replace(result, notes=(*result.notes, *provider_input.notes_on_refusing(refused)))
+    in_pieces = (_IN_PIECES.format(op=op) for op in provider_input.divisible_ops if op in refused)
+    result = replace(result, notes=(*result.notes, *in_pieces))
     error = provider_input.load_error
     if error and _NO_CPU_KERNEL in error and not assignment.refused:
         return replace(result, warnings=(*result.warnings, "the model loads only if no node falls back to the CPU"))
     return replace(result, failure=error, _failing_ops=frozenset()) if error else result
 
 
-def _ask(provider_input: ProviderInput, provider: Provider, graphs: Sequence[Sequence[OfferedNode]]) -> ProviderResult:
+def _ask(provider_input: ProviderInput, provider: Provider, graphs: Graphs) -> ProviderResult:
     try:
         placed = live.ask(provider_input, provider)
     except NotInstalled:
@@ -56,13 +56,12 @@ def _ask(provider_input: ProviderInput, provider: Provider, graphs: Sequence[Seq
         untouched = Assignment(graphs, order=[node for nodes in graphs for node in nodes])
         result = _Tally(provider_input, untouched).result(provider)
         return replace(result, live=True, failure=str(error), _answered=not isinstance(error, Hang | OutOfMemory))
-    return _as_placed(provider_input, provider, placed, live.Overlay(placed, graphs, provider.checker.node_by_node))
+    return _as_placed(provider_input, provider, graphs, placed)
 
 
-def _as_placed(
-    provider_input: ProviderInput, provider: Provider, placed: Placement, overlay: live.Overlay
-) -> ProviderResult:
+def _as_placed(provider_input: ProviderInput, provider: Provider, graphs: Graphs, placed: Placement) -> ProviderResult:
     """The nodes are the runtime's own. If one with MACs cannot be found among them, no share is known."""
+    overlay = live.Overlay(placed, graphs, provider.checker.node_by_node)
     if any((provider_input.macs or {}).get(node.index) for node in overlay.removed):
         provider_input = replace(provider_input, macs=None)
     tally = _Tally(provider_input, overlay.assignment)
@@ -115,7 +114,8 @@ class _Tally:
         failures += _run_failures(assignment)
         failing = () if assignment.load_failures else assignment.run_failures
         warnings = Counter([*failures, *assignment.warnings])
-        sides = (assignment.uploads, False), (assignment.downloads, True)
+        copied = [self._copy(operand, to_cpu=False) for operand in assignment.uploads]
+        copied += [self._copy(operand, to_cpu=True) for operand in assignment.downloads]
         return ProviderResult(
             name=provider.checker.name,
             order=tuple(node.name for node in assignment.order),
@@ -126,7 +126,7 @@ class _Tally:
             warnings=tuple(f"{text} ({plural(n, 'time')})" if n > 1 else text for text, n in warnings.items()),
             notes=tuple(provider.notes()),
             node_by_node=assignment.node_by_node,
-            copied=tuple(self._copy(operand, to_cpu) for side, to_cpu in sides for operand in side),
+            copied=tuple(copied),
             failure=next(iter(failures), None),
             _failing_ops=frozenset(node.op_type for node in failing),
         )

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from onnxlens.providers.offer import Group, OfferedNode, Operand
+
+Graphs: TypeAlias = Sequence[Sequence[OfferedNode]]
+"""The nodes of the main graph, and then of each subgraph."""
 
 
 @dataclass
 class Assignment:
     """Which nodes of some graphs a provider takes, and what that costs."""
 
-    graphs: Sequence[Sequence[OfferedNode]]
+    graphs: Graphs
     groups: list[Group] = field(default_factory=list)
     refused: dict[OfferedNode, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)

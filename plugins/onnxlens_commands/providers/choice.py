@@ -12,7 +12,6 @@ from typing import Any, TypeAlias
 from onnxlens.providers.checker import EpChecker
 from onnxlens.support.errors import UsageError, unknown_name
 from onnxlens.support.options import build_options, field_for
-from onnxlens_commands.providers.conditions import version_tuple
 from onnxlens_commands.providers.grouping import Provider
 from onnxlens_commands.providers.table import ProviderTable
 from onnxlens_commands.releases.table import release_number
@@ -33,8 +32,7 @@ def choose_providers(
             fields = (field.name for checker in checkers for field in dataclasses.fields(checker.options))
             raise unknown_name("provider option", key, (name for name in fields if name != "ort_version"))
     if ort_version is not None:
-        release_number(ort_version)  # refuses what is not a version
-        settings = {**settings, "ort_version": version_tuple(ort_version)}
+        settings = {**settings, "ort_version": release_number(ort_version)}
 
     def options(checker: EpChecker) -> Any:
         own = {key: value for key, value in settings.items() if field_for(checker.options, key)}

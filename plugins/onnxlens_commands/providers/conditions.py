@@ -8,13 +8,9 @@ from typing import Any, TypeAlias
 from onnxlens.providers.offer import OfferedNode, Operand
 from onnxlens.shapes.schemas import find_schema
 from onnxlens_commands.providers.rules import OperandRule, OpRule
+from onnxlens_commands.releases.table import release_number
 
 Predicate: TypeAlias = Callable[[OfferedNode, Any], str | None]
-
-
-def version_tuple(text: str) -> tuple[int, ...]:
-    """The major and minor numbers of a release."""
-    return tuple(map(int, text.split(".")[:2]))
 
 
 def failures(node: OfferedNode, rule: OpRule, options: Any, predicates: Mapping[str, Predicate]) -> Iterator[str]:
@@ -25,20 +21,20 @@ def failures(node: OfferedNode, rule: OpRule, options: Any, predicates: Mapping[
         yield from (f"every input {failure}" for failure in _operand(operand, rule.all_inputs))
     for index, wanted in [(0, rule), *rule.inputs.items()]:
         if given := node.input(index):
-            yield from (f"{input_name(node, index)} {failure}" for failure in _operand(given, wanted))
+            yield from (f"{_input_name(node, index)} {failure}" for failure in _operand(given, wanted))
     yield from _outputs(node, rule)
     yield from _quantization(node, rule)
     yield from _constants(node, rule)
     for name, allowed in rule.attributes.items():
         if node.attr(name) is not None and node.attr(name) not in allowed:
-            yield f"{name} must be {either(allowed)}, not {node.attr(name)}"
+            yield f"{name} must be {_either(allowed)}, not {node.attr(name)}"
     for name in rule.require:
         if reason := predicates[name](node, options):
             yield reason
 
 
 def _availability(node: OfferedNode, rule: OpRule, options: Any) -> Iterator[str]:
-    if rule.since and getattr(options, "ort_version", None) and options.ort_version < version_tuple(rule.since):
+    if rule.since and getattr(options, "ort_version", None) and options.ort_version < release_number(rule.since):
         yield f"not supported before ONNX Runtime {rule.since}"
     for name, least in rule.options_at_least.items():
         if getattr(options, name, least) < least:
@@ -64,7 +60,7 @@ def _exceeds(number: int, limit: int | None) -> bool:
 
 def _operand(operand: Operand, wanted: OperandRule) -> Iterator[str]:
     if wanted.types and operand.dtype not in wanted.types:
-        yield f"must be {either(wanted.types)}, not {operand.dtype or 'of unknown type'}"
+        yield f"must be {_either(wanted.types)}, not {operand.dtype or 'of unknown type'}"
     if operand.shape is None:
         if wanted.needs_rank:
             yield "must have a rank that ONNX Runtime can infer"
@@ -73,7 +69,7 @@ def _operand(operand: Operand, wanted: OperandRule) -> Iterator[str]:
     if wanted.static and not operand.static:
         yield "must have a fixed shape"
     if wanted.ranks is not None and rank not in wanted.ranks:
-        yield f"must have rank {either(wanted.ranks)}, not {rank}"
+        yield f"must have rank {_either(wanted.ranks)}, not {rank}"
     if rank < wanted.min_rank:
         yield f"must have rank {wanted.min_rank} or more, not {rank}"
     if _exceeds(rank, wanted.max_rank):
@@ -96,11 +92,11 @@ def _quantization(node: OfferedNode, rule: OpRule) -> Iterator[str]:
         return
     sources = [member.data for member in node.unit if member.op_type == "DequantizeLinear"]
     if not sources:
-        yield f"must be quantized to {either(rule.quantized)}, between DequantizeLinear and QuantizeLinear"
+        yield f"must be quantized to {_either(rule.quantized)}, between DequantizeLinear and QuantizeLinear"
     for source in sources:
         is_bias = source.stored and source.dtype == "int32"
         if source.dtype not in rule.quantized and not is_bias:
-            yield f"must be quantized to {either(rule.quantized)}, not {source.dtype}"
+            yield f"must be quantized to {_either(rule.quantized)}, not {source.dtype}"
 
 
 def _constants(node: OfferedNode, rule: OpRule) -> Iterator[str]:
@@ -108,12 +104,12 @@ def _constants(node: OfferedNode, rule: OpRule) -> Iterator[str]:
     for index in (*rule.constant, *strict):
         operand = node.input(index)
         if operand and not operand.constant:
-            yield f"{input_name(node, index)} must be constant{'; it is also a graph input' if operand.stored else ''}"
+            yield f"{_input_name(node, index)} must be constant{'; it is also a graph input' if operand.stored else ''}"
         elif operand is None and index in strict and index < len(node.inputs):
-            yield f"{input_name(node, index)} must be constant or left off, not listed with an empty name"
+            yield f"{_input_name(node, index)} must be constant or left off, not listed with an empty name"
 
 
-def input_name(node: OfferedNode, index: int) -> str:
+def _input_name(node: OfferedNode, index: int) -> str:
     """Such as "input B", as the op's specification calls it."""
     schema = find_schema(node.domain, node.op_type, node.opsets.get(node.domain, 1))
     if schema is None or not schema.inputs:
@@ -122,7 +118,7 @@ def input_name(node: OfferedNode, index: int) -> str:
     return {"input": "the input", "inputs": "each input", "data_0": "each input"}.get(name, f"input {name}")
 
 
-def either(choices: Sequence[object]) -> str:
+def _either(choices: Sequence[object]) -> str:
     """Such as "2, 3 or 4"."""
     *others, last = map(str, choices or ["nothing"])
     return f"{', '.join(others)} or {last}" if others else last

@@ -16,8 +16,8 @@ from onnxlens.providers.checker import EpChecker
 from onnxlens.providers.offer import Group, OfferedNode, Operand
 from onnxlens.support.errors import PluginFault
 from onnxlens.support.records import Guard
-from onnxlens_commands.providers.assignment import Assignment
-from onnxlens_commands.providers.kernels import place_kernels
+from onnxlens_commands.providers.assignment import Assignment, Graphs
+from onnxlens_commands.providers.kernels import find_copies, form_stretches
 from onnxlens_commands.providers.layout import with_gathers
 
 
@@ -30,21 +30,18 @@ class Provider:
     is_described: bool = True
     """False for an installed provider that no checker stands for. It goes by the runtime's name for it."""
 
-    def assign(self, graphs: Sequence[Sequence[OfferedNode]]) -> Assignment:
+    def assign(self, graphs: Graphs) -> Assignment:
         """Judge every node, and form the groups of each graph."""
         assignment = self._node_by_node(graphs) if self.checker.node_by_node else self._compiled(graphs)
         for group in assignment.groups:
             assignment.load_failures += self._list(self.checker.load_failures, group)
             assignment.warnings += self._list(self.checker.warnings, group)
-            assignment.run_failures.update(self._run_failures(group))
+            for node in group.nodes if self.checker.run_failure else ():
+                if reason := self._reason(self.checker.run_failure, node):
+                    assignment.run_failures[node] = reason
         return assignment
 
-    def _run_failures(self, group: Group) -> Iterator[tuple[OfferedNode, str]]:
-        for node in group.nodes if self.checker.run_failure else ():
-            if reason := self._reason(self.checker.run_failure, node):
-                yield node, reason
-
-    def _compiled(self, graphs: Sequence[Sequence[OfferedNode]]) -> Assignment:
+    def _compiled(self, graphs: Graphs) -> Assignment:
         assignment = Assignment(graphs)
         for nodes in graphs:
             for group in self._groups(nodes, assignment):
@@ -55,14 +52,17 @@ class Provider:
         assignment.note_boundaries()
         return assignment
 
-    def _node_by_node(self, graphs: Sequence[Sequence[OfferedNode]]) -> Assignment:
+    def _node_by_node(self, graphs: Graphs) -> Assignment:
         assignment = Assignment(list(map(self._laid_out, graphs)), node_by_node=True)
         for nodes in assignment.graphs:
             for unit in self._units(nodes):
                 if reason := self.refusal(unit[0]):
                     assignment.refused |= dict.fromkeys(unit, reason)
         taken = (node for node in assignment.nodes() if node not in assignment.refused)
-        place_kernels(assignment, {node: self._cpu_operands(node) for node in taken})
+        cpu_operands = {node: self._cpu_operands(node) for node in taken}
+        for nodes in assignment.graphs:
+            find_copies(nodes, assignment, cpu_operands)
+        form_stretches(assignment)
         return assignment
 
     def _laid_out(self, nodes: Sequence[OfferedNode]) -> list[OfferedNode]:

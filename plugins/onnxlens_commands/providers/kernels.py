@@ -16,14 +16,9 @@ CpuOperands: TypeAlias = Mapping[OfferedNode, Collection[Operand]]
 """For each node that has a kernel, the operands that the kernel keeps in the CPU's memory."""
 
 
-def place_kernels(assignment: Assignment, cpu_operands: CpuOperands) -> None:
-    """Given the refusals, fill in the rest."""
-    for nodes in assignment.graphs:
-        _find_copies(nodes, assignment, cpu_operands)
-    form_stretches(assignment)
+def find_copies(nodes: Sequence[OfferedNode], assignment: Assignment, cpu_operands: CpuOperands) -> None:
+    """Given the refusals, add one graph's uploads and downloads."""
 
-
-def _find_copies(nodes: Sequence[OfferedNode], assignment: Assignment, cpu_operands: CpuOperands) -> None:
     def is_on_cpu(operand: Operand, node: OfferedNode) -> bool:
         return node in assignment.refused or operand in cpu_operands[node]
 
@@ -36,8 +31,9 @@ def _find_copies(nodes: Sequence[OfferedNode], assignment: Assignment, cpu_opera
     for operand, sides in read_on_cpu.items():
         if operand.producer and operand.producer in own:
             made_on_cpu = is_on_cpu(operand, operand.producer)
+            copies = assignment.uploads if made_on_cpu else assignment.downloads
             if sides != {made_on_cpu}:
-                (assignment.uploads if made_on_cpu else assignment.downloads).append(operand)
+                copies.append(operand)
         elif len(sides) == 2:  # an input arrives on the side that reads it, so only a second side needs a copy
             assignment.uploads.append(operand)
 

@@ -12,7 +12,7 @@ from onnxlens.runtime.placement import Placement, placement
 from onnxlens.support.errors import OnnxLensError, PluginError, PluginFault, UsageError
 from onnxlens.support.records import Guard, NoOptions
 from onnxlens.support.run_settings import LiveProvider
-from onnxlens_commands.providers.assignment import Assignment
+from onnxlens_commands.providers.assignment import Assignment, Graphs
 from onnxlens_commands.providers.grouping import Provider
 from onnxlens_commands.providers.kernels import form_stretches
 from onnxlens_commands.providers.provider_input import ProviderInput
@@ -52,14 +52,13 @@ def _unexplained(node: OfferedNode) -> str:
 class Overlay:
     """The runtime adds, renames and removes nodes after the point at which our graph is taken."""
 
-    def __init__(self, placed: Placement, graphs: Sequence[Sequence[OfferedNode]], node_by_node: bool) -> None:
+    def __init__(self, placed: Placement, graphs: Graphs, node_by_node: bool) -> None:
         self.assignment = assignment = Assignment(graphs)
         self._ours = {node.name: node for node in assignment.nodes()}
         for name, _ in placed.on_cpu:
             if node := self.find(name):
-                assignment.refused[node] = (
-                    placed.reasons.get(name) or placed.reasons.get(node.name) or _unexplained(node)
-                )
+                reason = placed.reasons.get(name) or placed.reasons.get(node.name)
+                assignment.refused[node] = reason or _unexplained(node)
         parts = enumerate(placed.partitions)
         self._part_of = {node: index for index, part in parts for name, _ in part if (node := self.find(name))}
         self.removed = [n for n in assignment.nodes() if n not in self._part_of and n not in assignment.refused]

@@ -11,7 +11,6 @@ from onnxlens.model.storage import Model, dense_parts
 from onnxlens.runtime.hosted import Level, Optimiser
 from onnxlens.runtime.session import Remote
 from onnxlens_commands.providers.depth_marks import remove_depth_marks, with_depth_marks
-from onnxlens_commands.providers.notes import IfRefused
 
 _WIDENED = "InsertedPrecisionFreeCast_"
 _EXPANDED = "_inlfunc_"
@@ -23,7 +22,7 @@ LOST_CASTS = (
 
 
 def optimised(model: Model, level: Level = "ENABLE_BASIC") -> tuple[Model, list[str]]:
-    """The graph without its large weights, and notes on where providers may see it otherwise."""
+    """The graph without its large weights, and the types of the ops that the runtime took apart and we restored."""
     marked = with_depth_marks(model) if level == "ENABLE_BASIC" else model  # marks can change a higher level's result
     with Remote(Optimiser, marked, level) as optimiser:
         proto = ModelProto.FromString(optimiser.call("optimised"))
@@ -32,8 +31,7 @@ def optimised(model: Model, level: Level = "ENABLE_BASIC") -> tuple[Model, list[
         _drop_inserted_casts(graph)
     written = {name: node for graph in graphs_in(model.proto.graph) for node in graph.node for name in node.output}
     restored = [op for graph in graphs_in(proto.graph)[::-1] for op in _collapse_functions(graph, written)]
-    notes: list[str] = [IfRefused.of(op) for op in dict.fromkeys(restored)]
-    return Model(proto), notes
+    return Model(proto), list(dict.fromkeys(restored))
 
 
 def may_lose_casts(model: Model) -> bool:
@@ -79,15 +77,17 @@ def _collapse_functions(graph: GraphProto, written: dict[str, NodeProto]) -> lis
     defined |= {tensor.name for tensor in graph.initializer}
     nodes, wholes = [], {}
     for node in graph.node:
+        if any(map(is_inner, node.output)):  # only an op's last piece has the op's own outputs
+            continue
         inner = next(filter(is_inner, node.input), None)
-        if inner is None and not any(map(is_inner, node.output)):
+        if inner is None:
             nodes.append(node)
-        elif inner and not any(map(is_inner, node.output)):
-            whole = NodeProto(op_type=inner.removeprefix(_EXPANDED).partition("_")[0], output=node.output)
-            whole.CopyFrom(written.get(node.output[0], whole))
-            if not whole.input or not defined.issuperset(filter(None, whole.input)):
-                whole.input[:] = [name for name in dict.fromkeys(_sources(node, makers)) if not is_inner(name)]
-            wholes[whole.output[0]] = whole
+            continue
+        whole = NodeProto(op_type=inner.removeprefix(_EXPANDED).partition("_")[0], output=node.output)
+        whole.CopyFrom(written.get(node.output[0], whole))
+        if not whole.input or not defined.issuperset(filter(None, whole.input)):
+            whole.input[:] = [name for name in dict.fromkeys(_sources(node, makers)) if not is_inner(name)]
+        wholes[whole.output[0]] = whole
     replace_nodes(graph, [*nodes, *wholes.values()])
     return [whole.op_type for whole in wholes.values()]
 

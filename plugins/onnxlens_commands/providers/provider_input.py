@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +10,6 @@ import onnx
 from onnx import GraphProto, helper
 
 from onnxlens.algebra import dims
-from onnxlens.costs.table import NodeCosts
 from onnxlens.model.dtypes import dtype_code
 from onnxlens.model.flatten import flattened, forget_shapes
 from onnxlens.model.graph import Graph
@@ -32,7 +31,6 @@ from onnxlens.support.errors import (
     SizeError,
     first_line,
 )
-from onnxlens_commands.providers.notes import IfRefused
 from onnxlens_commands.providers.optimise import LOST_CASTS, may_lose_casts, optimised
 
 
@@ -48,57 +46,73 @@ class ProviderInput:
     """Whether optimisation was asked for."""
     optimized: bool
     load_notes: tuple[str, ...]
-    load_error: str | None = None
+    load_error: str | None
     """Why ONNX Runtime refused to load it."""
-    may_lack_casts: bool = False
+    may_lack_casts: bool
     """Whether the optimiser may have made float16 nodes look like float32 ones."""
+    divisible_ops: Sequence[str]
+    """The types of the ops that ONNX Runtime takes apart if a provider refuses them."""
     macs: Mapping[int, int] | None = None
     """By node index, from our own shapes. None if some are not known."""
     value_bytes: Mapping[str, int] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, inference: Inference, optimize: bool) -> ProviderInput:
-        """Without costs. If the runtime cannot optimise the model, a note says so."""
-        loaded = _bound(inference)
-        model = loaded
-        notes = list[str]()
-        load_error = None
-        try:
-            model, notes = optimised(loaded) if optimize else (loaded, [])
-        except OnnxLensError as error:
-            notes = [f"The graph is judged unoptimised. {str(error).rstrip('.')}."]
-            load_error = str(error) if blames_model(error) else None
-            if "not a registered function/op" in str(error):
-                notes.append("If your runtime has this op, add --custom-ops with its library, or --skip-optimize.")
-        may_lack_casts = model is not loaded and may_lose_casts(loaded)
-        if may_lack_casts:
-            notes.append(LOST_CASTS)
-        ours = dict(_tensors(inference))
-        view = ModelView(_with_runtime_shapes(ModelView(model, inference.view.opaque), ours), inference.view.opaque)
-        external = {w.name for w in inference.view.weights if any(map(is_external, dense_parts(w.proto)))}
-        offer = Offer(view, external, {name: tensor.dtype for name, tensor in ours.items()})
-        return cls(loaded, view, offer, optimize, model is not loaded, tuple(notes), load_error, may_lack_casts)
-
-    def with_costs(self, costs: NodeCosts, inference: Inference, sizes: Mapping[str, int]) -> ProviderInput:
-        """From an analysis of `view`: its costs as numbers, and its shapes with the sizes for their symbols."""
-        known = ((name, tensor.size_in_bytes) for name, tensor in _tensors(inference))
-        numbers = ((name, dims.substitute(size, sizes)) for name, size in known if size is not None)
-        macs = {row.number: int(row.macs) for row in costs.rows} if costs.complete else None
-        return replace(self, macs=macs, value_bytes={name: size for name, size in numbers if type(size) is int})
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader should know of any result for this graph."""
         unknown = "The MACs of some nodes are unknown, so there are no MAC shares. `onnxlens cost` says why."
-        general = tuple(note for note in self.load_notes if not isinstance(note, IfRefused))
-        return (*general, unknown) if self.macs is None else general
-
-    def notes_on_refusing(self, ops: Container[str]) -> list[str]:
-        """What a reader should know of a provider that refuses these ops."""
-        return [str(note) for note in self.load_notes if isinstance(note, IfRefused) and note.op in ops]
+        return (*self.load_notes, unknown) if self.macs is None else self.load_notes
 
 
-def blames_model(error: OnnxLensError) -> bool:
+def provider_input_of(model: SizedModel, optimize: bool, counted_at: SizedModel | None = None) -> ProviderInput:
+    """Providers see the sizes that are bound. MACs and bytes are at the reference sizes, by default its own."""
+    return model.once(_counted_input, optimize, None if counted_at is model else counted_at)
+
+
+def _counted_input(model: SizedModel, optimize: bool, counted_at: SizedModel | None) -> ProviderInput:
+    graph = _uncounted_input(model.inference, optimize)
+    counted = SizedModel(graph.view, (counted_at or model).at_reference.sizes, model.registry)
+    with suppress(SizeError):  # the reference sizes are only a guess
+        if counted.figures:
+            sizes, costs = counted.figures
+            macs = {row.number: int(row.macs) for row in costs.rows} if costs.complete else None
+            return replace(graph, macs=macs, value_bytes=_value_bytes(counted.inference, sizes))
+    return graph
+
+
+def _value_bytes(inference: Inference, sizes: Mapping[str, int]) -> dict[str, int]:
+    known = ((name, tensor.size_in_bytes) for name, tensor in _tensors(inference))
+    numbers = ((name, dims.substitute(size, sizes)) for name, size in known if size is not None)
+    return {name: size for name, size in numbers if type(size) is int}
+
+
+def _uncounted_input(inference: Inference, optimize: bool) -> ProviderInput:
+    """If the runtime cannot optimise the model, a note says so."""
+    model = loaded = _bound(inference)
+    notes: list[str] = []
+    divisible_ops: list[str] = []
+    load_error = None
+    try:
+        if optimize:
+            model, divisible_ops = optimised(loaded)
+    except OnnxLensError as error:
+        notes.append(f"The graph is judged unoptimised. {str(error).rstrip('.')}.")
+        load_error = str(error) if _blames_model(error) else None
+        if "not a registered function/op" in str(error):
+            notes.append("If your runtime has this op, add --custom-ops with its library, or --skip-optimize.")
+    optimized = model is not loaded
+    may_lack_casts = optimized and may_lose_casts(loaded)
+    if may_lack_casts:
+        notes.append(LOST_CASTS)
+    ours = dict(_tensors(inference))
+    view = ModelView(_with_runtime_shapes(ModelView(model, inference.view.opaque), ours), inference.view.opaque)
+    external = {w.name for w in inference.view.weights if any(map(is_external, dense_parts(w.proto)))}
+    offer = Offer(view, external, {name: tensor.dtype for name, tensor in ours.items()})
+    return ProviderInput(
+        loaded, view, offer, optimize, optimized, tuple(notes), load_error, may_lack_casts, divisible_ops
+    )
+
+
+def _blames_model(error: OnnxLensError) -> bool:
     """Whether a load failed for a reason that would hold on another machine."""
     return isinstance(error, RunError | Crash) and not isinstance(error, NotInstalled | OutOfMemory)
 
@@ -157,17 +171,3 @@ def _blank_negative_sizes(graph: GraphProto) -> None:
         for axis in value.type.tensor_type.shape.dim:
             if axis.dim_value < 0:
                 axis.Clear()
-
-
-def provider_input_of(model: SizedModel, optimize: bool, counted_at: SizedModel | None = None) -> ProviderInput:
-    """Providers see the sizes that are bound. MACs and bytes are at the reference sizes, by default its own."""
-    return model.once(_counted_input, optimize, None if counted_at is model else counted_at)
-
-
-def _counted_input(model: SizedModel, optimize: bool, counted_at: SizedModel | None) -> ProviderInput:
-    graph = ProviderInput.of(model.inference, optimize)
-    counted = SizedModel(graph.view, (counted_at or model).at_reference.sizes, model.registry)
-    with suppress(SizeError):  # the reference sizes are only a guess
-        if counted.figures:
-            return graph.with_costs(counted.figures.costs, counted.inference, counted.figures.sizes)
-    return graph

@@ -1,6 +1,6 @@
 """QDQ units: DequantizeLinear inputs, an op and its QuantizeLinear, which ONNX Runtime treats as one.
 
-This is the runtime's rule and no provider's, which is why the core holds it, with the ops that it names.
+This is the runtime's rule and no provider's, so every checker can share it.
 """
 
 from __future__ import annotations

@@ -47,6 +47,7 @@ class _TopLevel:
 
 _KINDS = {str: "text in quotes", int: "a whole number", bool: "true or false", dict: "a table"}
 _MAX_EXTENDS = 8
+_DOMAIN_AND_OP = re.compile(r"(?:(.*?)\s*(?::+|\.))?\s*([^:.]*)", re.DOTALL)  # matches any text
 
 
 @cache
@@ -61,9 +62,9 @@ def _runtime_ops() -> list[OpKey]:
     return runtime_ops()
 
 
-def find_op(written: str, check: bool = True) -> OpKey:
+def _find_op(written: str, check: bool = True) -> OpKey:
     """An op as a table spells it: `Conv`, `ai.onnx:Conv`, `com.microsoft::Gelu` or `ai.onnx.ReduceSum`."""
-    domain, op_type = re.fullmatch(r"(?:(.*?)\s*(?::+|\.))?\s*([^:.]*)", written.strip(), re.DOTALL).groups()  # type: ignore[union-attr]
+    domain, op_type = _DOMAIN_AND_OP.fullmatch(written.strip()).groups()  # type: ignore[union-attr]
     if domain not in (None, "", "ai.onnx"):
         return domain, op_type
     if not check or defs.has(op_type):
@@ -86,7 +87,7 @@ def read_markdown(path: Path) -> dict[OpKey, dict[str, Any]]:
         note = " ".join(re.sub(r"<br\s*/?>", " ", " ".join(cells[1:])).replace("\\|", "|").split())
         for name in filter(str.strip, names.split(",")):
             try:
-                rules[find_op(name)] = {"note": note}
+                rules[_find_op(name)] = {"note": note}
             except UsageError as error:
                 raise UsageError(f"{path}, line {number}: {error}") from None
     if not rules:
@@ -168,7 +169,7 @@ class _TomlTable:
 
     def _op(self, keys: Sequence[str], name: str) -> OpKey:
         try:
-            return find_op(name, self._check_names)
+            return _find_op(name, self._check_names)
         except UsageError as error:
             raise self._file.error(keys, error) from None
 
@@ -187,9 +188,8 @@ class _TomlTable:
         for name in rule.get("require", ()):
             if name not in self._predicates:
                 raise self._file.error([*keys, name], unknown_name("predicate", name, self._predicates))
-        self._expect(
-            re.fullmatch(r"\d+\.\d+(\.\d+)?", rule.get("since", "1.0")), [*keys, "since"], 'Write it as "1.24".'
-        )
+        is_release = re.fullmatch(r"\d+\.\d+(\.\d+)?", rule.get("since", "1.0"))
+        self._expect(is_release, [*keys, "since"], 'Write it as "1.24".')
         return rule
 
     def _typed(self, keys: list[str], content: Any, form: type) -> dict[str, Any]:

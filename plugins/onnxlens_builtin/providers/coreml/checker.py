@@ -53,8 +53,6 @@ def _boundary(group: Group) -> list[Operand]:
 def _risks(group: Group) -> Iterator[str]:
     for dtype in sorted({operand.dtype for operand in _boundary(group) if operand.dtype}.difference(_BOUNDARY_TYPES)):
         yield f"the model may fail to load: a partition has an input or output of type {dtype}"
-    if any(
-        node.op_type == "ConvTranspose" and node.attr("auto_pad") == "NOTSET" and not node.attr("pads")
-        for node in group.nodes
-    ):
+    transposed = (node for node in group.nodes if node.op_type == "ConvTranspose")
+    if any(node.attr("auto_pad") == "NOTSET" and not node.attr("pads") for node in transposed):
         yield "ONNX Runtime's handling of a ConvTranspose without `pads` is undefined; give it explicit zeros"

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from onnxlens.api import OfferedNode
-from onnxlens_builtin.providers.common import divides_evenly, shape_of, unless, values_of
+from onnxlens_builtin.providers.common import divides_evenly, pads_not_negative, shape_of, unless, values_of
 from onnxlens_builtin.providers.coreml.options import CoreMLOptions as Options
-from onnxlens_builtin.providers.predicates import pads_not_negative
 
 
 def pad_operands(node: OfferedNode, options: Options) -> str | None:
@@ -38,9 +37,8 @@ def reflect_pad_axes(node: OfferedNode, options: Options) -> str | None:
     if node.attr("mode") != "reflect":
         return None
     fits = all(pad < (shape_of(node.data)[axis] or 0) for axis, pad in _padding(node).items())
-    return _only_last_two_padded(node) or unless(
-        fits, "in reflect mode, every axis must be fixed and longer than its pads"
-    )
+    too_short = unless(fits, "in reflect mode, every axis must be fixed and longer than its pads")
+    return _only_last_two_padded(node) or too_short
 
 
 def _by_axis(node: OfferedNode, index: int) -> dict[int, Any]:

@@ -66,7 +66,8 @@ class QuantizedOp:
         weighted = self.op_type in _WEIGHTED
         for quantized in self.inputs[:1] if weighted else self.inputs:
             yield per_tensor_uint8_failure(quantized, "the input")
-        yield per_tensor_uint8_failure(self.output, "the output") if self.output else None
+        if self.output:
+            yield per_tensor_uint8_failure(self.output, "the output")
         if weighted:
             yield self._weight_failure(self.inputs[1], options)
             yield unless(all(bias and bias.constant for bias in self.operands[2:]), "the bias must be constant")
