@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from itertools import islice
+from statistics import mode
 
 from onnxlens.model.graph import op_label
 from onnxlens.providers.offer import OfferedNode
@@ -24,7 +25,8 @@ def blockers(state: State, provider: Provider) -> list[Blocker]:
     graphs = state.provider_input.offer.graphs()
     refusal = _remembered(provider, now)
     ranked = []
-    for op, reasons in _dearest_ops(now):
+    by_op = now._ranked_problems(lambda rejection: rejection.op)
+    for op, rejections in islice(by_op.items(), _MAX_OPS):
 
         def lenient(node: OfferedNode, options: object, op: str = op) -> str | None:
             is_taken = any(op_label((member.domain, member.op_type)) == op for member in node.unit)
@@ -32,20 +34,11 @@ def blockers(state: State, provider: Provider) -> list[Blocker]:
 
         checker = replace(provider.checker, check=lenient, live=None, warnings=None, channels_last=())
         result = predict(state.provider_input, replace(provider, checker=checker), graphs)
-        if sum(rejection.op == op for rejection in result._problems) < reasons.total():
-            blocker = Blocker(op, reasons.total(), reasons.most_common(1)[0][0], Standing._of(result))
+        if sum(rejection.op == op for rejection in result._problems) < len(rejections):
+            commonest_reason = mode(rejection.reason for rejection in rejections)
+            blocker = Blocker(op, len(rejections), commonest_reason, Standing._of(result))
             ranked.append((merit(result), blocker.nodes, blocker))
     return [blocker for *_, blocker in sorted(ranked, key=lambda entry: entry[:2], reverse=True)]
-
-
-def _dearest_ops(result: ProviderResult) -> list[tuple[str, Counter[str]]]:
-    """The refused ops with the most MACs and then nodes, and how often each reason is given for them."""
-    reasons = defaultdict[str, Counter[str]](Counter)
-    macs = Counter[str]()
-    for rejection in result._problems:
-        reasons[rejection.op][rejection.reason] += 1
-        macs[rejection.op] += rejection.macs or 0
-    return sorted(reasons.items(), key=lambda entry: (macs[entry[0]], entry[1].total()), reverse=True)[:_MAX_OPS]
 
 
 def _remembered(provider: Provider, now: ProviderResult) -> Callable[[OfferedNode, frozenset[OfferedNode]], str | None]:

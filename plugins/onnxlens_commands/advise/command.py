@@ -60,7 +60,7 @@ def advise(
     with planner.model.view.model.workspace.emptied_after():
         flags = [*sample_flags(arguments, sized), *drop_flags(arguments)]
         report = advice_for(planner, providers[0], allow_approximate, flags)
-        failures = release_failures(sized, ort_version, planner.start.result(providers[0])) if ort_version else ()
+        failures = release_failures(sized, ort_version, planner.start.result(providers[0]))
     if failures:
         return replace(report, failures=failures)
     if output is None:
@@ -76,27 +76,28 @@ def advice_for(
 ) -> AdviceReport:
     """The planner's plan for one provider, as a report. `samples` are the flags that its lossy commands get."""
     states = planner.plan(provider, allow_approximate)
+    last = states[-1]
     standings = [Standing._of(state.result(provider)) for state in states]
     commands = _commands(planner, states[1:], provider.checker.name, samples)
     steps = [
         AdviceStep(state.applied[-1].name, command, before, after, state.error)
         for state, before, after, command in zip(states[1:], standings, standings[1:], commands, strict=False)
     ]
-    changing = (each.name for each in states[-1].applied if each.changes_ends)
+    changing = (each.name for each in last.applied if each.changes_ends)
     new_ends = [f"{name} changes the model's inputs or outputs, so your program must change too." for name in changing]
-    withheld = [t.name for t in planner.candidates(states[-1], provider, approximate=True) if t.approximate]
+    withheld = [t.name for t in planner.candidates(last, provider, approximate=True) if t.approximate]
     return AdviceReport(
         model=planner.model.view.model.name,
         provider=provider.checker.name,
         before=standings[0],
         steps=tuple(steps),
-        blockers=tuple(blockers(states[-1], provider)),
-        guessed_sizes=planner.model.input_sizes if states[-1].shapes_fixed else {},
+        blockers=tuple(blockers(last, provider)),
+        guessed_sizes=planner.model.input_sizes if last.shapes_fixed else {},
         approximate_left=() if allow_approximate else tuple(withheld),
-        notes=(*states[-1].provider_input.notes, *_provider_notes(states[-1].result(provider)), *new_ends),
-        fixed_shapes=planner.open_shapes if states[-1].shapes_fixed else {},
+        notes=(*last.provider_input.notes, *_provider_notes(last.result(provider)), *new_ends),
+        fixed_shapes=planner.open_shapes if last.shapes_fixed else {},
         _wants_samples=allow_approximate and not planner.has_samples and standings[-1].verdict != "yes",
-        plugins=outside_plugins([provider.checker, *states[-1].applied]),
+        plugins=outside_plugins([provider.checker, *last.applied]),
     )
 
 

@@ -37,7 +37,7 @@ def merit(result: ProviderResult) -> float:
     return worth * _IF_IT_FAILS if result.failure else worth
 
 
-def is_conversion(transform: Transform) -> bool:
+def _is_conversion(transform: Transform) -> bool:
     """Whether it converts the whole model, which only samples can justify."""
     return transform.advised_options is not None and not transform.rewrites
 
@@ -89,7 +89,9 @@ class Planner:
     ) -> None:
         """`without` names transforms that are not tried."""
         self._without = without
-        self.model = model = model.unbound if overridden(model.view.graph, model.inference.inputs) else model
+        if overridden(model.view.graph, model.inference.inputs):
+            model = model.unbound
+        self.model = model
         self.registry = model.registry
         self.sizes = model.at_reference.sizes
         self.has_samples = Shares(model).are_real
@@ -143,8 +145,8 @@ class Planner:
                 return False
             if transform.fixes_shapes and self.open_shapes and not state.shapes_fixed:
                 return can_gain
-            if is_conversion(transform):
-                return can_gain and self.has_samples and not any(map(is_conversion, state.applied))
+            if _is_conversion(transform):
+                return can_gain and self.has_samples and not any(map(_is_conversion, state.applied))
             return not (refused | result._failing_ops).isdisjoint(transform.rewrites)
 
         allowed = (t for t in self.registry.transforms.values() if approximate or not t.approximate)
@@ -154,7 +156,7 @@ class Planner:
         """Rewrites come before conversions, which cost accuracy and take long to try."""
         if better := self._rewritten(state, provider, approximate):
             return better
-        conversions = filter(is_conversion, self.candidates(state, provider, approximate))
+        conversions = filter(_is_conversion, self.candidates(state, provider, approximate))
         return _best((self._reached([*state.applied, transform]) for transform in conversions), state, provider)
 
     def _rewritten(self, state: State, provider: Provider, approximate: bool) -> State | None:
@@ -163,7 +165,7 @@ class Planner:
         seen = {state}
         while level and len(seen) < _MAX_TRIALS:
             steps = ((before, t) for before in level for t in self.candidates(before, provider, approximate))
-            reached = [self._reached([*before.applied, t]) for before, t in steps if not is_conversion(t)]
+            reached = [self._reached([*before.applied, t]) for before, t in steps if not _is_conversion(t)]
             level = [after for after in dict.fromkeys(reached) if after not in seen]
             seen.update(level)
             if best := _best(level, state, provider):
@@ -173,7 +175,7 @@ class Planner:
     def _reached(self, transforms: Sequence[Transform]) -> State:
         """Any that changes nothing, or breaks the model, is left out."""
         state = self.start
-        for transform in sorted(transforms, key=lambda each: (not each.fixes_shapes, is_conversion(each))):
+        for transform in sorted(transforms, key=lambda each: (not each.fixes_shapes, _is_conversion(each))):
             names = frozenset(each.name for each in (*state.applied, transform))
             if names not in self._tried:
                 self._progress(f"trying {transform.name}", len(self._tried), len(self._tried) + 4)

@@ -40,9 +40,9 @@ class Standing:
         return cls(len(result.partitions), *shares, result.verdict, result.why, result.copies, result.node_by_node)
 
     @property
-    def _pieces(self) -> tuple[str, int]:
-        """What the provider is judged by, and how many there are."""
-        return ("Copies", self.copies) if self.node_by_node else ("Partitions", self.partitions)
+    def _pieces(self) -> int:
+        """How many there are of what the provider is judged by."""
+        return self.copies if self.node_by_node else self.partitions
 
     def __str__(self) -> str:
         share, of = (self.node_share, "nodes") if self.mac_share is None else (self.mac_share, "MACs")
@@ -127,24 +127,26 @@ class AdviceReport(Report):
         return f"{self.model} on {self.provider}: {self.before}{f' → {self.after}' if self.steps else ''}"
 
     def sections(self) -> Sequence[Section]:
-        applied = verification_sections(self.applied.verification) if self.applied else []
-        written = [Note("Applied", [f"Written to {self.applied.output}"]).keyed("applied")] if self.applied else []
         conclusion = Note("Conclusion", [self.conclusion, *self.failures]).keyed("conclusion")
-        return [conclusion, *self._plan(), Note("Notes", [*self._remarks(), CAVEAT]).keyed("notes"), *applied, *written]
+        sections = [conclusion, *self._plan(), Note("Notes", [*self._remarks(), CAVEAT]).keyed("notes")]
+        if self.applied:
+            sections += verification_sections(self.applied.verification)
+            sections.append(Note("Applied", [f"Written to {self.applied.output}"]).keyed("applied"))
+        return sections
 
     def _plan(self) -> Iterator[Section]:
+        pieces = "Copies" if self.before.node_by_node else "Partitions"
         if self.steps:
-            columns = ("Step", self.before._pieces[0], "Share of MACs", "Verdict")
-            yield Table(
-                f"Plan for {self.provider}", columns, [_row(n, step) for n, step in enumerate(self.steps, 1)]
-            ).keyed("plan")
+            columns = ("Step", pieces, "Share of MACs", "Verdict")
+            rows = [_step_row(number, step) for number, step in enumerate(self.steps, 1)]
+            yield Table(f"Plan for {self.provider}", columns, rows).keyed("plan")
             yield Note("Commands", [step.command for step in self.steps], commands=True).keyed("commands")
         for step in self.steps:
             if step.error:
                 figures = ", ".join(deciding_figures(step.error))
                 yield Note(f"Accuracy of {step.transform}", [figures]).keyed("verification")
         if self.blockers:
-            columns = ("Nodes", self.before._pieces[0], "MACs", "Refused")
+            columns = ("Nodes", pieces, "MACs", "Refused")
             rows = list(map(_blocker_row, self.blockers[:_MAX_BLOCKERS]))
             yield Table(f"If {self.provider} also took these", columns, rows).keyed("blockers")
 
@@ -184,18 +186,18 @@ class AdviceReport(Report):
         }
 
 
-def _row(number: int, step: AdviceStep) -> list[str | Cell]:
+def _step_row(number: int, step: AdviceStep) -> list[str | Cell]:
     before, after = step.before, step.after
     shares = f"{share_cell(before.mac_share).text} → {share_cell(after.mac_share).text}"
-    partitions = Cell(f"{before._pieces[1]:,} → {after._pieces[1]:,}", after._pieces[1])
+    pieces = Cell(f"{before._pieces:,} → {after._pieces:,}", after._pieces)
     return [
         f"{number}. {step.transform}",
-        partitions,
+        pieces,
         Cell(shares, after.mac_share),
         verdict_cell(after.verdict, after.why),
     ]
 
 
 def _blocker_row(blocker: Blocker) -> list[str | Cell]:
-    counts = map(whole_cell, (blocker.nodes, blocker.if_taken._pieces[1]))
+    counts = map(whole_cell, (blocker.nodes, blocker.if_taken._pieces))
     return [*counts, share_cell(blocker.if_taken.mac_share), f"{blocker.op}: {blocker.reason}"]

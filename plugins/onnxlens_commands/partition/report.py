@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -11,7 +10,7 @@ from onnxlens.reporting.figures import bytes_text, percent, sizes_text, whole_ce
 from onnxlens.reporting.report import Report
 from onnxlens.reporting.sections import Cell, Note, Section, Table, Tone
 from onnxlens.support.text import Cut, capped, listed, plural
-from onnxlens_commands.partition.result import ProviderResult, Verdict
+from onnxlens_commands.partition.result import ProviderResult, Rejection, Verdict
 
 _TONES: dict[Verdict, Tone] = {"yes": "good", "maybe": "plain", "no": "bad"}
 _MAX_REASONS = 5
@@ -75,7 +74,8 @@ class PartitionReport(Report):
         sections.append(_summary(self._as_judged.capitalize(), self.providers))
         if fixed := [result.if_fixed for result in self.providers if result.if_fixed]:
             sections.append(_summary(f"If shapes were fixed at {sizes_text(self.reference_sizes)}", fixed))
-        if notes := [*self.notes, f"Outside plugins: {', '.join(self.plugins)}"] if self.plugins else self.notes:
+        plugins = [f"Outside plugins: {', '.join(self.plugins)}"] if self.plugins else []
+        if notes := [*self.notes, *plugins]:
             sections.append(Note("Notes", notes).keyed("notes"))
         for result in self.providers:
             sections += self._details(result)
@@ -189,26 +189,19 @@ def _partition_lines(result: ProviderResult) -> Iterator[str]:
 
 
 def _reasons(result: ProviderResult, limit: int) -> Table:
-    """Ranked by the MACs and then the nodes that each keeps on the CPU."""
-    nodes, macs = Counter[str](), Counter[str]()
-    ops: dict[str, dict[str, None]] = {}
-    for rejection in result._problems:
-        nodes[rejection.reason] += 1
-        macs[rejection.reason] += rejection.macs or 0
-        ops.setdefault(rejection.reason, {})[rejection.op] = None
-    ranked = sorted(nodes, key=lambda reason: (macs[reason], nodes[reason]), reverse=True)
+    by_reason = result._ranked_problems(lambda rejection: rejection.reason)
 
-    def row(reasons: Sequence[str], text: str) -> list[str | Cell]:
-        count = sum(map(nodes.__getitem__, reasons))
-        share = sum(map(macs.__getitem__, reasons)) / result.macs if result.macs else None
-        return [whole_cell(count), share_cell(share), text]
+    def row(rejections: Sequence[Rejection], text: str) -> list[str | Cell]:
+        share = sum(rejection.macs or 0 for rejection in rejections) / result.macs if result.macs else None
+        return [whole_cell(len(rejections)), share_cell(share), text]
 
     def worded(reason: str) -> str:
-        return f"{', '.join(capped(ops[reason], limit))}: {reason}"
+        ops = dict.fromkeys(rejection.op for rejection in by_reason[reason])
+        return f"{', '.join(capped(ops, limit))}: {reason}"
 
-    rows = [row([r], worded(r)) for r in ranked[: limit or None]]
+    ranked = list(by_reason)
+    rows = [row(by_reason[reason], worded(reason)) for reason in ranked[: limit or None]]
     if rest := ranked[len(rows) :]:
-        rows.append(
-            row(rest, Cut.of(list(map(worded, rest)), f"for {plural(len(rest), 'more reason')}; see --explain"))
-        )
+        text = Cut.of(list(map(worded, rest)), f"for {plural(len(rest), 'more reason')}; see --explain")
+        rows.append(row([rejection for reason in rest for rejection in by_reason[reason]], text))
     return Table(f"What {result.name} leaves", ("Nodes", "MACs", "Reason"), rows).keyed("reasons")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -74,6 +75,7 @@ class ProviderResult:
     estimated_bytes: Mapping[str, int] = field(default_factory=dict)
     """A live provider's own estimates for one run, such as "spill"."""
     _answered: bool = True
+    """False if a live provider hung or ran out of memory, which says nothing of the model."""
     _failing_ops: frozenset[str] = frozenset()
     """If the failure comes from nodes that it takes and cannot run, their op types."""
 
@@ -109,6 +111,14 @@ class ProviderResult:
     @property
     def _problems(self) -> list[Rejection]:
         return [rejection for rejection in self.rejected if not rejection.free]
+
+    def _ranked_problems(self, key: Callable[[Rejection], str]) -> dict[str, list[Rejection]]:
+        """In groups, ranked by the MACs and then the nodes that each keeps on the CPU."""
+        groups = defaultdict(list)
+        for rejection in self._problems:
+            groups[key(rejection)].append(rejection)
+        weights = {name: (sum(each.macs or 0 for each in group), len(group)) for name, group in groups.items()}
+        return {name: groups[name] for name in sorted(groups, key=weights.__getitem__, reverse=True)}
 
     @property
     def _work(self) -> tuple[float, str]:
@@ -153,15 +163,17 @@ class ProviderResult:
             return "no", plural(count, "partition")
         if share > 0.75:
             return "yes" if count == 1 else "maybe", plural(count, "partition")
-        return "maybe" if count == 1 and share > 0.5 else "no", f"{percent(share)} of nodes"
+        is_enough = count == 1 and share > 0.5
+        return "maybe" if is_enough else "no", f"{percent(share)} of nodes"
 
     def _by_copies(self) -> tuple[Verdict, str]:
+        """A verdict below "yes" is explained by the limit that kept it from the one above."""
         share, of = self._work
-        why = plural(self.copies, "copy", "copies")
+        why = copies = plural(self.copies, "copy", "copies")
         for verdict, (least_share, most_copies) in _KERNEL_LIMITS.items():
             if share >= least_share and self.copies <= most_copies:
                 return ("maybe", "copies in a loop") if self._has_repeated_copies else (verdict, why)
-            why = f"{percent(share)} of {of}" if share < least_share else plural(self.copies, "copy", "copies")
+            why = f"{percent(share)} of {of}" if share < least_share else copies
         return "no", why
 
     def _plain(self) -> dict[str, Any]:
