@@ -42,13 +42,12 @@ class CostModel:
     def totals(self, dims: Mapping[str, int], values: Mapping[str, Any] | None = None) -> Costs:
         """Only the totals, as numbers, which is quicker. Sizes that are left open get their reference values."""
         model = self._decided.setdefault(repr(values), self._at(None, values))
-        following = decided_sizes(model.inference.constraints)
-        held = {name: size for name, size in model.input_sizes.items() if name not in following}
         if model.figures is None or model.input_sizes != model.reference_sizes:  # sizes from data follow the others
-            model = self._at(dims, values)
-            held = {}
-            dims = {}
-        figures = model.figures_at({**held, **dims}) if dims else model.figures
+            figures = self._at(dims, values).figures
+        else:
+            following = decided_sizes(model.inference.constraints)
+            held = {name: size for name, size in model.input_sizes.items() if name not in following}
+            figures = model.figures_at({**held, **dims}) if dims else model.figures
         if figures is None:
             raise SizeError("No sizes were found at which the model runs.")
         return Breakdown(figures.costs, figures.costs, {}, Ranking()).total(figures.costs)

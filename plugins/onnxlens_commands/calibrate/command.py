@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import date
 from pathlib import Path
@@ -27,7 +27,7 @@ from onnxlens.runtime.session import Session
 from onnxlens.shapes.binding import Sizes
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, PluginFault, RunError, UsageError
-from onnxlens.support.files import atomic, require_writable, writing
+from onnxlens.support.files import FilePath, atomic, require_writable, writing
 from onnxlens.support.progress import Progress
 from onnxlens.support.records import Guard
 from onnxlens_commands.calibrate.evidence import Example, fitted, largest_timed, noise_of
@@ -80,10 +80,7 @@ class CalibrationReport(Report):
 
 
 @takes(RunArguments)
-def calibrate(
-    output: str | os.PathLike[str],
-    **arguments: Unpack[RunArguments],
-) -> CalibrationReport:
+def calibrate(output: FilePath, **arguments: Unpack[RunArguments]) -> CalibrationReport:
     """Time this machine for a minute or two, and write its device file. The device is named after the file."""
     given = Given.of(arguments)
     path = Path(output)
@@ -111,7 +108,8 @@ def calibrate(
         "date": str(date.today()),
     }
     macs = max(each.macs / min(each.times) for each in examples) or 1.0
-    traffic = median(each.traffic / min(each.times) for each in [e for e in examples if not e.macs] or examples)
+    without_macs = [each for each in examples if not each.macs]
+    traffic = median(each.traffic / min(each.times) for each in without_macs or examples)
     device = Device(path.stem, macs, traffic, fit.classes, measured_on, fit.range, largest_timed(examples))
     with writing(path), atomic(path) as file:
         file.write(device.as_toml().encode(errors="replace"))
@@ -139,17 +137,9 @@ def _is_device_file(path: Path) -> bool:
 def _graphs(registry: Registry) -> Iterator[tuple[int, LatencyModel, ModelProto]]:
     """Each class's graphs in turn, made only when they are needed."""
     for done, model in enumerate(registry.latency_models.values()):
-        try:
-            with Guard(model):
-                graphs = iter(model.examples())
-            while True:
-                with Guard(model):
-                    graph = next(graphs, None)
-                if graph is None:
-                    break
+        with suppress(PluginFault), Guard(model):  # the guard warns of a fault, and the next class is tried
+            for graph in model.examples():
                 yield done, model, graph
-        except PluginFault:
-            continue  # the guard has warned of it
 
 
 def _measured(registry: Registry, setup: Setup, progress: Progress) -> tuple[list[Example], str]:

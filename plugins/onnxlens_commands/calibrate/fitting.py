@@ -18,11 +18,12 @@ def fit_non_negative(rows: Array, targets: Array) -> Array:
         if pull.max() <= _NOTHING:
             break
         active[pull.argmax()] = True
-        while (falling := active & ((free := _unconstrained(matrix, targets, active)) <= 0)).any():
-            solution += (free - solution) * np.min(
-                solution[falling] / (solution[falling] - free[falling] + _NOTHING**2)
-            )
+        free = _unconstrained(matrix, targets, active)
+        while (falling := active & (free <= 0)).any():
+            to_zero = solution[falling] / (solution[falling] - free[falling] + _NOTHING**2)
+            solution += (free - solution) * to_zero.min()
             active &= solution > _NOTHING
+            free = _unconstrained(matrix, targets, active)
         solution = free
     return np.asarray(solution / scales)
 

@@ -41,19 +41,17 @@ class Device:
         """An error names the line."""
         file = TomlFile(Path(path))
         content = {key.replace("-", "_"): value for key, value in file.content.items()}
-        if str(content.get("format", FORMAT)).strip() not in ("1", str(FORMAT)):
-            raise file.error(
-                ["format"], f"this onnxlens reads formats 1 and {FORMAT}, not {content['format']!r}. Upgrade it."
-            )
+        version = content.get("format", FORMAT)
+        if str(version).strip() not in ("1", str(FORMAT)):
+            raise file.error(["format"], f"this onnxlens reads formats 1 and {FORMAT}, not {version!r}. Upgrade it.")
         file.table([], content, ("format", "name", *_RATES, "classes", "measured_on", "range", "largest_timed"))
-        for key in (key for key in _RATES if key not in content):
-            raise file.error([], f"it lacks '{key}'. A device needs {' and '.join(_RATES)}, such as 50e9.")
+        for key in _RATES:
+            if key not in content:
+                raise file.error([], f"it lacks '{key}'. A device needs {' and '.join(_RATES)}, such as 50e9.")
         macs, traffic = (_number(file, [key], content[key], may_be_zero=False) for key in _RATES)
-        written = file.table(["range"], content.get("range", {}), _ENDS)
-        low, high = (
-            _number(file, ["range", end], written.get(end, usual))
-            for end, usual in zip(_ENDS, UNKNOWN_RANGE, strict=True)
-        )
+        usual = dict(zip(_ENDS, UNKNOWN_RANGE, strict=True))
+        ends = {**usual, **file.table(["range"], content.get("range", {}), _ENDS)}
+        low, high = (_number(file, ["range", end], ends[end]) for end in _ENDS)
         if not low <= 1 <= high:
             raise file.error(["range"], "'low' must be at most 1, and 'high' at least 1.")
         return cls(
@@ -101,7 +99,6 @@ def _number(file: TomlFile, keys: list[str], written: object, may_be_zero: bool 
     except ValueError:
         number = math.nan
     if not (0 < number < math.inf or (may_be_zero and number == 0)):
-        raise file.error(
-            keys, f"'{keys[-1]}' must be a number above zero, with no unit, such as 50e9. It is {written!r}."
-        )
+        wanted = "a number above zero, with no unit, such as 50e9"
+        raise file.error(keys, f"'{keys[-1]}' must be {wanted}. It is {written!r}.")
     return number

@@ -81,8 +81,8 @@ class Estimator:
             with suppress(SizeError, UsageError):
                 graph = self._fused.at(model.at_reference.sizes)
                 if graph.figures and graph.costs.complete >= model.figures.costs.complete:
-                    return self._by_class(model, graph, is_fused=True)
-        return self._by_class(model, model, is_fused=False)
+                    return self._by_class(model, graph)
+        return self._by_class(model, model)
 
     def _roofline(self, model: SizedModel, costs: NodeCosts) -> Estimate:
         limits = [[seconds * int(amount) for seconds, amount in self._limits(row)] for row in costs.rows]
@@ -93,16 +93,19 @@ class Estimator:
     def _limits(self, row: NodeCost) -> Part:
         return [(1 / self._device.macs_per_second, row.macs), (1 / self._device.bytes_per_second, row.traffic)]
 
+    def _rates(self, kernel: Classified) -> Mapping[str, float] | None:
+        return self._device.classes.get(kernel.name or "")
+
     def _parts(self, kernel: Classified) -> list[Part]:
         """A kernel that the device has no class for gets its roofline."""
-        rates = self._device.classes.get(kernel.name or "")
+        rates = self._rates(kernel)
         if not rates:
             return [self._limits(kernel.row)]
         return [[(rates.get(term, 0), amount)] for term, amount in kernel.terms.items()]
 
     def _doubt(self, kernel: Classified, sizes: Mapping[str, int]) -> float:
         """How many times longer than its estimate a kernel may take, beyond the device's own range."""
-        rates = self._device.classes.get(kernel.name or "")
+        rates = self._rates(kernel)
         if not rates:
             return _NO_CLASS
         calls = max(dims.for_ranking(kernel.work.calls, sizes), 1)
@@ -112,7 +115,8 @@ class Estimator:
         is_beyond = any(amounts.get(term, 0) > _FAR_BEYOND * most for term, most in timed.items())
         return _UNLIKE if lacks_rate or is_beyond else 1
 
-    def _by_class(self, model: SizedModel, graph: SizedModel, is_fused: bool) -> Estimate:
+    def _by_class(self, model: SizedModel, graph: SizedModel) -> Estimate:
+        """`graph` is the model after the runtime's fusions, or else the model itself."""
         sizes = graph.figures.sizes if graph.figures else {}
         traced = []
         unclassed = defaultdict[str, float](float)
@@ -122,7 +126,7 @@ class Estimator:
             seconds = float(sum(map(max, parts)))
             traced.append(_traced(kernel.row, seconds))
             most += seconds * self._doubt(kernel, sizes)
-            if not self._device.classes.get(kernel.name or ""):
+            if not self._rates(kernel):
                 unclassed[kernel.row.op] += seconds
         edges = [Kernel(node.name, node.op[1], node.inputs, node.outputs) for node in graph.view.graph.all_nodes()]
         costs = model.figures.costs if model.figures else model.costs
@@ -136,7 +140,7 @@ class Estimator:
             low_seconds=found.latency_seconds * low,
             high_seconds=most * high if found.complete else None,
             unclassified=shares,
-            fused=is_fused,
+            fused=graph is not model,
         )
 
     def _found(self, model: SizedModel, kernels: list[KernelTime], compute_share: float | None = None) -> Estimate:

@@ -44,8 +44,8 @@ class Estimate:
         text = seconds_text(self.latency_seconds)
         if self.high_seconds is None:
             return Cell(f"≥ {text}", self.latency_seconds, lower_bound=True)
-        ends = seconds_text(self.low_seconds), seconds_text(self.high_seconds)
-        return Cell(f"≈ {text} ({ends[0]} to {ends[1]})", self.latency_seconds)
+        low, high = seconds_text(self.low_seconds), seconds_text(self.high_seconds)
+        return Cell(f"≈ {text} ({low} to {high})", self.latency_seconds)
 
     @property
     def caveats(self) -> tuple[str, ...]:
@@ -54,9 +54,8 @@ class Estimate:
 
     def _caveats(self) -> Iterator[str]:
         if self.compute_share is not None:
-            limit, share = (
-                ("Compute", self.compute_share) if self.compute_share >= 0.5 else ("Memory", 1 - self.compute_share)
-            )
+            limit = "Compute" if self.compute_share >= 0.5 else "Memory"
+            share = max(self.compute_share, 1 - self.compute_share)
             yield f"A roofline from two rates, which real runs do not reach. {limit} limits {percent(share)} of it."
         elif self.high_seconds:
             yield "It is of the fastest run. Its range follows from the calibration, and budgets go by the upper end."

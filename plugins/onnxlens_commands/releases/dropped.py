@@ -60,7 +60,7 @@ class Optimiser:
             readers = self._readers[node.proto.output[0]]
             return [reader.op for reader in readers] == [("", "Clip")] and not any(readers[0].inputs[1:2])
         if op_type in _NEUTRAL:
-            operands = node.proto.input[op_type in ("Sub", "Div") :]
+            operands = node.proto.input[1:] if op_type in ("Sub", "Div") else node.proto.input
             return any(self._is_number(name, _NEUTRAL[op_type]) for name in operands)
         return op_type == "Identity"
 

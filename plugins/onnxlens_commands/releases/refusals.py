@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -31,11 +31,13 @@ def load_failures(model: SizedModel, release: str | None, taken: Container[str] 
     for obstacle in model.unbound.once(_obstacles, release):
         if obstacle.kind != "no-kernel" or obstacle.node not in taken:
             nodes[obstacle.message].append(obstacle.node)
-    for fault in model.unbound.once(_malformations):
+    malformations = model.unbound.once(_malformations)
+    for fault in malformations:
         nodes[fault.message].append(fault.node)
-    if not nodes:
-        return ()
-    return (*(_placed(message, names) for message, names in nodes.items()), *_advice(model, release))
+    sentences = [_placed(message, names) for message, names in nodes.items()]
+    if sentences and not malformations and (oldest := model.unbound.once(_oldest)):
+        sentences.append(f"ONNX Runtime {oldest} loads it.{_fix(model, release)}")
+    return tuple(sentences)
 
 
 def _malformations(model: SizedModel) -> list[Fault]:
@@ -66,11 +68,6 @@ def _is_known(release: str) -> bool:
 def _placed(message: str, names: list[str | None]) -> str:
     shown = capped((f"'{name}'" for name in names if name), _MAX_NODES)
     return f"{message.removesuffix('.')} (at {', '.join(shown)})." if shown else message
-
-
-def _advice(model: SizedModel, release: str) -> Iterator[str]:
-    if not model.unbound.once(_malformations) and (oldest := model.unbound.once(_oldest)):
-        yield f"ONNX Runtime {oldest} loads it.{_fix(model, release)}"
 
 
 def _oldest(model: SizedModel) -> str | None:
