@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
@@ -65,16 +65,20 @@ class Builder:
         return helper.make_model(self._graph, opset_imports=opsets, ir_version=8)
 
 
-def chain(shape: Sequence[int], times: int, step: Callable[[Builder, str], str]) -> ModelProto:
+Step: TypeAlias = Callable[[Builder, str], str]
+"""Adds some nodes that read a value, and returns their result."""
+
+
+def chain(shape: Sequence[int], times: int, step: Step, dtype: int = TensorProto.FLOAT) -> ModelProto:
     """Each step reads the one before, as in a real model."""
     builder = Builder()
-    value = builder.input(*shape)
+    value = builder.input(*shape, dtype=dtype)
     for _ in range(times):
         value = step(builder, value)
     return builder.model(value)
 
 
-def side_by_side(shape: Sequence[int], times: int, step: Callable[[Builder, str], str]) -> ModelProto:
+def side_by_side(shape: Sequence[int], times: int, step: Step) -> ModelProto:
     """For steps that change the shape, or that the runtime would merge."""
     builder = Builder()
     return builder.model(*(step(builder, builder.input(*shape)) for _ in range(times)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -11,10 +11,8 @@ from onnx import ModelProto
 from onnxlens.api import Dim, LatencyModel, NodeView, Work, floor_div, product
 from onnxlens_builtin.latency.building import Builder, chain, dense_terms, labels, side_by_side
 
-_BLOCKS = (
-    8,
-    16,
-)  # channels, with AVX2 and with AVX-512. Each has a term, and the calibration finds which one costs time.
+# Channels to a block, with AVX2 and with AVX-512. Each has a term, and the calibration finds which one costs time.
+_BLOCKS = 8, 16
 _ALIGNMENT = 4  # other counts of channels are not put into blocks
 
 
@@ -26,17 +24,20 @@ def conv(b: Builder, x: str, channels: int, filters: int, side: int, group: int 
 
 def _kind(node: NodeView) -> str:
     """Most 2-D convolutions run on channels in blocks. The rest are unfolded into a product."""
-    (filters, channels, *kernel) = node.shape(1)
+    filters, channels, *kernel = node.shape(1)
     group = node.attr("group", 1)
     if len(kernel) != 2 or not node.input(1).weight:
         return "unfolded"
     if group > 1 and channels == 1 and filters == group:
         return "depthwise" if group % _ALIGNMENT == 0 else "unfolded"
     if group > 1:
-        return "spatial" if channels % max(_BLOCKS) == filters // group % max(_BLOCKS) == 0 else "unfolded"
+        fills_blocks = all(count % max(_BLOCKS) == 0 for count in (channels, filters // group))
+        return "spatial" if fills_blocks else "unfolded"
     if channels < min(_BLOCKS):
         return "first"
-    return "unfolded" if channels % _ALIGNMENT else "pointwise" if kernel == [1, 1] else "spatial"
+    if channels % _ALIGNMENT:
+        return "unfolded"
+    return "pointwise" if kernel == [1, 1] else "spatial"
 
 
 def _terms(kind: str, node: NodeView, work: Work) -> Mapping[str, Dim] | None:
@@ -44,15 +45,15 @@ def _terms(kind: str, node: NodeView, work: Work) -> Mapping[str, Dim] | None:
         return None
     if kind != "unfolded":
         return {**dense_terms(node, work), **{f"padding_mac_{block}": _padding(node, work, block) for block in _BLOCKS}}
-    (_, channels, *kernel) = node.shape(1)
-    (batch, _, *sides) = node.output_shape()
+    filters, channels, *kernel = node.shape(1)
+    batch, _, *sides = node.output_shape()
     group = node.attr("group", 1)
     patches = 0 if set(kernel) == {1} else product((work.calls, batch, group, channels, *kernel, *sides))
-    is_thin = node.shape(1)[0] < _ALIGNMENT * group
+    is_thin = group == 1 and filters < _ALIGNMENT
     return {
         **dense_terms(node, work),
         "unfolded_element": patches,
-        "thin_element": patches if is_thin and group == 1 else 0,
+        "thin_element": patches if is_thin else 0,
         "group": product((work.calls, batch, group)),
     }
 
@@ -61,12 +62,6 @@ def _padding(node: NodeView, work: Work, block: int) -> Dim:
     """The MACs on the filters that fill up the last block. With one or two filters, that is most of the work."""
     filters = node.shape(1)[0]
     return floor_div(work.macs * (-filters % block), filters)
-
-
-def _stacks(cases: Sequence[tuple[int, int, int, int, int]]) -> Iterator[ModelProto]:
-    """Each case is the channels, the image's side, the kernel's, the groups and the layers."""
-    for channels, size, side, group, times in cases:
-        yield chain((1, channels, size, size), times, partial(_activated, channels, side, group))
 
 
 def _activated(channels: int, side: int, group: int, b: Builder, x: str) -> str:
@@ -128,19 +123,23 @@ def _quantized() -> Iterator[ModelProto]:
         yield b.model(x)
 
 
-def _blocked(kind: str, *cases: tuple[int, int, int, int, int]) -> LatencyModel:
-    def examples() -> Iterator[ModelProto]:
-        yield from _stacks(cases) if cases else _first_layers()
-        yield from _filters() if kind == "unfolded" else ()
+def _class(
+    kind: str, *stacks: tuple[int, int, int, int, int], more: Callable[[], Iterable[ModelProto]] = tuple
+) -> LatencyModel:
+    """Each stack is the channels, the image's side, the kernel's, the groups and the layers."""
 
-    return LatencyModel(
-        name=f"conv-{kind}", ops=labels("Conv", "FusedConv"), terms=partial(_terms, kind), examples=examples
-    )
+    def examples() -> Iterator[ModelProto]:
+        for channels, size, side, group, times in stacks:
+            yield chain((1, channels, size, size), times, partial(_activated, channels, side, group))
+        yield from more()
+
+    ops = labels("Conv", "FusedConv")
+    return LatencyModel(name=f"conv-{kind}", ops=ops, terms=partial(_terms, kind), examples=examples)
 
 
 CLASSES = [
-    _blocked("first"),
-    _blocked(
+    _class("first", more=_first_layers),
+    _class(
         "pointwise",
         (16, 2, 1, 1, 30),
         (32, 112, 1, 1, 4),
@@ -152,7 +151,7 @@ CLASSES = [
         (20, 80, 1, 1, 2),
         (32, 256, 1, 1, 2),
     ),
-    _blocked(
+    _class(
         "spatial",
         (16, 2, 3, 1, 30),
         (16, 112, 3, 1, 3),
@@ -165,7 +164,7 @@ CLASSES = [
         (12, 64, 3, 1, 2),
         (16, 320, 3, 1, 1),
     ),
-    _blocked(
+    _class(
         "depthwise",
         (16, 2, 3, 16, 30),
         (32, 112, 3, 32, 3),
@@ -178,7 +177,7 @@ CLASSES = [
         (20, 56, 3, 20, 2),
         (128, 128, 3, 128, 2),
     ),
-    _blocked(
+    _class(
         "unfolded",
         (10, 2, 3, 1, 20),
         (30, 56, 3, 1, 2),
@@ -189,6 +188,7 @@ CLASSES = [
         (128, 28, 3, 32, 2),
         (510, 7, 1, 1, 6),
         (30, 200, 1, 1, 2),
+        more=_filters,
     ),
     LatencyModel(name="conv-transposed", ops=labels("ConvTranspose"), terms=dense_terms, examples=_transposed),
     LatencyModel(name="conv-int8", ops=labels("QLinearConv", "QLinearConv"), terms=dense_terms, examples=_quantized),

@@ -9,34 +9,26 @@ import numpy as np
 from onnx import ModelProto
 
 from onnxlens.api import Dim, LatencyModel, NodeView, Work, minimum, product
-from onnxlens_builtin.latency.building import Builder, chain, far_bytes, labels, side_by_side
-
-Step = Callable[[Builder, str], str]
+from onnxlens_builtin.latency.building import Builder, Step, chain, far_bytes, labels, side_by_side
 
 _WIDTH = 64
 _SHAPES = {(1, 2, 2, _WIDTH): 24, (1, 16, 32, _WIDTH): 8, (1, 32, 64, _WIDTH): 4, (1, 128, 256, _WIDTH): 2}
 """With how many copies of the step."""
 
 
-def _examples(step: Step, keeps_shape: bool) -> Iterator[ModelProto]:
-    for shape, times in _SHAPES.items():
-        yield chain(shape, times, step) if keeps_shape else side_by_side(shape, times // 2, step)
-
-
-def _terms(belongs: Callable[[NodeView], object], node: NodeView, work: Work) -> Mapping[str, Dim] | None:
-    return {"call": work.calls, "byte": work.traffic_bytes, "far_byte": far_bytes(work)} if belongs(node) else None
-
-
 def _class(
-    name: str,
-    ops: list[str],
-    step: Step,
-    keeps_shape: bool = True,
-    belongs: Callable[[NodeView], object] = lambda _: True,
+    name: str, ops: list[str], step: Step, chained: bool = True, only: Callable[[NodeView], object] = lambda _: True
 ) -> LatencyModel:
-    return LatencyModel(
-        name=name, ops=ops, terms=partial(_terms, belongs), examples=partial(_examples, step, keeps_shape)
-    )
+    """Its examples repeat a step, in a chain or side by side. `only` picks the class's nodes among those of its ops."""
+
+    def terms(node: NodeView, work: Work) -> Mapping[str, Dim] | None:
+        return {"call": work.calls, "byte": work.traffic_bytes, "far_byte": far_bytes(work)} if only(node) else None
+
+    def examples() -> Iterator[ModelProto]:
+        for shape, times in _SHAPES.items():
+            yield chain(shape, times, step) if chained else side_by_side(shape, times // 2, step)
+
+    return LatencyModel(name=name, ops=ops, terms=terms, examples=examples)
 
 
 def _moves_last_axis(node: NodeView) -> bool:
@@ -50,6 +42,15 @@ def _is_nearest(node: NodeView) -> bool:
 
 def _resize(mode: str, b: Builder, x: str) -> str:
     return b.add("Resize", x, "", np.array([1, 1, 2, 2], np.float32), mode=mode)
+
+
+def _transpose(order: list[int]) -> Step:
+    return lambda b, x: b.add("Transpose", x, perm=order)
+
+
+def _skip_layer_norm(b: Builder, x: str) -> str:
+    rows = b.add("Squeeze", x, [0])
+    return b.add("com.microsoft::SkipLayerNormalization", rows, rows, _ONES, _ONES)
 
 
 def _is_square(node: NodeView) -> bool:
@@ -93,6 +94,7 @@ _LAYER_NORMS = labels(
     "LayerNormalization RMSNormalization SimplifiedLayerNormalization",
     "EmbedLayerNormalization RotaryEmbedding",
 )
+_SKIP_NORMS = labels("InstanceNormalization", "SkipLayerNormalization SkipSimplifiedLayerNormalization")
 _TRANSPOSE = labels("DepthToSpace SpaceToDepth Transpose")
 _RESIZE = labels("Resize Upsample")
 _ONES = np.ones(_WIDTH, np.float32)
@@ -108,34 +110,29 @@ CLASSES = [
     _class(
         "gelu", labels("Erf Gelu", "BiasGelu FastGelu Gelu"), lambda b, x: b.add("com.microsoft::BiasGelu", x, _ONES)
     ),
-    _class("square", labels("Pow"), lambda b, x: b.add("Pow", x, np.array(2, np.float32)), False, _is_square),
+    _class(
+        "square", labels("Pow"), lambda b, x: b.add("Pow", x, np.array(2, np.float32)), chained=False, only=_is_square
+    ),
     _class("transcendental", labels("Cos Log Pow Sin Softplus"), lambda b, x: b.add("Sin", b.add("Cos", x))),
     _class("softmax", labels("LogSoftmax Softmax"), lambda b, x: b.add("Softmax", x)),
     _class("layer-norm", _LAYER_NORMS, lambda b, x: b.add("LayerNormalization", x, _ONES, _ONES)),
-    _class(
-        "skip-layer-norm",
-        labels("InstanceNormalization", "SkipLayerNormalization SkipSimplifiedLayerNormalization"),
-        lambda b, x: b.add(
-            "com.microsoft::SkipLayerNormalization", rows := b.add("Squeeze", x, [0]), rows, _ONES, _ONES
-        ),
-        keeps_shape=False,
-    ),
-    _class("local-norm", labels("LRN"), lambda b, x: b.add("LRN", x, size=5), keeps_shape=False),
-    _class("reduction", labels(_REDUCTIONS), lambda b, x: b.add("ReduceMean", x, axes=[-1]), keeps_shape=False),
+    _class("skip-layer-norm", _SKIP_NORMS, _skip_layer_norm, chained=False),
+    _class("local-norm", labels("LRN"), lambda b, x: b.add("LRN", x, size=5), chained=False),
+    _class("reduction", labels(_REDUCTIONS), lambda b, x: b.add("ReduceMean", x, axes=[-1]), chained=False),
     _class(
         "copy",
         labels(_COPIES, "GatherBlockQuantized"),
         lambda b, x: b.add("Slice", b.add("Concat", x, x, axis=3), [8], [8 + _WIDTH], [3]),
     ),
-    _class("transpose", _TRANSPOSE, lambda b, x: b.add("Transpose", x, perm=[0, 2, 3, 1]), False, _moves_last_axis),
-    _class("transpose-rows", _TRANSPOSE, lambda b, x: b.add("Transpose", x, perm=[0, 2, 1, 3]), keeps_shape=False),
-    _class("resize", _RESIZE, partial(_resize, "nearest"), False, _is_nearest),
-    _class("resize-smoothly", _RESIZE, partial(_resize, "linear"), keeps_shape=False),
+    _class("transpose", _TRANSPOSE, _transpose([0, 2, 3, 1]), chained=False, only=_moves_last_axis),
+    _class("transpose-rows", _TRANSPOSE, _transpose([0, 2, 1, 3]), chained=False),
+    _class("resize", _RESIZE, partial(_resize, "nearest"), chained=False, only=_is_nearest),
+    _class("resize-smoothly", _RESIZE, partial(_resize, "linear"), chained=False),
     _class(
         "quantization",
         labels("DequantizeLinear DynamicQuantizeLinear QuantizeLinear", "QLinearAdd QLinearMul"),
         lambda b, x: b.add("DynamicQuantizeLinear", x, outputs=3),
-        keeps_shape=False,
+        chained=False,
     ),
     LatencyModel(name="pooling", ops=labels("AveragePool LpPool MaxPool"), terms=_window_terms, examples=_windows),
     LatencyModel(

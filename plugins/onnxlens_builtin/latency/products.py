@@ -12,6 +12,7 @@ from onnxlens.api import Dim, LatencyModel, NodeView, Work, minimum, product
 from onnxlens_builtin.latency.building import Builder, chain, dense_terms, far_bytes, labels, side_by_side
 
 _NARROW_FLOATS = "float32", "float16"  # the CPU widens float16
+_INT8_LEVEL = 4  # the accuracy_level at which MatMulNBits quantizes its input
 # Rows, width and layers. With few rows the weights' bytes decide, and with many the activations leave the caches.
 _LAYERS = (
     (1, 32, 40),
@@ -31,28 +32,25 @@ _FEW_LAYERS = (1, 32, 40), (1, 1024, 2), (16, 768, 2), (128, 512, 2), (4096, 32,
 _PACKED_LAYERS = (1, 32, 40), (1, 1024, 32), (1, 512, 64), *_FEW_LAYERS[2:]
 
 
-def _stacks(layer: Callable[..., str], sizes: Sequence[tuple[int, int, int]] = _LAYERS) -> Iterator[ModelProto]:
-    for rows, width, times in sizes:
-        yield chain((1, rows, width), times, partial(layer, width=width))
+def _stacks(
+    layer: Callable[..., str], sizes: Sequence[tuple[int, int, int]], dtype: int = TensorProto.FLOAT
+) -> Callable[[], Iterator[ModelProto]]:
+    """The examples of a class: for each size, a chain of this layer."""
+    return lambda: (chain((1, rows, width), times, partial(layer, width=width), dtype) for rows, width, times in sizes)
 
 
 def _float_layer(b: Builder, x: str, width: int) -> str:
     return b.add("MatMul", x, b.weight(width, width))
 
 
-def _double_stacks() -> Iterator[ModelProto]:
-    for rows, width, times in _FEW_LAYERS:
-        b = Builder()
-        x = b.input(1, rows, width, dtype=TensorProto.DOUBLE)
-        for _ in range(times):
-            x = b.add("MatMul", x, b.weight(width, width).astype(np.float64))
-        yield b.model(x)
+def _double_layer(b: Builder, x: str, width: int) -> str:
+    return b.add("MatMul", x, b.weight(width, width).astype(np.float64))
 
 
-def _integer_layer(is_signed: bool, b: Builder, x: str, width: int) -> str:
+def _integer_layer(dtype: str, b: Builder, x: str, width: int) -> str:
     codes = (b.weight(width, width, fan_in=1) * 20).astype(np.int8)
     scale = np.array(0.05 / width**0.5, np.float32)
-    operands = (codes, scale) if is_signed else (codes.view(np.uint8) ^ 128, scale, np.array(128, np.uint8))
+    operands = (codes, scale) if dtype == "int8" else (codes.view(np.uint8) ^ 128, scale, np.array(128, np.uint8))
     return b.add("com.microsoft::DynamicQuantizeMatMul", x, *operands)
 
 
@@ -62,12 +60,16 @@ def _packed_layer(level: int, b: Builder, x: str, width: int) -> str:
     return b.add("com.microsoft::MatMulNBits", x, codes, scales, K=width, N=width, block_size=32, accuracy_level=level)
 
 
+def _has_several_rows(node: NodeView) -> Dim:
+    """1 or 0, or a formula that gives those."""
+    return minimum(product(node.output_shape()[:-1]) - 1, 1)
+
+
 def _by_weight(node: NodeView, work: Work) -> Mapping[str, Dim] | None:
     """One row streams the weights past. More go through them in blocks."""
     if not node.input(1).weight:
         return None
-    several = minimum(product(node.output_shape()[:-1]) - 1, 1)
-    return {**dense_terms(node, work), "blocked_weight_byte": several * work.weight_bytes}
+    return {**dense_terms(node, work), "blocked_weight_byte": _has_several_rows(node) * work.weight_bytes}
 
 
 def _of_type(dtypes: tuple[str, ...], node: NodeView, work: Work) -> Mapping[str, Dim] | None:
@@ -78,20 +80,22 @@ def _of_integers(dtype: str, node: NodeView, work: Work) -> Mapping[str, Dim] | 
     """Signed weights have faster instructions than unsigned ones. One row leaves most of a kernel's tile idle."""
     if node.dtype(3 if node.op_type in ("QLinearMatMul", "QGemm") else 1) != dtype:
         return None
-    several = minimum(product(node.output_shape()[:-1]) - 1, 1)
-    return {**dense_terms(node, work), "single_row_mac": (1 - several) * work.macs}
+    return {**dense_terms(node, work), "single_row_mac": (1 - _has_several_rows(node)) * work.macs}
 
 
-def _packed(level_4: bool, node: NodeView, work: Work) -> Mapping[str, Dim] | None:
-    return _by_weight(node, work) if (node.attr("accuracy_level", 0) == 4) == level_4 else None
+def _computed_in_floats(node: NodeView, work: Work) -> Mapping[str, Dim] | None:
+    return _by_weight(node, work) if node.attr("accuracy_level", 0) != _INT8_LEVEL else None
+
+
+def _computed_in_int8(node: NodeView, work: Work) -> Mapping[str, Dim] | None:
+    return _by_weight(node, work) if node.attr("accuracy_level", 0) == _INT8_LEVEL else None
 
 
 def _of_activations(node: NodeView, work: Work) -> Mapping[str, Dim] | None:
     if node.input(1).weight or node.dtype(1) not in _NARROW_FLOATS:
         return None
     matrices = product((work.calls, *node.output_shape()[:-2]))
-    terms = {"call": work.calls, "mac": work.macs, "byte": work.traffic_bytes, "matrix": matrices}
-    return {**terms, "far_byte": far_bytes(work)}
+    return {**_mac_terms(node, work), "matrix": matrices, "far_byte": far_bytes(work)}
 
 
 def _activation_products() -> Iterator[ModelProto]:
@@ -116,11 +120,9 @@ def _mac_terms(node: NodeView, work: Work) -> Mapping[str, Dim]:
 
 def _attention() -> Iterator[ModelProto]:
     for length, keys, width in (2, 2, 64), (128, 128, 384), (256, 256, 576), (32, 32, 768), (1, 1024, 576):
-        builder = Builder()
-        operands = [[builder.input(1, count, width) for count in (length, keys, keys)] for _ in range(2)]
-        yield builder.model(
-            *(builder.add("com.microsoft::MultiHeadAttention", *each, num_heads=width // 64) for each in operands)
-        )
+        b = Builder()
+        operands = [[b.input(1, count, width) for count in (length, keys, keys)] for _ in range(2)]
+        yield b.model(*(b.add("com.microsoft::MultiHeadAttention", *each, num_heads=width // 64) for each in operands))
 
 
 def _of_cache(node: NodeView, work: Work) -> Mapping[str, Dim]:
@@ -161,44 +163,22 @@ def _recurrent() -> Iterator[ModelProto]:
 _FLOAT = labels("Gemm MatMul", "FusedGemm FusedMatMul")
 _INTEGER = labels("MatMulInteger QLinearMatMul", "DynamicQuantizeMatMul MatMulIntegerToFloat QGemm")
 _PACKED = labels("", "MatMulNBits")
-CLASSES = [
-    LatencyModel(
-        name="product", ops=_FLOAT, terms=partial(_of_type, _NARROW_FLOATS), examples=partial(_stacks, _float_layer)
+# Each class's name, ops, terms and examples.
+_TABLE: list[tuple[str, list[str], Callable[..., Mapping[str, Dim] | None], Callable[[], Iterator[ModelProto]]]] = [
+    ("product", _FLOAT, partial(_of_type, _NARROW_FLOATS), _stacks(_float_layer, _LAYERS)),
+    (
+        "product-float64",
+        _FLOAT,
+        partial(_of_type, ("float64",)),
+        _stacks(_double_layer, _FEW_LAYERS, TensorProto.DOUBLE),
     ),
-    LatencyModel(name="product-float64", ops=_FLOAT, terms=partial(_of_type, ("float64",)), examples=_double_stacks),
-    LatencyModel(name="product-of-activations", ops=_FLOAT, terms=_of_activations, examples=_activation_products),
-    LatencyModel(
-        name="product-int8",
-        ops=_INTEGER,
-        terms=partial(_of_integers, "int8"),
-        examples=partial(_stacks, partial(_integer_layer, True)),
-    ),
-    LatencyModel(
-        name="product-uint8",
-        ops=_INTEGER,
-        terms=partial(_of_integers, "uint8"),
-        examples=partial(_stacks, partial(_integer_layer, False), _FEW_LAYERS),
-    ),
-    LatencyModel(
-        name="product-int4",
-        ops=_PACKED,
-        terms=partial(_packed, False),
-        examples=partial(_stacks, partial(_packed_layer, 0), _FEW_LAYERS),
-    ),
-    LatencyModel(
-        name="product-int4-int8",
-        ops=_PACKED,
-        terms=partial(_packed, True),
-        examples=partial(_stacks, partial(_packed_layer, 4), _PACKED_LAYERS),
-    ),
-    LatencyModel(
-        name="attention",
-        ops=labels("Attention", "Attention MultiHeadAttention"),
-        terms=_mac_terms,
-        examples=_attention,
-    ),
-    LatencyModel(
-        name="attention-cached", ops=labels("", "GroupQueryAttention"), terms=_of_cache, examples=_cached_attention
-    ),
-    LatencyModel(name="recurrent", ops=labels("GRU LSTM RNN"), terms=_mac_terms, examples=_recurrent),
+    ("product-of-activations", _FLOAT, _of_activations, _activation_products),
+    ("product-int8", _INTEGER, partial(_of_integers, "int8"), _stacks(partial(_integer_layer, "int8"), _LAYERS)),
+    ("product-uint8", _INTEGER, partial(_of_integers, "uint8"), _stacks(partial(_integer_layer, "uint8"), _FEW_LAYERS)),
+    ("product-int4", _PACKED, _computed_in_floats, _stacks(partial(_packed_layer, 0), _FEW_LAYERS)),
+    ("product-int4-int8", _PACKED, _computed_in_int8, _stacks(partial(_packed_layer, _INT8_LEVEL), _PACKED_LAYERS)),
+    ("attention", labels("Attention", "Attention MultiHeadAttention"), _mac_terms, _attention),
+    ("attention-cached", labels("", "GroupQueryAttention"), _of_cache, _cached_attention),
+    ("recurrent", labels("GRU LSTM RNN"), _mac_terms, _recurrent),
 ]
+CLASSES = [LatencyModel(name=name, ops=ops, terms=terms, examples=examples) for name, ops, terms, examples in _TABLE]
