@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import math
-import operator
 import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from onnxlens.api import CostModel, NodeView, UsageError, is_mask, is_static, numpy_dtype
 from onnxlens_builtin.analyses.flow import cache_inputs, position_limit
@@ -78,19 +75,15 @@ class Decoder:
     def step(self, new: int, past: int) -> Arguments:
         """For one sequence."""
         sizes = {"batch": 1, "new": new, "past": past, "total": self.capacity or past + new}
-        return Arguments(
-            {name: sizes[role] for name, role in self._roles.items()}, dict.fromkeys(self._flags, past > 0)
-        )
+        dims = {name: sizes[role] for name, role in self._roles.items()}
+        return Arguments(dims, values=dict.fromkeys(self._flags, past > 0))
 
     @property
     def other_sizes(self) -> dict[str, int]:
         """The inputs' sizes that have no role, such as an encoder's length, at their reference values."""
         names = (symbol.name for symbol in self.opened.symbols if symbol.origin == "input")
-        return {
-            n: self.opened.reference_sizes[n]
-            for n in names
-            if n not in self._roles and n in self.opened.reference_sizes
-        }
+        reference = self.opened.reference_sizes
+        return {name: reference[name] for name in names if name in reference and name not in self._roles}
 
     @property
     def sequences(self) -> int:
@@ -104,9 +97,11 @@ class Decoder:
         sizes = self.other_sizes | self.step(1, 1).dims
         if unknown := {name for port in self._caches for name in _open(port.shape)} - sizes.keys():
             raise UsageError(f"The cache's size '{min(unknown)}' is not known. Give it with --dim.")
-        elements = (math.prod(sizes.get(str(size), size) for size in port.shape or ()) for port in self._caches)
-        widths = (np.dtype(numpy_dtype(port.dtype)).itemsize for port in self._caches)
-        return int(sum(map(operator.mul, elements, widths))) // (self.capacity or 1)
+        total = 0
+        for port in self._caches:
+            elements = math.prod(sizes.get(str(size), size) for size in port.shape or ())
+            total += int(elements) * numpy_dtype(port.dtype).itemsize
+        return total // (self.capacity or 1)
 
     @cached_property
     def limit(self) -> int | None:

@@ -12,6 +12,7 @@ _WRITING = {"Concat", "ScatterElements", "ScatterND", "TensorScatter", "Where"}
 _KEEPING_POSITIONS = {*_MOVING, "Expand", "Flatten", "Squeeze"}
 _LOOKING_UP = ("Gather", "GatherBlockQuantized", "RotaryEmbedding")
 _CACHE_RANK = 3
+_AFTER_QKV = 3  # the first input of a fused attention that may be a cache
 
 
 def cache_inputs(model: ReadOnlyModel) -> list[str]:
@@ -45,7 +46,7 @@ def _carried(node: NodeView, value: str) -> Iterator[tuple[str, bool]]:
         yield node.output_names[0], False
     elif node.op_type in _WRITING:
         yield node.output_names[0], True
-    elif "Attention" in node.op_type and node.input_names.index(value) >= _CACHE_RANK:  # after Q, K and V
+    elif "Attention" in node.op_type and node.input_names.index(value) >= _AFTER_QKV:
         yield from ((name, True) for name in node.output_names[1:])
 
 

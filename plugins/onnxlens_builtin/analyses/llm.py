@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -122,11 +122,8 @@ class _Llm:
         if any("MoE" in op for op in self.decoder.opened.op_counts):
             rows = [row for row in self._model.cost(*step, by="op").breakdown if "MoE" in row.name]
         elif "TopK" in self.decoder.opened.op_counts:
-            rows = [
-                row
-                for row in self._model.cost(*step, by="node").breakdown
-                if "expert" in row.name and row.parameters > 1
-            ]
+            nodes = self._model.cost(*step, by="node").breakdown
+            rows = [row for row in nodes if "expert" in row.name and row.parameters > 1]
         else:
             return None
         idle = sum(row.parameters - row.macs for row in rows)
@@ -193,53 +190,46 @@ def _estimate_data(llm: _Llm, estimates: dict[int, list[Any]]) -> dict[str, Any]
 
 def _sections(facts: dict[str, Any], options: LlmOptions, estimates: dict[int, list[Any]]) -> Iterator[Table | Note]:
     yield Note("The model", list(_summary(facts, options))).keyed("summary")
-    units: dict[str, Any] = {key: "count" if "macs" in key else "bytes" for key in list(facts["rows"][0])[1:]}
-    cells = [[_whole(row["context"]), *(amount_cell(row[key], units[key]) for key in units)] for row in facts["rows"]]
-    columns = "Context", "Cache", "Tensors", "Prefill MACs", "Prefill traffic", "Step MACs", "Step traffic"
     title = "For one sequence" if facts["sequences"] == 1 else f"For a batch of {facts['sequences']}"
-    yield Table(title, columns, cells).keyed("contexts")
-    cells = [[_whole(row["context"]), amount_cell(row["run_bytes"], "bytes")] for row in facts["estimated_memory"]]
-    yield Table("Estimated memory of a run", ("Context", "At most"), cells).keyed("run_memory")
+    columns = "Cache", "Tensors", "Prefill MACs", "Prefill traffic", "Step MACs", "Step traffic"
+    yield _by_context(title, columns, facts["rows"]).keyed("contexts")
+    yield _by_context("Estimated memory of a run", ["At most"], facts["estimated_memory"]).keyed("run_memory")
     notes = [_COUNTED]
     if estimate := facts["estimate"]:
-        cells = [
-            [
-                _whole(row["context"]),
-                amount_cell(row["first_token_seconds"], "seconds"),
-                amount_cell(row["tokens_per_second"]),
-            ]
-            for row in estimate["rows"]
-        ]
         title = f"{'At best' if estimate['roofline'] else 'Estimated'} on {estimate['device']}"
-        yield Table(title, ("Context", "First token", "Tokens/s"), cells).keyed("estimates")
+        yield _by_context(title, ("First token", "Tokens/s"), estimate["rows"]).keyed("estimates")
         notes += next(iter(estimates.values()))[1].caveats
     if facts["depends_on_data"]:
         notes.append("Some sizes depend on data, such as each expert's share. They are at their reference values.")
     if facts["other_sizes"]:
-        notes.append(
-            f"It takes {', '.join(f'{name}={size}' for name, size in facts['other_sizes'].items())}; see --dim."
-        )
+        sizes = ", ".join(f"{name}={size}" for name, size in facts["other_sizes"].items())
+        notes.append(f"It takes {sizes}; see --dim.")
     yield Note("What is counted", notes).keyed("notes")
 
 
 def _summary(facts: dict[str, Any], options: LlmOptions) -> Iterator[str]:
     active = f", {amount_cell(count).text} of them active for a token" if (count := facts["active_parameters"]) else ""
     yield f"{amount_cell(facts['parameters']).text} parameters{active}"
-    yield (
-        f"It allows a context of {facts['model_context']:,}"
-        if facts["model_context"]
-        else "Its graph sets no limit to the context"
-    )
-    if facts["memory_context"] is not None:
-        yield (
-            f"A context of {facts['memory_context']:,} fits in {options.memory}"
-            if facts["memory_context"]
-            else f"Not one token fits in {options.memory}"
-        )
+    limit, fitting = facts["model_context"], facts["memory_context"]
+    yield f"It allows a context of {limit:,}" if limit else "Its graph sets no limit to the context"
+    if fitting:
+        yield f"A context of {fitting:,} fits in {options.memory}"
+    elif fitting == 0:
+        yield f"Not one token fits in {options.memory}"
 
 
-def _whole(number: int) -> Cell:
-    return Cell(f"{number:,}", number)
+def _by_context(title: str, columns: Sequence[str], rows: Sequence[dict[str, Any]]) -> Table:
+    """A column for each key of the rows, the first of which is the context."""
+    return Table(title, ("Context", *columns), [[_cell(key, value) for key, value in row.items()] for row in rows])
+
+
+def _cell(key: str, value: float) -> Cell:
+    """A key ends in its unit."""
+    if key == "context":
+        return Cell(f"{value:,}", value)
+    if key.endswith("_bytes"):
+        return amount_cell(value, "bytes")
+    return amount_cell(value, "seconds" if key.endswith("_seconds") else "count")
 
 
 ANALYSIS = Analysis(
