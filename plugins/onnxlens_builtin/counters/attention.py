@@ -59,12 +59,17 @@ def sparse_attention_macs(node: NodeView) -> Dim:
     return _scores_and_mix(outputs, outputs, node.sizes(7)[0])
 
 
-def decoder_masked_attention_macs(node: NodeView) -> Dim:
+def decoder_masked_keys(node: NodeView) -> Dim:
     """Cross attention is given its keys whole. Self attention has those in its buffer, and the new one."""
-    outputs = product(node.output_shape())
     is_cross = node.has_input(1) and len(node.shape(1)) == 4
-    keys = node.shape(1)[2] if is_cross else node.sizes(7)[0] + node.shape(0)[1]
-    return _scores_and_mix(product(node.shape(0)) if node.has_input(1) else outputs, outputs, keys)
+    return node.shape(1)[2] if is_cross else node.sizes(7)[0] + node.shape(0)[1]
+
+
+def decoder_masked_attention_macs(node: NodeView) -> Dim:
+    """Without a key, the first input holds more than the queries."""
+    outputs = product(node.output_shape())
+    queries = product(node.shape(0)) if node.has_input(1) else outputs
+    return _scores_and_mix(queries, outputs, decoder_masked_keys(node))
 
 
 def _pairs(node: NodeView, starts: int, pasts: int | None = None) -> Dim:

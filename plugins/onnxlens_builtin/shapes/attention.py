@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 
 from onnxlens.api import Dim, NodeView, Shape, SizeError, Tensor, Unknown, ceil_div, floor_div, is_static
+from onnxlens_builtin.counters.attention import decoder_masked_keys
 from onnxlens_builtin.op_tables import microsoft
 from onnxlens_builtin.shapes.common import Rules, larger, like_input, shaped, with_axis
 from onnxlens_builtin.shapes.summaries import Extremes
@@ -33,13 +34,18 @@ def attention(node: NodeView) -> list[Tensor]:
     return [shaped(node, output), shaped(node, key), Tensor(node.dtype(2), value), shaped(node, scores)]
 
 
+def _value_width(node: NodeView) -> Dim:
+    """Of an op whose one weight projects to the queries, the keys and the values."""
+    return node.attr("qkv_hidden_sizes", [floor_div(node.shape(1)[1], 3)])[-1]
+
+
 def projecting_attention(node: NodeView) -> list[Tensor]:
     """com.microsoft's Attention and QAttention, whose one cache stacks keys and values."""
     quantized = node.op_type == "QAttention"
     batch, length, _ = node.shape(0)
     heads = node.attr("num_heads")
     past = 8 if quantized else 4
-    width = node.attr("qkv_hidden_sizes", [floor_div(node.shape(1)[1], 3)])[-1]
+    width = _value_width(node)
     present: Shape = (2, batch, heads, length, floor_div(width, heads))
     if node.has_input(past):
         present = node.shape(past)
@@ -50,7 +56,7 @@ def projecting_attention(node: NodeView) -> list[Tensor]:
 
 
 def multi_head_attention(node: NodeView) -> list[Tensor]:
-    (batch, length, *_) = node.shape(0)
+    batch, length, *_ = node.shape(0)
     heads = node.attr("num_heads")
     packed = node.shape(1) if node.has_input(1) else node.shape(0)
     key: Shape
@@ -75,13 +81,8 @@ def decoder_masked_attention(node: NodeView) -> list[Tensor]:
     heads = node.attr("num_heads")
     width = heads * _in_heads(node.shape(2), heads)[3] if node.has_input(2) else floor_div(width, 3)
     caches = [shaped(node, node.shape(index)) if node.has_input(index) else Tensor() for index in (5, 6)]
-    return [shaped(node, (batch, length, width)), *caches, shaped(node, (batch, heads, length, _masked_keys(node)))]
-
-
-def _masked_keys(node: NodeView) -> Dim:
-    if node.has_input(1) and len(node.shape(1)) == 4:
-        return node.shape(1)[2]
-    return node.sizes(7)[0] + node.shape(0)[1]
+    scores = shaped(node, (batch, heads, length, decoder_masked_keys(node)))
+    return [shaped(node, (batch, length, width)), *caches, scores]
 
 
 def group_query_attention(node: NodeView) -> list[Tensor]:
@@ -102,8 +103,7 @@ def group_query_attention(node: NodeView) -> list[Tensor]:
 def _lengths(node: NodeView, past: Dim, new: Dim) -> tuple[Dim, Dim]:
     """The total length, and that of the cache afterwards. It grows to the total, unless it is a longer buffer."""
     total = node.elements(6)[0]
-    sliding = node.attr("sliding_window_cache", 0)
-    if sliding:
+    if node.attr("sliding_window_cache", 0):
         return node.sizes(6)[0], past
     if total is None:
         try:
@@ -112,7 +112,8 @@ def _lengths(node: NodeView, past: Dim, new: Dim) -> tuple[Dim, Dim]:
             return node.sizes(6)[0], node.new_size()
         return past + new, past + new
     declared = node.declared_shape(3) if node.has_input(3) else None
-    is_buffer = bool(declared and declared[2] and not is_static([total])) or (new != 0 and node.at_least(past, total))
+    has_fixed_length = declared and declared[2]
+    is_buffer = (has_fixed_length and not is_static([total])) or (new != 0 and node.at_least(past, total))
     if is_buffer:
         with suppress(Unknown):  # the shapes hold without it
             node.assume("a cache that is as long as total_sequence_length is a buffer, which is filled that far")
@@ -143,27 +144,19 @@ def sparse_attention(node: NodeView) -> list[Tensor]:
     if node.attr("do_rotary", 0) and node.has_input(9):
         _require_positions(node, node.sizes(7)[0], node.shape(9)[0])
     node.require_at_least(node.shape(3)[2], node.sizes(7)[0])
-    return [
-        shaped(node, (*leading, _query_width(node, width))),
-        shaped(node, node.shape(3)),
-        shaped(node, node.shape(4)),
-    ]
+    caches = (shaped(node, node.shape(index)) for index in (3, 4))
+    return [shaped(node, (*leading, _query_width(node, width))), *caches]
 
 
 def paged_attention(node: NodeView) -> list[Tensor]:
     tokens, width = node.shape(0)
-    caches = (Tensor(node.dtype(index), node.shape(index)) for index in (3, 4))
-    return [shaped(node, (tokens, _query_width(node, width))), *caches]
+    return [shaped(node, (tokens, _query_width(node, width))), like_input(node, 3), like_input(node, 4)]
 
 
 def _query_width(node: NodeView, width: Dim) -> Dim:
     """Without a key, the first input holds the queries, the keys and the values."""
     heads = node.attr("num_heads")
     return width if node.has_input(1) else heads * floor_div(width, heads + 2 * node.attr("kv_num_heads"))
-
-
-def packed_attention(node: NodeView) -> Tensor:
-    return shaped(node, (node.shape(0)[0], node.attr("qkv_hidden_sizes", [floor_div(node.shape(1)[1], 3)])[-1]))
 
 
 def packed_multi_head_attention(node: NodeView) -> Tensor:
@@ -202,7 +195,7 @@ RULES: Rules = {
     microsoft("LinearAttention"): linear_attention,
     microsoft("MoE QMoE"): like_input,
     microsoft("MultiHeadAttention"): multi_head_attention,
-    microsoft("PackedAttention"): packed_attention,
+    microsoft("PackedAttention"): lambda node: shaped(node, (node.shape(0)[0], _value_width(node))),
     microsoft("PackedMultiHeadAttention"): packed_multi_head_attention,
     microsoft("PagedAttention"): paged_attention,
     microsoft("RelativePositionBias"): lambda node: shaped(node, (1, node.shape(0)[1], *node.sizes(1), *node.sizes(2))),

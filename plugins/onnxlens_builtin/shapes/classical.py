@@ -59,6 +59,10 @@ def dict_vectorizer(node: NodeView) -> Tensor:
     return Tensor(None, (1, len(node.attr("string_vocabulary", None) or node.attr("int64_vocabulary"))))
 
 
+def feature_vectorizer(node: NodeView) -> Tensor:
+    return Tensor("float32", (_samples(node), sum(node.attr("inputdimensions"))))
+
+
 def cast_map(node: NodeView) -> Tensor:
     dtype = {"TO_FLOAT": "float32", "TO_INT64": "int64", "TO_STRING": "string"}[node.attr("cast_to", "TO_FLOAT")]
     return Tensor(dtype, (1, node.new_size() if node.attr("map_form", "DENSE") == "DENSE" else node.attr("max_map", 1)))
@@ -75,9 +79,7 @@ RULES: Rules = {
     in_domain(ML, "CastMap"): cast_map,
     in_domain(ML, "CategoryMapper LabelEncoder"): label_encoder,
     in_domain(ML, "DictVectorizer"): dict_vectorizer,
-    in_domain(ML, "FeatureVectorizer"): lambda node: Tensor(
-        "float32", (_samples(node), sum(node.attr("inputdimensions")))
-    ),
+    in_domain(ML, "FeatureVectorizer"): feature_vectorizer,
     in_domain(ML, "LinearClassifier"): linear_classifier,
     in_domain(ML, "LinearRegressor SVMRegressor TreeEnsemble TreeEnsembleRegressor"): regressor,
     in_domain(ML, "Normalizer Scaler"): lambda node: Tensor("float32", node.shape(0)),

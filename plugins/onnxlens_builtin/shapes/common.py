@@ -16,8 +16,8 @@ Rules: TypeAlias = Mapping[str, Callable[[NodeView], Tensor | Sequence[Tensor]]]
 _TYPICAL_SIZE = 64
 
 
-def like_input(node: NodeView) -> Tensor:
-    return Tensor(node.dtype(0), node.shape(0))
+def like_input(node: NodeView, index: int = 0) -> Tensor:
+    return Tensor(node.dtype(index), node.shape(index))
 
 
 def shaped(node: NodeView, shape: Sequence[Dim]) -> Tensor:
@@ -35,11 +35,9 @@ def rearranged(
         return Tensor.of(result.dtype, move(source.value, result.shape))
     if source.value is None and source.summary is None:
         return result
-    return (
-        replace(result, summary=source.summary)
-        if isinstance(source.summary, keeps)
-        else filled(result, uniform(source))
-    )
+    if isinstance(source.summary, keeps):
+        return replace(result, summary=source.summary)
+    return filled(result, uniform(source))
 
 
 def contents(tensor: Tensor) -> Array:
@@ -73,7 +71,8 @@ def is_negative(node: NodeView, number: Dim) -> bool:
     formula: Any = floor_div(number, 1)  # which has the same sign
     falls = all(factor < 0 for term, factor in formula.as_coefficients_dict().items() if term != 1)
     negative = falls and bool(formula.subs(dict.fromkeys(formula.free_symbols, _TYPICAL_SIZE)) < 0)
-    if not node.assume_at_least(*((-1, formula) if negative else (formula, 0))):
+    is_assumed = node.assume_at_least(-1, formula) if negative else node.assume_at_least(formula, 0)
+    if not is_assumed:
         raise Unknown("a size in it may be negative or not")
     return negative
 

@@ -40,8 +40,9 @@ def _summarised(node: NodeView, result: Tensor, operation: Operation, operands: 
     elements = list(map(uniform, operands))
     if all(is_number(element) for element in elements):
         return filled(result, evaluate(node, operation, result.dtype, *elements))
-    widens = node.op_type == "Cast" and result.dtype in ("int32", "int64")
-    if (widens and isinstance(first, Routing)) or (node.op_type == "Cast" and isinstance(first, OneHot | Mask)):
+    casts = node.op_type == "Cast"
+    widens = casts and result.dtype in ("int32", "int64")
+    if (widens and isinstance(first, Routing)) or (casts and isinstance(first, OneHot | Mask)):
         return replace(result, summary=first)
     shifts = node.op_type in ("Add", "Sub") and elements[1] is not None and not is_float(result.dtype)
     if isinstance(first, Extremes) and (widens or shifts):

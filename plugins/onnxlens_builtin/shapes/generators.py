@@ -24,12 +24,7 @@ def constant_of_shape(node: NodeView) -> Tensor:
 
 def range_(node: NodeView) -> Tensor:
     start, limit, delta = (node.elements(i)[0] if node.has_input(i) else 1 for i in range(3))
-    if (
-        start is None
-        or limit is None
-        or delta is None
-        or not (delta != 0 if is_number(delta) else node.assume_at_least(delta, 1))
-    ):
+    if None in (start, limit, delta) or not _is_a_step(node, delta):
         return Tensor(node.dtype(0), (node.new_size(),))
     if is_number(start) and is_number(limit) and isinstance(delta, float):
         steps = math.ceil((limit - start) / delta)
@@ -40,9 +35,15 @@ def range_(node: NodeView) -> Tensor:
     count: Any = larger(node, steps, 0)
     result = Tensor(node.dtype(0), (count,))
     if not result.is_small:
-        ends = (start, start + (steps - 1) * delta)[:: 1 if node.at_least(floor_div(delta, 1), 0) else -1]
-        return result if is_float(result.dtype) else replace(result, summary=Extremes(*ends))
+        last = start + (steps - 1) * delta
+        ends = Extremes(start, last) if node.at_least(floor_div(delta, 1), 0) else Extremes(last, start)
+        return result if is_float(result.dtype) else replace(result, summary=ends)
     return Tensor.of(result.dtype, [fitted(result.dtype, start + step * delta) for step in range(count)])
+
+
+def _is_a_step(node: NodeView, delta: Any) -> bool:
+    """A number must not be zero, and a formula is taken to be positive."""
+    return bool(delta != 0) if is_number(delta) else node.assume_at_least(delta, 1)
 
 
 def random_like(node: NodeView) -> Tensor:

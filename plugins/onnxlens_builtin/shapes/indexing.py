@@ -88,9 +88,8 @@ def gather(node: NodeView) -> Tensor:
         return filled(shaped(node, shape), uniform(node.input(0)))
     if isinstance(summary, OneHot) and summary.axis == axis and indices.size == 1:
         expert = indices.item() % data[axis]
-        return Tensor(
-            node.dtype(0), shape, summary=Mask(summary.routing, expert) if expert < summary.routing.experts else None
-        )
+        mask = Mask(summary.routing, expert) if expert < summary.routing.experts else None
+        return Tensor(node.dtype(0), shape, summary=mask)
     return rearranged(node, shape, lambda value, _: value.take(indices.astype(np.int64), axis))
 
 

@@ -39,9 +39,8 @@ def reshape(node: NodeView) -> Tensor:
         target[free[0]] = _remainder(node, source, others)
     have, want, shared = _unshared(source, target)
     if is_static((have, want)) and have != want and (shared == 1 or node.assume_at_least(shared, 1)):
-        raise SizeError(
-            f"{product(source)} elements do not fit the shape {node.elements(1) if node.has_input(1) else target}"
-        )
+        written = node.elements(1) if node.has_input(1) else target
+        raise SizeError(f"{product(source)} elements do not fit the shape {written}")
     if shared == 1 or not node.assume_equal(have, want):
         node.require_equal(product((have, shared)), product((want, shared)))
     return rearranged(node, target, np.reshape, _ORDER_FREE)
@@ -120,9 +119,9 @@ def transpose(node: NodeView) -> Tensor:
         raise SizeError(f"the permutation {order} does not suit a tensor of rank {len(shape)}")
     result = rearranged(node, [shape[axis] for axis in order], lambda value, _: value.transpose(order), _ORDER_FREE)
     masks = node.input(0).summary
-    return (
-        replace(result, summary=masks._replace(axis=order.index(masks.axis))) if isinstance(masks, OneHot) else result
-    )
+    if isinstance(masks, OneHot):
+        return replace(result, summary=OneHot(masks.routing, order.index(masks.axis)))
+    return result
 
 
 def joined(node: NodeView, shapes: Sequence[Sequence[Dim]], axis: int) -> tuple[Dim, ...]:
@@ -155,9 +154,11 @@ def split(node: NodeView) -> list[Tensor]:
     count = node.output_count
     axis = axis_in(node.attr("axis", 0), len(shape))
     sizes = node.sizes(1) if node.has_input(1) else node.attr("split", None)
-    if not sizes:
-        part = ceil_div(shape[axis], count) if node.opset >= 18 else floor_div(shape[axis], count)
-        sizes = [part] * (count - 1) + [shape[axis] - part * (count - 1) if node.opset >= 18 else part]
+    if not sizes and node.opset >= 18:  # the last part may be smaller
+        part = ceil_div(shape[axis], count)
+        sizes = [part] * (count - 1) + [shape[axis] - part * (count - 1)]
+    elif not sizes:
+        sizes = [floor_div(shape[axis], count)] * count
     node.require_equal(sum(sizes), shape[axis])
     value = node.value(0)
     if value is None or not is_static(sizes):
@@ -193,7 +194,7 @@ def depth_to_space(node: NodeView) -> Tensor:
 
 
 def space_to_depth(node: NodeView) -> Tensor:
-    (batch, channels, *spatial) = node.shape(0)
+    batch, channels, *spatial = node.shape(0)
     block = node.attr("blocksize")
     return shaped(node, (batch, channels * block * block, *(_divided(node, size, block) for size in spatial)))
 

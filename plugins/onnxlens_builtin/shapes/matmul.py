@@ -28,6 +28,10 @@ def _multiplied(node: NodeView, dtype: str | None, second: int = 1) -> Tensor:
     return Tensor(dtype, _product_shape(node, _operand(node, 0, "A"), _operand(node, second, "B")))
 
 
+def matmul(node: NodeView) -> Tensor:
+    return _multiplied(node, node.dtype(0))
+
+
 def gemm(node: NodeView) -> Tensor:
     """Before opset 29 both operands are matrices, though the runtime takes a vector for one row."""
     a, b = _operand(node, 0, "A"), _operand(node, 1, "B")
@@ -54,10 +58,8 @@ def einsum(node: NodeView) -> Tensor:
 RULES: Rules = {
     "Einsum": einsum,
     "Gemm" + microsoft("FusedGemm"): gemm,
-    "MatMul"
-    + microsoft("DynamicQuantizeMatMul FusedMatMul FusedMatMulActivation GemmFastGelu TransposeMatMul"): lambda node: (
-        _multiplied(node, node.dtype(0))
-    ),
+    "MatMul" + microsoft("DynamicQuantizeMatMul GemmFastGelu"): matmul,
+    microsoft("FusedMatMul FusedMatMulActivation TransposeMatMul"): matmul,
     "MatMulInteger" + microsoft("MatMulInteger16"): lambda node: _multiplied(node, "int32"),
     "QLinearMatMul": lambda node: _multiplied(node, node.dtype(7), second=3),
     microsoft("MatMulBnb4 MatMulNBits"): packed_matmul,

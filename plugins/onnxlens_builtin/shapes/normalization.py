@@ -8,7 +8,7 @@ from onnxlens_builtin.shapes.common import Rules, axis_in, like_input
 
 
 def batch_normalization(node: NodeView) -> list[Tensor]:
-    return [like_input(node), *[Tensor(node.dtype(3), node.shape(3))] * 4]
+    return [like_input(node), *[like_input(node, 3)] * 4]
 
 
 def _statistic(node: NodeView) -> Tensor:

@@ -22,7 +22,7 @@ def _collapsed(node: NodeView, axes: Collection[int]) -> Shape:
 
 def reduce(node: NodeView) -> Tensor:
     rank = len(node.shape(0))
-    listed = node.attr("axes", None) or ints_of(node, "axes", 1)
+    listed = node.attr("axes", None) or ints_of(node, "axes", 1)  # QLinearReduceMean's second input is a scale
     if not listed and node.attr("noop_with_empty_axes", 0):
         return like_input(node)
     axes = sorted({axis_in(axis, rank) for axis in listed or range(rank)}, reverse=True)

@@ -36,9 +36,8 @@ def one_hot(node: NodeView) -> Tensor:
     if not result.is_small or indices is None or not is_static(indices.flat):
         return result
     positions = np.where(indices < 0, indices + depth, indices)[..., None] == np.arange(depth)
-    return Tensor.of(
-        result.dtype, np.moveaxis(np.where(positions, np.array(on, object), np.array(off, object)), -1, axis)
-    )
+    elements = np.where(positions, np.array(on, object), np.array(off, object))
+    return Tensor.of(result.dtype, np.moveaxis(elements, -1, axis))
 
 
 def non_zero(node: NodeView) -> Tensor:

@@ -62,9 +62,8 @@ def split_to_sequence(node: NodeView) -> Tensor:
         return _sequence(node, (shaped(node, with_axis(shape, axis, size)) for size in node.sizes(1)))
     length = shape[axis]
     part = node.ints(1)[0] if node.has_input(1) else 1
-    keep = part != 1 or node.attr(
-        "keepdims", 1
-    )  # the specification ignores keepdims here, but PyTorch's unbind needs it
+    # The specification ignores keepdims where a size is given, but PyTorch's unbind needs it.
+    keep = part != 1 or node.attr("keepdims", 1)
     if type(length) is not int or length > _MAX_ITEMS * part:
         if part != 1:
             raise Unknown("the length of its sequence depends on a size that is not bound, or is very large")

@@ -41,18 +41,17 @@ def _positions(node: NodeView, window: _Window) -> Dim:
     if _pads_to_same(node):
         return ceil_div(size, stride)
     room = size + before + after - span
-    if not node.attr("ceil_mode", 0):
-        return floor_div(room, stride) + 1 if "Pool" not in node.op_type else _pooled(node, window, room)
-    # The last window must start inside the input, or in the padding before it.
-    return smaller(node, ceil_div(room, stride) + 1, ceil_div(size + before, stride))
+    if node.attr("ceil_mode", 0):  # the last window must start inside the input, or in the padding before it
+        return smaller(node, ceil_div(room, stride) + 1, ceil_div(size + before, stride))
+    return _pooled(node, room, stride) if "Pool" in node.op_type else floor_div(room, stride) + 1
 
 
-def _pooled(node: NodeView, window: _Window, room: Dim) -> Dim:
+def _pooled(node: NodeView, room: Dim, stride: int) -> Dim:
     """Runtimes round towards zero, so an input a little smaller than the kernel still gives one output."""
     if type(room) is int:
-        return (room // window.stride if room >= 0 else -(-room // window.stride)) + 1
-    rounds_alike = window.stride == 1 or node.assume_at_least(room, 0)
-    return floor_div(room, window.stride) + 1 if rounds_alike else node.new_size()
+        return (room // stride if room >= 0 else -(-room // stride)) + 1
+    rounds_alike = stride == 1 or node.assume_at_least(room, 0)
+    return floor_div(room, stride) + 1 if rounds_alike else node.new_size()
 
 
 def _channels_last(node: NodeView) -> bool:
