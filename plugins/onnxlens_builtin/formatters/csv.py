@@ -12,13 +12,12 @@ _MAIN_TABLES = ("breakdown", "verdicts", "budgets", "plan", "totals")
 
 def render(report: Report) -> str:
     """Each section as a block of rows under its title."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([_field(report.title)])
+    rows = [[_field(report.title)]]
     for section in report.sections():
-        rows = [[line] for line in section.lines] if isinstance(section, Note) else [section.columns, *section.rows]
-        writer.writerows([[], [_field(section.title)], *(list(map(_field, row)) for row in rows if row)])
-    return text.getvalue()
+        body = [[line] for line in section.lines] if isinstance(section, Note) else [section.columns, *section.rows]
+        rows += [[], [_field(section.title)]]
+        rows += [list(map(_field, row)) for row in body if row]
+    return _as_csv(rows)
 
 
 def render_table(report: Report) -> str:
@@ -29,10 +28,14 @@ def render_table(report: Report) -> str:
     beside = _guessed_sizes(report)
     if failures := getattr(report, "failures", ()):
         beside["Failures"] = _field(" ".join(failures))
+    headings = [_field(heading or "Name") for heading in (*table.columns, *beside)]
+    rows = [[*map(_datum, row), *beside.values()] for row in table.rows]
+    return _as_csv([headings, *rows])
+
+
+def _as_csv(rows: list[list[str | int | float]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_field(heading or "Name") for heading in (*table.columns, *beside))
-    writer.writerows([*map(_datum, row), *beside.values()] for row in table.rows)
+    csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
 
 

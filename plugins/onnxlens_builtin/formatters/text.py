@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, groupby, pairwise
+from itertools import groupby, pairwise
 
 from onnxlens.api import Cell, Note, Report, Table, printable
 
@@ -17,8 +17,8 @@ _OWN_MARKS = "█▏▎▍▌▋▊▉≥≤×→–…"
 _STYLES = {"title": "1", "heading": "2", "good": "32", "bad": "31"}
 
 
-def render(report: Report, width: int = 80, colour: bool = False) -> str:
-    return _laid_out(report.title, report.sections(), width, colour)
+def render(report: Report) -> str:
+    return _laid_out(report.title, report.sections(), width=80, colour=False)
 
 
 def render_terminal(report: Report, width: int, colour: bool) -> str:
@@ -43,20 +43,17 @@ class _Page:
     def section(self, section: Table | Note) -> list[str]:
         if isinstance(section, Note):
             heading = self.heading(section.title, section.tone)
-            body = [
-                piece
-                for line in section.lines
-                for piece in ([printable(line)] if section.commands else self._wrapped(line))
-            ]
+            body = list(map(printable, section.lines)) if section.commands else self._wrapped(section.lines)
         else:
             heading = self.heading(section.title)
             body = self._table(section)
         return [*heading, *(_INDENT + line.rstrip() for line in body)]
 
-    def _wrapped(self, line: str) -> list[str]:
-        return textwrap.wrap(
-            printable(line), self.width, subsequent_indent=_INDENT, break_long_words=False, break_on_hyphens=False
+    def _wrapped(self, lines: Sequence[str]) -> list[str]:
+        wrapper = textwrap.TextWrapper(
+            self.width, subsequent_indent=_INDENT, break_long_words=False, break_on_hyphens=False
         )
+        return [piece for line in lines for piece in wrapper.wrap(printable(line))]
 
     def _styled(self, text: str, style: str) -> str:
         return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.colour and style in _STYLES else text
@@ -68,10 +65,10 @@ class _Page:
         texts = [list(map(_text, row)) for row in rows]
         numeric = [any(map(_is_figure, column)) for column in zip(*rows, strict=True)]
         widths = [max(map(_width, column)) for column in zip(*texts, strict=True)]
-        if len(table.columns) > 2 and _is_grouped(table) and sum(widths) + _GAP * (len(widths) - 1) > self.width:
+        if len(table.columns) > 2 and _is_grouped(table) and _span(widths) > self.width:
             return self._grouped(table)
         widths = self._fitted(widths, numeric)
-        fitting = sum(end - _GAP <= self.width for end in accumulate(width + _GAP for width in widths))
+        fitting = sum(_span(widths[: column + 1]) <= self.width for column in range(len(widths)))
         if table.columns and 1 < fitting < len(widths):
             return self._split(table, fitting)
         lines: list[str] = []
@@ -101,7 +98,7 @@ class _Page:
     def _fitted(self, widths: list[int], numeric: Sequence[bool]) -> list[int]:
         """Names give way, the widest first, until the table fits."""
         flexible = [column for column, is_numeric in enumerate(numeric) if not is_numeric]
-        while flexible and sum(widths) + _GAP * (len(widths) - 1) > self.width:
+        while flexible and _span(widths) > self.width:
             widest = max(flexible, key=widths.__getitem__)
             if widths[widest] <= _NARROWEST:
                 break
@@ -131,7 +128,7 @@ class _Page:
             styled = self._styled(text, cell.tone) if isinstance(cell, Cell) else text
             cells.append(padding + styled if is_numeric and align_figures else styled + padding)
         yield (" " * _GAP).join(cells)
-        yield from (" " * (sum(widths[:-1]) + _GAP * (len(widths) - 1)) + piece for piece in overflow)
+        yield from (" " * (_span(widths) - widths[-1]) + piece for piece in overflow)
 
     def _folded(self, lines: list[str], texts: list[list[str]], label_width: int) -> list[str]:
         """A list of labels and figures in two columns, if they fit."""
@@ -143,6 +140,11 @@ class _Page:
             first.rstrip().ljust(left) + second
             for first, second in zip(lines[:half], [*lines[half:], ""], strict=False)
         ]
+
+
+def _span(widths: Sequence[int]) -> int:
+    """The width of these columns, with the gaps between them."""
+    return sum(widths) + _GAP * (len(widths) - 1)
 
 
 def _is_grouped(table: Table) -> bool:

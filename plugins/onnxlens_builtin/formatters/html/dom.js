@@ -70,5 +70,6 @@ const plural = (count, noun, several = `${noun}s`) => `${exactText(count)} ${cou
 function percent(share) {
   if (share === null) return "–";
   if (share === 0 || share === 1) return `${100 * share}%`;
-  return share < 0.0005 ? "<0.1%" : share >= 0.9995 ? ">99.9%" : `${(100 * share).toFixed(1)}%`;
+  if (share < 0.0005) return "<0.1%";
+  return share >= 0.9995 ? ">99.9%" : `${(100 * share).toFixed(1)}%`;
 }
