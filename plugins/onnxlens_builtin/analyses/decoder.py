@@ -59,8 +59,10 @@ class Decoder:
             if len(names) > 1 or "batch" in names[0]:
                 self._roles.setdefault(names.pop(0), "batch")
             for symbol in names:
-                is_total = is_mask(name) and symbol == names[-1]
-                self._roles[symbol] = self._roles.get(symbol, "total") if is_total else "new"
+                if is_mask(name) and symbol == names[-1]:
+                    self._roles.setdefault(symbol, "total")
+                else:
+                    self._roles[symbol] = "new"
 
     def _name_length(self, shape: Any) -> bool:
         """A cache's length is named so, or else it is the last axis but one."""

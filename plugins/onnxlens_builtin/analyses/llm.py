@@ -37,18 +37,10 @@ _COUNTED = (
 @dataclass(frozen=True)
 class LlmOptions:
     context: tuple[int, ...] = field(
-        default=(),
-        metadata={
-            "help": "The context lengths to report on, in tokens, with the one being generated.",
-            "metavar": "A,B,C",
-        },
+        default=(), metadata={"help": "The context lengths, in tokens, including the new one.", "metavar": "A,B,C"}
     )
     memory: str | None = field(
-        default=None,
-        metadata={
-            "help": "A memory budget, such as 8GiB, in which to find the longest context that fits.",
-            "metavar": "SIZE",
-        },
+        default=None, metadata={"help": "A memory budget, to find the longest context that fits.", "metavar": "SIZE"}
     )
 
     def __post_init__(self) -> None:

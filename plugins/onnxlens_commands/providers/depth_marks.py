@@ -7,8 +7,9 @@ node's depth tells them apart. Nodes that compute the same have the same depth, 
 
 from __future__ import annotations
 
-from onnx import GraphProto, ModelProto, helper
+from onnx import GraphProto, helper
 
+from onnxlens.model.save import copy_of
 from onnxlens.model.storage import Model
 
 _MARK = "__depth"  # onnx lets any op have an attribute that starts with two underscores
@@ -24,11 +25,10 @@ def with_depth_marks(model: Model) -> Model:
     depths = _product_depths(model.proto.graph)
     if max(depths.values(), default=0) <= _SHALLOW:
         return model
-    proto = ModelProto()
-    proto.CopyFrom(model.proto)
+    marked = copy_of(model)
     for index, depth in depths.items():
-        proto.graph.node[index].attribute.append(helper.make_attribute(_MARK, depth))
-    return model.with_proto(proto)
+        marked.proto.graph.node[index].attribute.append(helper.make_attribute(_MARK, depth))
+    return marked
 
 
 def remove_depth_marks(graph: GraphProto) -> None:

@@ -65,7 +65,10 @@ def tradeoff(data: dict[str, Any]) -> Plot | None:
         Mark(x_of(gain), _EXACT if height is None else y_of(height), each["name"], tones.get(each["outcome"], ""))
         for each, gain, height in zip(shown, gains, heights, strict=True)
     ]
-    name, text = _true_score(figure, levels) if levels and figure.endswith(_DROP) else (figure, partial(_text, figure))
+    if levels and figure.endswith(_DROP):
+        name, text = _true_score(figure, levels)
+    else:
+        name, text = figure, partial(_text, figure)
     floor = Mark((_LEFT + _RIGHT) / 2, y_of(_height(figure, limit)), f"limit {text(limit)}")
     y_ticks = {} if levels else {"exact": float(_EXACT)}
     y_ticks |= {text(_value(figure, height)): y_of(height) for height in _round_ticks(measured)}
