@@ -174,6 +174,13 @@ def test_pooling_leaves_out_padding_on_either_side(pooling, expected):
     assert_close(run(result, x=x, mask=np.int64([[1, 1, 0], [0, 1, 1]]))[0], np.float32(expected) / 5)
 
 
+@pytest.mark.parametrize("pooling", ["mean", "first", "last", "max"])
+def test_a_row_that_is_all_padding_is_pooled_to_zeros(pooling):
+    result = added(passing_on("n,s,2", "y", ", int64[n,s] mask"), "add-postprocessing", {"pooling": pooling})
+    x = np.float32([[[-3, -4], [9, 9]], [[9, 9], [9, 9]]])
+    assert_close(run(result, x=x, mask=np.int64([[1, 0], [0, 0]]))[0], np.float32([[-0.6, -0.8], [0, 0]]))
+
+
 def test_a_folder_says_how_to_pool(tmp_path):
     (tmp_path / "1_Pooling").mkdir()
     source = beside(passing_on("n,s,2", "y"), tmp_path, **{"1_Pooling/config": {"pooling_mode_cls_token": True}})

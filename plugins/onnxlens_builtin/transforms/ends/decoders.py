@@ -128,13 +128,9 @@ class Embedding(Decoder):
         """A sum will do for the mean, as the length is about to go."""
         pooling = self._pooling
         if self._mask:
-            counts = draft.Cast(self._own_part(draft, self._mask), to=TensorProto.BOOL)
-            if pooling in ("first", "last"):
-                ones = draft.Cast(counts, to=TensorProto.INT32)
-                seen = draft.CumSum(ones, np.array(1, np.int32), reverse=int(pooling == "last"))
-                counts = draft.And(counts, draft.Equal(seen, np.array(1, np.int32)))
-            x = draft.Where(draft.Unsqueeze(counts, axes=[-1]), x, np.float32(-np.inf if pooling == "max" else 0))
-        elif pooling in ("first", "last"):
+            is_real = draft.Cast(self._own_part(draft, self._mask), to=TensorProto.BOOL)
+            return _pooled_where(draft, x, is_real, pooling)
+        if pooling in ("first", "last"):
             return draft.Gather(x, np.array(0 if pooling == "first" else -1, np.int64), axis=1)
         return draft.add("ReduceMax" if pooling == "max" else "ReduceSum", x, axes=[1], keepdims=0)
 
@@ -184,3 +180,17 @@ class Embedding(Decoder):
         """An input with a number for each position. Sound has none, and its mask is of samples and not of frames."""
         own = (name for name, array in self.example.inputs.items() if array.shape == self._output.shape[:-1])
         return next((name for name in own if not is_mask(self._first_name(name))), None)
+
+
+def _pooled_where(draft: Draft, x: str, counts: str, pooling: str) -> str:
+    """Over the tokens that count. A row that has none gives zeros."""
+    ones = draft.Cast(counts, to=TensorProto.INT32)
+    if pooling in ("first", "last"):
+        seen = draft.CumSum(ones, np.array(1, np.int32), reverse=int(pooling == "last"))
+        counts = draft.And(counts, draft.Equal(seen, np.array(1, np.int32)))
+    counts = draft.Unsqueeze(counts, axes=[-1])
+    if pooling != "max":
+        return draft.ReduceSum(draft.Where(counts, x, np.float32(0)), axes=[1], keepdims=0)
+    largest = draft.ReduceMax(draft.Where(counts, x, np.float32(-np.inf)), axes=[1], keepdims=0)
+    has_tokens = draft.Cast(draft.ReduceSum(ones, axes=[1]), to=TensorProto.BOOL)
+    return draft.Where(has_tokens, largest, np.float32(0))
