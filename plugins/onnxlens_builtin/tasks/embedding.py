@@ -52,18 +52,24 @@ def _embedded(run: Run, claim: Claim) -> _Embedding:
     whole = run.outputs[claim.outputs[0]]
     tokens = whole.reshape(whole.shape[1], -1).T if whole.ndim > 3 else whole.reshape(-1, whole.shape[-1])
     tokens = tokens.astype(np.float32, copy=False)
-    return _Embedding(_POOLINGS[claim.layout](tokens) if claim.layout and len(tokens) else tokens.mean(0), whole)
+    if not len(tokens):  # the sample is all padding
+        return _Embedding(np.zeros(tokens.shape[1], np.float32), whole)
+    return _Embedding(_POOLINGS[claim.layout](tokens) if claim.layout else tokens.mean(0), whole)
 
 
 def _both_powers(expected: _Embedding, got: _Embedding) -> list[Any] | None:
     found = [COSINE.compare(expected.whole, got.whole)]
-    if expected.whole.ndim == 3:
+    if expected.whole.ndim == 3 and expected.whole.size:
         found.append(COSINE.compare(expected.pooled, got.pooled))
     return list(filter(None, found)) or None
 
 
 def at_length_one(vectors: Array) -> Array:
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30))
+
+
+def _both_pooled(expected: _Embedding, got: _Embedding) -> tuple[Array, Array] | None:
+    return (expected.pooled, got.pooled) if expected.whole.size else None
 
 
 def _same_neighbours(pairs: Sequence[tuple[Array, Array]]) -> float | None:
@@ -104,7 +110,7 @@ TASKS = [
                 total=lambda terms: COSINE.total and COSINE.total([powers for both in terms for powers in both]),
                 default=0.98,
             ),
-            Metric(name="neighbours", compare=lambda a, b: (a.pooled, b.pooled), total=_same_neighbours, default=0.75),
+            Metric(name="neighbours", compare=_both_pooled, total=_same_neighbours, default=0.75),
         ],
         proxy=_loss,
         label=lambda label, *_: number(label),

@@ -135,6 +135,14 @@ def test_vectors_that_are_all_alike_must_keep_their_neighbours():
     assert "neighbours" in report.failures[0]
 
 
+def test_a_sample_that_is_all_padding_takes_no_neighbours_from_the_others():
+    proto = model("(float[n,s,8] x, int64[n,s] attention_mask) => (last_hidden_state) {last_hidden_state = Neg(x)}")
+    mask = np.ones((60, 3), np.int64)
+    mask[7] = 0
+    report = onnxlens.diff(proto, proto, run=True, inputs={"x": floats(60, 3, 8), "attention_mask": mask})
+    assert report.outputs.answers.metrics["neighbours"].value == 1
+
+
 @pytest.mark.parametrize("code", [1, 5])
 def test_ids_are_labels_in_any_type(code):
     text = f"(float[n,8] x) => (y) {{a = ArgMax<axis=1>(x) g = Gather(ids, a) y = Cast<to={code}>(g)}}"
