@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, TensorProto, TypeProto, ValueInfoProto
+from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProto, ValueInfoProto
 
 from onnxlens.api import Array, Editor, ModelError, Transform, dtype_code, dtype_name, parts_of
 from onnxlens_builtin.transforms.rewriting import cast_port
@@ -17,6 +17,9 @@ OTHER_FLOATS = "float16", "bfloat16", "float64"
 _NAMING_A_TYPE = "dtype", "output_datatype", "output_dtype", "precision", "softmax_precision", "stash_type", "to"
 _OUR_MODULES = "/preprocessing/", "/postprocessing/"
 _LARGEST = np.finfo(np.float32).max
+
+_Op = tuple[str, str, str]
+"""A domain, a name and an overload."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ def to_float32(editor: Editor, dtypes: Collection[str], keep_io: bool) -> None:
             _retype(part.type, own)
         elif isinstance(part, NodeProto):
             _retype_node(editor, part, own)
+        elif isinstance(part, FunctionProto):
+            _retype_attributes(editor, (part.domain, part.name, part.overload), part.attribute_proto, own)
     editor.refresh()
     _drop_idle_casts(editor)
     for name, old in ((name, old) for name, old in old_types.items() if old in codes):
@@ -82,10 +87,24 @@ def _retype(declared: TypeProto, codes: Container[int]) -> None:
 def _retype_node(editor: Editor, node: NodeProto, codes: Container[int]) -> None:
     if node.op_type == "BitCast":
         raise ModelError(f"The node '{editor.name_of(node)}' reads a value's bits, so no type can be changed.")
-    for attribute in node.attribute:
-        if attribute.name in _NAMING_A_TYPE and attribute.type == AttributeProto.INT and attribute.i in codes:
+    _retype_attributes(editor, (node.domain, node.op_type, node.overload), node.attribute, codes)
+
+
+def _retype_attributes(editor: Editor, op: _Op, attributes: Iterable[AttributeProto], codes: Container[int]) -> None:
+    for attribute in attributes:
+        if attribute.type == AttributeProto.INT and attribute.i in codes and _names_a_type(editor, op, attribute.name):
             attribute.i = TensorProto.FLOAT
             editor.changed("node made to give float32")
+
+
+def _names_a_type(editor: Editor, op: _Op, attribute: str) -> bool:
+    """A function's attribute does if the body hands it on to one that does."""
+    function = next((each for each in editor.proto.functions if (each.domain, each.name, each.overload) == op), None)
+    if function is None:
+        return attribute in _NAMING_A_TYPE
+    nodes = (part for part in parts_of(function) if isinstance(part, NodeProto))
+    uses = ((node, each.name) for node in nodes for each in node.attribute if each.ref_attr_name == attribute)
+    return any(_names_a_type(editor, (node.domain, node.op_type, node.overload), name) for node, name in uses)
 
 
 def _drop_idle_casts(editor: Editor) -> None:

@@ -69,6 +69,17 @@ def test_it_undoes_the_casts_of_to_fp16():
     assert "Cast" not in op_types(converted(half).graph)
 
 
+@pytest.mark.parametrize("call", ["Narrow<kind=10>", "Narrow", "Outer<wanted=10, slope=10>"])
+def test_a_type_that_is_passed_to_a_function_becomes_float32(call):
+    header = '<domain: "local", opset_import: ["" : 18, "local" : 1]>'
+    narrow = "Narrow <kind: int = 10> (a) => (b) { b = Cast<to: int = @kind>(a) }"
+    body = "k = Constant<value_int: int = @slope>() f = CastLike(k, a) m = Mul(a, f) b = local.Narrow<kind: int = @wanted>(m)"
+    outer = f"Outer <wanted, slope> (a) => (b) {{ {body} }}"
+    proto = model(f"(float[2] x) => (float16[2] y) {{ y = local.{call}(x) }} {header} {narrow} {header} {outer}")
+    slope = 10 if "slope" in call else 1  # 10 is also the code of float16
+    assert_close(run(converted(proto), x=np.float32([1, 2.0001]))[0], slope * np.float32([1, 2.0001]))
+
+
 def test_a_mask_beyond_the_range_stays_finite():
     proto = model("(double[2] x) => (double[2] y) { m = Add(x, k) y = Softmax(m) }", k=np.full(2, np.finfo(float).min))
     assert run(converted(proto), x=np.float32([0, 1]))[0].tolist() == [0.5, 0.5]
