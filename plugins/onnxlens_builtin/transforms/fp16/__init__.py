@@ -69,12 +69,8 @@ def _is_converted(editor: Editor) -> bool:
         for name, tensor in named_tensors(graph).items():
             if (dtype := graph.tensor(name).dtype) in elements:
                 elements[dtype] += math.prod(tensor.dims)
-    computes = any(
-        graph.tensor(name).dtype == "float16"
-        for graph in editor.graphs()
-        for node in graph.nodes()
-        for name in node.output
-    )
+    made = (graph.tensor(name) for graph in editor.graphs() for node in graph.nodes() for name in node.output)
+    computes = any(tensor.dtype == "float16" for tensor in made)
     return elements["float16"] > elements["float32"] or (computes and elements["float32"] < _FEW_ELEMENTS)
 
 

@@ -11,9 +11,10 @@ from onnxlens.api import Editor, GraphEditor
 from onnxlens_builtin.transforms.fp16.planning import LARGE_ELEMENTS, Plan
 from onnxlens_builtin.transforms.fp16.ranges import CAST_OPSET, named_tensors
 from onnxlens_builtin.transforms.fp16.slots import Slots
+from onnxlens_builtin.transforms.simplify.sweeping import is_op
 
 _NONE = Slots(frozenset(), frozenset())
-_ANY_TYPE = "Cast", "Shape", "Size"
+_MAY_BE_FLOAT32 = TensorProto.FLOAT, TensorProto.UNDEFINED
 
 
 class Converter:
@@ -35,14 +36,11 @@ class Converter:
         """The next graph, and those inside it. A subgraph's own inputs and outputs stay float32."""
         number, graph = next(self._graphs)
         forms = _Forms(self._editor, outer)
-        half_io = number == 0 and not self._keep_io
         self._weights(number, graph, forms)
-        results = {
-            value.name for value in graph.proto.output if value.type.tensor_type.elem_type in (0, TensorProto.FLOAT)
-        }
-        halved = _halve_ports(graph, forms) if half_io else set()
+        results = {value.name for value in graph.proto.output if value.type.tensor_type.elem_type in _MAY_BE_FLOAT32}
+        halved = _halve_ports(graph, forms) if number == 0 and not self._keep_io else set()
         for position, node in enumerate(graph.nodes()):
-            for _ in (attribute for attribute in node.attribute if attribute.HasField("g")):
+            for _ in graph.inner(node):
                 self._graph(forms)
             self._node(node, self._plan.nodes.get((number, position), _NONE), forms, results, halved)
         _replace_nodes(graph.proto, forms.nodes)
@@ -59,8 +57,8 @@ class Converter:
                 forms.small[name] = tensor
 
     def _node(self, node: NodeProto, slots: Slots, forms: _Forms, results: set[str], halved: set[str]) -> None:
+        takes_any = is_op(node, "Cast", "Shape", "Size")
         for index, name in enumerate(node.input):
-            takes_any = node.op_type in _ANY_TYPE and node.domain in ("", "ai.onnx")
             node.input[index] = forms.get(name, forms.is_half(name) if takes_any else index in slots.inputs)
         if node.op_type == "Cast" and slots.outputs:
             next(attribute for attribute in node.attribute if attribute.name == "to").i = TensorProto.FLOAT16
@@ -113,14 +111,11 @@ class _Forms:
 
 def _halve_ports(graph: GraphEditor, forms: _Forms) -> set[str]:
     stored = named_tensors(graph)
-    ports = [
-        v
-        for v in (*graph.proto.input, *graph.proto.output)
-        if v.type.tensor_type.elem_type == TensorProto.FLOAT and v.name not in stored
-    ]
-    for value in ports:
-        value.type.tensor_type.elem_type = TensorProto.FLOAT16
-    halved = {value.name for value in ports}
+    halved = set()
+    for value in (*graph.proto.input, *graph.proto.output):
+        if value.type.tensor_type.elem_type == TensorProto.FLOAT and value.name not in stored:
+            value.type.tensor_type.elem_type = TensorProto.FLOAT16
+            halved.add(value.name)
     for value in graph.proto.input:
         if value.name in halved:
             forms.define(value.name, value.name, is_half=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from enum import Enum, auto
+from enum import Enum
 
 LARGEST = 65504.0
 SMALLEST = 2.0**-14
@@ -10,28 +10,17 @@ SMALLEST = 2.0**-14
 
 
 class Hazard(Enum):
-    """The first three are traits of a value, which some ops pass on."""
+    """With what the report says. The first three are traits of a value, which some ops pass on."""
 
-    HUGE_CONSTANT = auto()
-    TINY_CONSTANT = auto()
-    SIZES = auto()
-    OVERFLOW = auto()
-    UNDERFLOW = auto()
-    RUNNING_SUM = auto()
-    NEVER_RAN = auto()
-    NO_FORM = auto()
+    HUGE_CONSTANT = "it handles a constant beyond float16's range, such as a mask's"
+    TINY_CONSTANT = "it handles a constant that would vanish, such as an epsilon"
+    SIZES = "it is arithmetic on sizes or positions"
+    OVERFLOW = "its values come near float16's limit of 65,504"
+    UNDERFLOW = "its values would vanish in float16"
+    RUNNING_SUM = "it is a running sum, which stalls in float16"
+    NEVER_RAN = "no sample reaches it, so its ranges are not known"
+    NO_FORM = "its schema has no float16 form, or is not ONNX's own"
 
-
-REASONS = {
-    Hazard.HUGE_CONSTANT: "it handles a constant beyond float16's range, such as a mask's",
-    Hazard.TINY_CONSTANT: "it handles a constant that would vanish, such as an epsilon",
-    Hazard.SIZES: "it is arithmetic on sizes or positions",
-    Hazard.OVERFLOW: "its values come near float16's limit of 65,504",
-    Hazard.UNDERFLOW: "its values would vanish in float16",
-    Hazard.RUNNING_SUM: "it is a running sum, which stalls in float16",
-    Hazard.NEVER_RAN: "no sample reaches it, so its ranges are not known",
-    Hazard.NO_FORM: "its schema has no float16 form, or is not ONNX's own",
-}
 
 _MOVING = "Concat Expand Flatten Gather Identity Pad Reshape Slice Split Squeeze Tile Transpose Trilu Unsqueeze Where"
 CARRIERS = {

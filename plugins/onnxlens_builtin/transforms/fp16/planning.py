@@ -11,7 +11,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from onnxlens.api import Array, Editor, GraphEditor
-from onnxlens_builtin.transforms.fp16.hazards import CARRIERS, LARGEST, REASONS, SMALLEST, Hazard, constant_trait
+from onnxlens_builtin.transforms.fp16.hazards import CARRIERS, LARGEST, SMALLEST, Hazard, constant_trait
 from onnxlens_builtin.transforms.fp16.ranges import Place, is_float32, named_tensors
 from onnxlens_builtin.transforms.fp16.slots import Slots, half_slots
 
@@ -96,7 +96,7 @@ class HalfPlanner:
         for key in reversed(list(nodes)):
             if self._gains_nothing(key, nodes) or self._passes_on(key, whole):
                 del nodes[key]
-        reasons = {key: REASONS[hazard] for key, hazard in self._hazards.items()} | untouched
+        reasons = {key: hazard.value for key, hazard in self._hazards.items()} | untouched
         plan = Plan(nodes, left=[(self._nodes[key].name, reason) for key, reason in reasons.items()])
         for value in self._stored:
             all_half = value.readers and all(self._reads_half(key, value, nodes) for key in value.readers)
@@ -134,7 +134,7 @@ class HalfPlanner:
             if tensor.data_type == TensorProto.FLOAT and name not in values.maps[0] and not graph.is_output(name):
                 values[name] = self._stored_value((number, name), tensor)
         for position, node in enumerate(graph.nodes()):
-            for _ in (attribute for attribute in node.attribute if attribute.HasField("g")):
+            for _ in graph.inner(node):
                 self._visit(values)
             if node.output[0] not in values.maps[0]:
                 self._visit_node(graph, node, (number, position), values)

@@ -59,25 +59,22 @@ def activation_peaks(editor: Editor) -> dict[Place, float]:
 
 
 def _defined(graph: GraphEditor) -> list[str]:
-    return [
-        *(value.name for value in graph.proto.input),
-        *(name for node in graph.nodes() for name in node.output if name),
-    ]
+    made = [name for node in graph.nodes() for name in node.output if name]
+    return [value.name for value in graph.proto.input] + made
 
 
 class _Probes:
     def __init__(self, editor: Editor, floats: list[set[str]]) -> None:
-        self._editor, self._floats, self._graphs = editor, floats, 0
+        self._editor = editor
+        self._floats = enumerate(floats)
 
     def added(self, graph: GraphProto) -> dict[Place, str]:
         """For each value in this graph or inside it, the scalar of this graph that holds its peak.
 
         Each is worked out as soon as the value is made, or all values would be in memory at once.
         """
-        number = self._graphs
-        self._graphs = self._graphs + 1
+        number, floats = next(self._floats)
         nodes = list(GraphProto(node=graph.node).node)
-        floats = self._floats[number]
         del graph.node[:]
         peaks = {(number, value.name): self._peak(graph, value.name) for value in graph.input if value.name in floats}
         for node in nodes:
@@ -93,11 +90,10 @@ class _Probes:
         """Each peak of a body becomes one more of the node's outputs. An If's other branch gives 0 for it."""
         bodies = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
         inner = {place: (body, name) for body in bodies for place, name in self.added(body).items()}
-        is_extensible = node.op_type in ("If", "Loop", "Scan") and all(
-            "scan_output" not in a.name for a in node.attribute
-        )
+        if node.op_type not in ("If", "Loop", "Scan") or any("scan_output" in each.name for each in node.attribute):
+            return {}
         outputs = {}
-        for place, (home, name) in inner.items() if is_extensible else ():
+        for place, (home, name) in inner.items():
             for body in bodies:
                 zero = numpy_helper.from_array(np.zeros((), np.float32))
                 given = name if body is home else self._add(body, "Constant", value=zero)

@@ -23,11 +23,8 @@ def half_slots(node: NodeProto, opset: int, floats: Container[str]) -> Slots | N
     if node.domain == "com.microsoft" and node.op_type in _OF_ONE_FLOAT_TYPE and node.output[0] in floats:
         return Slots(frozenset(index for index, name in enumerate(node.input) if name in floats), frozenset([0]))
     is_standard = node.domain in ("", "ai.onnx") and defs.has(node.op_type, opset)
-    if (
-        not is_standard
-        or node.op_type.startswith(("Optional", "Sequence", "SplitTo"))
-        or any(a.HasField("g") for a in node.attribute)
-    ):
+    has_body = any(attribute.HasField("g") for attribute in node.attribute)
+    if not is_standard or has_body or node.op_type.startswith(("Optional", "Sequence", "SplitTo")):
         return None
     if node.op_type == "Cast":
         return Slots(frozenset(), frozenset([0])) if node.output[0] in floats else None
