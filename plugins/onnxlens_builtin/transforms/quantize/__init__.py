@@ -71,9 +71,8 @@ class QuantizeOptions(GoalOptions):
         for op_type in sorted(set(self.only) - set(LAYER_OPS)):
             raise ValueError(f"--only takes one of {', '.join(sorted(LAYER_OPS))}, and not '{op_type}'.")
         if (self.clip or self.symmetric) and not self.static:
-            raise ValueError(
-                f"--{'clip' if self.clip else 'symmetric'} is for calibrated ranges, so it needs --static."
-            )
+            flag = "--clip" if self.clip else "--symmetric"
+            raise ValueError(f"{flag} is for calibrated ranges, so it needs --static.")
         if (self.static or self.bits == 4) and (self.scales, self.smoothing) != ("token", 0.5):
             raise ValueError("--scales and --smoothing do nothing with --static or --bits 4.")
         if self.mixed and self.bits != 4:
@@ -87,8 +86,10 @@ class QuantizeOptions(GoalOptions):
         form: Form
         if self.static:
             form = Static(weight_bits, self.clip, self.symmetric)
+        elif self.bits == 4:
+            form = InBlocks(self.mixed)
         else:
-            form = InBlocks(self.mixed) if self.bits == 4 else Dynamic(weight_bits, self.scales, self.smoothing)
+            form = Dynamic(weight_bits, self.scales, self.smoothing)
         form.only = self.only
         return form
 

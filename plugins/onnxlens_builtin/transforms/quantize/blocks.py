@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-import numpy as np
 from onnx import NodeProto
 
 from onnxlens.api import Draft, Editor, GraphEditor, require
 from onnxlens_builtin.transforms.quantize.codes import BLOCK, MOST_FITTED, Feedback, in_blocks
-from onnxlens_builtin.transforms.quantize.layers import FUSED_ATTENTION, FUSED_EMBEDDING, TABLES, Layer, StoredWeight
+from onnxlens_builtin.transforms.quantize.layers import FUSED_ATTENTION, FUSED_EMBEDDING, TABLES, Layer
 from onnxlens_builtin.transforms.quantize.products import Moments, seen_moments
 from onnxlens_builtin.transforms.quantize.rewritten import (
     Rewritten,
@@ -18,8 +17,10 @@ from onnxlens_builtin.transforms.quantize.rewritten import (
     finish_look_up,
     finish_product,
     ids_of,
+    layout,
     product_input,
 )
+from onnxlens_builtin.transforms.rewriting import indices
 
 _HAS_RANGE = 11  # the opset
 _IN_INTEGERS = 4  # the accuracy level. At any other, a product widens its weights, and is no faster than float32.
@@ -29,7 +30,6 @@ class InBlocks(Rewritten):
     """As the runtime's MatMulNBits and GatherBlockQuantized, which can share one tied weight."""
 
     opset = 7
-    label = "int4"
 
     def __init__(self, is_mixed: bool) -> None:
         """If it is mixed, the layers that are left get 8 bits."""
@@ -51,10 +51,9 @@ class InBlocks(Rewritten):
         graphs = editor.graphs()
         self._layers = layers
         seen = seen_moments(editor, layers, MOST_FITTED) if editor.runs.can_tune else {}
-        weights = {_key(layer.weights[0], layer.op_type): layer.weights[0] for layer in layers.values()}
-        by_size = sorted(
-            weights.items(), key=lambda item: math.prod(item[1].shape)
-        )  # most moments are gone by the largest
+        weights = {layout(layer.weights[0], layer.op_type): layer.weights[0] for layer in layers.values()}
+        # Most moments are gone by the time that the largest is reached.
+        by_size = sorted(weights.items(), key=lambda item: math.prod(item[1].shape))
         for done, (key, weight) in enumerate(by_size):
             editor.runs.progress("quantizing weights", done, len(weights))
             array = contents(graphs, weight)
@@ -68,29 +67,23 @@ class InBlocks(Rewritten):
         wide = {name: layer for name, layer in self._layers.items() if name in left and 8 in self._widths}
         self._wide = set(wide.values())
         self._rewrite_all(candidate, {**layers, **wide})
-        candidate.changed(f"layer given {self.label} weights", len(layers))
+        candidate.changed("layer given int4 weights", len(layers))
         candidate.changed("layer that is left alone given int8 weights", len(wide))
 
     def _rewrite(self, draft: Draft, layer: Layer) -> None:
         (weight,) = layer.weights
-        key = _key(weight, layer.op_type)
+        key = layout(weight, layer.op_type)
         bits = 8 if layer in self._wide else 4
         codes, scales = self._blocks[*key, bits]
         rows, width = weight.shape if key[1] else weight.shape[::-1]
         settings = {"domain": "com.microsoft", "bits": bits, "block_size": BLOCK}
-        draft.graph.editor.import_domain("com.microsoft", 1)
         if layer.op_type in TABLES:
-            table = draft.add("Reshape", codes, np.array([rows, -1], np.int64))
-            finish_look_up(draft, draft.add("GatherBlockQuantized", table, ids_of(draft), scales, **settings), layer)
+            table = draft.Reshape(codes, indices(rows, -1))
+            finish_look_up(draft, draft.GatherBlockQuantized(table, ids_of(draft), scales, **settings), layer)
             return
         sizes = {"K": width, "N": rows, "accuracy_level": _IN_INTEGERS}
-        finish_product(draft, draft.add("MatMulNBits", product_input(draft), codes, scales, **sizes, **settings))
+        finish_product(draft, draft.MatMulNBits(product_input(draft), codes, scales, **sizes, **settings))
 
 
 def _feedback(moments: Moments | None, width: int) -> Feedback | None:
     return Feedback(moments.sums, moments.count) if moments and len(moments.sums) == width else None
-
-
-def _key(weight: StoredWeight, op_type: str) -> tuple[int, bool]:
-    """The weight, and whether its blocks run along its rows."""
-    return weight.identity, weight.is_transposed or op_type in TABLES

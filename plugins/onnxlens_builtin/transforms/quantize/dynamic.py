@@ -10,7 +10,7 @@ from onnx import NodeProto, TensorProto
 
 from onnxlens.api import Array, Draft, Editor, GraphEditor, attributes, require
 from onnxlens_builtin.transforms.quantize.codes import MOST_FITTED, fitted_codes, in_int8, in_pairs
-from onnxlens_builtin.transforms.quantize.layers import FUSED_ATTENTION, TABLES, Layer, StoredWeight
+from onnxlens_builtin.transforms.quantize.layers import FUSED_ATTENTION, TABLES, Layer
 from onnxlens_builtin.transforms.quantize.products import Seen, seen_inputs
 from onnxlens_builtin.transforms.quantize.rewritten import (
     Rewritten,
@@ -18,9 +18,10 @@ from onnxlens_builtin.transforms.quantize.rewritten import (
     finish_look_up,
     finish_product,
     ids_of,
+    layout,
     product_input,
 )
-from onnxlens_builtin.transforms.rewriting import optional_input
+from onnxlens_builtin.transforms.rewriting import indices
 
 _LEAST_PEAK = 1e-30  # so that a row of zeros can be divided by its own
 _LEVELS = 255
@@ -60,7 +61,6 @@ class Dynamic(Rewritten):
     """In ONNX's own ops, which the runtime fuses. Only LSTM and a fused Attention need the runtime's."""
 
     opset = 11
-    label = "int8"
 
     def __init__(self, weight_bits: int, scales: str, smoothing: float) -> None:
         super().__init__()
@@ -69,7 +69,7 @@ class Dynamic(Rewritten):
         self._smoothing = smoothing
         self._inputs: dict[int, _Input] = {}
         self._codes: dict[tuple[int, bool], _Codes] = {}
-        self._activations: dict[tuple[str, int], _Rounded] = {}
+        self._activations: dict[tuple[int, str, int], _Rounded] = {}
 
     def require_suitable(self, graph: GraphEditor, node: NodeProto, layer: Layer) -> None:
         super().require_suitable(graph, node, layer)
@@ -82,11 +82,11 @@ class Dynamic(Rewritten):
         graphs = editor.graphs()
         seen = seen_inputs(editor, layers, self._smoothing) if editor.runs.can_tune else {}
         uses = [(weight, layer.op_type) for layer in layers.values() for weight in layer.weights]
-        multiplied = {_key(weight, op_type) for weight, op_type in uses if op_type not in TABLES}
+        multiplied = {layout(weight, op_type) for weight, op_type in uses if op_type not in TABLES}
         uses.sort(key=lambda use: use[1] not in TABLES)  # a tied table is stored as a table
         for done, (weight, op_type) in enumerate(uses):
             editor.runs.progress("quantizing weights", done, len(uses))
-            key = _key(weight, op_type)
+            key = layout(weight, op_type)
             if key not in self._codes:
                 bits = self._weight_bits if key in multiplied else 8
                 values, scales = _laid_out(contents(graphs, weight), op_type, key[1], bits, seen.get(weight.identity))
@@ -99,11 +99,13 @@ class Dynamic(Rewritten):
             by_token = self._scales == "token" or (self._scales == "auto" and not each.has_even_tokens)
             self._inputs[identity] = _Input(each.factor, by_token, each.depth)
 
-    def _start(self, graph: GraphEditor) -> None:
+    def convert(self, candidate: Editor, layers: Mapping[str, Layer], left: Mapping[str, str]) -> None:
         self._activations = {}
+        self._rewrite_all(candidate, layers)
+        candidate.changed("layer given int8 weights", len(layers))
 
     def _rewrite(self, draft: Draft, layer: Layer) -> None:
-        codes = [self._codes[_key(weight, layer.op_type)] for weight in layer.weights]
+        codes = [self._codes[layout(weight, layer.op_type)] for weight in layer.weights]
         usual = _Input(None, by_token=self._scales != "tensor")
         how = self._inputs.get(layer.weights[0].identity, usual)
         if layer.op_type in TABLES:
@@ -117,14 +119,14 @@ class Dynamic(Rewritten):
 
     def _multiply(self, draft: Draft, codes: _Codes, how: _Input) -> None:
         x = product_input(draft)
-        key = x, id(how.factor)
+        key = id(draft.graph), x, id(how.factor)
         if key not in self._activations:
             self._activations[key] = _rounded(draft, x, how)
         rounded = self._activations[key]
         weights, scales = codes.values, codes.scales
         if codes.is_table:
             weights = draft.Transpose(weights)
-            scales = draft.Reshape(scales, np.array([-1], np.int64))
+            scales = draft.Reshape(scales, indices(-1))
         sums = draft.MatMulInteger(rounded.codes, weights, rounded.zero_point)
         product = draft.Mul(draft.Cast(sums, to=TensorProto.FLOAT), draft.Mul(rounded.step, scales))
         finish_product(draft, draft.Mul(product, rounded.peaks) if rounded.peaks else product)
@@ -147,11 +149,6 @@ def _rounded(draft: Draft, x: str, how: _Input) -> _Rounded:
     step = draft.graph.add_constant(f"{x}_step", np.array(1 / (_LEVELS - zero), np.float32))
     zero_point = draft.graph.add_constant(f"{x}_zero_point", np.array(zero, np.uint8))
     return _Rounded(draft.QuantizeLinear(draft.Div(x, peaks), step, zero_point), step, zero_point, peaks)
-
-
-def _key(weight: StoredWeight, op_type: str) -> tuple[int, bool]:
-    """The weight, and whether its channels are its rows."""
-    return weight.identity, weight.is_transposed or op_type in (*TABLES, "LSTM")
 
 
 def _laid_out(weight: Array, op_type: str, by_rows: bool, bits: int, seen: Seen | None) -> tuple[Array, Array]:
@@ -178,8 +175,8 @@ def _fitted(matrix: Array, bits: int, seen: Seen) -> tuple[Array, Array]:
 
 def _look_up(draft: Draft, codes: _Codes, layer: Layer) -> None:
     ids = ids_of(draft)
-    rows = draft.add("Cast", draft.add("Gather", codes.values, ids), to=TensorProto.FLOAT)
-    finish_look_up(draft, draft.add("Mul", rows, draft.add("Gather", codes.scales, ids)), layer)
+    rows = draft.Cast(draft.Gather(codes.values, ids), to=TensorProto.FLOAT)
+    finish_look_up(draft, draft.Mul(rows, draft.Gather(codes.scales, ids)), layer)
 
 
 def _attend(draft: Draft, codes: _Codes, how: _Input, layer: Layer) -> None:
@@ -187,26 +184,17 @@ def _attend(draft: Draft, codes: _Codes, how: _Input, layer: Layer) -> None:
     x = _rounded(draft, draft.input(0), how._replace(by_token=False))
     width = layer.weights[0].shape[1]
     bias = draft.input(_BIAS) or np.zeros(width, np.float32)
-    inputs = (
-        x.codes,
-        codes.values,
-        bias,
-        x.step,
-        codes.scales,
-        draft.input(_MASK),
-        x.zero_point,
-        np.zeros(width, np.int8),
-    )
-    draft.add("QAttention", *inputs, *draft.node.input[_PAST : _PAST + 1], domain="com.microsoft", **draft.attributes)
+    zero_points = x.zero_point, np.zeros(width, np.int8)
+    inputs = x.codes, codes.values, bias, x.step, codes.scales, draft.input(_MASK), *zero_points
+    draft.QAttention(*inputs, *draft.node.input[_PAST : _PAST + 1], domain="com.microsoft", **draft.attributes)
     draft.commit(draft.node.output[1:])
 
 
 def _recur(draft: Draft, codes: list[_Codes], layer: Layer) -> None:
-    inputs: list[str | Array] = [optional_input(draft.node, index) for index in range(_LSTM_INPUTS)]
+    inputs: list[str | Array] = [draft.input(index) for index in range(_LSTM_INPUTS)]
     inputs[1:3] = (each.values for each in codes)
     for each, weight in zip(codes, layer.weights, strict=True):
         inputs += [each.scales, np.zeros(weight.shape[:2], np.int8)]
     settings = {name: value for name, value in draft.attributes.items() if name != "layout"}
-    draft.graph.editor.import_domain("com.microsoft", 1)
-    draft.add("DynamicQuantizeLSTM", *inputs, domain="com.microsoft", **settings)
+    draft.DynamicQuantizeLSTM(*inputs, domain="com.microsoft", **settings)
     draft.commit(draft.node.output[1:])

@@ -112,14 +112,11 @@ def find_layers(editor: Editor, form: Form, left: Callable[[str, str], None] = l
 
 def _other_weights(editor: Editor, seen: Container[int]) -> Iterator[tuple[str, str]]:
     """Each notable float32 matrix that is no layer's, and the op that reads it."""
-    reads = (
-        (graph.tensor(name).weight, node)
-        for graph in editor.graphs()
-        for node in graph.nodes()
-        for name in node.input
-        if name
-    )
-    last_readers = {id(weight): (weight, node) for weight, node in reads if weight}
+    last_readers = {}
+    for graph in editor.graphs():
+        for node in graph.nodes():
+            weights = (graph.tensor(name).weight for name in node.input if name)
+            last_readers |= {id(weight): (weight, node) for weight in weights if weight}
     least = _NOTABLE * sum(weight.stored_bytes for weight, _ in last_readers.values())
     for identity, (weight, node) in last_readers.items():
         is_matrix = weight.dtype == "float32" and len(weight.shape) > 1 and math.prod(weight.shape) >= _LEAST_ELEMENTS

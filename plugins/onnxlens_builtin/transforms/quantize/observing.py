@@ -63,6 +63,7 @@ class Spread:
         (bins,) = np.nonzero(self._counts)
         middles = ((2 * bins + 1) << (_BIN_SHIFT - 1)).astype(np.uint32).view(np.float32).astype(np.float64)
         values = np.clip(middles, self.low, self.high)
+        counts = self._counts[bins]
         reach = max(self.high, -self.low)
 
         def ends(factor: float) -> tuple[float, float]:
@@ -72,7 +73,7 @@ class Spread:
             low, high = ends(factor)
             rounded = np.minimum(float(Rounding.between(low, high, is_symmetric).scale) ** 2 / 12, values**2)
             clipped = (values - np.clip(values, low, high)) ** 2
-            return float(self._counts[bins] @ (rounded + clipped)) if self._counts is not None else 0
+            return float(counts @ (rounded + clipped))
 
         return Rounding.between(*ends(min(_SHRINKINGS, key=error)), is_symmetric)
 

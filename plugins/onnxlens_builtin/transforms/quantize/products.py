@@ -47,6 +47,11 @@ class _Group(NamedTuple):
     layers: Sequence[Layer]
     values: Sequence[str]
 
+    @property
+    def matrices(self) -> list[int]:
+        """Their identities."""
+        return [layer.weights[0].identity for layer in self.layers]
+
 
 def _groups(editor: Editor, layers: Mapping[str, Layer]) -> list[_Group]:
     """Of the matrices that only the main graph multiplies by, and always beside the same others."""
@@ -58,9 +63,8 @@ def _groups(editor: Editor, layers: Mapping[str, Layer]) -> list[_Group]:
     values: dict[frozenset[StoredWeight], list[str]] = defaultdict(list)
     for value, sharers in readers.items():
         values[frozenset(layer.weights[0] for layer in sharers)].append(value)
-    uses = Counter(
-        weight.identity for layer in layers.values() if layer.op_type not in TABLES for weight in layer.weights
-    )
+    products = (layer for layer in layers.values() if layer.op_type not in TABLES)
+    uses = Counter(weight.identity for layer in products for weight in layer.weights)
     whole = (names for weights, names in values.items() if all(uses[each.identity] == len(names) for each in weights))
     return [_Group(readers[names[0]], names) for names in whole]
 
@@ -68,21 +72,19 @@ def _groups(editor: Editor, layers: Mapping[str, Layer]) -> list[_Group]:
 def seen_inputs(editor: Editor, layers: Mapping[str, Layer], smoothing: float) -> dict[int, Seen]:
     """By the identity of each matrix that is no table too. Products that read one value share theirs."""
     tables = {layer.weights[0].identity for layer in layers.values() if layer.op_type in TABLES}
-    groups = [
-        each for each in _groups(editor, layers) if all(one.weights[0].identity not in tables for one in each.layers)
-    ]
+    groups = [group for group in _groups(editor, layers) if tables.isdisjoint(group.matrices)]
     found: dict[int, Seen] = {}
     kept, peaks = _observe(editor, [value for group in groups for value in group.values])
-    for sharers, values in groups:
-        samples = [rows for value in values for rows in kept.pop(value, ())]
-        largest = np.max([peaks[value] for value in values if value in peaks] or np.zeros((1, 1)), 0)
+    for group in groups:
+        samples = [rows for value in group.values for rows in kept.pop(value, ())]
+        largest = np.max([peaks[value] for value in group.values if value in peaks] or np.zeros((1, 1)), 0)
         if np.isfinite(largest).all() and largest.any():
-            factor = _factor(editor, sharers, largest, smoothing)
+            factor = _factor(editor, group.layers, largest, smoothing)
             if factor is not None:
                 samples = [rows / factor for rows in samples]
             rows = np.concatenate(samples)
             seen = Seen(factor, rows, _has_even_tokens(samples), _depth(rows))
-            found |= {layer.weights[0].identity: seen for layer in sharers}
+            found |= dict.fromkeys(group.matrices, seen)
     return found
 
 
@@ -127,7 +129,7 @@ def seen_moments(editor: Editor, layers: Mapping[str, Layer], widest: int) -> di
             break
     for _, moments in watched:
         moments.settle()
-    return {layer.weights[0].identity: each for group, each in watched if each.count for layer in group.layers}
+    return {matrix: moments for group, moments in watched if moments.count for matrix in group.matrices}
 
 
 def _observe(editor: Editor, readers: Sequence[str]) -> tuple[dict[str, list[Array]], dict[str, Array]]:

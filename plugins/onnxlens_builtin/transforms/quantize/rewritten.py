@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar
 
 import numpy as np
 from onnx import NodeProto, TensorProto
 
 from onnxlens.api import Array, Draft, Editor, GraphEditor, UsageError, attributes, require
-from onnxlens_builtin.transforms.quantize.layers import FUSED_EMBEDDING, Form, Layer, StoredWeight
-from onnxlens_builtin.transforms.rewriting import indices, optional_input
+from onnxlens_builtin.transforms.quantize.layers import FUSED_EMBEDDING, TABLES, Form, Layer, StoredWeight
+from onnxlens_builtin.transforms.rewriting import indices
 
 
 class Rewritten(Form):
     """Every layer's codes are stored in the prepared model, and a candidate drops those that it does not use."""
-
-    label: ClassVar[str]
 
     def __init__(self) -> None:
         self._stored: list[str] = []
@@ -27,20 +24,12 @@ class Rewritten(Form):
         is_table = attributes(node).get("axis", 0) == 0 and len(layer.weights[0].shape) == 2
         require(node.op_type != "Gather" or is_table, "it does not look up the rows of a table")
 
-    def convert(self, candidate: Editor, layers: Mapping[str, Layer], left: Mapping[str, str]) -> None:
-        self._rewrite_all(candidate, layers)
-        candidate.changed(f"layer given {self.label} weights", len(layers))
-
     def _rewrite_all(self, candidate: Editor, layers: Mapping[str, Layer]) -> None:
         for graph in candidate.graphs():
-            self._start(graph)
             for node in graph.nodes():
                 if layer := layers.get(candidate.name_of(node)):
                     self._rewrite(Draft(graph, node), layer)
         candidate.main.remove_dead(self._stored)
-
-    def _start(self, graph: GraphEditor) -> None:
-        """Called before the layers of each graph."""
 
     @abstractmethod
     def _rewrite(self, draft: Draft, layer: Layer) -> None: ...
@@ -58,21 +47,26 @@ def contents(graphs: list[GraphEditor], weight: StoredWeight) -> Array:
     return array
 
 
+def layout(weight: StoredWeight, op_type: str) -> tuple[int, bool]:
+    """The weight, and whether its channels are its rows. Layers that agree in both share their codes."""
+    return weight.identity, weight.is_transposed or op_type in (*TABLES, "LSTM")
+
+
 def product_input(draft: Draft) -> str:
     """The activations of a MatMul or a Gemm, with the summed axis last."""
     x = draft.node.input[0]
-    return draft.add("Transpose", x) if draft.attributes.get("transA") else x
+    return draft.Transpose(x) if draft.attributes.get("transA") else x
 
 
 def finish_product(draft: Draft, product: str) -> None:
     """Adds what Gemm does besides multiplying, and commits."""
     alpha = draft.attributes.get("alpha", 1)
     beta = draft.attributes.get("beta", 1)
-    bias = optional_input(draft.node, 2)
+    bias = draft.input(2)
     if alpha != 1:
-        product = draft.add("Mul", product, np.array(alpha, np.float32))
+        product = draft.Mul(product, np.float32(alpha))
     if bias:
-        draft.add("Add", product, bias if beta == 1 else draft.add("Mul", bias, np.array(beta, np.float32)))
+        draft.Add(product, bias if beta == 1 else draft.Mul(bias, np.float32(beta)))
     draft.commit()
 
 

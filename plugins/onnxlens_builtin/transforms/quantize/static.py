@@ -12,6 +12,7 @@ from onnxlens_builtin.transforms.quantize.layers import Form, Layer
 from onnxlens_builtin.transforms.quantize.observing import Rounding, spreads
 from onnxlens_builtin.transforms.quantize.operands import Operand, StaticWeights, activation_of
 from onnxlens_builtin.transforms.rewriting import scalar
+from onnxlens_builtin.transforms.simplify.sweeping import has_one_reader
 
 # These are quantized where all that they read is, so that integers flow from one layer to the next.
 _BETWEEN = "Add", "AveragePool", "Clip", "Concat", "Flatten", "GlobalAveragePool", "MaxPool", "Relu"
@@ -35,7 +36,7 @@ class Static(Form):
         require(graph is graph.editor.main, "values in a subgraph cannot be calibrated")
         require(node.op_type != "LSTM", "an LSTM is quantized only without --static")
         require(node.domain in ("", "ai.onnx"), f"a fused {node.op_type} is quantized only without --static")
-        weight = graph.tensor(node.input[node.op_type != "Gather"]).weight
+        weight = graph.tensor(node.input[0 if node.op_type == "Gather" else 1]).weight
         require(weight, "its weight is transposed as the model loads")
         require(node.op_type == "Gather" or graph.constant(node.input[0]) is None, "its input is constant too")
         is_grouped = node.op_type == "ConvTranspose" and attributes(node).get("group", 1) > 1
@@ -71,9 +72,8 @@ class Static(Form):
         for node in [node for node in chosen if node.output[0] not in absorbed]:
             # Codes that are symmetric go below 0, so a Relu stays, and only the rounding before it goes.
             self._round_result(graph, node, is_absorbed=node.input[0] in absorbed and not self._is_symmetric)
-        graph.remove_dead(
-            name for each in self._operands.values() for operand in each.values() for name in operand.names
-        )
+        for operands in self._operands.values():
+            graph.remove_dead(name for operand in operands.values() for name in operand.names)
         candidate.changed(_SYMMETRIC if self._is_symmetric else "layer given calibrated int8", len(layers))
 
     def _give_codes(self, draft: Draft, rounded: dict[str, str]) -> None:
@@ -100,9 +100,8 @@ class Static(Form):
         if is_absorbed:
             graph.rename(node.input[0], unrounded)
         stem = editor.name_of(graph.producer(unrounded) or node)
-        settings = [
-            graph.add_constant(f"{result}_{part}", array) for part, array in self._roundings[result]._asdict().items()
-        ]
+        parts = self._roundings[result]._asdict()
+        settings = [graph.add_constant(f"{result}_{part}", array) for part, array in parts.items()]
         codes = editor.fresh(f"{result}_quantized")
         pair = [
             helper.make_node(op_type, [source, *settings], [made], editor.fresh(f"{stem}_{op_type}"))
@@ -129,11 +128,7 @@ def _with_neighbours(graph: GraphEditor, layers: Collection[str], left: Collecti
 
 def _is_done_by_rounding(graph: GraphEditor, node: NodeProto) -> bool:
     """Codes that start at 0 and end at the largest value seen do what a Relu or a Clip from 0 does."""
-    if (
-        node.op_type not in ("Clip", "Relu")
-        or len(graph.consumers(node.input[0])) > 1
-        or graph.is_output(node.input[0])
-    ):
+    if node.op_type not in ("Clip", "Relu") or not has_one_reader(graph, node.input[0]):
         return False
     maker = graph.producer(node.input[0])
     if maker is None or maker.op_type in ("Clip", "Relu", "Gather", *_KEEP_THEIR_CODES):
