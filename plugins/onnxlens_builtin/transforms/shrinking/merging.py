@@ -46,7 +46,7 @@ def _apply(editor: Editor, options: LevelOptions) -> None:
     plain = editor.copy()
     blocks, refused = plain_blocks(plain)
     try:
-        require(any(isinstance(block.layer, Attention) for block in blocks), NO_BLOCKS)
+        require(_attentions(blocks), NO_BLOCKS)
         require(not any(each.masks for each in _attentions(blocks).values()), "its attention has a mask or a bias")
         has_mean = _reads_a_mean(plain.main, blocks)
         for reason in refused.values():
@@ -65,13 +65,9 @@ def _attentions(blocks: Sequence[Block]) -> dict[int, Attention]:
     return {place: block.layer for place, block in enumerate(blocks) if isinstance(block.layer, Attention)}
 
 
-def _result(block: Block) -> str:
-    return block.normalised if block.norm == "after" and block.normalised else block.total
-
-
 def _require_one_stream(graph: GraphEditor, blocks: Sequence[Block]) -> None:
     for before, block in pairwise(blocks):
-        require(origin(graph, block.stream) == _result(before), "its tokens are worked on between its blocks")
+        require(origin(graph, block.stream) == before.result, "its tokens are worked on between its blocks")
     require(len(_attentions(blocks)) > 1, "it has only one layer")
     sources = ({origin(graph, each.input) for each in projections_of(block)[:-1]} for block in blocks)
     require(all(len(each) == 1 for each in sources), "it attends to other tokens than its own")
@@ -136,12 +132,12 @@ def _merged(plain: Editor, blocks: Sequence[Block], has_mean: bool, tokens: int,
     for place, attention in _attentions(blocks).items():
         merger.weigh(attention)
         if place in shares:
-            merger.merge(_result(blocks[place]), attention, shares[place])
+            merger.merge(blocks[place].result, attention, shares[place])
             model.changed("layer after whose attention tokens are merged")
             left = 1 + math.ceil((left - 1) * shares[place])
         model.kept(numbers[blocks[place].total], "tokens", left, tokens)
     if has_mean:
-        merger.spread(_result(blocks[-1]))
+        merger.spread(blocks[-1].result)
     return model
 
 

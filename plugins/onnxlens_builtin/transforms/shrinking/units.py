@@ -41,9 +41,9 @@ class Units:
         self._graph, self.block = graph, block
         *self._first, self.last = projections_of(block)
         layer = block.layer
-        self.width = self._first[0].width
-        self.count = layer.heads or 1 if isinstance(layer, Attention) else self.width
-        self.size = self.width // self.count
+        width = self._first[0].width
+        self.count = (layer.heads or 1) if isinstance(layer, Attention) else width
+        self.size = width // self.count
         self.what = "heads" if isinstance(layer, Attention) else "neurons"
         weights = [name for each in projections_of(block) for name in (each.weight, each.bias) if name]
         require(all(graph.tensor(name).dtype == "float32" for name in weights), "it is not in float32")
@@ -97,14 +97,16 @@ class Units:
     @property
     def importance(self) -> Array:
         """Of each channel of its result: the scale of the norm that follows, if one does."""
-        name = self.block.normalised if self.block.norm == "after" else None
+        name = self.block.result if self.block.norm == "after" else ""
         for _ in range(2):  # a written-out norm may end with its bias
-            node = self._graph.producer(name or "")
-            for operand in node.input[:2] if node and not is_op(node, "Add") else ():
+            node = self._graph.producer(name)
+            if node is None:
+                break
+            for operand in node.input[:2] if not is_op(node, "Add") else ():
                 scale = self._graph.constant(operand)
                 if scale is not None and scale.shape == (self.last.width,):
                     return scale
-            name = next((each for each in node.input if not self._graph.stored(each)), None) if node else None
+            name = next((each for each in node.input if not self._graph.stored(each)), "")
         return np.ones(self.last.width, np.float32)
 
     def keep(self, copy: GraphEditor, units: Array, last: Weights) -> None:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from onnx import NodeProto
 
 from onnxlens.api import Dim, Draft, GraphEditor, Matcher, Pattern, Shape, Unsuitable, pattern, product, require
 from onnxlens_builtin.transforms.rewriting import scalar
-from onnxlens_builtin.transforms.simplify.sweeping import is_op
+from onnxlens_builtin.transforms.simplify.sweeping import is_op, made_by
 from onnxlens_builtin.transforms.transformer.projections import Projection, projection_at, traced
 
 _MOST_STEPS = 8  # between the product of queries and keys, and the Softmax
@@ -19,26 +19,26 @@ _HEADS_FIRST = [0, 2, 1, 3]
 _TOKENS_LAST = [0, 2, 3, 1]
 _FUSED = "Attention", "com.microsoft::MultiHeadAttention"
 
+_Masking = Literal["added", "true hides", "true shows"]
 
-def _reshape(op: Any, x: Pattern) -> Pattern:
-    reshaped: Pattern = op.Reshape(x, ..., allowzero=...)
-    return reshaped
-
-
-_PASSED = pattern(lambda op, x: op.Identity(x) | op.Cast(x, to=..., saturate=...) | _reshape(op, x))
-_SCALED = pattern(lambda op, x, factor, divisor: x * factor | x / divisor)
-_MASKED = pattern(lambda op, x, mask, fill: op.Where(mask, fill, x) | op.Where(mask, x, fill) | x + mask)
+_RESHAPED = pattern(lambda op, x: op.Reshape(x, ..., allowzero=...))
+_PASSED = pattern(lambda op, x: op.Identity(x) | op.Cast(x, to=..., saturate=...) | _RESHAPED)
+_SCALED = pattern(lambda op, x, number: x * number | x / number)
+_MASKED: dict[_Masking, Pattern] = {
+    "true hides": pattern(lambda op, x, mask, fill: op.Where(mask, fill, x)),
+    "true shows": pattern(lambda op, x, mask, fill: op.Where(mask, x, fill)),
+    "added": pattern(lambda op, x, mask: x + mask),
+}
 _PRODUCT = pattern(lambda op, left, right: op.MatMul(left, right))
 _GUARDED = pattern(lambda op, x: op.Where(op.IsNaN(x), 0, x))
 _TRANSPOSED = pattern(lambda op, x, perm: op.Transpose(x, perm=perm))
-_RESHAPED = pattern(_reshape)
 
 
 class Mask(NamedTuple):
     """One step that hides or biases scores."""
 
     value: str
-    how: Literal["added", "true hides", "true shows"]
+    how: _Masking
     fill: str | None
     """What hidden scores are replaced by."""
     scores: Shape
@@ -122,19 +122,18 @@ class _Finder:
         require(not self._graph.stored(last.input[1]), "it is a projection")
         guard = next(self._matcher.at(_GUARDED, last.input[0]), None)
         weights = self._stripped(guard.bound["x"] if guard else last.input[0])
-        softmax = self._graph.producer(weights.name)
-        if softmax is None or not is_op(softmax, "Softmax") or weights.scale != 1:
-            raise Unsuitable("it is no attention")
+        softmax = made_by(self._graph, weights.name, "Softmax")
         rank = len(self._shape(weights.name))
-        require(rank > 2 and Draft(self._graph, softmax).setting("axis") in (-1, rank - 1), "it is no attention")
-        for masks, steps, scores in self._scores(softmax.input[0], _MOST_STEPS):
-            first = self._graph.producer(scores.name) or last
+        require(weights.scale == 1 and rank > 2 and softmax.setting("axis") in (-1, rank - 1), "it is no attention")
+        weighing = [*(guard.nodes if guard else ()), *weights.nodes, softmax.node]
+        for masks, steps, scores in self._scores(softmax.input(0), _MOST_STEPS):
+            first = made_by(self._graph, scores.name, "MatMul").node
             query, query_scale, heads = self._split(first.input[0], is_transposed=False)
             key, key_scale, _ = self._split(first.input[1], is_transposed=True)
             value, value_scale, _ = self._split(last.input[1], is_transposed=False)
             merged = self._merged(last.output[0])
             return Attention(
-                nodes=[last, *(guard.nodes if guard else ()), *weights.nodes, softmax, *steps, *scores.nodes, first],
+                nodes=[last, *weighing, *steps, *scores.nodes, first],
                 query=query,
                 key=key,
                 value=value if value_scale == 1 else value._replace(flat=None),
@@ -168,22 +167,21 @@ class _Finder:
         is_boolean = bool(mask) and self._graph.tensor(mask).dtype == "bool"
         masks = [Mask(mask, "true shows" if is_boolean else "added", None, scores)] if mask else []
         scale = draft.setting("scale") or 1 / math.sqrt(depth)
-        return Attention(
-            [node], query, key, value, heads, scale, masks, None, not node.domain, merged, self._out(merged)
-        )
+        is_guarded = not node.domain
+        return Attention([node], query, key, value, heads, scale, masks, None, is_guarded, merged, self._out(merged))
 
     def _scores(self, name: str, depth: int) -> Iterator[tuple[list[Mask], list[NodeProto], _Stripped]]:
         """The ways back to a product: the masks in order, their nodes, and that product with its scale."""
         scores = self._stripped(name)
         if any(not self._graph.stored(each.bound["right"]) for each in self._matcher.at(_PRODUCT, scores.name)):
             yield [], [], scores
-        for found in self._matcher.at(_MASKED, scores.name) if depth and scores.scale == 1 else ():
-            (node,) = found.nodes
-            x, fill = found.bound["x"], found.bound.get("fill")
-            how: Any = "added" if fill is None else "true shows" if node.input[1] == x else "true hides"
-            mask = Mask(found.bound["mask"], how, fill, self._shape(scores.name))
-            for masks, steps, source in self._scores(x, depth - 1):
-                yield [*masks, mask], [*scores.nodes, node, *steps], source
+        if not depth or scores.scale != 1:
+            return
+        for how, masking in _MASKED.items():
+            for found in self._matcher.at(masking, scores.name):
+                mask = Mask(found.bound["mask"], how, found.bound.get("fill"), self._shape(scores.name))
+                for masks, steps, source in self._scores(found.bound["x"], depth - 1):
+                    yield [*masks, mask], [*scores.nodes, *found.nodes, *steps], source
 
     def _stripped(self, name: str, scale: float = 1) -> _Stripped:
         nodes = []
@@ -200,18 +198,15 @@ class _Finder:
             if graph.tensor(x).dtype == graph.tensor(name).dtype and self._keeps_rows(x, name):
                 return found.nodes[0], x, 1
         for found in self._matcher.at(_SCALED, name):
-            factor, divisor = (self._number(found.bound.get(each)) for each in ("factor", "divisor"))
-            if factor or divisor:
-                return found.nodes[0], found.bound["x"], factor or 1 / (divisor or 1)
+            if number := scalar(graph, found.bound["number"]):
+                (node,) = found.nodes
+                return node, found.bound["x"], number if node.op_type == "Mul" else 1 / number
         return None
 
     def _keeps_rows(self, before: str, after: str) -> bool:
         """Exporters lay the heads along the batch and back, which changes no head's matrix."""
         shapes = self._shape(before), self._shape(after)
         return min(map(len, shapes)) > 2 and shapes[0][-2:] == shapes[1][-2:]
-
-    def _number(self, name: str | None) -> float | None:
-        return scalar(self._graph, name) if name else None
 
     def _split(self, name: str, is_transposed: bool) -> tuple[Operand, float, int | None]:
         """With what it was scaled by on the way, and how many heads it has."""
@@ -253,10 +248,9 @@ class _Finder:
 
     def _regrouped(self, name: str) -> str:
         readers = self._graph.consumers(name)
-        is_regrouped = (
-            len(readers) == 1 and is_op(readers[0], "Reshape") and self._keeps_rows(name, readers[0].output[0])
-        )
-        return readers[0].output[0] if is_regrouped else name
+        if len(readers) == 1 and is_op(readers[0], "Reshape") and self._keeps_rows(name, readers[0].output[0]):
+            return readers[0].output[0]
+        return name
 
     def _projection(self, name: str) -> Projection | None:
         return next(iter(traced(self._graph, name).projections), None)

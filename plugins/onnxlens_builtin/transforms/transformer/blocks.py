@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from onnx import NodeProto
 
-from onnxlens.api import GraphEditor, Matcher, Pattern, Unsuitable, pattern
+from onnxlens.api import GraphEditor, Matcher, Unsuitable, pattern
 from onnxlens_builtin.transforms.layernorm import layer_norm_at
 from onnxlens_builtin.transforms.simplify.fusions import rms_normalised
 from onnxlens_builtin.transforms.simplify.sweeping import ELEMENTWISE, is_op
@@ -18,14 +18,8 @@ from onnxlens_builtin.transforms.transformer.projections import CARRYING, Projec
 _LINEAR = "Add", "Cast", "Constant", "Identity", "Mul", "Reshape", "Slice", "Split"
 _ACTIVATING = {*ELEMENTWISE, *_LINEAR, "BiasGelu", "FastGelu", "QuickGelu"}
 
-
-def _rms_norm(op: Any, x: Pattern, axes: Pattern, epsilon: Pattern) -> Pattern:
-    normalised = rms_normalised(op, x, axes, epsilon)
-    scaled: Pattern = (normalised | op.Cast(normalised, to=..., saturate=...)) * ...
-    return scaled
-
-
-_RMS_NORM = pattern(_rms_norm)
+_UNSCALED_RMS = pattern(rms_normalised)
+_RMS_NORM = pattern(lambda op: (_UNSCALED_RMS | op.Cast(_UNSCALED_RMS, to=..., saturate=...)) * ...)
 _SUM = pattern(lambda op, result, stream: result + stream | result * ... + stream)  # DINOv2 scales each channel
 
 
@@ -50,8 +44,8 @@ class Block(NamedTuple):
     total: str
     norm: Literal["before", "after"] | None
     """Whether the layer reads the stream's norm, or the total is normalised."""
-    normalised: str | None
-    """What that norm gives."""
+    result: str
+    """What it hands on: the total, or the total's norm."""
 
 
 def feed_forwards(graph: GraphEditor) -> Iterator[FeedForward]:
@@ -85,11 +79,11 @@ def blocks(graph: GraphEditor) -> list[Block]:
         stream, node = added
         read, total = origin(graph, first.input), node.output[0]
         if read in norms and origin(graph, norms[read]) == origin(graph, stream):
-            block = Block(layer, stream, total, "before", read)
+            block = Block(layer, stream, total, "before", total)
         elif total in inputs and not _added(graph, total):  # if it goes on as the stream, that norm is the next block's
             block = Block(layer, stream, total, "after", inputs[total])
         else:
-            block = Block(layer, stream, total, None, None)
+            block = Block(layer, stream, total, None, total)
         found.append((graph.position(node), block))
     return [block for _, block in sorted(found, key=lambda pair: pair[0])]
 

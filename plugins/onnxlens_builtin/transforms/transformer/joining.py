@@ -44,9 +44,8 @@ def _siblings(graph: GraphEditor, attention: Attention) -> list[Projection]:
 def _join(graph: GraphEditor, projections: Sequence[Projection], joined: _Joined) -> None:
     first = projections[0]
     draft = Draft(graph, first.node)
-    key = tuple(
-        id(graph.tensor(name or each.weight).weight) for each in projections for name in (each.weight, each.bias)
-    )
+    names = (name for each in projections for name in (each.weight, each.bias or each.weight))
+    key = tuple(id(graph.tensor(name).weight) for name in names)
     key += tuple(each.is_transposed for each in projections)
     if key not in joined:
         joined[key] = _stored(draft, projections)
@@ -69,10 +68,10 @@ def _stored(draft: Draft, projections: Sequence[Projection]) -> tuple[str, str |
         draft.constant(each.bias, "bias") if each.bias else np.zeros(each.width, matrix.dtype) for each in projections
     ]
     stem = f"{projections[0].weight}_joined"
+    weight = graph.add_constant(stem, matrix)
     has_bias = any(each.bias for each in projections)
-    return graph.add_constant(stem, matrix), graph.add_constant(
-        f"{stem}_bias", np.concatenate(biases)
-    ) if has_bias else None
+    bias = graph.add_constant(f"{stem}_bias", np.concatenate(biases)) if has_bias else None
+    return weight, bias
 
 
 TRANSFORM = Transform(

@@ -114,10 +114,10 @@ class _Packer:
         if is_op(node, "Reshape"):
             self._packed[result] = self._packed[node.input[0]]
         else:
-            has_rows = [name for name in node.input[: 1 if is_op(node, "Gemm", "MatMul", *REDUCING) else None] if name]
+            operands = node.input[:1] if is_op(node, "Gemm", "MatMul", *REDUCING) else node.input
             copy = NodeProto()
             copy.CopyFrom(node)
-            copy.input[:] = [self._gathered(draft, name) if name in has_rows else name for name in node.input]
+            copy.input[:] = [self._gathered(draft, name) if name and name in operands else name for name in node.input]
             copy.output[:] = [graph.editor.fresh(f"{result}_packed")]
             if is_op(node, *NORMS):
                 set_attributes(copy, axis=-1)

@@ -23,13 +23,10 @@ class Probe:
         graph = self._graph = editor.main
         self._from_mask = made_of(graph, mask)
         feed = editor.runs.example()
-        require(
-            feed[mask].shape[1] >= _LEAST_TOKENS, f"it takes inputs of {_LEAST_TOKENS} tokens or more to try its mask"
-        )
-        self._are_real = list(_paddings(feed[mask].shape[1]))
-        feeds = [
-            {**feed, mask: np.broadcast_to(each, feed[mask].shape).astype(feed[mask].dtype)} for each in self._are_real
-        ]
+        shape, dtype = feed[mask].shape, feed[mask].dtype
+        require(shape[1] >= _LEAST_TOKENS, f"it takes inputs of {_LEAST_TOKENS} tokens or more to try its mask")
+        self._are_real = list(_paddings(shape[1]))
+        feeds = [{**feed, mask: np.broadcast_to(each, shape).astype(dtype)} for each in self._are_real]
         factors = [name for node in graph.nodes("Mul", "Where") for name in self._factors(node)]
         names = {*factors, *(each.value for attention in attentions for each in attention.masks)}
         made = [name for name in names if graph.producer(name)]
@@ -72,7 +69,9 @@ class Probe:
     def _factors(self, node: NodeProto) -> list[str]:
         """Its operands that are made of the mask, and that leave nothing of the others where they are zero."""
         is_filling = is_op(node, "Where") and scalar(self._graph, node.input[2]) is not None
-        operands = node.input[:1] if is_filling else node.input[:] if is_op(node, "Mul") else []
+        if not (is_filling or is_op(node, "Mul")):
+            return []
+        operands = node.input[:1] if is_filling else node.input
         return [name for name in operands if name in self._from_mask]
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from onnx import NodeProto
 
-from onnxlens.api import Array, Draft, GraphEditor, Match, Matcher, Pattern, pattern
+from onnxlens.api import Array, Draft, GraphEditor, Match, Matcher, pattern
 from onnxlens_builtin.transforms.simplify.sweeping import has_one_reader, is_op
 
 CARRYING = "Cast", "Gather", "Identity", "Reshape", "Slice"
@@ -18,13 +18,9 @@ _MOST_BETWEEN = 64  # nodes, between a projection and the value that is traced t
 _MIXING = "Attention", "Conv", "Einsum", "Gemm", "MatMul", "MultiHeadAttention", "Softmax"
 _ONLY_FIRST_INPUT = "Expand", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"
 
-
-def _product(op: Any, x: Pattern, weight: Pattern, bias: Pattern, is_transposed: Pattern) -> Pattern:
-    either: Pattern = op.MatMul(x, weight) | op.Gemm(x, weight, bias | None, transB=is_transposed)
-    return either
-
-
-_PRODUCT = pattern(_product)
+_PRODUCT = pattern(
+    lambda op, x, weight, bias, transposed: op.MatMul(x, weight) | op.Gemm(x, weight, bias | None, transB=transposed)
+)
 _BIASED = pattern(lambda op, product, bias: product + bias)
 
 
@@ -50,11 +46,13 @@ class Projection(NamedTuple):
 
 def projection_at(graph: GraphEditor, node: NodeProto) -> Projection | None:
     """If the node is one's product."""
+    if not is_op(node, "Gemm", "MatMul"):
+        return None
     found = next(Matcher(graph).at(_PRODUCT, node.output[0]), None)
     weight = found and graph.tensor(found.bound["weight"]).weight
     if not (found and weight and len(weight.shape) == 2):
         return None
-    is_transposed = bool(found.bound.get("is_transposed"))
+    is_transposed = bool(found.bound.get("transposed"))
     width = weight.shape[0 if is_transposed else 1]
     bias = found.bound.get("bias")
     if bias and not _is_bias(graph, bias, width):
@@ -94,9 +92,10 @@ def traced(graph: GraphEditor, name: str, through: Container[str] | None = None)
         if node is None or id(node) in seen or not graph.owns(node) or len(seen) > _MOST_BETWEEN:
             continue
         seen.add(id(node))
-        if is_op(node, "Gemm", "MatMul") and (projection := projection_at(graph, node)):
+        is_passed = node.op_type not in _MIXING if through is None else node.op_type in through
+        if projection := projection_at(graph, node):
             found.projections.append(projection)
-        elif node.op_type not in _MIXING if through is None else node.op_type in through:
+        elif is_passed:
             found.between.append(node)
             pending += _operands(node)
     return found

@@ -22,9 +22,8 @@ _SOFTMAX_HAS_ONE_AXIS = 13  # the opset
 
 def is_elementwise(node: NodeProto) -> bool:
     """Also the runtime's own activations."""
-    return is_op(node, "Identity", "IsNaN", *ELEMENTWISE) or (
-        node.domain == "com.microsoft" and node.op_type in _ACTIVATIONS
-    )
+    is_activation = node.domain == "com.microsoft" and node.op_type in _ACTIVATIONS
+    return is_activation or is_op(node, "Identity", "IsNaN", *ELEMENTWISE)
 
 
 class Reach:
@@ -63,7 +62,7 @@ class Reach:
         reached = [name for name in self._graph.reads(node) if name in self.token_axes]
         if reached and not is_op(node, "Shape", "Size"):
             axis = self._axis_after(draft, reached)
-        elif is_op(node, "Gemm", "MatMul") and projection_at(self._graph, node):
+        elif projection_at(self._graph, node):
             shape = draft.shape()
             axis = self.row_axis(shape) if self.row_axis(shape) == len(shape) - 2 else None
         else:
@@ -140,12 +139,11 @@ def _mixed_axes(draft: Draft) -> list[int]:
     """Those along which an element of the result may depend on other elements of the input."""
     node = draft.node
     rank = len(draft.shape())
+    is_old_softmax = is_op(node, "Softmax", "LogSoftmax") and draft.graph.editor.opset < _SOFTMAX_HAS_ONE_AXIS
     if is_op(node, "Gemm", "MatMul"):
         require(projection_at(draft.graph, node), "it is no product by a stored matrix")
         axes = [-1]
-    elif is_op(node, *NORMS) or (
-        is_op(node, "Softmax", "LogSoftmax") and draft.graph.editor.opset < _SOFTMAX_HAS_ONE_AXIS
-    ):
+    elif is_old_softmax or is_op(node, *NORMS):
         axes = list(range(draft.setting("axis") % rank, rank))
     elif is_op(node, "ArgMax", "Concat", "Gather", "LogSoftmax", "Softmax", "Split"):
         axes = [draft.setting("axis")]

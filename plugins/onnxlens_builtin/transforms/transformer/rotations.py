@@ -3,27 +3,18 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
-from onnxlens.api import Draft, GraphEditor, Match, Matcher, Pattern, Unsuitable, pattern, require
+from onnxlens.api import Draft, GraphEditor, Match, Matcher, Unsuitable, pattern, require
 from onnxlens_builtin.transforms.rewriting import indices, scalar
-from onnxlens_builtin.transforms.simplify.sweeping import is_op
+from onnxlens_builtin.transforms.simplify.sweeping import is_op, made_by
 
 _FIRST_OPSET = 11  # of Range
 
-
-def _rotated(op: Any, x: Pattern, cos: Pattern, sin: Pattern, first: Pattern, second: Pattern) -> Pattern:
-    def part(name: Pattern) -> Pattern:
-        cut: Pattern = op.Slice(x, starts=..., ends=..., axes=..., steps=...)
-        return name & cut
-
-    rotated: Pattern = x * cos + op.Concat(op.Neg(part(second)), part(first), axis=...) * sin
-    return rotated
-
-
-_ROTATED = pattern(_rotated)
+_PART = pattern(lambda op, x: op.Slice(x, starts=..., ends=..., axes=..., steps=...))
+_SWAPPED = pattern(lambda op, first, second: op.Concat(op.Neg(second & _PART), first & _PART, axis=...))
+_ROTATED = pattern(lambda op, x, cos, sin: x * cos + _SWAPPED * sin)
 
 
 def fuse_in(graph: GraphEditor) -> None:
@@ -45,8 +36,8 @@ def _fuse(draft: Draft, found: Match, tables: dict[tuple[str, str], list[str]]) 
     half = shape[3] // 2
     (joining,) = (node for node in found.nodes if is_op(node, "Concat"))
     require(Draft(graph, joining).setting("axis") in (-1, 3), "it turns other pairs")
-    require(_span(draft, found.bound["first"]) == range(half), "it turns other pairs")
-    require(_span(draft, found.bound["second"]) == range(half, 2 * half), "it turns other pairs")
+    require(_span(graph, found.bound["first"]) == range(half), "it turns other pairs")
+    require(_span(graph, found.bound["second"]) == range(half, 2 * half), "it turns other pairs")
     for name in cos, sin:
         is_by_token = draft.shape(name) in [(rows, 1, *shape[2:]) for rows in (1, shape[0])]
         require(is_by_token and _has_equal_halves(graph, name), "its angles are not one for each pair and token")
@@ -58,9 +49,9 @@ def _fuse(draft: Draft, found: Match, tables: dict[tuple[str, str], list[str]]) 
     graph.editor.changed("rotary embedding fused")
 
 
-def _span(draft: Draft, name: str) -> range | None:
+def _span(graph: GraphEditor, name: str) -> range | None:
     """What a Slice takes of the last axis, if it cuts no other."""
-    cut = Draft(draft.graph, draft.graph.producer(name) or draft.node)
+    cut = made_by(graph, name, "Slice")
     if cut.setting("axes") not in ([3], [-1]):
         return None
     (start,), (end,), (step,) = cut.setting("starts"), cut.setting("ends"), cut.setting("steps") or [1]

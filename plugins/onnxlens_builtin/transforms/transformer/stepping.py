@@ -7,25 +7,20 @@ as the runtime's GroupQueryAttention, and keeps the model's own masks, which tha
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from onnx import NodeProto
 
-from onnxlens.api import Draft, GraphEditor, Matcher, Pattern, Unsuitable, pattern, require
+from onnxlens.api import Draft, GraphEditor, Matcher, Unsuitable, pattern, require
 from onnxlens_builtin.transforms.rewriting import indices, scalar
 from onnxlens_builtin.transforms.simplify.sweeping import is_op
 from onnxlens_builtin.transforms.transformer.attention import Attention
 
 _FIRST_OPSET = 10  # of Slice with inputs
 
-
-def _repeated(op: Any, x: Pattern, spread: Pattern) -> Pattern:
-    repeated: Pattern = op.Reshape(spread & op.Expand(op.Unsqueeze(x, axes=[2]), ...), ..., allowzero=...)
-    return repeated
-
-
-_REPEATED = pattern(_repeated)
+_SPREAD = pattern(lambda op, x, spread: spread & op.Expand(op.Unsqueeze(x, axes=[2]), ...))
+_REPEATED = pattern(lambda op: op.Reshape(_SPREAD, ..., allowzero=...))
 _SCALED = pattern(lambda op, x, factor: x * factor)
 _TURNED = pattern(lambda op, x: op.Transpose(x, perm=[0, 1, 3, 2]))
 _AS_BIAS = pattern(lambda op, shown, zero, fill: op.Where(shown, zero, fill))
@@ -91,10 +86,8 @@ class Stepping:
             raise Unsuitable("its heads have no axis of their own")
         for found in Matcher(self._graph).at(_REPEATED, name):
             own, spread = draft.shape(found.bound["x"]), draft.shape(found.bound["spread"])
-            is_repeat = (
-                len(own) == 4 and spread[:2] + spread[3:] == own and (own[0], *own[2:]) == (shape[0], *shape[2:])
-            )
-            if is_repeat and isinstance(own[1], int):
+            differs_only_in_heads = own[:1] + own[2:] == shape[:1] + shape[2:]
+            if differs_only_in_heads and spread[:2] + spread[3:] == own and isinstance(own[1], int):
                 return _Cached(found.bound["x"], own[1], shape[1] // own[1])
         return _Cached(name, shape[1], 1)
 
