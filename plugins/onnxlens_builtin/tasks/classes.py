@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,9 @@ _IGNORED_PIXEL = 255
 
 def _claims(target: TaskTarget, task: str) -> Iterator[Claim]:
     names = evidence.class_names(target)
+    has_other_use = evidence.problem_type(target) in ("multi_label_classification", "regression")
     for name, output in () if target.first.written else target.first.outputs.items():
-        is_picked = "ArgMax" in evidence.ops_after_layers(target, name) and _is_whole(output)
-        holds_labels = is_picked or not (
-            output.dtype.kind == "f" or (output.dtype.kind in "iu" and output.itemsize <= 2)
-        )
-        axis = None if holds_labels else evidence.class_axis(target, name, output)
+        axis = None if _holds_labels(target, name, output) else evidence.class_axis(target, name, output)
         count = None if axis is None else output.shape[axis]
         if count == 0:
             continue
@@ -41,19 +39,20 @@ def _claims(target: TaskTarget, task: str) -> Iterator[Claim]:
         if task != _usual_task(target, positions):
             if positions.size or task == "classification":
                 yield Claim([name], Sureness.ON_REQUEST, layout=form)
-        elif count != 1 and evidence.is_head(target, name, *_HEADS[task]) and not _has_problem_type(target):
+        elif count != 1 and evidence.is_head(target, name, *_HEADS[task]) and not has_other_use:
             yield Claim([name], Sureness.FILES, evidence.CONFIG, form)
-        elif holds_labels or last_op in ("Softmax", "LogSoftmax") or (last_op, count) == ("Sigmoid", 1):
+        elif axis is None or last_op in ("Softmax", "LogSoftmax") or (last_op, count) == ("Sigmoid", 1):
             yield Claim([name], Sureness.GRAPH, evidence.GRAPH, form)
         else:
             is_picture = task == "segmentation" and count in _COLOURS and name != "logits" and not are_probabilities
-            yield Claim(
-                [name], Sureness.ON_REQUEST if is_picture or output.dtype.kind != "f" else Sureness.FITS, layout=form
-            )
+            fits = output.dtype.kind == "f" and not is_picture
+            yield Claim([name], Sureness.FITS if fits else Sureness.ON_REQUEST, layout=form)
 
 
-def _is_whole(output: Array) -> bool:
-    return output.dtype.kind != "f" or bool(np.all(output == np.round(output)))
+def _holds_labels(target: TaskTarget, name: str, output: Array) -> bool:
+    """Floats and narrow integers are scores, unless an ArgMax picked them."""
+    may_be_scores = output.dtype.kind == "f" or (output.dtype.kind in "iu" and output.itemsize <= 2)
+    return not may_be_scores or ("ArgMax" in evidence.ops_after_layers(target, name) and evidence.are_whole(output))
 
 
 def _usual_task(target: TaskTarget, positions: Array) -> str:
@@ -62,12 +61,8 @@ def _usual_task(target: TaskTarget, positions: Array) -> str:
         return "segmentation"
     is_sequence = len(positions) == 1 and evidence.takes_tokens(target)
     lengths = {array.shape[1] for array in target.first.inputs.values() if array.ndim == 2}
-    mask = target.first.mask
-    return "tokens" if is_sequence and positions[0] in {*lengths, mask is not None and mask.sum()} else "classification"
-
-
-def _has_problem_type(target: TaskTarget) -> bool:
-    return target.settings(evidence.CONFIG).get("problem_type") in ("multi_label_classification", "regression")
+    real_tokens = 0 if target.first.mask is None else target.first.mask.sum()
+    return "tokens" if is_sequence and positions[0] in {*lengths, real_tokens} else "classification"
 
 
 def _one_class(label: Any, run: Run, claim: Claim) -> Any:
@@ -173,7 +168,7 @@ TASKS = [
         claims=lambda target: _claims(target, "segmentation"),
         answer=decide,
         metrics=[
-            Metric(name="top1", compare=TOP1.compare, counts="pixels", default=TOP1.default),
+            replace(TOP1, counts="pixels"),
             Metric(
                 name="miou",
                 compare=lambda expected, got: _areas(expected.labels, got.labels),

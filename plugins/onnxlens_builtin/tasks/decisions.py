@@ -46,7 +46,7 @@ class Decisions:
         self.shape = scores.shape[1:-1]
         scores = scores.reshape(-1, scores.shape[-1]) if scores.size else np.zeros((0, 2), np.float32)
         if scores.shape[1] == 1:
-            scores = np.c_[1 - scores if form.are_probabilities else -scores / 2, scores / (2 - form.are_probabilities)]
+            scores = np.c_[1 - scores, scores] if form.are_probabilities else np.c_[-scores, scores] / 2
         self.scores, self.labels = scores, scores.argmax(1)
 
     @cached_property

@@ -37,10 +37,10 @@ def _claims(target: TaskTarget) -> Iterator[Claim]:
     pooling = next(modes, None)
     for name, vectors in evidence.floats(target):
         is_normalised = not {"LpNormalization", "ReduceL2"}.isdisjoint(evidence.ops_after_layers(target, name))
-        if settings or target.first_name(name) in _NAMES:
-            yield Claim(
-                [name], Sureness.FILES, "its sentence-transformers folder" if settings else evidence.NAME, pooling
-            )
+        if settings:
+            yield Claim([name], Sureness.FILES, "its sentence-transformers folder", pooling)
+        elif target.first_name(name) in _NAMES:
+            yield Claim([name], Sureness.FILES, evidence.NAME)
         elif is_normalised and vectors.ndim == 2 and np.isclose(np.linalg.norm(vectors), 1, atol=1e-2):
             yield Claim([name], Sureness.GRAPH, evidence.GRAPH)
         else:

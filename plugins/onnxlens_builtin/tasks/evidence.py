@@ -13,6 +13,7 @@ from onnxlens.api import Array, Run, TaskTarget, attributes, is_mask
 
 CONFIG = "config.json"
 GRAPH = "the graph"
+METADATA = "its metadata"
 NAME = "its name"
 
 _RESHAPING = {"Cast", "DequantizeLinear", "Flatten", "Identity", "QuantizeLinear", "Reshape", "Squeeze", "Unsqueeze"}
@@ -22,20 +23,25 @@ _KEEPING_AXES = {"Add", "Cast", "Div", "Identity", "Mul", "Resize", "Sigmoid", "
 _COLOURS = 1, 3, 4
 
 
-def floats(target: TaskTarget) -> Iterator[tuple[str, Array]]:
-    """The outputs that are floats, as they are for the first sample."""
-    return ((name, array) for name, array in target.first.outputs.items() if array.dtype.kind == "f")
+def floats(target: TaskTarget, rank: int | None = None) -> Iterator[tuple[str, Array]]:
+    """The outputs that are floats, or those of one rank, as they are for the first sample."""
+    for name, array in target.first.outputs.items():
+        if array.dtype.kind == "f" and rank in (None, array.ndim):
+            yield name, array
+
+
+def problem_type(target: TaskTarget) -> object:
+    """What config.json says that a classification head was trained for, such as "regression"."""
+    return target.settings(CONFIG).get("problem_type")
 
 
 def is_head(target: TaskTarget, name: str, *kinds: str) -> bool:
     """Whether config.json names such an architecture as "ForTokenClassification", and this output is its logits."""
     architectures = target.settings(CONFIG).get("architectures")
     is_main = target.first_name(name) == "logits" or len(target.model.proto.graph.output) == 1
-    return (
-        is_main
-        and isinstance(architectures, list)
-        and any(kind in str(each) for each in architectures for kind in kinds)
-    )
+    if not (is_main and isinstance(architectures, list)):
+        return False
+    return any(kind in str(each) for each in architectures for kind in kinds)
 
 
 def class_names(target: TaskTarget) -> dict[int, str]:
@@ -89,6 +95,11 @@ def class_axis(target: TaskTarget, name: str, scores: Array) -> int:
 def sum_to_one(scores: Array, axis: int) -> bool:
     """As probabilities of classes that compete do."""
     return bool(scores.size and scores.min() >= 0 and np.allclose(scores.sum(axis, np.float64), 1, atol=1e-2))
+
+
+def are_whole(numbers: Array) -> bool:
+    """As classes are, in any type."""
+    return numbers.dtype.kind != "f" or bool(np.all(numbers == np.round(numbers)))
 
 
 def picture_input(run: Run) -> tuple[str, int] | None:

@@ -21,8 +21,8 @@ _SHOWN = 0.25  # the score from which Ultralytics shows a box
 _SHOWN_OF_SOFTMAX = 0.7  # scores that compete with "no object" are higher
 _BACKGROUND_SCORE = 0.05
 _DECODED = "boxes", "scores", "labels"
-_METADATA = "its metadata"
 _PIXEL_MASK = "pixel_mask"
+_YOLOV7_COLUMNS = [1, 2, 3, 4, 6, 5]
 
 
 class Head(NamedTuple):
@@ -63,7 +63,8 @@ def _decoded(target: TaskTarget, classes: Classes) -> Iterator[Claim]:
     cut = target.ends[POSTPROCESSING]["threshold"]
     sure = max(min(cut / (1 - SCORE_SLACK), (1 + cut) / 2), _SHOWN)
     if own.keys() >= {*_DECODED}:
-        yield Claim([own[name] for name in _DECODED], Sureness.FILES, _METADATA, Head(_read_apart, True, classes, sure))
+        head = Head(_read_apart, are_corners=True, classes=classes, threshold=sure)
+        yield Claim([own[name] for name in _DECODED], Sureness.FILES, evidence.METADATA, head)
 
 
 def _is_selected(target: TaskTarget, name: str) -> bool:
@@ -88,12 +89,8 @@ def _are_scores(numbers: Array) -> bool:
     return bool(np.all((numbers >= 0) & (numbers <= 1)))
 
 
-def _are_whole(numbers: Array) -> bool:
-    return bool(np.all(numbers == np.round(numbers)))
-
-
 def _queries(target: TaskTarget, classes: Classes) -> Iterator[Claim]:
-    outputs = {name: array for name, array in evidence.floats(target) if array.ndim == 3 and array.size}
+    outputs = {name: array for name, array in evidence.floats(target, rank=3) if array.size}
     fours = [name for name, array in outputs.items() if array.shape[2] == 4]
     # It may have four classes too.
     fours.sort(key=lambda name: (target.first_name(name) != "pred_boxes", outputs[name].min() < 0))
@@ -148,7 +145,7 @@ class Queries:
 def _anchors(target: TaskTarget, classes: Classes) -> Iterator[Claim]:
     """Each has a box, then scores, and then any details. Before YOLOv8, the first score is for any object at all."""
     is_declared = target.metadata.get("task") in ("detect", "obb", "pose", "segment")
-    for name, output in ((name, array) for name, array in evidence.floats(target) if array.ndim == 3 and array.size):
+    for name, output in ((name, array) for name, array in evidence.floats(target, rank=3) if array.size):
         by_rows = output.shape[1] > output.shape[2]
         rows = output[0] if by_rows else output[0].T
         count = [*map(_are_scores, rows[:, 4:].T), False].index(False)
@@ -162,7 +159,7 @@ def _anchors(target: TaskTarget, classes: Classes) -> Iterator[Claim]:
         head = Head(Anchors(by_rows, count, bool(has_objectness)), False, classes, needs_suppression=True)
         has_pixels = rows[:, :4].max() > LARGEST_SHARE
         if is_declared and not _is_selected(target, name):
-            yield Claim([name], Sureness.FILES, _METADATA, head)
+            yield Claim([name], Sureness.FILES, evidence.METADATA, head)
         elif has_pixels and "Sigmoid" in evidence.ops_after_layers(target, name):
             yield Claim([name], Sureness.GRAPH, evidence.GRAPH, head)
         else:
@@ -187,9 +184,12 @@ def _listed_together(target: TaskTarget, classes: Classes) -> Iterator[Claim]:
     """Rows of a box, a score and perhaps a class. YOLOv7's have the picture's number first, and the score last."""
     for name, output in evidence.floats(target):
         width = output.shape[-1]
-        for order in [list(range(width)), [1, 2, 3, 4, 6, 5]][: 1 + (width == 7)] if width > 4 else ():
+        if width <= 4 or output.ndim > 3:
+            continue
+        orders = [list(range(width)), _YOLOV7_COLUMNS] if width == 7 else [list(range(width))]
+        for order in orders:
             rows = Columns(order)(output)
-            if output.ndim <= 3 and _are_scores(rows[:, 4]) and _are_whole(rows[:, 5]):
+            if _are_scores(rows[:, 4]) and evidence.are_whole(rows[:, 5]):
                 yield _listed(target, [name], Head(Columns(order), _are_corners(rows[:, :4]), classes))
 
 
@@ -212,7 +212,7 @@ def _listed_apart(target: TaskTarget, classes: Classes) -> Iterator[Claim]:
         for_each = [other for other, array in outputs.items() if other != name and count in array.shape[:2]]
         columns = [other for other in for_each if outputs[other].size == count]
         floats = [other for other in columns if outputs[other].dtype.kind == "f" and _are_scores(outputs[other])]
-        scored = sorted(floats, key=lambda other: _are_whole(outputs[other]))[: 5 - boxes.shape[-1]]
+        scored = sorted(floats, key=lambda other: evidence.are_whole(outputs[other]))[: 5 - boxes.shape[-1]]
         numbered = [other for other in columns if other not in scored][:1]
         details = [other for other in for_each if other not in columns and numbered]
         if (scored if boxes.shape[-1] == 4 else numbered) and boxes.ndim <= 3:

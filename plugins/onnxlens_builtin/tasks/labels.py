@@ -53,16 +53,14 @@ class Classes:
         try:
             value = float({"true": 1, "false": 0}.get(str(label).lower(), label))
         except (TypeError, ValueError):
-            source = (
-                "one of the model's class names" if self.names else "a number, and no config.json names the classes"
-            )
-            raise UsageError(f"It is not {source}.") from None
+            if self.names:
+                raise UsageError("It is not one of the model's class names.") from None
+            raise UsageError("It is not a number, and no config.json names the classes.") from None
         if math.isnan(value):
             return None
         if not value.is_integer() or (self.count and not 0 <= value < self.count):
-            raise UsageError(
-                "It is not the number of a class" + (f", from 0 to {self.count - 1}." if self.count else ".")
-            )
+            bounds = f", from 0 to {self.count - 1}" if self.count else ""
+            raise UsageError(f"It is not the number of a class{bounds}.")
         return int(value)
 
 

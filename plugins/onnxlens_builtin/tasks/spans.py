@@ -22,13 +22,18 @@ class _Span(NamedTuple):
 
 
 def _claims(target: TaskTarget) -> Iterator[Claim]:
-    rows = {name: array.shape for name, array in evidence.floats(target) if array.ndim == 2 and array.size > 1}
+    rows = {name: array.shape for name, array in evidence.floats(target, rank=2) if array.size > 1}
     architectures = str(target.settings(evidence.CONFIG).get("architectures"))
-    is_declared = "ForQuestionAnswering" in architectures
-    names = _NAMES if rows.keys() >= set(_NAMES) else list(rows)[:2]
-    if len(names) == 2 and rows[names[0]] == rows[names[1]]:
-        sureness = Sureness.FILES if is_declared or names is _NAMES else Sureness.ON_REQUEST
-        yield Claim(names, sureness, evidence.CONFIG if is_declared else "their names" if names is _NAMES else "")
+    are_named = rows.keys() >= set(_NAMES)
+    names = _NAMES if are_named else list(rows)[:2]
+    if len(names) < 2 or rows[names[0]] != rows[names[1]]:
+        return
+    if "ForQuestionAnswering" in architectures:
+        yield Claim(names, Sureness.FILES, evidence.CONFIG)
+    elif are_named:
+        yield Claim(names, Sureness.FILES, "their names")
+    else:
+        yield Claim(names, Sureness.ON_REQUEST)
 
 
 def _best_span(run: Run, claim: Claim) -> _Span:

@@ -26,7 +26,7 @@ def _claims(target: TaskTarget) -> Iterator[Claim]:
     for name, scores in evidence.floats(target):
         is_sigmoid = evidence.last_op(target, name) == "Sigmoid"
         form = _Form(is_sigmoid, Classes(evidence.class_names(target), scores.size))
-        is_declared = target.settings(evidence.CONFIG).get("problem_type") == "multi_label_classification"
+        is_declared = evidence.problem_type(target) == "multi_label_classification"
         if is_declared and evidence.is_head(target, name, "Classification"):
             yield Claim([name], Sureness.FILES, evidence.CONFIG, form)
         elif is_sigmoid and scores.ndim == 2 and scores.size > 1:
@@ -55,13 +55,9 @@ def _tags(label: Any, run: Run, claim: Claim) -> set[int]:
     if len(values) == 1 and isinstance(values[0], str) and classes.named(values[0]) is None:
         words = (word.strip(" '\"") for word in re.split("[,;|]", values[0].strip("[]")))
         values = list(filter(None, words))
-    if len(values) == classes.count and {str(each).removesuffix(".0") for each in values} <= {
-        "0",
-        "1",
-        "True",
-        "False",
-    }:
-        return {place for place, each in enumerate(values) if str(each) in ("1", "1.0", "True")}
+    flags = [str(each).removesuffix(".0") for each in values]
+    if len(flags) == classes.count and set(flags) <= {"0", "1", "True", "False"}:
+        return {place for place, flag in enumerate(flags) if flag in ("1", "True")}
     return set(map(classes.index, values)) - {None}
 
 

@@ -33,13 +33,13 @@ class _Transcript(NamedTuple):
 
 def _claims(target: TaskTarget) -> Iterator[Claim]:
     characters = target.metadata.get("character", "").splitlines()  # as PaddleOCR's exports have it
-    for name, scores in ((name, scores) for name, scores in evidence.floats(target) if scores.ndim == 3):
+    for name, scores in evidence.floats(target, rank=3):
         axis = evidence.class_axis(target, name, scores)
         count = scores.shape[axis]
         frames = decisions.Form(axis, evidence.sum_to_one(scores, axis), Classes({}, count))
         times = np.bincount(scores.argmax(axis).ravel(), minlength=count)
         if characters and count - len(characters) in (1, 2):
-            yield Claim([name], Sureness.FILES, "its metadata", _Form(frames, 0, ["", *characters, " "]))
+            yield Claim([name], Sureness.FILES, evidence.METADATA, _Form(frames, 0, ["", *characters, " "]))
             continue
         if evidence.is_head(target, name, "ForCTC") and (spoken := _spoken_form(target, frames, count)):
             yield Claim([name], Sureness.FILES, evidence.CONFIG, spoken)
@@ -60,10 +60,10 @@ def _spoken_form(target: TaskTarget, frames: decisions.Form, count: int) -> _For
     vocabulary = vocabulary.get(settings.get("target_lang", ""), vocabulary)
     letters = {number: letter for letter, number in vocabulary.items() if isinstance(number, int)}
     space = settings.get("word_delimiter_token") or "|"
-    alphabet = [
-        " " if letter == space else _SPECIAL.sub("", letter) for letter in (letters.get(n, "") for n in range(count))
-    ]
-    return _Form(frames, target.settings(evidence.CONFIG).get("pad_token_id") or 0, alphabet, True) if letters else None
+    signs = (letters.get(number, "") for number in range(count))
+    alphabet = [" " if sign == space else _SPECIAL.sub("", sign) for sign in signs]
+    blank = target.settings(evidence.CONFIG).get("pad_token_id") or 0
+    return _Form(frames, blank, alphabet, is_spoken=True) if letters else None
 
 
 def _read(run: Run, claim: Claim) -> _Transcript:

@@ -14,7 +14,7 @@ _CACHE_NAME = re.compile(r"present(_key_values)?[._](\d+|key|value)([._]\w+)*") 
 
 
 def _claims(target: TaskTarget) -> Iterator[Claim]:
-    is_regression = target.settings(evidence.CONFIG).get("problem_type") == "regression"
+    is_regression = evidence.problem_type(target) == "regression"
     for name, output in target.first.outputs.items():
         if output.dtype.kind not in "fiu":
             continue
@@ -28,14 +28,10 @@ def _claims(target: TaskTarget) -> Iterator[Claim]:
 def _cache_claims(target: TaskTarget) -> Iterator[Claim]:
     """A cache is an input with more joined to it. A model that has nothing else has those for its answers."""
     inputs = target.first.inputs.keys()
-    joined = {
-        node.output[0] for node in target.model.proto.graph.node if node.op_type == "Concat" and node.input[0] in inputs
-    }
-    caches = [
-        name
-        for name, array in evidence.floats(target)
-        if array.ndim > 2 and (name in joined or _CACHE_NAME.fullmatch(name))
-    ]
+    nodes = target.model.proto.graph.node
+    joined = {node.output[0] for node in nodes if node.op_type == "Concat" and node.input[0] in inputs}
+    of_tokens = (name for name, array in evidence.floats(target) if array.ndim > 2)
+    caches = [name for name in of_tokens if name in joined or _CACHE_NAME.fullmatch(name)]
     if len(caches) < len(target.first.outputs):
         yield from (Claim([name], Sureness.GRAPH, evidence.GRAPH) for name in caches)
 
