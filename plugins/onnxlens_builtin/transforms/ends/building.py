@@ -10,6 +10,7 @@ from onnx import NodeProto, TensorProto
 
 from onnxlens.api import Array, Draft, Editor, ModelError, Unsuitable, dtype_code
 from onnxlens_builtin.transforms.opset import raise_opset
+from onnxlens_builtin.transforms.rewriting import indices
 
 _OPS = {
     "add": "Add",
@@ -53,7 +54,7 @@ class Addition(Draft):
 
     def sides(self, picture: str, first_axis: int) -> Traced:
         """Its height and its width."""
-        axes = np.array([first_axis, first_axis + 1], np.int64)
+        axes = indices(first_axis, first_axis + 1)
         return Traced(self, self.Cast(self.Gather(self.Shape(picture), axes), to=TensorProto.DOUBLE))
 
     def numbers(self, values: Traced | Array, dtype: str) -> str | Array:

@@ -26,9 +26,8 @@ class Detection(Decoder):
         rows = rows_of(self._rows(*self.example[:2])[0], self.claim)
         require(rows.shape[1] == 6, "it also has keypoints, masks or angles")
         boxes, scores, labels = self._read(draft, *outputs)
-        require(
-            rows[:, :4].any(), "it found no box, which would show their unit. Give pictures with objects as --inputs"
-        )
+        has_boxes = rows[:, :4].any()
+        require(has_boxes, "it found no box, which would show their unit. Give pictures with objects as --inputs")
         if not self._head.are_corners:
             halves = draft.Mul(draft.Gather(boxes, indices(2, 3, 2, 3), axis=2), _TO_EDGES)
             boxes = draft.Add(draft.Gather(boxes, indices(0, 1, 0, 1), axis=2), halves)
@@ -68,11 +67,11 @@ class Detection(Decoder):
         if preparation := Preparation.noted_in(self.ends):
             return draft.numbers(preparation.extent(draft.sides(self._raw, 0))[_AS_CORNERS], "float32")
         found = evidence.picture_input(self.example)
-        require(found, "its boxes are in shares of a picture, and it takes none")
-        name, axis = found or ("", 0)
+        if found is None:
+            raise Unsuitable("its boxes are in shares of a picture, and it takes none")
         mask = self.example.inputs.get(self._head.mask)
         if mask is None or mask.shape[-2:] != evidence.picture_size(self.example):
-            return draft.numbers(draft.sides(name, axis)[_AS_CORNERS], "float32")
+            return draft.numbers(draft.sides(*found)[_AS_CORNERS], "float32")
         ones = draft.Cast(self._head.mask, to=TensorProto.FLOAT)
         width, height = (draft.ReduceSum(draft.ReduceMax(ones, axes=[each]), axes=[1, 2]) for each in (1, 2))
         return draft.Concat(width, height, width, height, axis=2)

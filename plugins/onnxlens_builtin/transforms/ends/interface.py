@@ -96,8 +96,9 @@ def _retype(editor: Editor, name: str, dtype: str) -> None:
     moved = _only_moved(graph, name) if is_input and dtype in _INDICES and dtype_name(old) in _INDICES else None
     if moved is None:
         cast_port(editor, name, dtype_code(dtype))
-    for value in (value for value in (*graph.proto.input, *graph.proto.value_info) if value.name in (moved or ())):
-        value.type.tensor_type.elem_type = dtype_code(dtype)
+    else:
+        for value in (value for value in (*graph.proto.input, *graph.proto.value_info) if value.name in moved):
+            value.type.tensor_type.elem_type = dtype_code(dtype)
     editor.changed(f"{'input' if is_input else 'output'} made {dtype}")
 
 
@@ -119,7 +120,6 @@ def _only_moved(graph: GraphEditor, name: str) -> list[str] | None:
 
 def _rename(editor: Editor, names: Mapping[str, str]) -> None:
     """By way of spare names, so that two can change places."""
-    graph = editor.main
     for old in names:
         _require_port(editor, old)
     after = [names.get(name, name) for name in dict.fromkeys(value.name for value in _ports(editor))]
@@ -128,12 +128,12 @@ def _rename(editor: Editor, names: Mapping[str, str]) -> None:
     in_the_way = {new: editor.fresh(new) for new in names.values() if new not in names}
     spare = {old: editor.fresh(old) for old in names}
     for moves in in_the_way, spare, {spare[old]: new for old, new in names.items()}:
+        graph = editor.main
         for old, new in moves.items():
             graph.rename(old, new)
             for value in (value for value in (*graph.proto.input, *graph.proto.output) if value.name == old):
                 value.name = new
         editor.refresh()
-        graph = editor.main
     earlier = ends_of(editor.proto)["renamed"]
     first = {new: earlier.get(old, old) for old, new in names.items()}
     first |= {name: was for name, was in earlier.items() if name not in names}

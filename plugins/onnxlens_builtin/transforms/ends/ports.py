@@ -50,9 +50,12 @@ def declarations(editor: Editor, names: Iterable[str], are_inputs: Container[str
         dtype, shape = _type_and_shape(editor, name)
         axes: list[int | str | None] = []
         for size in shape:
-            if size is not None and type(size) is not int and size not in labels and name in are_inputs:
+            if size is None or type(size) is int:
+                axes.append(size)
+                continue
+            if size not in labels and name in are_inputs:
                 labels[size] = _new_label(set(labels.values()))
-            axes.append(size if size is None or type(size) is int else labels.get(size))
+            axes.append(labels.get(size))
         declared.append(helper.make_tensor_value_info(name, dtype_code(dtype), axes))
     return declared
 

@@ -12,6 +12,7 @@ from onnxlens_builtin.samples.picture_input import CONFIGS, PictureInput, no_con
 from onnxlens_builtin.samples.placing import POSTPROCESSING, PREPROCESSING, Placing, Sides
 from onnxlens_builtin.transforms.ends.building import Addition, require_opset
 from onnxlens_builtin.transforms.ends.ports import declarations, keep_only, keep_task, note_ends
+from onnxlens_builtin.transforms.rewriting import indices
 
 _RAW = "raw_image"
 _HAS_ANTIALIAS = 18  # the opset
@@ -112,8 +113,8 @@ def _for_each_channel(values: object) -> Array:
 def _with_leading(draft: Addition, leading: list[int], sides: Sides) -> str | Array:
     numbers = draft.numbers(sides, "int64")
     if isinstance(numbers, str):
-        return draft.Concat(np.array(leading, np.int64), numbers, axis=0)
-    return np.array([*leading, *numbers], np.int64)
+        return draft.Concat(indices(*leading), numbers, axis=0)
+    return indices(*leading, *numbers)
 
 
 def _pads(draft: Addition, before: Sides, after: Sides) -> str:
