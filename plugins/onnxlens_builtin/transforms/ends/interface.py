@@ -21,20 +21,24 @@ _MOVING = "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Trans
 _MOVES_INTEGERS = 10  # the opset
 
 
-def _flag(help: str, metavar: str) -> dict[str, str]:
-    return {"help": help, "metavar": metavar}
-
-
 @dataclass(frozen=True)
 class InterfaceOptions:
-    rename: Mapping[str, str] = field(default_factory=dict, metadata=_flag("Rename an input or an output.", "OLD=NEW"))
+    rename: Mapping[str, str] = field(
+        default_factory=dict, metadata={"help": "Rename an input or an output.", "metavar": "OLD=NEW"}
+    )
     retype: Mapping[str, str] = field(
-        default_factory=dict, metadata=_flag("Give one another type, or all of a type: int64=int32.", "NAME=TYPE")
+        default_factory=dict,
+        metadata={
+            "help": "Set the type of an input or output, or of all that have one type: int64=int32.",
+            "metavar": "NAME=TYPE",
+        },
     )
     expose: tuple[str, ...] = field(
-        default=(), metadata=_flag("Also return this value, or what leaves this node or module.", "VALUE")
+        default=(), metadata={"help": "Also return this value, or what leaves this node or module.", "metavar": "VALUE"}
     )
-    metadata: Mapping[str, str] = field(default_factory=dict, metadata=_flag("Set an entry.", "KEY=VALUE"))
+    metadata: Mapping[str, str] = field(
+        default_factory=dict, metadata={"help": "Set an entry of the model's metadata.", "metavar": "KEY=VALUE"}
+    )
 
 
 def _apply(editor: Editor, options: InterfaceOptions) -> None:

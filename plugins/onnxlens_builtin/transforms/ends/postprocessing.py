@@ -35,7 +35,7 @@ class PostprocessingOptions:
     pooling: Literal["mean", "first", "last", "max"] | None = field(
         default=None,
         metadata={
-            "help": "How tokens are pooled: as the folder says, or by the mean.",
+            "help": "How tokens are pooled into one embedding. By default as the model's folder says, or else mean.",
             "metavar": "mean|first|last|max",
         },
     )

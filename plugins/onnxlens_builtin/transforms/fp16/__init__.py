@@ -19,7 +19,7 @@ _STATE_INPUT = 4  # from here on, a recurrent layer's inputs are the caller's
 
 @dataclass(frozen=True)
 class HalfOptions(GoalOptions):
-    weights_only: bool = field(default=False, metadata={"help": "Halve the file, and still compute in float32."})
+    weights_only: bool = field(default=False, metadata={"help": "Store weights in float16; compute in float32."})
     keep_io: bool = field(default=True, metadata={"help": "Keep float32 inputs and outputs.  [default: keep]"})
 
     def __post_init__(self) -> None:

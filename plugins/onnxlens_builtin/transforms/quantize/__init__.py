@@ -42,21 +42,25 @@ _NOTABLE = 0.02  # of the MACs
 @dataclass(frozen=True)
 class QuantizeOptions(GoalOptions):
     static: bool = field(default=False, metadata={"help": "Calibrate activations on the samples, in QDQ form."})
-    bits: Literal[8, 4] = field(default=8, metadata={"help": "4 stores weights in blocks.", "metavar": "8|4"})
+    bits: Literal[8, 4] = field(
+        default=8, metadata={"help": "How many bits each weight gets. 4-bit ones lie in blocks.", "metavar": "8|4"}
+    )
     mixed: bool = field(default=False, metadata={"help": "With --bits 4: layers that are left alone get 8 bits."})
     scales: Literal["auto", "token", "tensor"] = field(
         default="token",
-        metadata={"help": "What has a scale: each token, each tensor, or auto by layer.", "metavar": "HOW"},
+        metadata={"help": "Scale activations per token, per tensor, or auto for each layer.", "metavar": "HOW"},
     )
     smoothing: float = field(
-        default=0.5, metadata={"help": "Without --static: how far to even out channels; 0 is off.", "metavar": "ALPHA"}
+        default=0.5,
+        metadata={"help": "Without --static: SmoothQuant's strength, from 0 (off) to 1.", "metavar": "ALPHA"},
     )
-    clip: bool = field(default=False, metadata={"help": "With --static: give up rare extremes for finer steps."})
+    clip: bool = field(default=False, metadata={"help": "With --static: clip outliers from activations' ranges."})
     symmetric: bool = field(
         default=False, metadata={"help": "With --static: int8 with zero points of 0, for TensorRT and many NPUs."}
     )
     target: Literal["any", "vnni", "arm"] = field(
-        default="any", metadata={"help": "With VNNI or on ARM, weights get 8 bits, not 7.", "metavar": "any|vnni|arm"}
+        default="any",
+        metadata={"help": "The CPUs that will run it. vnni and arm allow 8 bits, not 7.", "metavar": "any|vnni|arm"},
     )
     only: tuple[str, ...] = field(
         default=(), metadata={"help": "Quantize only the layers of this op, such as Conv.", "metavar": "OP"}
