@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 
 from onnx import NodeProto
 
-from onnxlens.api import Editor, GraphEditor, Unsuitable, attributes, require
+from onnxlens.api import Editor, GraphEditor, Unsuitable, Weight, attributes, require
 
 _WITHOUT_FORM = {"Einsum": [-1], "GRU": [1, 2], "RNN": [1, 2]}
 _WEIGHT_INPUTS = {"Conv": [1], "ConvTranspose": [1], "Gather": [0], "Gemm": [1], "LSTM": [1, 2], "MatMul": [1]}
@@ -112,7 +112,7 @@ def find_layers(editor: Editor, form: Form, left: Callable[[str, str], None] = l
 
 def _other_weights(editor: Editor, seen: Container[int]) -> Iterator[tuple[str, str]]:
     """Each notable float32 matrix that is no layer's, and the op that reads it."""
-    last_readers = {}
+    last_readers: dict[int, tuple[Weight, NodeProto]] = {}
     for graph in editor.graphs():
         for node in graph.nodes():
             weights = (graph.tensor(name).weight for name in node.input if name)
