@@ -40,12 +40,20 @@ def _best_span(run: Run, claim: Claim) -> _Span:
     scores = np.concatenate([run.outputs[name] for name in claim.outputs]).astype(np.float64)
     if run.mask is not None and run.mask.shape == scores.shape[1:]:
         scores = scores[:, run.mask]
+    if not scores.size:  # the sample is all padding
+        return _Span(0, 0, scores)
     ends = np.lib.stride_tricks.sliding_window_view(np.r_[scores[1], np.full(_LONGEST - 1, -np.inf)], _LONGEST)
     start, length = divmod(int(np.argmax(scores[0][:, None] + ends)), _LONGEST)
     return _Span(start, start + length, scores)
 
 
+def _kept(expected: _Span, got: _Span) -> tuple[bool, int] | None:
+    return ((expected.start, expected.end) == (got.start, got.end), 1) if expected.scores.size else None
+
+
 def _loss(expected: _Span, got: _Span) -> float:
+    if not expected.scores.size:
+        return 0.0
     roots = [np.exp((each.scores - each.scores.max(1, keepdims=True)) / 4) for each in (expected, got)]
     before, after = (each / np.linalg.norm(each, axis=1, keepdims=True) for each in roots)
     return float(np.sum((before - after) ** 2))
@@ -56,7 +64,7 @@ TASKS = [
         name="answer-span",
         claims=_claims,
         answer=_best_span,
-        metrics=[Metric(name="spans", compare=lambda a, b: (a[:2] == b[:2], 1), counts="spans", default=0.95)],
+        metrics=[Metric(name="spans", compare=_kept, counts="spans", default=0.95)],
         proxy=_loss,
     )
 ]

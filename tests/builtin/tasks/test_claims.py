@@ -143,6 +143,15 @@ def test_a_sample_that_is_all_padding_takes_no_neighbours_from_the_others():
     assert report.outputs.answers.metrics["neighbours"].value == 1
 
 
+def test_a_sample_that_is_all_padding_has_no_span():
+    body = "start_logits = Neg(x) end_logits = Abs(x)"
+    proto = model(f"(float[n,s] x, int64[n,s] attention_mask) => (start_logits, end_logits) {{ {body} }}")
+    mask = np.ones((20, 5), np.int64)
+    mask[7] = 0
+    report = onnxlens.diff(proto, proto, run=True, inputs={"x": floats(20, 5), "attention_mask": mask})
+    assert str(report.outputs.answers.metrics["spans"]) == "19 of 19 spans kept"
+
+
 @pytest.mark.parametrize("code", [1, 5])
 def test_ids_are_labels_in_any_type(code):
     text = f"(float[n,8] x) => (y) {{a = ArgMax<axis=1>(x) g = Gather(ids, a) y = Cast<to={code}>(g)}}"
