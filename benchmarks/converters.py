@@ -26,6 +26,7 @@ def fused_and_dynamic(export, made, feeds):
     from onnxruntime.transformers.optimizer import optimize_model
 
     fused = optimize_model(str(export / "model.onnx"), model_type="bert", opt_level=0)
+    fused.model.opset_import.add(domain="com.microsoft", version=1)  # it leaves that out, and the quantizer needs it
     quantize_dynamic(fused.model, made / "model.onnx", extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
 
 

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import itertools
+import json
 from pathlib import Path
 
 import numpy as np
@@ -123,13 +124,15 @@ class Paragraphs:
     """Each is fed token by token through the cache, as when a model writes."""
 
     def __init__(self, export, path):
+        config = json.loads((export / "config.json").read_text())
+        head_size = config["hidden_size"] // config["num_attention_heads"]
+        self.empty = np.zeros((1, config["num_key_value_heads"], 0, head_size), np.float32)
         lines = path.read_text("utf-8").splitlines()
         self.feeds = [encoding.ids for encoding in tokenizer_of(export).encode_batch(lines)]
         self.title = f"perplexity on {sum(len(tokens) - 1 for tokens in self.feeds):,} tokens"
 
     def answer(self, session, tokens):
-        pasts = [each for each in session.get_inputs() if each.name.startswith("past")]
-        cache = {each.name: np.zeros((1, each.shape[1], 0, each.shape[3]), np.float32) for each in pasts}
+        cache = {each.name: self.empty for each in session.get_inputs() if each.name.startswith("past")}
         names = [each.name.replace("present", "past_key_values") for each in session.get_outputs()]
         losses = []
         for place, (token, following) in enumerate(itertools.pairwise(tokens)):
