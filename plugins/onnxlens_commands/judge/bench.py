@@ -20,12 +20,12 @@ from onnxlens_commands.judge.differences import Differences, Results, arrays_in,
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.padding import FIXED_BATCH, Padder
 from onnxlens_commands.judge.readings import Reading, choose_readings
-from onnxlens_commands.judge.rounding import judged_session
+from onnxlens_commands.judge.rounding import judged_form
 from onnxlens_commands.judge.rows import Feed, Layout
 from onnxlens_commands.judge.scoring import Compared, Sheet
 from onnxlens_commands.judge.seeding import random_nodes
 from onnxlens_commands.judge.shares import Case, Shares, label_of_row
-from onnxlens_commands.judge.verification import Tolerance, original_fails
+from onnxlens_commands.judge.verification import Tolerance, original_fails, running
 
 _ANSWERS_IN_MEMORY = 64 << 20
 _BATCH = 8
@@ -36,10 +36,6 @@ _SAME_DB = 60
 
 class OriginalFails(UsageError):
     """The message says on what, and what would help."""
-
-
-class FailsInBatch(Exception):
-    """The candidate does not run on a batch that the original runs."""
 
 
 class Sheets(NamedTuple):
@@ -58,6 +54,11 @@ class Plan(NamedTuple):
     readings: Sequence[Reading]
     padder: Padder
     batch: int
+
+    @property
+    def batch_way(self) -> str:
+        """What a report calls that way of running the model."""
+        return f"in {'padded ' if self.padder.kind == 'padded' else ''}batches of {self.batch}"
 
 
 class Bench:
@@ -213,12 +214,8 @@ class Bench:
         if not known or not layout.holds(known[1], rows) or not takes(known[0]):
             return []
         feed, expected = known
-        try:
+        with running(f"{self.plan.batch_way.capitalize()}, the result"):
             actual = self.run_candidate(session, feed, expected)
-        except OutOfMemory:
-            raise
-        except (RunError, Crash) as error:
-            raise FailsInBatch(str(error)) from error
         return list(zip(layout.runs(feed, expected, rows), layout.runs(feed, actual, rows), strict=True))
 
     def first_that_runs(self, key: Hashable, attempts: Iterable[Feed]) -> tuple[Feed, Results] | None:
@@ -240,20 +237,25 @@ class Bench:
 
     def run_original(self, feed: Feed, sample: str | None = None) -> Results:
         """Raises `OriginalFails`."""
-        self._session = self._session or judged_session(self._original.view)
+        before = self.original_seconds
+        results: Results = self.with_original(lambda session: session.run(feed), sample)
+        if sample:
+            self.run_seconds = self.original_seconds - before
+            require_answer(sample, feed, results)
+        return results
+
+    def with_original(self, work: Callable[[Any], Any], sample: str | None = None) -> Any:
+        """`work` gets the original's session. Raises `OriginalFails`."""
+        self._session = self._session or self.session(*judged_form(self._original.view))
         start = perf_counter()
         try:
-            results = self._session.run(feed)
+            return work(self._session)
         except (OutOfMemory, NotInstalled):
             raise
         except (RunError, Crash) as error:
             raise OriginalFails(original_fails(error, sample)) from error
-        seconds = perf_counter() - start
-        self.original_seconds += seconds
-        if sample:
-            self.run_seconds = seconds
-            require_answer(sample, feed, results)
-        return results
+        finally:
+            self.original_seconds += perf_counter() - start
 
     def _remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
         if key in self._remembered:

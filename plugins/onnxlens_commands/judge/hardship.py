@@ -7,26 +7,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from onnxlens.model.view import ModelView
-from onnxlens.support.errors import Crash, OutOfMemory, RunError
 from onnxlens_commands.judge.answers import Score
 from onnxlens_commands.judge.bench import Bench
 from onnxlens_commands.judge.goals import Demand, Goal
 from onnxlens_commands.judge.rounding import judged_session
 from onnxlens_commands.judge.rows import Feed
-from onnxlens_commands.judge.verification import OutputError, Verification, does_not_run
+from onnxlens_commands.judge.verification import Fault, OutputError, Verification, running
 
 SLACK = 4  # times the loss on the samples, as such inputs are harder on any quantized model
-
-
-class Hardship(NamedTuple):
-    """What one kind of input showed."""
-
-    kind: str
-    failure: Verification | None
-    demands: Sequence[Demand] = ()
 
 
 def under_hardship(
@@ -36,13 +26,17 @@ def under_hardship(
     takes: Callable[[Feed], bool],
     typical: Verification,
     goal: Goal,
-) -> Iterator[Hardship]:
-    """`typical` has the candidate's figures on the samples."""
+) -> dict[str, Sequence[Demand]]:
+    """By each kind of input that was tried, what must hold. `typical` has the figures on the samples.
+
+    Raises `Fault` if the candidate does not run, or an output is not whole.
+    """
     layout, readings, *_ = bench.plan
     usual = {output.name: output for output in typical.outputs}
     in_order = {
         name for task, claim in readings if not (task.any_length or task.is_incidental) for name in claim.outputs
     }
+    tried: dict[str, Sequence[Demand]] = {}
     for kind, attempts in hard_inputs:
         if bench.is_random:
             bench.close()
@@ -52,25 +46,17 @@ def under_hardship(
             continue
         feed, expected = known
         way = f"on {kind} inputs"
-        try:
-            with judged_session(candidate) as session:
-                actual = bench.run_candidate(session, feed, expected)
-        except OutOfMemory:
-            raise
-        except (RunError, Crash) as error:
-            yield Hardship(kind, does_not_run(error, way))
-            return
+        with running(f"{way.capitalize()}, the result"), judged_session(candidate) as session:
+            actual = bench.run_candidate(session, feed, expected)
         differences = bench.new_sheet().differences
         before, after = (layout.runs(feed, results, 1)[0] for results in (expected, actual))
         differences.add(feed, before.outputs, after.outputs)
         outputs = [output for output in differences.outputs if output.name in in_order]
-        for output in (output for output in outputs if output.problem):
-            reason = f"{way.capitalize()}, the output '{output.name}' {output.problem}."
-            yield Hardship(kind, Verification(status="failed", reason=reason))
-            return
-        yield Hardship(
-            kind, None, [each for output in outputs for each in _demands(output, usual[output.name], goal, way)]
-        )
+        for output in outputs:
+            if output.problem:
+                raise Fault(f"{way.capitalize()}, the output '{output.name}' {output.problem}")
+        tried[kind] = [each for output in outputs for each in _demands(output, usual[output.name], goal, way)]
+    return tried
 
 
 def _demands(hard: OutputError, usual: OutputError, goal: Goal, way: str) -> Iterator[Demand]:

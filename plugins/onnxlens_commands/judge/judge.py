@@ -6,6 +6,7 @@ import math
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
 from time import perf_counter
 from typing import Self
 
@@ -15,13 +16,13 @@ from onnxlens.runtime.measure import subgraphs_not_run
 from onnxlens.runtime.session import Session
 from onnxlens.shapes.binding import declared_axes
 from onnxlens.sized_model import SizedModel
-from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, UsageError, unknown_name
+from onnxlens.support.errors import RunError, UsageError, unknown_name
 from onnxlens.support.progress import Progress
 from onnxlens.support.text import capped, plural
 from onnxlens_commands.folders.parting import front_of
 from onnxlens_commands.generation.ports import has_blank_caches
 from onnxlens_commands.judge.answers import ALONE
-from onnxlens_commands.judge.bench import Bench, FailsInBatch, OriginalFails, Sheets
+from onnxlens_commands.judge.bench import Bench, OriginalFails, Sheets
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.goals import AGREE, Goal, label_metrics
 from onnxlens_commands.judge.hardship import under_hardship
@@ -31,7 +32,7 @@ from onnxlens_commands.judge.rounding import deployed_form, is_worth_packing, ju
 from onnxlens_commands.judge.rows import Feed
 from onnxlens_commands.judge.saturation import target_notes
 from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Case, Shares, count_rows, evenly
-from onnxlens_commands.judge.verification import Coverage, Tolerance, Verification, does_not_run
+from onnxlens_commands.judge.verification import Coverage, Fault, Tolerance, Verification, running
 from onnxlens_commands.judge.writing import WritingBench, generation_of
 from onnxlens_commands.judge.writing_hardship import writing_hardship
 from onnxlens_commands.timing.deadline import Deadline
@@ -189,21 +190,18 @@ class Judge:
         if _is_stored_answer(candidate) or self.focus.only_as_given or found.coverage is None:
             return found
         typical = self.measure(candidate, self.shares.all)
+        try:
+            if isinstance(self.bench, WritingBench):
+                tried = writing_hardship(self.bench, candidate, self.shares.all, typical)
+            else:
+                takes = partial(self._takes, candidate)
+                tried = under_hardship(self.bench, candidate, self._hard_inputs, takes, typical, goal)
+        except Fault as fault:
+            return Verification(status="failed", reason=f"{fault}.")
         has_own_measure = self.focus.drops or "agree" in goal.asked
-        if isinstance(self.bench, WritingBench):
-            trials = writing_hardship(self.bench, candidate, self.shares.all, typical)
-        else:
-            takes = partial(self._takes, candidate)
-            trials = under_hardship(self.bench, candidate, self._hard_inputs, takes, typical, goal)
-        demands = list(found._demands)
-        kinds = list(found.coverage.variants)
-        for kind, failure, own in trials:
-            if failure:
-                return failure
-            demands += [] if has_own_measure else own
-            kinds.append(kind)
-        found = replace(found, coverage=replace(found.coverage, variants=tuple(kinds)))
-        return with_demands(found, demands)
+        demands = () if has_own_measure else chain.from_iterable(tried.values())
+        coverage = replace(found.coverage, variants=(*found.coverage.variants, *tried))
+        return with_demands(replace(found, coverage=coverage), [*found._demands, *demands])
 
     @cached_property
     def _hard_inputs(self) -> list[tuple[str, Sequence[Feed]]]:
@@ -213,18 +211,15 @@ class Judge:
     def measure(self, candidate: ModelView, cases: Sequence[Case], on_cpu: bool = False) -> Verification:
         """The figures. It is "verified" if they could be measured, whatever they are."""
         try:
-            parts = list(self._compared(candidate, cases, on_cpu))
+            with running():
+                parts = list(self._compared(candidate, cases, on_cpu))
         except OriginalFails as error:
             return Verification(status="not verified", reason=str(error))
-        except (OutOfMemory, NotInstalled):
-            raise
-        except FailsInBatch as error:
-            return does_not_run(error, self._batch_way)
-        except (RunError, Crash) as error:
-            return does_not_run(error)
+        except Fault as fault:
+            return Verification(status="failed", reason=f"{fault}.")
         was_batched = any(part.batched for part in parts)
         feels_batch = any(part.batched not in (None, part.alone) for part in parts)
-        sheets = {way: self.bench.new_sheet() for way in (ALONE, self._batch_way)[: 1 + feels_batch]}
+        sheets = {way: self.bench.new_sheet() for way in (ALONE, self.bench.plan.batch_way)[: 1 + feels_batch]}
         for part in parts:
             for sheet, own in zip(sheets.values(), (part.alone, part.batched or part.alone), strict=False):
                 sheet.absorb(own)
@@ -242,7 +237,7 @@ class Judge:
             variants=(self.bench.plan.padder.kind,) if was_batched else (),
             nearly_constant=sheets[ALONE].differences.nearly_constant,
         )
-        headline = self._batch_way if self.focus.batch and feels_batch else ALONE
+        headline = self.bench.plan.batch_way if self.focus.batch and feels_batch else ALONE
         return replace(recorded(sheets, headline), coverage=coverage)
 
     def typical_loss(self, candidate: ModelView, cases: Sequence[Case]) -> float:
@@ -282,11 +277,6 @@ class Judge:
                 return False
         return not _is_stored_answer(candidate)
 
-    @property
-    def _batch_way(self) -> str:
-        plan = self.bench.plan
-        return f"in {'padded ' if plan.padder.kind == 'padded' else ''}batches of {plan.batch}"
-
     def _notes(self, was_batched: bool, feels_batch: bool) -> Iterator[str]:
         yield from self.original.sizes.sample_notes
         if isinstance(self.bench, WritingBench):
@@ -296,9 +286,8 @@ class Judge:
         if self.shares.repeats:
             yield f"{plural(self.shares.repeats, 'sample')} repeated another, and did not count"
         if was_batched:
-            yield f"{self._batch_way}, " + (
-                "outputs are not quite those of each sample alone" if feels_batch else "outputs are as they are alone"
-            )
+            how = "not quite those of each sample alone" if feels_batch else "as they are alone"
+            yield f"{self.bench.plan.batch_way}, outputs are {how}"
 
     def not_run_in(self, model: ModelView) -> dict[str, Sequence[Node]]:
         """The nodes of each branch that no sample takes."""

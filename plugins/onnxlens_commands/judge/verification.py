@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from onnxlens.support.errors import UsageError
+from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, UsageError
 from onnxlens_commands.judge.answers import Answers
 from onnxlens_commands.judge.goals import Demand
 
@@ -163,10 +164,23 @@ def answers_of(verification: Verification | None) -> dict[str, Any] | None:
     return verification.answers._plain() if verification and verification.answers else None
 
 
-def does_not_run(error: Exception | str, way: str = "") -> Verification:
-    """The verdict on a result that the runtime fails on."""
-    subject = f"{way.capitalize()}, the result" if way else "The result"
-    return Verification(status="failed", reason=f"{subject} does not run. {str(error).rstrip('.')}.")
+class Fault(Exception):
+    """How the result is wrong, in a sentence that lacks its full stop, and the outputs that show it."""
+
+    def __init__(self, reason: str, outputs: tuple[OutputError, ...] = ()) -> None:
+        super().__init__(reason)
+        self.outputs = outputs
+
+
+@contextmanager
+def running(subject: str = "The result") -> Iterator[None]:
+    """Around a run of the result. Raises `Fault` if the runtime fails on it, unless the machine is to blame."""
+    try:
+        yield
+    except (OutOfMemory, NotInstalled):
+        raise
+    except (RunError, Crash) as error:
+        raise Fault(f"{subject} does not run. {str(error).rstrip('.')}") from error
 
 
 def original_fails(error: Exception, sample: str | None = None) -> str:

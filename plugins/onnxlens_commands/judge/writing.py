@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from statistics import fmean
-from time import perf_counter
 from typing import Any
 
 from onnxlens.answers.task import Run
@@ -17,21 +16,19 @@ from onnxlens.model.storage import Array, Model
 from onnxlens.runtime.hosted import Setup
 from onnxlens.runtime.session import Session
 from onnxlens.sized_model import SizedModel
-from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, UsageError
+from onnxlens.support.errors import UsageError
 from onnxlens_commands.folders.parting import front_of, in_one_run, is_joined
 from onnxlens_commands.generation.script import Prompt, Written
 from onnxlens_commands.generation.writer import Generation, Writer
 from onnxlens_commands.judge.answers import Texts
-from onnxlens_commands.judge.bench import Bench, OriginalFails, Plan, Sheets
+from onnxlens_commands.judge.bench import Bench, Plan, Sheets
 from onnxlens_commands.judge.differences import Differences, Results
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.padding import Padder
 from onnxlens_commands.judge.readings import choose_readings
-from onnxlens_commands.judge.rounding import judged_form
 from onnxlens_commands.judge.rows import Feed, Layout
 from onnxlens_commands.judge.scoring import Compared, Sheet
 from onnxlens_commands.judge.shares import Case
-from onnxlens_commands.judge.verification import original_fails
 
 _TASK = "generation"
 _EXAMPLES = 3
@@ -95,20 +92,6 @@ class WritingBench(Bench):
         prompt, written, _ = self.expected(case)
         record = partial(self.generation.step_feeds, prompt=prompt, tokens=written.tokens[:-1])
         return list(self._remember((id(case), "feeds"), partial(self.with_original, record, case.sample.name)))
-
-    def with_original(self, work: Callable[[Writer], Any], sample: str | None = None) -> Any:
-        """Raises `OriginalFails`."""
-        self._session = self._session or self.session(*judged_form(self._original.view))
-        assert isinstance(self._session, Writer)
-        start = perf_counter()
-        try:
-            return work(self._session)
-        except (OutOfMemory, NotInstalled):
-            raise
-        except (RunError, Crash) as error:
-            raise OriginalFails(original_fails(error, sample)) from error
-        finally:
-            self.original_seconds += perf_counter() - start
 
     def expected(self, case: Case) -> tuple[Prompt, Written, Array]:
         """The original's answer, with the scores of its steps."""

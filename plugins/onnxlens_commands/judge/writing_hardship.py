@@ -10,14 +10,14 @@ import numpy as np
 
 from onnxlens.model.storage import Array
 from onnxlens.model.view import ModelView
-from onnxlens.support.errors import Crash, OutOfMemory, RunError
 from onnxlens_commands.generation.writer import Writer
 from onnxlens_commands.judge.bench import OriginalFails
-from onnxlens_commands.judge.hardship import SLACK, Hardship
+from onnxlens_commands.judge.goals import Demand
+from onnxlens_commands.judge.hardship import SLACK
 from onnxlens_commands.judge.rounding import judged_form
 from onnxlens_commands.judge.rows import Feed
 from onnxlens_commands.judge.shares import Case, evenly
-from onnxlens_commands.judge.verification import Verification, does_not_run
+from onnxlens_commands.judge.verification import Fault, Verification, running
 from onnxlens_commands.judge.writing import WritingBench
 
 _BATCH = 4
@@ -36,8 +36,8 @@ class _Trial(NamedTuple):
 
 def writing_hardship(
     bench: WritingBench, candidate: ModelView, cases: Sequence[Case], typical: Verification
-) -> Iterator[Hardship]:
-    """Its scores may be no further from the original's than a few times as far as on the same samples alone."""
+) -> dict[str, Sequence[Demand]]:
+    """As `under_hardship`. Its scores may be only a few times as far from the original's as on the samples alone."""
     answers = [bench.expected(case)[:2] for case in evenly(cases, _BATCH)]
     feeds = [prompt.feed for prompt, _ in answers]
     texts = [written.tokens[:-1] for _, written in answers]
@@ -50,22 +50,18 @@ def writing_hardship(
         prompt, written = answers[0]
         trials.append(("later step", _Trial(prompt.feed, [written.tokens[:2]], 1)))
     known = typical.answers.metrics.get("kl") if typical.answers else None
+    tried: dict[str, Sequence[Demand]] = {}
     with bench.session(*judged_form(candidate)) as writer:
         usual = max(np.mean([_divergence(bench, writer, each) for each in alone]), (known and known.value) or 0)
         for kind, trial in trials:
-            way = "on long inputs" if kind == "long" else f"in a {kind}"
-            try:
+            way = "On long inputs" if kind == "long" else f"In a {kind}"
+            with suppress(OriginalFails), running(f"{way}, the result"):
                 divergence = _divergence(bench, writer, trial)
-            except OriginalFails:
-                continue
-            except OutOfMemory:
-                raise
-            except (RunError, Crash) as error:
-                yield Hardship(kind, does_not_run(error, way))
-                return
-            reason = f"{way.capitalize()}, its kl is {divergence:.2g}, and on the samples alone it is {usual:.2g}."
-            is_sound = divergence <= SLACK * usual + _HARMLESS
-            yield Hardship(kind, None if is_sound else Verification(status="failed", reason=reason))
+                is_sound = divergence <= SLACK * usual + _HARMLESS
+                if not is_sound:
+                    raise Fault(f"{way}, its kl is {divergence:.2g}, and on the samples alone it is {usual:.2g}")
+                tried[kind] = ()
+    return tried
 
 
 def _trials(bench: WritingBench, alone: Sequence[_Trial]) -> Iterator[tuple[str, _Trial]]:

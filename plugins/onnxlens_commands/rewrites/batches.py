@@ -14,11 +14,18 @@ from onnxlens.model.storage import Array
 from onnxlens.runtime.measure import subgraphs_not_run
 from onnxlens.runtime.session import Session
 from onnxlens.sized_model import SizedModel
-from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, UsageError
+from onnxlens.support.errors import Crash, NotInstalled, RunError, UsageError
 from onnxlens_commands.judge.differences import Differences, Results, arrays_in
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.rounding import deployed_form
-from onnxlens_commands.judge.verification import Coverage, OutputError, Tolerance, Verification, original_fails
+from onnxlens_commands.judge.verification import (
+    Coverage,
+    Fault,
+    Tolerance,
+    Verification,
+    original_fails,
+    running,
+)
 from onnxlens_commands.rewrites.batch_trials import Batches, Feed, Group
 from onnxlens_commands.rewrites.comparison import MAX_OPTIMIZED_BYTES, unoptimised_session
 from onnxlens_commands.rewrites.verify import computes_in_half
@@ -40,14 +47,6 @@ class _Run(NamedTuple):
 
     group: Group
     expected: Sequence[Results]
-
-
-class _Fault(Exception):
-    """How the result is wrong, and the outputs that show it."""
-
-    def __init__(self, reason: str, outputs: tuple[OutputError, ...] = ()) -> None:
-        super().__init__(reason)
-        self.outputs = outputs
 
 
 class _Comparison:
@@ -89,7 +88,7 @@ class _Comparison:
                 try:
                     # They are reversed, so that none is where the original had it.
                     self._check(run, range(rows)[::-1][:count])
-                except _Fault as fault:
+                except Fault as fault:
                     if fault.outputs and self._is_random(run):
                         return Verification(status="not verified", reason=_RANDOM)
                     reason = f"{fault}, in a batch of {count} with {group.trial.sample or group.trial.contents}."
@@ -123,7 +122,7 @@ class _Comparison:
         raise errors[0] if errors else RunError("There is nothing new to try")
 
     def _check(self, run: _Run, picked: Sequence[int]) -> None:
-        """Raises `_Fault` if the result is wrong on a batch of these of the group's samples."""
+        """Raises `Fault` if the result is wrong on a batch of these of the group's samples."""
         self._counts.append(len(picked))
         feed = self._batches.stacked(run.group.feeds, picked)
         results = self._result(feed)
@@ -132,22 +131,18 @@ class _Comparison:
         is_exact = strict.add(feed, expected, actual)
         is_close = self._differences.add(feed, expected, actual, is_typical=not run.group.trial.is_extreme)
         if not is_exact and not (is_close and self._is_rounding(run, picked, results)):
-            raise _Fault("Outputs differ from those of each sample alone", strict.outputs)
+            raise Fault("Outputs differ from those of each sample alone", strict.outputs)
         self._rounds_by_batch |= not is_exact
         if self._can_optimize and not self._agrees_optimized(run, picked, feed):
-            raise _Fault("With ONNX Runtime's default optimisation, the result fails or its outputs differ")
+            raise Fault("With ONNX Runtime's default optimisation, the result fails or its outputs differ")
 
     def _is_random(self, run: _Run) -> bool:
         feed = run.group.feeds[0]
         return not self._strict().add(feed, run.expected[0], self._old.run(feed))
 
     def _result(self, feed: Feed) -> Results:
-        try:
+        with running():
             return self._new.run(feed)
-        except OutOfMemory:
-            raise
-        except (RunError, Crash) as error:
-            raise _Fault(f"The result does not run. {str(error).rstrip('.')}") from error
 
     def _is_rounding(self, run: _Run, picked: Sequence[int], results: Results) -> bool:
         """Whether a small error comes only from kernels that sum in another order for a batch.

@@ -19,7 +19,7 @@ from onnxlens.runtime.hosted import Setup
 from onnxlens.runtime.measure import subgraphs_not_run
 from onnxlens.runtime.session import Session
 from onnxlens.sized_model import SizedModel
-from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, SizeError, UsageError
+from onnxlens.support.errors import Crash, NotInstalled, RunError, SizeError, UsageError
 from onnxlens.support.progress import Progress
 from onnxlens_commands.judge.differences import Differences, Results, arrays_in, require_answer
 from onnxlens_commands.judge.focus import Focus
@@ -29,7 +29,7 @@ from onnxlens_commands.judge.rounding import deployed_form, judged_session, need
 from onnxlens_commands.judge.rows import Feed, row_count
 from onnxlens_commands.judge.saturation import target_notes
 from onnxlens_commands.judge.seeding import seeded
-from onnxlens_commands.judge.verification import Coverage, Tolerance, Verification, original_fails
+from onnxlens_commands.judge.verification import Coverage, Fault, Tolerance, Verification, original_fails, running
 from onnxlens_commands.rewrites.evaluating import NOTE, Evaluator
 from onnxlens_commands.rewrites.trials import (
     Attempts,
@@ -122,17 +122,10 @@ class Comparison:
             try:
                 if not self._agree(trial, expected):
                     faults.append((self._tried[-1], "Outputs differ beyond the tolerance"))
-                elif (
-                    self._is_rewrite
-                    and self._can_optimize
-                    and not faults
-                    and (fault := self._optimized_fault(trial, expected))
-                ):
-                    return self._failed(trial, f"With ONNX Runtime's default optimisation, {fault}")
-            except OutOfMemory:
-                raise
-            except (RunError, Crash) as error:
-                return self._failed(trial, f"The result does not run. {str(error).rstrip('.')}")
+                elif self._is_rewrite and self._can_optimize and not faults:
+                    self._check_optimized(trial, expected)
+            except Fault as fault:
+                return self._failed(trial, str(fault))
         found = Verification(
             status="verified",
             outputs=self._differences.outputs,
@@ -155,7 +148,8 @@ class Comparison:
     def _agree(self, trial: Trial, expected: Results) -> bool:
         if self._before.sizes.samples:
             require_answer(trial.sample or self._before.sizes.samples[0].name, trial.feed, expected)
-        actual = self._answer(self._new, trial, expected)
+        with running():
+            actual = self._answer(self._new, trial, expected)
         self._found_nothing &= not any(array.size for name in self._judged for array in arrays_in(expected[name]))
         is_typical = self._is_typical(trial)
         graph = self._before.view.graph
@@ -231,28 +225,24 @@ class Comparison:
                 errors.append(error)
         raise errors[0] if errors else RunError("There is nothing new to try")
 
-    def _optimized_fault(self, trial: Trial, expected: Results) -> str | None:
-        """Fused kernels round differently, so this finds only gross faults, and only where the original has none."""
+    def _check_optimized(self, trial: Trial, expected: Results) -> None:
+        """Fused kernels round differently, so this raises only for a gross `Fault`, and if the original has none."""
+        fault = self._gross_fault(self._fast_new, trial, expected)
+        if fault and not self._gross_fault(self._fast_old, trial, expected):
+            raise Fault(f"With ONNX Runtime's default optimisation, {fault}")
 
-        def fault(run: Runner) -> str | None:
-            try:
+    def _gross_fault(self, run: Runner, trial: Trial, expected: Results) -> str | None:
+        try:
+            with running("the result"):
                 outputs = self._answer(run, trial, expected)
-            except OutOfMemory:
-                raise
-            except (RunError, Crash) as error:
-                return f"the result does not run. {str(error).rstrip('.')}"
-            differences = self._blank(Tolerance(loose=True))
-            strict = self._blank(self._tolerance)
-            if any(each.add(trial.feed, expected, outputs, is_typical=False) for each in (differences, strict)):
-                return None
-            worst = max(
-                differences.outputs, key=lambda output: (not output.within_tolerance, output.largest_error or 0)
-            )
-            by = f" ('{worst.name}' by {worst.largest_error:.3g}; --atol allows more)" if worst.largest_error else ""
-            return f"outputs differ{by}"
-
-        found = fault(self._fast_new)
-        return found if found and not fault(self._fast_old) else None
+        except Fault as fault:
+            return str(fault)
+        loose, strict = self._blank(Tolerance(loose=True)), self._blank(self._tolerance)
+        if any(each.add(trial.feed, expected, outputs, is_typical=False) for each in (loose, strict)):
+            return None
+        worst = max(loose.outputs, key=lambda output: (not output.within_tolerance, output.largest_error or 0))
+        by = f" ('{worst.name}' by {worst.largest_error:.3g}; --atol allows more)" if worst.largest_error else ""
+        return f"outputs differ{by}"
 
     def _coverage(self, optimized: bool) -> Coverage:
         sizes = defaultdict(set)
