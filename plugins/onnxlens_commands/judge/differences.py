@@ -9,10 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from onnxlens.model.graph import Graph
 from onnxlens.model.storage import Array
 from onnxlens.support.errors import UsageError
-from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.numbers import by_sample
 from onnxlens_commands.judge.powers import LEAST_MASK, RUINED, Pair, Powers, Spoilt, cosines, decibels, unpadded
 from onnxlens_commands.judge.verification import NOISE_FLOOR, OutputError, Tolerance
@@ -35,11 +33,6 @@ class Differences:
         """Without a tolerance, only the size of the errors is of interest."""
         self._names, self._tolerance, self._mask_name = names, tolerance, mask
         self._closeness: dict[str, _Closeness] = defaultdict(_Closeness)
-
-    @classmethod
-    def of(cls, graph: Graph, focus: Focus, tolerance: Tolerance | None = None) -> Differences:
-        """For whole runs of this graph."""
-        return cls(focus.judged(graph), tolerance, focus.mask)
 
     def add(
         self,

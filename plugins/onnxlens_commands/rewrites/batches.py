@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxlens.model.storage import Array
-from onnxlens.runtime.measure import subgraphs_not_run
 from onnxlens.runtime.session import Session
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, NotInstalled, RunError, UsageError
 from onnxlens_commands.judge.differences import Differences, Results, arrays_in
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.rounding import deployed_form
+from onnxlens_commands.judge.rows import Feed
 from onnxlens_commands.judge.verification import (
     Coverage,
     Fault,
@@ -26,8 +26,9 @@ from onnxlens_commands.judge.verification import (
     original_fails,
     running,
 )
-from onnxlens_commands.rewrites.batch_trials import Batches, Feed, Group
+from onnxlens_commands.rewrites.batch_trials import Batches, Group
 from onnxlens_commands.rewrites.comparison import MAX_OPTIMIZED_BYTES, unoptimised_session
+from onnxlens_commands.rewrites.covering import NOT_FINITE, coverage_of, first_that_runs
 from onnxlens_commands.rewrites.verify import computes_in_half
 
 _RANDOM = "The original draws random numbers, so a sample has no one answer to compare with."
@@ -39,7 +40,7 @@ def verify_batches(
     """`axes` has the batch's axis in each input that holds samples."""
     tolerance = replace(tolerance, half_precision=computes_in_half(before))
     with ExitStack() as sessions:
-        return _Comparison(before, after, axes, tolerance, focus, sessions).verdict()
+        return _BatchComparison(before, after, axes, tolerance, focus, sessions).verdict()
 
 
 class _Run(NamedTuple):
@@ -49,7 +50,7 @@ class _Run(NamedTuple):
     expected: Sequence[Results]
 
 
-class _Comparison:
+class _BatchComparison:
     def __init__(
         self,
         before: SizedModel,
@@ -66,8 +67,9 @@ class _Comparison:
         self._fast_old = sessions.enter_context(Session(*deployed_form(before.view)))
         self._fast_new = sessions.enter_context(Session(*deployed_form(after.view)))
         self._can_optimize = before.view.model_bytes <= MAX_OPTIMIZED_BYTES
-        self._strict = partial(Differences.of, before.view.graph, focus, tolerance)
-        self._loose = partial(Differences.of, before.view.graph, focus, replace(tolerance, loose=True))
+        judged = focus.judged(before.view.graph)
+        self._strict = partial(Differences, judged, tolerance, focus.mask)
+        self._loose = partial(Differences, judged, replace(tolerance, loose=True), focus.mask)
         self._differences = self._loose()
         self._rounds_by_batch = False
         self._tried: list[Group] = []
@@ -95,11 +97,9 @@ class _Comparison:
                     return Verification(status="failed", reason=reason, outputs=fault.outputs, sizes=group.trial.sizes)
             self._tried.append(group._replace(feeds=()) if group.given else group)
         if not self._differences.tell_something:
-            return Verification(status="not verified", reason="No output is finite. Give real inputs with --inputs.")
-        outputs = self._differences.outputs
-        return Verification(
-            status="verified", outputs=outputs, sizes=first.group.trial.sizes, coverage=self._coverage()
-        )
+            return Verification(status="not verified", reason=NOT_FINITE)
+        outputs, sizes = self._differences.outputs, first.group.trial.sizes
+        return Verification(status="verified", outputs=outputs, sizes=sizes, coverage=self._coverage())
 
     def _runs(self, first: _Run) -> Iterator[_Run]:
         yield first
@@ -113,13 +113,7 @@ class _Comparison:
                 yield self._first_that_runs(attempts)
 
     def _first_that_runs(self, attempts: Iterator[Group]) -> _Run:
-        errors = []
-        for group in attempts:
-            try:
-                return _Run(group, list(map(self._old.run, group.feeds)))
-            except RunError as error:
-                errors.append(error)
-        raise errors[0] if errors else RunError("There is nothing new to try")
+        return first_that_runs(attempts, lambda group: _Run(group, list(map(self._old.run, group.feeds))), RunError)
 
     def _check(self, run: _Run, picked: Sequence[int]) -> None:
         """Raises `Fault` if the result is wrong on a batch of these of the group's samples."""
@@ -183,30 +177,17 @@ class _Comparison:
         return True
 
     def _coverage(self) -> Coverage:
-        sizes: dict[str, set[int]] = {"batch": set(self._counts)}
-        for name, size in (item for group in self._tried for item in group.trial.sizes.items()):
-            sizes.setdefault(name, set()).add(size)
-        given = self._before.sizes.values
-        view = self._before.view
-        provider = view.model.run_settings.provider
-        made_up = tuple(name for name in self._before.inference.inputs if name not in given)
         frozen = self._batches.frozen
         how = "alone" if frozen == 1 else f"in a batch of {frozen}"
         notes = [f"each sample against the original's answer to it {how}"]
         if self._rounds_by_batch:
             notes.append("a batch rounds otherwise than one sample; no answer depends on its neighbours or position")
         feeds = (feed for group in self._tried for feed in group.feeds[:1])
-        return Coverage(
-            runs=len(self._counts),
+        return replace(
+            coverage_of(self._before, [group.trial for group in self._tried], feeds, self._counts),
             samples=sum(group.given for group in self._tried),
-            sizes={name: tuple(sorted(values)) for name, values in sizes.items()},
-            given_inputs=tuple(name for name in self._before.inference.inputs if name in given),
-            made_up_inputs=made_up,
-            contents=tuple(dict.fromkeys(group.trial.contents for group in self._tried if made_up)),
             optimized=self._can_optimize,
             notes=(*notes, *self._before.sizes.sample_notes),
-            provider=provider.name if provider else None,
-            subgraphs_not_run=tuple(subgraphs_not_run(view, feeds)),
             nearly_constant=self._differences.nearly_constant,
         )
 

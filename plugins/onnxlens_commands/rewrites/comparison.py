@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, takewhile
 from typing import TypeAlias
 
 import numpy as np
@@ -16,7 +15,6 @@ from onnxlens.editing.editor import Decode
 from onnxlens.model.storage import Array
 from onnxlens.model.view import ModelView
 from onnxlens.runtime.hosted import Setup
-from onnxlens.runtime.measure import subgraphs_not_run
 from onnxlens.runtime.session import Session
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import Crash, NotInstalled, RunError, SizeError, UsageError
@@ -30,6 +28,7 @@ from onnxlens_commands.judge.rows import Feed, row_count
 from onnxlens_commands.judge.saturation import target_notes
 from onnxlens_commands.judge.seeding import seeded
 from onnxlens_commands.judge.verification import Coverage, Fault, Tolerance, Verification, original_fails, running
+from onnxlens_commands.rewrites.covering import NOT_FINITE, coverage_of, first_that_runs
 from onnxlens_commands.rewrites.evaluating import NOTE, Evaluator
 from onnxlens_commands.rewrites.trials import (
     Attempts,
@@ -73,6 +72,8 @@ def _runner(session: Session, decode: Decode | None) -> Runner:
 
 
 class Comparison:
+    """A rewrite is run as it is written, and then optimised. Any other pair is run as it is judged."""
+
     def __init__(
         self,
         before: SizedModel,
@@ -135,7 +136,7 @@ class Comparison:
         if faults:
             return replace(self._failed(*faults[0]), outputs=found.outputs, coverage=found.coverage)
         if not (self._differences.tell_something or self._found_nothing):
-            return Verification(status="not verified", reason="No output is finite. Give real inputs with --inputs.")
+            return Verification(status="not verified", reason=NOT_FINITE)
         return found
 
     def against(self, evaluator: Evaluator, opened: SizedModel) -> Verification:
@@ -152,12 +153,13 @@ class Comparison:
             actual = self._answer(self._new, trial, expected)
         self._found_nothing &= not any(array.size for name in self._judged for array in arrays_in(expected[name]))
         is_typical = self._is_typical(trial)
-        graph = self._before.view.graph
         if is_typical:
-            self._rows += row_count(graph, trial.feed, [array.shape for array in arrays_in(expected)])
-        for name in self._judged if self._is_rewrite and is_typical and not self._focus.mask else ():
-            least = min(map(_least_cosine, arrays_in(expected[name]), arrays_in(actual.get(name))), default=1)
-            self.ruined += [(name, least)] if least < _RUINED_COSINE else []
+            self._rows += row_count(self._before.view.graph, trial.feed, [array.shape for array in arrays_in(expected)])
+        if is_typical and self._is_rewrite and not self._focus.mask:
+            for name in self._judged:
+                least = min(map(_least_cosine, arrays_in(expected[name]), arrays_in(actual.get(name))), default=1)
+                if least < _RUINED_COSINE:
+                    self.ruined.append((name, least))
         return self._differences.add(trial.feed, expected, actual, is_typical, self._slack(trial, expected, actual))
 
     def _slack(self, trial: Trial, expected: Results, actual: Results) -> dict[str, float]:
@@ -214,16 +216,15 @@ class Comparison:
                     yield self._first_that_runs(attempts, RunError, Crash)
 
     def _first_that_runs(self, attempts: Attempts, *passed_over: type[Exception]) -> tuple[Trial, Results]:
-        errors = []
-        for trial in attempts:
-            if (kind := (trial.contents, *(hash((a.shape, a.tobytes())) for a in trial.feed.values()))) in self._seen:
-                break
-            self._seen.add(kind)
-            try:
-                return trial, self._old(trial.feed)
-            except passed_over as error:
-                errors.append(error)
-        raise errors[0] if errors else RunError("There is nothing new to try")
+        new = takewhile(self._is_new, attempts)
+        return first_that_runs(new, lambda trial: (trial, self._old(trial.feed)), *passed_over)
+
+    def _is_new(self, trial: Trial) -> bool:
+        """It is so only once."""
+        kind = trial.contents, *(hash((array.shape, array.tobytes())) for array in trial.feed.values())
+        is_new = kind not in self._seen
+        self._seen.add(kind)
+        return is_new
 
     def _check_optimized(self, trial: Trial, expected: Results) -> None:
         """Fused kernels round differently, so this raises only for a gross `Fault`, and if the original has none."""
@@ -245,28 +246,14 @@ class Comparison:
         return f"outputs differ{by}"
 
     def _coverage(self, optimized: bool) -> Coverage:
-        sizes = defaultdict(set)
-        given = self._before.sizes.values
-        view = self._before.view
-        for name, size in (item for trial in self._tried for item in trial.sizes.items()):
-            sizes[name].add(size)
-        provider = view.model.run_settings.provider
-        made_up = tuple(name for name in self._before.inference.inputs if name not in given)
         later = sample_trials(self._before, self._tried[0], start=1)
-        return Coverage(
+        feeds = (trial.feed for trial in chain(self._tried, later) if trial.feed)
+        return replace(
+            coverage_of(self._before, self._tried, feeds),
             samples=self._rows if self._before.sizes.samples else 0,
-            runs=len(self._tried),
-            sizes={name: tuple(sorted(values)) for name, values in sizes.items()},
-            given_inputs=tuple(name for name in self._before.inference.inputs if name in given),
-            made_up_inputs=made_up,
-            contents=tuple(dict.fromkeys(trial.contents for trial in self._tried if made_up)),
             optimized=optimized,
             errors_optimized=not (self._is_rewrite or self._is_rounded),
             rounded=self._is_rounded,
             notes=(*self._before.sizes.sample_notes, *self._target_notes),
-            provider=provider.name if provider else None,
-            subgraphs_not_run=tuple(
-                subgraphs_not_run(view, (trial.feed for trial in chain(self._tried, later) if trial.feed))
-            ),
             nearly_constant=self._differences.nearly_constant if self._differences.tell_something else (*self._judged,),
         )
