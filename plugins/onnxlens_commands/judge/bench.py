@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from onnxlens.answers.task import Run
 from onnxlens.model.graph import Graph
@@ -26,6 +27,10 @@ from onnxlens_commands.judge.scoring import Compared, Sheet
 from onnxlens_commands.judge.seeding import random_nodes
 from onnxlens_commands.judge.shares import Case, Shares, label_of_row
 from onnxlens_commands.judge.verification import Tolerance, original_fails, running
+
+T = TypeVar("T")
+_Pair: TypeAlias = tuple[Run, Run]
+"""What the original and the candidate made of one feed."""
 
 _ANSWERS_IN_MEMORY = 64 << 20
 _BATCH = 8
@@ -177,14 +182,13 @@ class Bench:
         self, session: Session, samples: Sequence[Compared], first: Case, takes: Callable[[Feed], bool], alone: Sheet
     ) -> Sheet | None:
         """One batch shows whether the others need to be run."""
-        lone = [pair for each in samples for pair in zip(each.expected, each.actual, strict=True)]
-        group = max(self.plan.padder.groups([expected.inputs for expected, _ in lone]), key=len)
-        feeds = [lone[place][0].inputs for place in (group if group[1:] else group * 2)]
-        together = self._together(session, feeds, (id(first), "probe"), takes)
+        lone = _pairs(samples)
+        feeds = [expected.inputs for expected, _ in lone]
+        together = self._together(session, feeds, self.plan.padder.largest_group(feeds), (id(first), "probe"), takes)
         if not together:
             return None
         differences = Differences([name for name in lone[0][0].outputs if name in lone[0][1].outputs])
-        for place, pair in zip(group, together, strict=False):
+        for place, pair in together.items():
             for before, after in zip(lone[place], pair, strict=True):
                 differences.add({}, before.outputs, after.outputs)
         is_same = all(each.largest_error == 0 or (each.sqnr_db or 0) > _SAME_DB for each in differences.outputs)
@@ -192,43 +196,40 @@ class Bench:
 
     def _batched(self, session: Session, samples: Sequence[Compared], first: Case) -> Iterator[Compared]:
         """A sample that can share a batch with none of the others keeps the answers that it got alone."""
-        pairs = [pair for each in samples for pair in zip(each.expected, each.actual, strict=True)]
+        pairs = _pairs(samples)
         feeds = [expected.inputs for expected, _ in pairs]
+        together: dict[int, _Pair] = {}
         for group in self.plan.padder.groups(feeds):
             if group[1:] or len(feeds) == 1:
-                own = [feeds[place] for place in (group if group[1:] else group * 2)]
-                together = self._together(session, own, (id(first), group[0]), lambda _: True)
-                for place, pair in zip(group, together, strict=False):
-                    pairs[place] = pair
-        remaining = iter(pairs)
+                together |= self._together(session, feeds, group, (id(first), group[0]), lambda _: True)
+        remaining = (together.get(place, pair) for place, pair in enumerate(pairs))
         for sample in samples:
             expected, actual = zip(*(next(remaining) for _ in sample.expected), strict=True)
             yield sample._replace(expected=expected, actual=actual)
 
     def _together(
-        self, session: Session, feeds: Sequence[Feed], key: Hashable, takes: Callable[[Feed], bool]
-    ) -> list[tuple[Run, Run]]:
-        """Empty if the original does not answer each of them in one batch."""
-        layout, rows = self.plan.layout, len(feeds)
-        known = self.first_that_runs(key, self.plan.padder.batches(feeds))
+        self, session: Session, feeds: Sequence[Feed], group: list[int], key: Hashable, takes: Callable[[Feed], bool]
+    ) -> dict[int, _Pair]:
+        """By place in the group. Empty if the original does not answer each of them in one batch."""
+        own = [feeds[place] for place in (group if group[1:] else group * 2)]  # a lone one goes with its copy
+        layout, rows = self.plan.layout, len(own)
+        known = self.first_that_runs(key, self.plan.padder.batches(own))
         if not known or not layout.holds(known[1], rows) or not takes(known[0]):
-            return []
+            return {}
         feed, expected = known
         with running(f"{self.plan.batch_way.capitalize()}, the result"):
             actual = self.run_candidate(session, feed, expected)
-        return list(zip(layout.runs(feed, expected, rows), layout.runs(feed, actual, rows), strict=True))
+        pairs = zip(layout.runs(feed, expected, rows), layout.runs(feed, actual, rows), strict=True)
+        return dict(zip(group, pairs, strict=False))
 
     def first_that_runs(self, key: Hashable, attempts: Iterable[Feed]) -> tuple[Feed, Results] | None:
         """Of inputs that were made from the samples, which the original need not take. Equal keys mean equal inputs."""
-        found: tuple[Feed, Results] | None = self._remember(key, partial(self._first_that_runs, attempts))
-        return found
+        return self._remember(key, partial(self._first_that_runs, attempts))
 
     def _first_that_runs(self, attempts: Iterable[Feed]) -> tuple[Feed, Results] | None:
         for feed in attempts:
-            try:
+            with suppress(OriginalFails, OutOfMemory):
                 return feed, self.run_original(feed)
-            except (OriginalFails, OutOfMemory):
-                continue
         return None
 
     def run_candidate(self, session: Session, feed: Feed, expected: Results) -> Results:
@@ -257,9 +258,9 @@ class Bench:
         finally:
             self.original_seconds += perf_counter() - start
 
-    def _remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+    def _remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key in self._remembered:
-            return self._remembered[key]
+            return cast(T, self._remembered[key])
         found = compute()
         if self._remembers:
             self._remembered.keep(key, found, _bytes(found))
@@ -269,6 +270,10 @@ class Bench:
     def is_random(self) -> bool:
         """Whether the original draws random numbers."""
         return bool(random_nodes(self._original.view.model))
+
+
+def _pairs(samples: Sequence[Compared]) -> list[_Pair]:
+    return [pair for each in samples for pair in zip(each.expected, each.actual, strict=True)]
 
 
 def _bytes(held: Any) -> int:

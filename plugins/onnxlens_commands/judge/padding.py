@@ -15,7 +15,7 @@ from onnxlens.shapes.binding import Sizes, declared_axes
 from onnxlens.shapes.samples import Sample
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import SizeError, UsageError
-from onnxlens_commands.judge.rows import Feed, open_batches, padding_mask
+from onnxlens_commands.judge.rows import Feed, in_one_batch, open_batches, padding_mask
 from onnxlens_commands.judge.shares import Shares, digest
 
 FIXED_BATCH = "--batch needs a model whose batch is open. `transform free-batch` opens one."
@@ -53,11 +53,20 @@ class Padder:
             groups[shared, *shapes].append(place)
         return list(groups.values())
 
-    def batches(self, feeds: Sequence[Feed]) -> Iterator[Feed]:
-        """Ways to make one batch of a group: with padding to spare, and then with no more than is needed."""
+    def largest_group(self, feeds: Sequence[Feed]) -> list[int]:
+        """Of those."""
+        return max(self.groups(feeds), key=len)
+
+    def batch(self, feeds: Sequence[Feed], spare: int = 0) -> Feed:
+        """Of one group, padded to `spare` positions more than its longest has."""
         longest = max(_length(feed, self._padded) for feed in feeds)
-        for length in (longest + _SPARE, longest) if self._padded else (longest,):
-            yield self._stack([self._pad(feed, length) for feed in feeds])
+        return in_one_batch([self._pad(feed, longest + spare) for feed in feeds], self.batched)
+
+    def batches(self, feeds: Sequence[Feed]) -> Iterator[Feed]:
+        """Ways to make that batch: with padding to spare, and then with no more than is needed."""
+        if self._padded:
+            yield self.batch(feeds, _SPARE)
+        yield self.batch(feeds)
 
     def stacked(self, feeds: Iterable[Feed]) -> Iterator[Feed]:
         """Small ones of one shape in batches, without padding. A product then reads its weights less often."""
@@ -66,11 +75,8 @@ class Padder:
             key = tuple(array.shape if name in self.batched else array.tobytes() for name, array in feed.items())
             waiting[key].append(feed)
             if len(waiting[key]) * max(array.size for array in feed.values()) >= _STACK:
-                yield self._stack(waiting.pop(key))
-        yield from map(self._stack, waiting.values())
-
-    def _stack(self, feeds: Sequence[Feed]) -> Feed:
-        return {**feeds[0], **{n: np.concatenate([f[n] for f in feeds], axis) for n, axis in self.batched.items()}}
+                yield in_one_batch(waiting.pop(key), self.batched)
+        yield from (in_one_batch(group, self.batched) for group in waiting.values())
 
     def _pad(self, feed: Feed, length: int) -> Feed:
         padding = self._model.sizes.padding
@@ -100,9 +106,8 @@ def batch_of(model: SizedModel, feeds: Sequence[Feed], size: int) -> Feed:
     padder = Padder(model, feeds[0])
     if size > 1 and not padder.batched:
         raise UsageError(FIXED_BATCH)
-    group = max(padder.groups(feeds), key=len)
-    *_, batch = padder.batches([feeds[group[place % len(group)]] for place in range(size)])
-    return batch
+    group = padder.largest_group(feeds)
+    return padder.batch([feeds[group[place % len(group)]] for place in range(size)])
 
 
 def at_batch(model: SizedModel, size: int | None) -> SizedModel:

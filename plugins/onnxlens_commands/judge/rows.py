@@ -67,6 +67,12 @@ def some_rows(feed: Feed, axes: Mapping[str, int], rows: Sequence[int]) -> dict[
     return {name: array.take(rows, axes[name]) if name in axes else array for name, array in feed.items()}
 
 
+def in_one_batch(feeds: Sequence[Feed], axes: Mapping[str, int]) -> dict[str, Array]:
+    """The rows of them all. An input that is not batched is the first feed's."""
+    batched = {name: np.concatenate([feed[name] for feed in feeds], axis) for name, axis in axes.items()}
+    return {**feeds[0], **batched}
+
+
 def padding_mask(view: ModelView, feed: Feed) -> str | None:
     """An input with a row for each sample, that is named so or, beside others, holds nothing but ones."""
     rows = {name: array for name, array in feed.items() if array.ndim == 2 and array.shape[1] > 1}

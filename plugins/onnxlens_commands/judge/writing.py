@@ -95,8 +95,7 @@ class WritingBench(Bench):
 
     def expected(self, case: Case) -> tuple[Prompt, Written, Array]:
         """The original's answer, with the scores of its steps."""
-        prompt, written, scores = self._remember(id(case), partial(self._expected, case))
-        return prompt, written, scores
+        return self._remember(id(case), partial(self._expected, case))
 
     def _expected(self, case: Case) -> tuple[Prompt, Written, Array]:
         prompt, in_runs = self.generation.prompt(case.sample), self._takes_runs

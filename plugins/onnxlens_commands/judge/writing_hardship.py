@@ -69,18 +69,16 @@ def _trials(bench: WritingBench, alone: Sequence[_Trial]) -> Iterator[tuple[str,
     feeds, texts, steps = [each.feed for each in alone], [each.texts[0] for each in alone], alone[0].steps
     if not generation.has_encoder:
         with suppress(ValueError):  # other inputs than tokens may differ in shape
-            others = {
-                name: np.concatenate([each[name] for each in feeds])
-                for name in feeds[0].keys() - generation.ports.roles
-            }
+            constant = feeds[0].keys() - generation.ports.roles
+            others = {name: np.concatenate([each[name] for each in feeds]) for name in constant}
             shorter = texts[0][: max(len(texts[0]) // 2, steps + 1)]
             yield "padded batch", _Trial(others, [shorter, *texts[1:]], steps)
         length = min(_LONG, generation.rules.longest)
         yield "long", _Trial(feeds[0], [np.resize(np.concatenate(texts), length).tolist()], min(_STEPS, length - 1))
         return
     if padder.batched:
-        group = max(padder.groups(feeds), key=len)
-        *_, batch = padder.batches([feeds[place] for place in group])
+        group = padder.largest_group(feeds)
+        batch = padder.batch([feeds[place] for place in group])
         yield "padded batch", _Trial(batch, [texts[place] for place in group], steps)
     for kind, attempts in padder.hard_inputs(feeds):
         if kind == "long" and attempts:

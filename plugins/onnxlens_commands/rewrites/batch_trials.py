@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from onnxlens.shapes.binding import declared_axes
 from onnxlens.shapes.roles import is_mask
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import SizeError
+from onnxlens_commands.judge.rows import Feed, in_one_batch, some_rows
 from onnxlens_commands.judge.shares import digest
 from onnxlens_commands.rewrites.trials import (
     Trial,
@@ -26,8 +27,6 @@ from onnxlens_commands.rewrites.trials import (
     sample_trials,
     small_trials,
 )
-
-Feed: TypeAlias = Mapping[str, Array]
 
 _GROUP = 3
 _MOST_WAITING = 16  # samples that are held until others of their shape come
@@ -86,17 +85,13 @@ class Batches:
 
     def stacked(self, feeds: Sequence[Feed], rows: Sequence[int]) -> Feed:
         """One batch, of these of the feeds' samples."""
-        batched = {
-            name: np.concatenate([feed[name] for feed in feeds], axis).take(rows, axis)
-            for name, axis in self._axes.items()
-        }
-        return {**feeds[0], **batched}
+        return some_rows(in_one_batch(feeds, self._axes), self._axes, rows)
 
     def _groups(self, trials: Iterable[Trial]) -> Iterator[Group]:
         for trial in trials:
-            if digest(trial.feed) in self._seen:
+            if (contents := digest(trial.feed)) in self._seen:
                 return
-            self._seen.add(digest(trial.feed))
+            self._seen.add(contents)
             yield from self._filled([trial._replace(feed=next(self._split(trial.feed)))])
 
     def _split(self, feed: Feed) -> Iterator[Feed]:

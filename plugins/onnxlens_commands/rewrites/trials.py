@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from onnxlens.algebra import dims
-from onnxlens.model.storage import Array
 from onnxlens.runtime.feeds import feeds, sample_feed
 from onnxlens.shapes.conditions import completed, decided_sizes
 from onnxlens.shapes.reference import open_symbols
@@ -20,7 +19,7 @@ from onnxlens.shapes.steps import Step
 from onnxlens.shapes.walk import Inference
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import SizeError, UsageError
-from onnxlens_commands.judge.rows import open_batches
+from onnxlens_commands.judge.rows import Feed, in_one_batch, open_batches
 
 _QUIET = 1e-3  # at this amplitude a variance is near an epsilon, so a wrong epsilon shows
 _MAX_LONE_SIZES = 8
@@ -31,7 +30,7 @@ _MAX_REALISTIC_MACS = 10**11
 class Trial(NamedTuple):
     """Inputs for one run, the open sizes that they have, and words for what is special about them."""
 
-    feed: Mapping[str, Array]
+    feed: Feed
     sizes: Mapping[str, int]
     contents: str = "noise"
     is_extreme: bool = False
@@ -57,7 +56,7 @@ def sample_trials(model: SizedModel, first: Trial, start: int = 0) -> Iterator[T
         yield first._replace(feed=sample_feed(model.view.graph, model.sizes, sample, first.sizes), sample=sample.name)
 
 
-def typical_feeds(model: SizedModel, most: int) -> Iterator[Mapping[str, Array]]:
+def typical_feeds(model: SizedModel, most: int) -> Iterator[Feed]:
     """Some of the samples, spread over them all; or without any, one feed at the reference sizes."""
     samples, sizes = model.sizes.samples, model.input_sizes
     if model.figures is None:
@@ -93,23 +92,19 @@ def padded(model: SizedModel, first: Trial, on_left: bool) -> Iterator[Attempts]
     mask = mask_of(model, first.feed)
     if mask is None:
         return
-    length = first.feed[mask].shape[1]
+    given = first.feed[mask]
+    length = given.shape[1]
     positions = np.arange(length)
-    rows = [positions < (length + 1) // 2, positions % 2 == 0, *([positions >= length // 2] if on_left else [])]
-    alone = [
-        {**first.feed, mask: np.broadcast_to(row, first.feed[mask].shape).astype(first.feed[mask].dtype)}
-        for row in rows
-    ]
-    axes = open_batches(model.view.graph, first.feed, len(first.feed[mask]))
-    together = {
-        **first.feed,
-        **{name: np.concatenate([each[name] for each in alone], axis) for name, axis in axes.items()},
-    }
-    for feed in [together, *alone] if axes else alone:
+    rows = [positions < (length + 1) // 2, positions % 2 == 0]
+    if on_left:
+        rows.append(positions >= length // 2)
+    alone = [{**first.feed, mask: np.broadcast_to(row, given.shape).astype(given.dtype)} for row in rows]
+    axes = open_batches(model.view.graph, first.feed, len(given))
+    for feed in [in_one_batch(alone, axes), *alone] if axes else alone:
         yield [Trial(feed, first.sizes, "padding", is_extreme=True)]
 
 
-def mask_of(model: SizedModel, feed: Mapping[str, Array]) -> str | None:
+def mask_of(model: SizedModel, feed: Feed) -> str | None:
     """The input that marks padding, if there is one and its rows are long enough to have some."""
     rows = (name for name, array in feed.items() if array.ndim == 2 and array.shape[1] > 1)
     return next((name for name in rows if is_mask(name, model.view.model.proto)), None)
@@ -183,25 +178,17 @@ def _table_rows(name: str, readers: Mapping[str, list[Step]]) -> int:
     for step, index in _downstream(name, readers):
         ids = step.view.input(index).shape
         result = step.view.outputs[0].shape
+        if ids is None or not result or result[:-1] != ids:
+            continue
         for table in (tensor.shape for tensor in step.view.inputs if tensor is not None):
-            if (
-                table
-                and len(table) == 2
-                and dims.is_static(table)
-                and ids is not None
-                and result
-                and result[:-1] == ids
-            ):
+            if table and len(table) == 2 and dims.is_static(table):
                 return int(table[0])
     return 0
 
 
 def _compared_with(name: str, readers: Mapping[str, list[Step]]) -> Iterator[Any]:
     tests = (step for step, _ in _downstream(name, readers) if step.view.outputs[0].dtype == "bool")
-    for tensor in (tensor for step in tests for tensor in step.view.inputs if tensor is not None):
-        if (
-            tensor.value is not None
-            and tensor.value.size == 1
-            and isinstance(number := tensor.value.item(), int | float)
-        ):
+    operands = (tensor.value for step in tests for tensor in step.view.inputs if tensor is not None)
+    for value in operands:
+        if value is not None and value.size == 1 and isinstance(number := value.item(), int | float):
             yield from (number, number + 1, number - 1)
