@@ -71,12 +71,12 @@ class FolderModel(Model):
         for held, source in self.sources.items():
             proto = self._relocated(source)
             _take_header(joined, proto, source.name)
-            for part, graph in _branches(proto.graph, source.name).items() if held == MERGED else [(held, proto.graph)]:
+            graphs = _branches(proto.graph, source.name) if held == MERGED else {held: proto.graph}
+            for part, graph in graphs.items():
                 names = {} if self.parts else {value.name: value.name for value in graph.input}
                 for tensor in graph.initializer:
-                    names[tensor.name] = stored.setdefault(
-                        contents_key(self, tensor, digests), prefix(part) + tensor.name
-                    )
+                    contents = contents_key(self, tensor, digests)
+                    names[tensor.name] = stored.setdefault(contents, prefix(part) + tensor.name)
                 _add_part(joined.graph, graph, part, names, renames_sizes=bool(self.parts))
                 self.parts.append(part)
         self.proto = joined
@@ -146,13 +146,7 @@ def _branches(merged: GraphProto, name: str) -> dict[str, GraphProto]:
 def leading_to(graph: GraphProto, outputs: Iterable[str]) -> GraphProto:
     """A graph of these outputs, with only what they need."""
     wanted = set(outputs)
-    makers = {name: node for node in graph.node for name in node.output}
-    needed, pending = {""}, list(wanted)
-    while pending:
-        if (name := pending.pop()) not in needed:
-            needed.add(name)
-            pending += _reads(makers[name]) if name in makers else ()
-    needed.remove("")
+    needed = needed_values(wanted, graph.node, _reads)
     return GraphProto(
         name=graph.name,
         node=(node for node in graph.node if not needed.isdisjoint(node.output)),
@@ -162,6 +156,19 @@ def leading_to(graph: GraphProto, outputs: Iterable[str]) -> GraphProto:
         sparse_initializer=(each for each in graph.sparse_initializer if each.values.name in needed),
         value_info=(value for value in graph.value_info if value.name in needed),
     )
+
+
+def needed_values(
+    outputs: Iterable[str], nodes: Iterable[NodeProto], reads: Callable[[NodeProto], Iterable[str]]
+) -> set[str]:
+    """The outputs, and all the values that the nodes make them from."""
+    makers = {name: node for node in nodes for name in node.output}
+    needed, pending = {""}, list(outputs)
+    while pending:
+        if (name := pending.pop()) not in needed:
+            needed.add(name)
+            pending += reads(makers[name]) if name in makers else ()
+    return needed - {""}
 
 
 def _reads(node: NodeProto) -> list[str]:

@@ -12,7 +12,7 @@ from onnxlens.model.save import copy_of, saved_size
 from onnxlens.model.storage import Model
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import ModelError
-from onnxlens_commands.folders.finding import ENCODER, FIRST, LATER, MERGED
+from onnxlens_commands.folders.finding import ENCODER, FIRST, LATER, MERGED, WHOLE
 from onnxlens_commands.folders.joining import (
     BRANCHES,
     FolderModel,
@@ -31,14 +31,16 @@ def is_joined(model: Model) -> TypeGuard[FolderModel]:
     return isinstance(model, FolderModel) and bool(model.parts)
 
 
-def files_in_use(model: FolderModel) -> dict[str, Model]:
+def files_in_use(model: Model) -> dict[str, Model]:
     """Those that a program loads, by what each holds."""
+    if not is_joined(model):
+        return {WHOLE: model}
     return {held: file_of(model, held, source.proto) for held, source in model.sources.items()}
 
 
 def deployed_size(model: Model) -> int:
     """Of the files that a program loads, as they would be saved."""
-    return sum(map(saved_size, files_in_use(model).values() if is_joined(model) else [model]))
+    return sum(map(saved_size, files_in_use(model).values()))
 
 
 def file_of(model: FolderModel, held: str, like: ModelProto) -> Model:
@@ -127,9 +129,8 @@ def _front(model: SizedModel) -> SizedModel:
 def first_part(model: FolderModel) -> Model:
     """As a model of its own."""
     start = prefix(model.parts[0])
-    return _only(
-        copy_of(model).proto, model, [each.name for each in model.proto.graph.output if each.name.startswith(start)]
-    )
+    outputs = [value.name for value in model.proto.graph.output if value.name.startswith(start)]
+    return _only(copy_of(model).proto, model, outputs)
 
 
 def in_one_run(model: SizedModel) -> SizedModel:

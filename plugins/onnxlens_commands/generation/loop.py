@@ -84,7 +84,8 @@ class Loop(Hosted):
 
     def _advanced(self, state: _State, new: Array) -> tuple[Array, _State]:
         """The scores after each new token, or after the last alone if the model gives no others."""
-        results = (self._later if self._later and state.tokens.size else self).run(self._feed_for(state, new))
+        decoder = self._later if self._later and state.tokens.size else self
+        results = decoder.run(self._feed_for(state, new))
         # A later step gives none of the encoder's keys, or empty ones.
         caches = {name: results[own] for name, own in self._ports.caches.items() if np.size(results.get(own, ()))}
         state = state._replace(held={**state.held, **caches}, tokens=np.hstack([state.tokens, new]))
@@ -117,8 +118,7 @@ class Loop(Hosted):
         """For each step: the place of the next token, its scores, and the state. `tokens` may grow meanwhile."""
         state = self._started(prompt.feed, [0])
         given = len(prompt.tokens)
-        while (done := state.tokens.size) < len(tokens) - self._is_over(tokens, prompt):
-            end = len(tokens) - self._is_over(tokens, prompt)
+        while (done := state.tokens.size) < (end := len(tokens) - self._is_over(tokens, prompt)):
             if not done:
                 end = min(_FIRST_RUN, end) if prompt.is_text else given
             else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,8 @@ _MOST_IN_CHAT = 64  # new tokens. More would take long, and show no more.
 _MOST_WITH_ENCODER = 448
 
 
-def rules_in(folders: Iterable[Path], has_encoder: bool) -> Rules:
+def rules_in(folders: Sequence[Path], has_encoder: bool) -> Rules:
     """Where the second file is there, it alone says how to pick tokens."""
-    folders = list(folders)
     config, own = (_settings(folders, name) for name in ("config.json", "generation_config.json"))
     known = {name: config.get(name) for name in ("eos_token_id", "decoder_start_token_id")}
     settings = {name: value for name, value in (known | (own or config)).items() if value is not None}

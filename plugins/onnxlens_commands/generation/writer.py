@@ -17,7 +17,7 @@ from onnxlens.shapes.samples import Sample
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import RunError, UsageError
 from onnxlens.support.files import read_text
-from onnxlens_commands.folders.finding import ENCODER, FIRST, LATER, WHOLE
+from onnxlens_commands.folders.finding import ENCODER, FIRST, LATER
 from onnxlens_commands.folders.joining import prefix
 from onnxlens_commands.folders.parting import files_in_use, front_of, is_joined
 from onnxlens_commands.generation.loop import ANSWER, Files, Loop
@@ -30,8 +30,7 @@ _ROOM = 2  # times as long as a text, for its translation
 _RUNS_AN_ANSWER = 10  # for the timeout
 
 
-def _ports(model: Model, fixed: frozenset[str]) -> Ports | None:
-    files = files_in_use(model) if is_joined(model) else {WHOLE: model}
+def _ports(files: Mapping[str, Model], fixed: frozenset[str]) -> Ports | None:
     return decoder_ports([file.proto for held, file in files.items() if held != ENCODER], fixed)
 
 
@@ -43,11 +42,9 @@ class Writer(Session):
         self._make, self.generation = Loop, generation
 
     def _loadable(self) -> Any:
-        model, generation = self._model, self.generation
-        ports = _ports(model, generation.model.sizes.fixed_values)
-        files = {
-            held: loadable(file) for held, file in (files_in_use(model) if is_joined(model) else {WHOLE: model}).items()
-        }
+        generation, models = self.generation, files_in_use(self._model)
+        ports = _ports(models, generation.model.sizes.fixed_values)
+        files = {held: loadable(model) for held, model in models.items()}
         if ports is None or (ENCODER in files) != generation.has_encoder:
             raise RunError("It does not take tokens and a cache as the original does")
         self._arguments = self._arguments[0], ports, generation.rules
@@ -155,7 +152,7 @@ class Generation:
 
 def _generation(model: SizedModel) -> Generation | None:
     whole = model.view.model
-    ports = _ports(whole, model.sizes.fixed_values)
+    ports = _ports(files_in_use(whole), model.sizes.fixed_values)
     if is_joined(whole):
         if ports is None:
             raise UsageError(f"It is not known how to feed the decoder of {whole.name}. Name one model of the folder.")

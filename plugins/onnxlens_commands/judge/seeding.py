@@ -10,12 +10,13 @@ from onnxlens.model.protos import graphs_in, subgraphs
 from onnxlens.model.save import copy_of
 from onnxlens.model.storage import Model
 from onnxlens.shapes.schemas import find_schema
+from onnxlens_commands.folders.joining import needed_values
 
 
 def random_nodes(model: Model) -> list[tuple[NodeProto, defs.OpSchema.Attribute]]:
     """Each with the attribute that takes its seed."""
     opsets = opset_versions(model.proto.opset_import)
-    nodes = [node for graph in graphs_in(model.proto.graph) for node in graph.node]
+    nodes = _all_nodes(model)
     schemas = {op: find_schema(*op, opsets.get(op[0], 1)) for op in set(map(op_key, nodes))}
     seeds = {op: schema.attributes["seed"] for op, schema in schemas.items() if schema and "seed" in schema.attributes}
     return [(node, seeds[op_key(node)]) for node in nodes if op_key(node) in seeds]
@@ -28,7 +29,10 @@ def seeded(model: Model) -> Model:
     """
     model = copy_of(model)
     drawing = random_nodes(model)
-    needed = _needed_values(model) if drawing else set()
+    if not drawing:
+        return model
+    outputs = (value.name for value in model.proto.graph.output)
+    needed = needed_values(outputs, _all_nodes(model), _sources)
     unnamed = Counter[str]()
     for node, formal in drawing:
         if needed.isdisjoint(node.output) or any(attribute.name == "seed" for attribute in node.attribute):
@@ -40,13 +44,9 @@ def seeded(model: Model) -> Model:
     return model
 
 
-def _needed_values(model: Model) -> set[str]:
-    makers = {name: node for graph in graphs_in(model.proto.graph) for node in graph.node for name in node.output}
-    pending = [value.name for value in model.proto.graph.output]
-    needed = {""}
-    while pending:
-        if (name := pending.pop()) not in needed and name in makers:
-            needed.add(name)
-            pending += makers[name].input
-            pending += [value.name for body in subgraphs(makers[name]) for value in body.output]
-    return needed - {""}
+def _all_nodes(model: Model) -> list[NodeProto]:
+    return [node for graph in graphs_in(model.proto.graph) for node in graph.node]
+
+
+def _sources(node: NodeProto) -> list[str]:
+    return [*node.input, *(value.name for body in subgraphs(node) for value in body.output)]
