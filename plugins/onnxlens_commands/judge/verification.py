@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from onnxlens.support.errors import Crash, NotInstalled, OutOfMemory, RunError, UsageError
-from onnxlens_commands.judge.answers import Answers
+from onnxlens_commands.judge.answers import Answers, Score
 from onnxlens_commands.judge.goals import Demand
 
 _RELATIVE = {"float64": 1e-9, "float32": 5e-5, "float16": 1e-2}
@@ -140,6 +140,15 @@ class Verification:
         """The worst loss, over the loss that is allowed."""
         worst = max((demand.overshoot for demand in self._demands), default=0)
         return worst if self.status == "verified" or worst > 1 else math.inf
+
+    @property
+    def _loss(self) -> float:
+        """The tasks' smooth loss, if they had samples."""
+        return self.answers.loss if self.answers else 0
+
+    @property
+    def _metrics(self) -> Mapping[str, Score]:
+        return self.answers.metrics if self.answers else {}
 
     def worst(self, figure: str) -> float | None:
         """The least that any output has of a figure such as "cosine". None if an output could not be compared."""

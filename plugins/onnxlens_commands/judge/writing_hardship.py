@@ -49,7 +49,7 @@ def writing_hardship(
     if bench.generation.has_encoder and not steps:  # or the decoder that reads the cache might never run
         prompt, written = answers[0]
         trials.append(("later step", _Trial(prompt.feed, [written.tokens[:2]], 1)))
-    known = typical.answers.metrics.get("kl") if typical.answers else None
+    known = typical._metrics.get("kl")
     tried: dict[str, Sequence[Demand]] = {}
     with bench.session(*judged_form(candidate)) as writer:
         usual = max(np.mean([_divergence(bench, writer, each) for each in alone]), (known and known.value) or 0)

@@ -196,7 +196,7 @@ class Campaign:
     def _could_win(self, entry: Entry) -> bool:
         standings = self._standings
         to_beat = max((standings.worth(each) for each in standings.ranked() if each is not entry), default=0)
-        return standings.pays(entry) and standings.gain(entry) > to_beat * TIES[standings.objective]
+        return standings.pays(entry) and standings.gain(entry) > to_beat * standings.tie
 
     def _candidates(self) -> list[Entry]:
         """Those that may still get a verdict, the best first."""

@@ -107,16 +107,9 @@ class Contest:
     def _to_rounding(self, entry: Entry) -> Verification:
         original = self._judge.original
         few = original.at(replace(original.sizes, samples=original.sizes.samples[:_EXACT_SAMPLES]))
-        changes_padding = any(each.attempt and each.attempt.transform.changes_padding for each in entry.lineage)
         self._deadline("verifying", 0, 1)
-        found = verify_rewrite(
-            few,
-            few.beside(entry.model),
-            Tolerance(),
-            self._judge.focus,
-            self._deadline,
-            changes_padding=changes_padding,
-        )
+        result, focus = few.beside(entry.model), self._judge.focus
+        found = verify_rewrite(few, result, Tolerance(), focus, self._deadline, changes_padding=entry.changes_padding)
         if found.status != "verified":
             raise ModelError(f"It is meant to be exact, and is not. {found.reason}")
         for name in self._goal.asked.keys() & {"cosine", "sqnr_db"}:
@@ -128,7 +121,7 @@ class Contest:
         """With every layer converted, which shows the most that it can gain. None if that is nothing new."""
         if (attempt, base) in self._unsearched:
             return self._unsearched[attempt, base]
-        self._unsearched[attempt, base] = None
+        self._unsearched[attempt, base] = None  # so that one that raises is not tried again
         model, conversion = self._applied(attempt, base)
         if model is None:
             return None
@@ -275,9 +268,9 @@ class Contest:
 
     def _race(self, entries: Sequence[Entry], share: float) -> None:
         def is_decided(race: Race) -> bool:
-            pairs = (race.speedup(a.model, b.model) for a, b in permutations(entries, 2))
-            is_alone = len(entries) == 1
-            return _is_precise(race.speedup(entries[0].model)) if is_alone else all(map(_tells_apart, pairs))
+            if len(entries) == 1:
+                return _is_precise(race.speedup(entries[0].model))
+            return all(_tells_apart(race.speedup(a.model, b.model)) for a, b in permutations(entries, 2))
 
         seconds = min(share * self._deadline.seconds, self._deadline.left / 2, _LONGEST_RACE)
         race = self._stopwatch.race([entry.model for entry in entries], seconds, is_decided)

@@ -8,13 +8,13 @@ from onnxlens_commands.judge.sections import deciding_figures
 from onnxlens_commands.judge.tuning.search import AIM
 from onnxlens_commands.optimize.attempts import Attempt
 from onnxlens_commands.optimize.report import CHOSEN, NOT_TRIED, Candidate, figures_of
-from onnxlens_commands.optimize.standings import TIES, WORTHWHILE, Entry, Standings
+from onnxlens_commands.optimize.standings import WORTHWHILE, Entry, Standings
 
 _BETTER = {"speed": "faster", "size": "smaller"}
 _WORSE = {"speed": "slower", "size": "larger"}
-_BELOW = "below the floor"
 _FAILED = "failed the verdict"
-_BY_LUCK = "passed, but probably by luck"
+_SLOWER = "slower than the original"
+_LARGER_ERROR = "a tie, with a larger error"
 
 
 class Explanation:
@@ -30,7 +30,8 @@ class Explanation:
             figures = figures_of(entry.accuracy)
             outcome, detail = self._outcome(entry), self._detail(entry)
             yield Candidate(entry.name, entry.speedup, entry.model_bytes, figures, outcome, detail, entry.is_exact)
-        yield from self._level_rows() if self._standings.levels else ()
+        if self._standings.levels:
+            yield from self._level_rows()
         for name, reason in self._standings.broken.items():
             yield Candidate(name, None, None, {}, "does not work here", reason)
         for name in untried:
@@ -52,7 +53,7 @@ class Explanation:
             return CHOSEN
         if entry.has_failed:
             return _FAILED
-        return "passed" if entry.holds else _BY_LUCK
+        return "passed" if entry.holds else "passed, but probably by luck"
 
     def why_whole(self, smaller: Sequence[Attempt]) -> str:
         """For a result that was not pruned, though these recipes might have done so."""
@@ -76,12 +77,12 @@ class Explanation:
         if entry.has_failed:
             return _FAILED
         if entry.overshoot > 1:
-            return _BELOW
+            return "below the floor"
         if entry.speedup.verdict == "slower":
-            return "slower than the original"
+            return _SLOWER
         if entry.speedup.verdict == "too noisy" and entry.speedup.high > winner.speedup.low:
             return "too noisy to tell"
-        if standings.gain(winner, entry) > TIES[standings.objective]:
+        if standings.gain(winner, entry) > standings.tie:
             return self._or_noise(entry, f"{_WORSE[standings.objective]} than the chosen")
         if entry.is_exact:
             return f"not clearly {self._better}" if winner.is_exact else "a tie"
@@ -94,9 +95,9 @@ class Explanation:
             return f"under {WORTHWHILE - 1:.0%} {self._better} than the exact one"
         if standings.beats(entry, winner) or winner.is_exact:
             return self._no_verdict
-        if standings.gain(entry, winner) > TIES[standings.objective]:
+        if standings.gain(entry, winner) > standings.tie:
             return "too near the floor" if entry.overshoot > AIM else "too noisy to tell from the chosen"
-        return "a tie, with a larger error" if entry.error > winner.error else "a tie; the chosen was verified first"
+        return _LARGER_ERROR if entry.error > winner.error else "a tie; the chosen was verified first"
 
     def _or_noise(self, entry: Entry, outcome: str) -> str:
         is_timed = self._standings.objective == "speed"
@@ -109,7 +110,7 @@ class Explanation:
             return entry.verdict.reason
         if entry.keep:
             return "" if entry.holds else _why_luck(entry)
-        if self._outcome(entry) == "a tie, with a larger error":
+        if self._outcome(entry) == _LARGER_ERROR:
             return f"Its error is {entry.error:.3g}, and the chosen one's is {self._winner.error:.3g}."
         return ""
 
@@ -127,7 +128,7 @@ class Explanation:
             reason = f"no conversion that was tried makes it {WORTHWHILE - 1:.0%} {self._better} than that"
         elif self._no_verdict in outcomes:
             reason = f"the best conversion was {self._no_verdict}"
-        elif "slower than the original" in outcomes:
+        elif _SLOWER in outcomes:
             reason = f"each conversion that made it {self._better} was slower, or fell below the floors"
         else:
             reason = f"each conversion that made it {self._better} fell below the floors"

@@ -114,9 +114,8 @@ class Optimization:
     def _tuning_judge(self, sessions: ExitStack) -> Judge:
         """Raises for whatever no search could mend."""
         original, deadline = self._original, self._deadline
-        shares = affordable_shares(
-            original, deadline, self._focus, [self._floors], _PRUNED_PACE if self._may_prune else 1
-        )
+        pace = _PRUNED_PACE if self._may_prune else 1
+        shares = affordable_shares(original, deadline, self._focus, [self._floors], pace)
         _require_enough(shares)
         shares.have_tuned = True
         shares.have_fitted = self._may_prune
@@ -146,15 +145,14 @@ class Optimization:
         verdict = winner.verdict or winner.accuracy
         timed_feed = stopwatch.feed if stopwatch else {}
         is_out_of_looks = campaign is not None and campaign.refusals >= MOST_REFUSALS
-        no_verdict = (
-            "not judged, as too many had failed" if is_out_of_looks or not self._was_stopped else "not judged in time"
-        )
+        was_late = self._was_stopped and not is_out_of_looks
+        no_verdict = "not judged in time" if was_late else "not judged, as too many had failed"
         explanation = Explanation(self._standings, winner, no_verdict)
         # An exact result may have had no time for the tasks, whose limits the others were still held to.
         measured = verdict, *(entry.accuracy for entry in self._standings.entries)
         judged = next((each for each in measured if each.answers), verdict)
         demands = (each for each in judged._demands if each.score.task or each.is_asked)
-        transforms = [each.attempt.transform for each in winner.lineage if each.attempt]
+        transforms = [each.transform for each in winner.recipes]
         return OptimizeReport(
             model=original.view.model.name,
             goal=self._standings.objective,
@@ -175,7 +173,7 @@ class Optimization:
             seconds=self._deadline.spent,
             plugins=outside_plugins(transforms),
             newer_runtime=NewerRuntime.of(original, original.beside(winner.model)) if winner.base else None,
-            _scores=list(judged.answers.metrics.values()) if judged.answers else [],
+            _scores=list(judged._metrics.values()),
             _chosen=winner.name,
             _result=winner.model,
         )
@@ -187,7 +185,7 @@ class Optimization:
     def _notes(self, winner: Entry, explanation: Explanation) -> Iterator[str]:
         if winner.is_exact:
             yield explanation.why_exact(self._was_stopped)
-        if any(each.attempt and each.attempt.transform.changes_padding for each in winner.lineage):
+        if winner.changes_padding:
             yield _PADDING
         writes = self._stopwatch is not None and self._stopwatch.writes
         if self._may_prune and self._campaign and winner.keep is None:

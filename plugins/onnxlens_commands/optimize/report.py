@@ -57,7 +57,7 @@ class Candidate(NamedTuple):
 
 def figures_of(verification: Verification) -> dict[str, float | None]:
     """Each metric, for the output that does worst in it."""
-    metrics = verification.answers.metrics if verification.answers else {}
+    metrics = verification._metrics
     values = {name: score.value for name, score in metrics.items()}
     drops = {limited_name(score): score.drop for score in metrics.values() if score.before is not None}
     before = {f"{name}_before": score.before for name, score in metrics.items() if score.before is not None}
@@ -131,7 +131,10 @@ class OptimizeReport(Report):
     @property
     def title(self) -> str:
         figures = [str(self.speedup), size_change(self.bytes_before, self.bytes_after)] if self.steps else ["unchanged"]
-        figures += deciding_figures(self.verification) if self.verification.answers else ["exact"] * bool(self.steps)
+        if self.verification.answers:
+            figures += deciding_figures(self.verification)
+        elif self.steps:
+            figures.append("exact")
         outcome = f"written to {self.output}" if self.output else "dry run"
         return f"{self.model}: {', '.join([*figures, outcome])}"
 
@@ -158,9 +161,8 @@ class OptimizeReport(Report):
         if self.plugins:
             sections.append(Note("Outside plugins", [", ".join(self.plugins)]).keyed("plugins"))
         if self.commands:
-            sections.append(
-                Note("To make it again, without the search", self.commands, commands=True).keyed("commands")
-            )
+            again = Note("To make it again, without the search", self.commands, commands=True)
+            sections.append(again.keyed("commands"))
         return sections
 
     def _result_lines(self) -> Iterator[str]:
@@ -182,7 +184,7 @@ class OptimizeReport(Report):
             yield "Its outputs are the original's, to rounding"
 
     def _what_they_show(self) -> Iterator[str]:
-        score = next((each for each in self._metrics.values() if each.is_headline and each.counts), None)
+        score = next((each for each in self.verification._metrics.values() if each.is_headline and each.counts), None)
         if score and score.count and score.name in self.floors:
             independent = min(score.count, self._samples)  # the labels of one sentence stand and fall together
             share = _rounded_down(least_share(score.kept * independent // score.count, independent))
@@ -190,10 +192,6 @@ class OptimizeReport(Report):
         if self.floors.keys() & {"cosine", "sqnr_db"}:
             share = _rounded_down(least_share(self._samples, self._samples))
             yield f"The worst of them passes, so over {share} of samples like these should (95% confidence)"
-
-    @property
-    def _metrics(self) -> Mapping[str, Score]:
-        return self.verification.answers.metrics if self.verification.answers else {}
 
     @property
     def _samples(self) -> int:

@@ -61,6 +61,10 @@ class Entry:
         return all(each.attempt is None or each.attempt.stage == "exact" for each in self.lineage)
 
     @property
+    def changes_padding(self) -> bool:
+        return any(each.transform.changes_padding for each in self.recipes)
+
+    @property
     def shrunk_by(self) -> Attempt | None:
         """Its step of the stage "smaller"."""
         return next((each for each in self.recipes if each.stage == "smaller"), None)
@@ -105,6 +109,7 @@ class Standings:
 
     def __init__(self, original: Entry, objective: Objective) -> None:
         self.objective = objective
+        self.tie = TIES[objective]
         self.entries = [original]
         self.broken: dict[str, str] = {}
         """By recipe, why it gave no model that runs."""
@@ -131,7 +136,7 @@ class Standings:
         order = []
         while rest:
             most = max(map(self.worth, rest))
-            tied = (each for each in rest if self.worth(each) * TIES[self.objective] >= most)
+            tied = (each for each in rest if self.worth(each) * self.tie >= most)
             order.append(min(tied, key=lambda each: each.error))
             rest.remove(order[-1])
         return order
@@ -149,7 +154,7 @@ class Standings:
     def beats(self, entry: Entry, other: Entry) -> bool:
         """Beyond a tie and, if they have raced each other, beyond the noise."""
         is_clear = self.objective == "size" or other not in entry.against or entry.against[other].low > 1
-        return is_clear and self.worth(entry) > self.worth(other) * TIES[self.objective]
+        return is_clear and self.worth(entry) > self.worth(other) * self.tie
 
     def has_lost(self, entry: Entry, other: Entry) -> bool:
         """Whether it has raced the other, and not beaten it."""

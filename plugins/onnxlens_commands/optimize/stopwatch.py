@@ -25,6 +25,7 @@ from onnxlens_commands.generation.pace import Pace, in_an_answer, paces
 from onnxlens_commands.generation.writer import Writer
 from onnxlens_commands.judge.judge import Judge
 from onnxlens_commands.judge.padding import batch_of
+from onnxlens_commands.judge.rows import Feed
 from onnxlens_commands.judge.shares import evenly
 from onnxlens_commands.judge.verification import original_fails
 from onnxlens_commands.judge.writing import WritingBench
@@ -58,8 +59,6 @@ class Stopwatch:
     """Runs as a program would that ships the model, on the user's sample of middling size or on a batch."""
 
     def __init__(self, judge: Judge) -> None:
-        batch = judge.focus.batch
-        cases = evenly(judge.shares.all, max(_SAMPLES_TO_PICK_FROM, batch or 0))
         self._generation = judge.bench.generation if isinstance(judge.bench, WritingBench) else None
         self.writes = self._generation is not None
         """Whether a run is a whole answer, written token by token."""
@@ -70,10 +69,7 @@ class Stopwatch:
         if isinstance(judge.bench, WritingBench):
             self.feed, self._step_feed = judge.bench.timed_feed(evenly(judge.shares.tuning, _SAMPLES_TO_PICK_FROM))
         else:
-            feeds = [feed for case in cases for feed in judge.bench.feeds(case)]
-            by_size = sorted(feeds, key=lambda feed: sum(array.size for array in feed.values()))
-            self.feed = batch_of(judge.original, feeds, batch) if batch else by_size[len(by_size) // 2]
-            self._step_feed = self.feed
+            self.feed = self._step_feed = _timed_feed(judge)
         self._model = judge.original.view.model
         self._deadline = judge.progress
         self._was_stopped = False
@@ -132,10 +128,7 @@ class Stopwatch:
         race = Race([self._model, *others])
         start = perf_counter()
         with ExitStack() as stack:
-            sessions = [
-                self._original,
-                *(stack.enter_context(self._session(model)) for model in others),
-            ]
+            sessions = [self._original, *(stack.enter_context(self._session(model)) for model in others)]
             for session in sessions[0 if self._was_stopped else 1 :]:
                 self._deadline("timing", 0, 1)
                 session.warm_up(self.feed)
@@ -176,6 +169,16 @@ class Stopwatch:
             names = (stem for node in (kernel.main_node or "", *kernel.nodes) for stem in _stems(first_twin(node)))
             seconds[next((name for name in names if name in layers), "")] += kernel.seconds
         return dict(seconds)
+
+
+def _timed_feed(judge: Judge) -> Feed:
+    batch = judge.focus.batch
+    cases = evenly(judge.shares.all, max(_SAMPLES_TO_PICK_FROM, batch or 0))
+    feeds = [feed for case in cases for feed in judge.bench.feeds(case)]
+    if batch:
+        return batch_of(judge.original, feeds, batch)
+    by_size = sorted(feeds, key=lambda feed: sum(array.size for array in feed.values()))
+    return by_size[len(by_size) // 2]
 
 
 def _stems(name: str) -> Iterator[str]:

@@ -34,11 +34,10 @@ class Ladder:
 
     def holds(self, verdict: Verification, *others: Verification) -> bool:
         """Whether the latest level may be chosen. `others` are of more samples that it was not fitted to."""
-        loss = verdict.answers.loss if verdict.answers else 0
         overshoot = max((_pooled(each.score.name, [verdict, *others]) for each in verdict._demands), default=0)
         self._overshoots += overshoot
-        self._losses += loss
-        trend = loss * self._overshoots / self._losses if self._losses else 0
+        self._losses += verdict._loss
+        trend = verdict._loss * self._overshoots / self._losses if self._losses else 0
         if verdict.status != "verified" or max(overshoot, trend) > 1:
             self._failed = self._trying
             return False

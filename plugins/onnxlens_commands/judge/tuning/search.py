@@ -129,7 +129,7 @@ class Search:
         count = len(self.left)
         if not self._ranked:
             self._rank(self._candidate, count)
-        loss = _smooth_loss(self._judged(self._candidate))
+        loss = self._judged(self._candidate)._loss
         enough = len(self._ranked)
         nearest = math.inf
         trials = 0
@@ -147,7 +147,7 @@ class Search:
             if overshoot <= AIM or (nearest > 1 and overshoot <= nearest):
                 self.left, self._candidate, nearest = self._ranked[:count], candidate, overshoot
             foreseen = loss * self._harm_left[count] / (self._harm_left[earlier] or 1)
-            loss = _smooth_loss(judged)
+            loss = judged._loss
             if overshoot <= AIM:
                 enough = count
                 continue
@@ -168,7 +168,3 @@ class Search:
 
     def _verdict(self, candidate: Candidate) -> float:
         return self._judge.verdict(candidate.view, self._goal)._overshoot
-
-
-def _smooth_loss(judged: Verification) -> float:
-    return judged.answers.loss if judged.answers else 0
