@@ -107,9 +107,10 @@ class _Closeness:
     def add(self, wanted: Array, got: Array, tolerance: Tolerance | None, slack: float) -> bool:
         same = wanted == got
         if wanted.dtype.kind not in "fiub" or got.dtype.kind not in "fiub":
-            self.largest_error = self.largest_error if np.all(same) else np.inf
-            self.within &= bool(np.all(same))
-            return bool(np.all(same))
+            if np.all(same):
+                return True
+            self.largest_error, self.within = np.inf, False
+            return False
         is_rough = tolerance is None and wanted.dtype == got.dtype == np.float32  # which halves the time
         a, b = (array if is_rough else array.astype(np.float64) for array in (wanted, got))
         self.largest_value = max(self.largest_value, float(abs(a).max(where=np.isfinite(a), initial=0)))

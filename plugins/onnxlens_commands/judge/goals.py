@@ -143,9 +143,8 @@ class Demand(NamedTuple):
     def finding(self) -> str:
         """Such as "'logits' keeps 58 of 60 labels"."""
         score = self.score
-        subject = ("" if score.way == ALONE else f"{score.way}, ") + " with ".join(
-            f"'{name}'" for name in score.outputs
-        )
+        outputs = " with ".join(f"'{name}'" for name in score.outputs)
+        subject = outputs if score.way == ALONE else f"{score.way}, {outputs}"
         if score.value is None:
             return f"{subject} has nothing to compare on these samples; give others, or pick outputs with --judge"
         if score.before is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
@@ -13,7 +13,6 @@ from typing import Self
 from onnxlens.model.graph import Node
 from onnxlens.model.view import ModelView
 from onnxlens.runtime.measure import subgraphs_not_run
-from onnxlens.runtime.session import Session
 from onnxlens.shapes.binding import declared_axes
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import RunError, UsageError, unknown_name
@@ -28,9 +27,10 @@ from onnxlens_commands.judge.goals import AGREE, Goal, label_metrics
 from onnxlens_commands.judge.hardship import under_hardship
 from onnxlens_commands.judge.measuring import held_to, no_such_metric, recorded, with_demands
 from onnxlens_commands.judge.numbers import COSINE, SQNR
-from onnxlens_commands.judge.rounding import deployed_form, is_worth_packing, judged_form, needs_rounding
+from onnxlens_commands.judge.rounding import judged_form, needs_rounding
 from onnxlens_commands.judge.rows import Feed
 from onnxlens_commands.judge.saturation import target_notes
+from onnxlens_commands.judge.scoring import Sheet
 from onnxlens_commands.judge.shares import LEAST_TO_SPLIT, Case, Shares, count_rows, evenly
 from onnxlens_commands.judge.verification import Coverage, Fault, Tolerance, Verification, running
 from onnxlens_commands.judge.writing import WritingBench, generation_of
@@ -39,7 +39,6 @@ from onnxlens_commands.timing.deadline import Deadline
 
 ROUGHLY = 2
 """The doubt in a count of boxes or tokens that is foreseen from other samples."""
-_ON_CPU = "as the CPU provider runs float16"
 _SAMPLES_FOR_HARDSHIP = 8
 _RUNS_OF_HARDSHIP = 12  # about what the long input and its session cost
 _CAUTION = 1.3
@@ -61,8 +60,9 @@ class Judge:
     ) -> None:
         """A candidate may fix an input's sizes, unless that is among `must_stay_open`."""
         focus.judged(original.view.graph)
-        for name in focus.drops.keys() - label_metrics(original.registry) if focus.drops else ():
-            raise unknown_name("score against labels", name, label_metrics(original.registry))
+        for name in focus.drops:
+            if name not in label_metrics(original.registry):
+                raise unknown_name("score against labels", name, label_metrics(original.registry))
         self.original, self.focus = original, focus
         self.progress = Deadline.of(progress)
         self.shares = shares or Shares(original, progress)
@@ -183,7 +183,7 @@ class Judge:
             return found
         on_cpu = held_to(goal, self.focus.drops, self.measure(candidate, cases, on_cpu=True))
         if on_cpu.status != "verified":
-            return replace(on_cpu, reason=f"{on_cpu.reason} That is {_ON_CPU}.")
+            return replace(on_cpu, reason=f"{on_cpu.reason} That is as the CPU provider runs float16.")
         return found
 
     def _under_hardship(self, goal: Goal, candidate: ModelView, found: Verification) -> Verification:
@@ -219,10 +219,10 @@ class Judge:
             return Verification(status="failed", reason=f"{fault}.")
         was_batched = any(part.batched for part in parts)
         feels_batch = any(part.batched not in (None, part.alone) for part in parts)
-        sheets = {way: self.bench.new_sheet() for way in (ALONE, self.bench.plan.batch_way)[: 1 + feels_batch]}
-        for part in parts:
-            for sheet, own in zip(sheets.values(), (part.alone, part.batched or part.alone), strict=False):
-                sheet.absorb(own)
+        batch_way = self.bench.plan.batch_way
+        sheets = {ALONE: self._summed(part.alone for part in parts)}
+        if feels_batch:
+            sheets[batch_way] = self._summed(part.batched or part.alone for part in parts)
         is_rounded = needs_rounding(candidate) and not on_cpu
         provider = candidate.model.run_settings.provider
         coverage = Coverage(
@@ -237,8 +237,14 @@ class Judge:
             variants=(self.bench.plan.padder.kind,) if was_batched else (),
             nearly_constant=sheets[ALONE].differences.nearly_constant,
         )
-        headline = self.bench.plan.batch_way if self.focus.batch and feels_batch else ALONE
+        headline = batch_way if self.focus.batch and feels_batch else ALONE
         return replace(recorded(sheets, headline), coverage=coverage)
+
+    def _summed(self, sheets: Iterable[Sheet]) -> Sheet:
+        total = self.bench.new_sheet()
+        for sheet in sheets:
+            total.absorb(sheet)
+        return total
 
     def typical_loss(self, candidate: ModelView, cases: Sequence[Case]) -> float:
         """Raises `RunError` if it cannot be measured."""
@@ -252,7 +258,7 @@ class Judge:
         is_whole = cases is self.shares.all
         identity = _identity(candidate)
         is_original = candidate is self.original.view and not on_cpu
-        with self._session(candidate, on_cpu) as session:
+        with self.bench.session(*judged_form(candidate, on_cpu)) as session:
             for part in self.shares.parts if is_whole else [cases]:
                 key = identity, id(part), on_cpu
                 if key not in self._sheets:
@@ -264,10 +270,6 @@ class Judge:
                     seconds = (perf_counter() - self.bench.original_seconds - start) / len(part)
                     self._candidate_seconds = seconds / (1 if part is self.shares.tuning else self.bench.verdict_pace)
                 yield self._sheets[key]
-
-    def _session(self, candidate: ModelView, on_cpu: bool) -> Session:
-        form = deployed_form(candidate, is_worth_packing(candidate)) if on_cpu else judged_form(candidate)
-        return self.bench.session(*form)
 
     def _takes(self, candidate: ModelView, feed: Feed) -> bool:
         """Whether it must run on inputs of these sizes."""
@@ -293,11 +295,9 @@ class Judge:
         """The nodes of each branch that no sample takes."""
         identity = _identity(model)
         if identity not in self._not_run:
-            self._not_run[identity] = subgraphs_not_run(model, self._all_feeds())
+            feeds = (feed for case in self.shares.all for feed in self.bench.feeds(case))
+            self._not_run[identity] = subgraphs_not_run(model, feeds)
         return self._not_run[identity]
-
-    def _all_feeds(self) -> Iterator[Feed]:
-        return (feed for case in self.shares.all for feed in self.bench.feeds(case))
 
     def _untried_conversion(self, candidate: ModelView) -> str | None:
         """A branch that no sample takes, if such branches read more narrow weights than the original's."""

@@ -20,9 +20,8 @@ def recorded(sheets: Mapping[str, Sheet], headline: str) -> Verification:
     """`sheets` has each way of running the model. The result is "verified" whatever its figures are."""
     alone = sheets[ALONE]
     numbers = {way: sheet.differences.outputs for way, sheet in sheets.items()}
-    scores = [
-        each for way, sheet in sheets.items() for tally in sheet.tallies for each in tally.scores(way, numbers[way])
-    ]
+    tallied = ((way, tally) for way, sheet in sheets.items() for tally in sheet.tallies)
+    scores = [score for way, tally in tallied for score in tally.scores(way, numbers[way])]
     own = [score for score in scores if score.way == headline]
     outputs = [_with_scores(output, own, sheets) for output in numbers[headline]]
     if alone.agreements:
@@ -70,8 +69,9 @@ def held_to(goal: Goal, drops: Mapping[str, float], measured: Verification) -> V
     names = {score.name for score in scores if score.before is None}
     if "agree" in goal.asked and "agree" not in names:
         raise UsageError("--min agree needs a script among --inputs that defines agree(before, after).")
-    for name in () if any(output.problem for output in measured.outputs) else sorted(goal.asked.keys() - names):
-        raise no_such_metric(name, measured.answers)
+    lacking = goal.asked.keys() - names
+    if lacking and not any(output.problem for output in measured.outputs):
+        raise no_such_metric(min(lacking), measured.answers)
     return with_demands(measured, goal.demands(scores, drops))
 
 
@@ -90,7 +90,7 @@ def with_demands(measured: Verification, demands: Sequence[Demand]) -> Verificat
     main = sorted((each for each in demands if each.is_asked or each.score.is_headline), key=str) or demands[:1]
     goal = " and ".join(dict.fromkeys(map(str, main))) or "whole outputs"
     found = replace(measured, status="verified", reason="", outputs=tuple(outputs), goal=goal, _demands=tuple(demands))
-    for output in (output for output in outputs if output.problem):
+    if output := next((output for output in outputs if output.problem), None):
         return replace(found, status="failed", reason=f"The output '{output.name}' {output.problem}.", _demands=())
     return replace(found, status="failed", reason=refusal(missed[0], found.answers)) if missed else found
 

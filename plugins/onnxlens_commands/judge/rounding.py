@@ -42,9 +42,9 @@ def judged_session(view: ModelView) -> Session:
     return Session(*judged_form(view))
 
 
-def judged_form(view: ModelView) -> tuple[Model, Setup]:
-    """What such a session is made of."""
-    if needs_rounding(view):
+def judged_form(view: ModelView, on_cpu: bool = False) -> tuple[Model, Setup]:
+    """What such a session is made of. `on_cpu` leaves float16 as the CPU provider runs it."""
+    if needs_rounding(view) and not on_cpu:
         return as_on_target(view, seeded(flattened(view, _round_values))), Setup("DISABLE_ALL")
     return deployed_form(view, packed=is_worth_packing(view))
 

@@ -93,26 +93,14 @@ class Layout:
         self._batch_axes = {name: next(iter(_axes_of(array.shape, rows)), None) for name, array in arrays.items()}
         self._ranks = {name: array.ndim for name, array in arrays.items()}
         self._position_axes: dict[str, list[int]] = {}
-        declared = {value.name: declared_axes(value) for value in (*graph.inputs, *graph.proto.output)}
-        for name, array in arrays.items() if self._mask else ():
-            self._position_axes[name] = self._positions(array, feed, declared[name], declared, bool(focus.mask))
+        if self._mask:
+            declared = {value.name: declared_axes(value) for value in (*graph.inputs, *graph.proto.output)}
+            mask, mask_axes = feed[self._mask], declared[self._mask]
+            for name, array in arrays.items():
+                self._position_axes[name] = _positions(array, declared[name], mask, mask_axes, bool(focus.mask))
         if focus.mask and not any(self._position_axes.values()):
             shape = list(feed[focus.mask].shape)
             raise UsageError(f"No output has the axes of '{focus.mask}', {shape}. Leave out --mask.")
-
-    def _positions(
-        self, array: Array, feed: Feed, axes: Sequence[object] | None, declared: Mapping[str, Any], is_asked: bool
-    ) -> list[int]:
-        """Where the length is fixed, a row of floats may be as long by chance."""
-        mask = feed[self._mask or ""]
-        if array.shape[:1] != mask.shape[:1] or mask.ndim < 2:
-            return []
-        is_open = not isinstance((declared[self._mask or ""] or [None])[-1], int)
-        if is_open and not is_asked:
-            own = axes or [None] * array.ndim
-            return [n for n in range(1, array.ndim) if array.shape[n] == mask.shape[1] and not isinstance(own[n], int)]
-        is_sure = is_asked or array.ndim > 2 or array.dtype.kind != "f"
-        return [1] if is_sure and array.shape[: mask.ndim] == mask.shape else []
 
     def holds(self, results: Results, rows: int) -> bool:
         """Whether each output has a row for each of so many samples."""
@@ -150,6 +138,20 @@ class Layout:
         if picked is not None and not -array.shape[1] <= picked < array.shape[1]:
             raise UsageError(f"--judge picks row {picked} of '{name}', which has only {array.shape[1]}.")
         return array if picked is None else np.atleast_2d(array[:, picked])
+
+
+def _positions(
+    output: Array, axes: Sequence[object] | None, mask: Array, mask_axes: Sequence[object] | None, is_asked: bool
+) -> list[int]:
+    """The output's axes that the mask is for. Where the length is fixed, a row of floats may be as long by chance."""
+    if output.shape[:1] != mask.shape[:1] or mask.ndim < 2:
+        return []
+    is_open = not isinstance((mask_axes or [None])[-1], int)
+    if is_open and not is_asked:
+        own = axes or [None] * output.ndim
+        return [n for n in range(1, output.ndim) if output.shape[n] == mask.shape[1] and not isinstance(own[n], int)]
+    is_sure = is_asked or output.ndim > 2 or output.dtype.kind != "f"
+    return [1] if is_sure and output.shape[: mask.ndim] == mask.shape else []
 
 
 def _one_array(output: Any) -> Array:

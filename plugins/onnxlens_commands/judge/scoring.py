@@ -138,10 +138,10 @@ class Tally:
     def _is_near_chance(self, metric: Metric, score: float, margin: float) -> bool:
         """Chance is what the original's answers score against the labels of other samples."""
         some = self._some_labelled
+        if len(some) < 2:
+            return False
         terms = []
-        for shift in (
-            {1 + turn * (len(some) - 1) // _CHANCE_SHIFTS for turn in range(_CHANCE_SHIFTS)} if some[1:] else ()
-        ):
+        for shift in {1 + turn * (len(some) - 1) // _CHANCE_SHIFTS for turn in range(_CHANCE_SHIFTS)}:
             for (label, _), (_, answer) in zip(some, some[shift:] + some[:shift], strict=True):
                 with suppress(UsageError, ValueError):  # such as labels for another number of tokens
                     terms.append(metric.compare(label, answer))

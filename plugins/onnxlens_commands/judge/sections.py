@@ -13,15 +13,19 @@ from onnxlens_commands.judge.verification import Coverage, OutputError, Verifica
 _MAX_OUTPUTS = 6
 _MAX_NAMES = 4
 _OF_NUMBERS = ("cosine", "sqnr_db")
+_VARIANTS = {
+    "padded batch": "one padded batch, made from the samples",
+    "long": "one long input, made from the samples",
+    "later step": "one step past the end of an answer, to read the cache",
+}
 
 
 def verification_sections(verification: Verification, title: str | None = None) -> Iterator[Section]:
     """The verdict, what it rests on, and what it does not."""
     if verification.goal:
         lines = [verification.reason or f"It meets its goal of {verification.goal}."]
-        yield Note(
-            verification.status.capitalize(), lines, "good" if verification.status == "verified" else "bad"
-        ).keyed("goal")
+        is_good = verification.status == "verified"
+        yield Note(verification.status.capitalize(), lines, "good" if is_good else "bad").keyed("goal")
         yield from accuracy_sections(verification)
         return
     yield _verdict(verification, title)
@@ -52,12 +56,7 @@ def _covered(coverage: Coverage) -> Iterator[str]:
         tries = f", and {coverage.looks} results were tried on them" if coverage.looks > 1 else ""
         yield f"these were held out from the {coverage.tuning_samples:,} that tuned the result{tries}"
     yield from coverage.notes
-    if "padded batch" in coverage.variants:
-        yield "one padded batch, made from the samples"
-    if "long" in coverage.variants:
-        yield "one long input, made from the samples"
-    if "later step" in coverage.variants:
-        yield "one step past the end of an answer, to read the cache"
+    yield from (line for variant, line in _VARIANTS.items() if variant in coverage.variants)
     if coverage.made_up_inputs:
         yield f"made up: {_some(coverage.made_up_inputs)} ({', '.join(coverage.contents)})"
 
@@ -76,13 +75,11 @@ def _some(names: Sequence[str]) -> str:
 
 def _verdict(verification: Verification, title: str | None) -> Section:
     """The worst outputs, or the reason why there are none to show."""
-    sizes = at_sizes(verification.sizes) if verification.status == "failed" and not title else ""
+    has_failed = verification.status == "failed"
     status = "Not run" if verification.status == "unchanged" else verification.status.capitalize()
-    heading = f"{title or status}{sizes}"
+    heading = title or status + (at_sizes(verification.sizes) if has_failed else "")
     if not verification.outputs:
-        return Note(heading, [verification.reason], "bad" if verification.status == "failed" else "plain").keyed(
-            "verification"
-        )
+        return Note(heading, [verification.reason], "bad" if has_failed else "plain").keyed("verification")
     worst = sorted(verification.outputs, key=lambda output: (output.within_tolerance, -(output.largest_error or 0)))
     rows = [_row(output) for output in worst[:_MAX_OUTPUTS]]
     if len(worst) > _MAX_OUTPUTS:
@@ -100,7 +97,7 @@ def _row(output: OutputError) -> list[str | Cell]:
 def accuracy_sections(verification: Verification, with_numbers: bool = False) -> Iterator[Section]:
     """The figures, and what they rest on."""
     if verification.answers:
-        yield from _answer_tables(verification, verification.answers)
+        yield _answer_table(verification, verification.answers)
         yield from answer_notes(verification.answers)
     if with_numbers or not verification.answers:
         yield _numbers_table(verification)
@@ -112,7 +109,7 @@ def accuracy_sections(verification: Verification, with_numbers: bool = False) ->
 
 def deciding_figures(verification: Verification) -> Iterator[str]:
     """For a headline, such as "accuracy 90.6% → 90.4%" or "89 of 100 labels kept"."""
-    for output in (output for output in verification.outputs if output.problem):
+    if output := next((output for output in verification.outputs if output.problem), None):
         yield f"'{output.name}' {output.problem}"
         return
     if not verification.answers:
@@ -132,10 +129,9 @@ def deciding_figures(verification: Verification) -> Iterator[str]:
     yield from [f"but {score}" for score in hidden if not (score.is_headline or labelled or own)][:1]
 
 
-def _answer_tables(verification: Verification, answers: Answers) -> Iterator[Table]:
-    limits = {
-        demand.score.name: demand for demand in reversed(verification._demands) if demand.score.task or demand.is_asked
-    }
+def _answer_table(verification: Verification, answers: Answers) -> Table:
+    shown = (demand for demand in reversed(verification._demands) if demand.score.task or demand.is_asked)
+    limits = {demand.score.name: demand.limit_text for demand in shown}
     missed = {(demand.score.name, demand.score.way) for demand in verification._demands if not demand.is_met}
     ways = list(dict.fromkeys(score.way for score in answers.scores))
     by_way = {way: worst_by_name(score for score in answers.scores if score.way == way) for way in ways}
@@ -149,14 +145,11 @@ def _answer_tables(verification: Verification, answers: Answers) -> Iterator[Tab
     for name, score in answers.metrics.items():
         if score.value is not None and (name in limits or score.is_headline or name not in _OF_NUMBERS):
             label = f"{name} ({score.counts} kept)" if score.counts not in ("", name) and score.before is None else name
-            limit = [limits[name].limit_text if name in limits else ""] if limits else []
+            limit = [limits.get(name, "")] if limits else []
             rows.append([label, *(cell(scores.get(name)) for scores in by_way.values()), *limit])
-    columns = [
-        "Metric",
-        *([way.capitalize() for way in ways] if ways[1:] else ["Value"]),
-        *(["Limit"] if limits else []),
-    ]
-    yield Table(f"Answers on {plural(answers.samples, 'sample')}", columns, rows).keyed("answers")
+    headings = [way.capitalize() for way in ways] if ways[1:] else ["Value"]
+    columns = ["Metric", *headings, "Limit"] if limits else ["Metric", *headings]
+    return Table(f"Answers on {plural(answers.samples, 'sample')}", columns, rows).keyed("answers")
 
 
 def answer_notes(answers: Answers) -> Iterator[Note]:
@@ -179,10 +172,11 @@ def answer_notes(answers: Answers) -> Iterator[Note]:
 def text_sections(verification: Verification | None) -> list[Section]:
     """What both models write for a few samples."""
     texts = verification.answers.texts if verification and verification.answers else ()
-    pairs = (
-        (name, [f"before: {old}", f"after:  {new}"] if old != new else [f"both: {old}"]) for name, old, new in texts
-    )
-    return [Note(f"Written for {name}", lines).keyed("texts") for name, lines in pairs]
+    notes: list[Section] = []
+    for name, old, new in texts:
+        lines = [f"both: {old}"] if old == new else [f"before: {old}", f"after:  {new}"]
+        notes.append(Note(f"Written for {name}", lines).keyed("texts"))
+    return notes
 
 
 def _task_lines(answers: Answers) -> Iterator[str]:

@@ -168,10 +168,8 @@ class Shares:
             feed = self._model.feed(sample)
             rows, axes = self.rows_in(feed)
             if rows > 1 and axes:
-                cases += [
-                    Case(piece(sample, axes, [row], rows), [digest(some_rows(feed, axes, [row]))])
-                    for row in range(rows)
-                ]
+                for row in range(rows):
+                    cases.append(Case(piece(sample, axes, [row], rows), [digest(some_rows(feed, axes, [row]))]))
             else:
                 first_axes = {name: 0 for name, array in feed.items() if rows > 1 and array.shape[:1] == (rows,)}
                 cases.append(Case(sample, [digest(some_rows(feed, first_axes, [row])) for row in range(rows)]))

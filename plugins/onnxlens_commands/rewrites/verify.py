@@ -33,9 +33,8 @@ def compare_models(
 ) -> Verification:
     """Whether two models agree as deployed, at the given sizes. Their order makes no difference to the tolerance."""
     if is_joined(before.view.model):
-        return _file_by_file(
-            before, after, partial(compare_models, tolerance=tolerance, focus=Focus(), progress=progress)
-        )
+        verdict = partial(compare_models, tolerance=tolerance, focus=Focus(), progress=progress)
+        return _file_by_file(before, after, verdict)
     tolerance = replace(tolerance, half_precision=computes_in_half(before) or computes_in_half(after))
     with ExitStack() as sessions:
         return Comparison(before, after, tolerance, focus, sessions, False, progress).verdict(before)
@@ -79,7 +78,8 @@ def verify_rewrite(
             found = evaluated if evaluated.outputs else found
     if found.status != "verified" or (tolerance.rtol, tolerance.atol) != (None, None) or tolerance.half_precision:
         return found
-    for name, cosine in comparison.ruined:
+    if comparison.ruined:
+        name, cosine = comparison.ruined[0]
         reason = f"'{name}', or a part of it, is small but wrong: its cosine is {cosine:.3f}."
         return replace(found, status="failed", reason=reason)
     return found
@@ -148,9 +148,6 @@ def in_small_batches(before: SizedModel, after: SizedModel) -> tuple[SizedModel,
 
 def computes_in_half(model: SizedModel) -> bool:
     """Whether any node makes a float16 value."""
-    tensors = (
-        (tensor for step in model.inference.body.all_steps() for tensor in step.view.outputs)
-        if has_float16(model.view)
-        else ()
-    )
-    return any(tensor.dtype == "float16" for tensor in tensors)
+    if not has_float16(model.view):
+        return False
+    return any(tensor.dtype == "float16" for step in model.inference.body.all_steps() for tensor in step.view.outputs)

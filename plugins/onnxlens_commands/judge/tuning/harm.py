@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import partial
 from itertools import pairwise, product
 from typing import Any
 
@@ -29,7 +28,7 @@ from onnxlens_commands.judge.rows import Feed
 from onnxlens_commands.judge.saturation import as_on_target
 from onnxlens_commands.judge.seeding import seeded
 from onnxlens_commands.judge.shares import evenly
-from onnxlens_commands.judge.tuning.layers import OWN, counterparts, exposed, principal_nodes
+from onnxlens_commands.judge.tuning.layers import OWN, counterparts, exposed, principal_nodes, rewire
 from onnxlens_commands.judge.verification import Verification
 
 _NOISE = "/onnxlens_noise"
@@ -60,9 +59,6 @@ def layer_harm(
     harm: dict[str, float] = defaultdict(float)
     noise = _Noise(before, nodes)
 
-    def run(feed: Feed, errors: Mapping[str, Array]) -> Results:
-        return noisy.run({**feed, **noise.inputs(errors)})
-
     def errors_on(feed: Feed) -> dict[str, Array]:
         values = first.run(feed)
         own = pieces.run({**feed, **{theirs: values[ours] for ours, theirs in pairs.items()}})
@@ -70,8 +66,13 @@ def layer_harm(
 
     def losses(feed: Feed, rows: int, shift: float) -> dict[str, float]:
         errors = errors_on(feed)
-        trials = _Trials(partial(run, feed), errors, partial(meter.loss, feed, rows))
-        return _losses(list(errors), trials.loss, runs, shift)
+        expected = noisy.run({**feed, **noise.inputs({})})
+
+        def loss_of(names: Sequence[str]) -> float:
+            added = noise.inputs({name: errors[name] for name in names})
+            return meter.loss(feed, rows, expected, noisy.run({**feed, **added}))
+
+        return _losses(list(errors), loss_of, runs, shift)
 
     with (
         Session(exposed(before, pairs)) as first,
@@ -144,20 +145,18 @@ class _Meter:
         behind = (Powers.of(expected[name], actual[name]) for name in self._behind)
         total = sum(powers.noise / (powers.expected or 1) for powers in behind)
         runs = zip(*(self._bench.step_runs(feed, results, rows) for results in (expected, actual)), strict=True)
-        for pair, (task, claim) in product(runs, self._bench.plan.readings):
-            own = (
-                weight
-                for (name, outputs), weight in self._weights.items()
-                if name == task.name and outputs[0] in claim.outputs
-            )
-            if not (
-                task.any_length or all(pair[0].outputs[n].shape == pair[1].outputs[n].shape for n in claim.outputs)
-            ):
+        for (before, after), (task, claim) in product(runs, self._bench.plan.readings):
+            reshaped = (before.outputs[name].shape != after.outputs[name].shape for name in claim.outputs)
+            if not task.any_length and any(reshaped):
                 return _RUINOUS
             with guarded(task), np.errstate(all="ignore"):
-                weight = max(own, default=float(not self._weights))
-                total += weight * task.proxy(*(task.answer(run, claim) for run in pair)) / rows
+                proxy = task.proxy(task.answer(before, claim), task.answer(after, claim))
+                total += self._weight(task.name, claim.outputs) * proxy / rows
         return total if total < _RUINOUS else _RUINOUS
+
+    def _weight(self, task: str, claimed: Sequence[str]) -> float:
+        own = (weight for (name, outputs), weight in self._weights.items() if name == task and outputs[0] in claimed)
+        return max(own, default=float(not self._weights))
 
 
 def _scores_behind(name: str, makers: Mapping[str, Node], graph: Graph) -> str | None:
@@ -198,11 +197,7 @@ class _Noise:
             forget_shapes(proto)
             if graph is not self._model.view.graph:
                 return
-            del proto.output[:]
-            for name in outputs:
-                proto.output.add(name=name)
-            for node in proto.node:
-                node.output[:] = [name + OWN if name in self._names else name for name in node.output]
+            rewire(proto, outputs, self._names)
             for dtype, names in self._by_type.items():
                 self._declare(proto, dtype, names)
                 proto.node.extend(helper.make_node("Add", [name + OWN, name + _NOISE], [name]) for name in names)
@@ -218,16 +213,3 @@ class _Noise:
             index = helper.make_tensor(f"{name}{_NOISE}_place", TensorProto.INT64, [], [place])
             proto.node.append(helper.make_node("Constant", [], [index.name], value=index))
             proto.node.append(helper.make_node("SequenceAt", [dtype + _NOISE, index.name], [name + _NOISE]))
-
-
-class _Trials:
-    """Runs on one feed, with the errors of some values added."""
-
-    def __init__(
-        self, run: Callable[[Mapping[str, Array]], Results], errors: Mapping[str, Array], loss: Callable[..., float]
-    ) -> None:
-        self._run, self._errors, self._loss = run, errors, loss
-        self._expected = run({})
-
-    def loss(self, names: Sequence[str]) -> float:
-        return self._loss(self._expected, self._run({name: self._errors[name] for name in names}))

@@ -33,17 +33,25 @@ def exposed(model: SizedModel, names: Iterable[str], cut: bool = False) -> Model
         forget_shapes(proto)
         if graph is not model.view.graph:
             _set_apart(proto, listed.keys() & {name for node in graph.nodes for name in node.outputs})
-            return
-        del proto.output[:]
-        for name in listed:
-            proto.output.add(name=name + OWN if cut else name)
-        for node in proto.node if cut else ():
-            node.output[:] = [name + OWN if name in listed else name for name in node.output]
-        for name in listed if cut else ():
-            dtype = model.inference.body.scope.tensors[name].dtype
-            proto.input.append(helper.make_tensor_value_info(name, dtype_code(dtype), None))
+        elif cut:
+            rewire(proto, [name + OWN for name in listed], listed)
+            for name in listed:
+                dtype = model.inference.body.scope.tensors[name].dtype
+                proto.input.append(helper.make_tensor_value_info(name, dtype_code(dtype), None))
+        else:
+            rewire(proto, listed)
 
     return seeded(flattened(model.view, finish))
+
+
+def rewire(graph: GraphProto, outputs: Iterable[str], cut: Container[str] = ()) -> None:
+    """Give a graph these outputs. A value that is `cut` is made with `OWN` after its name, and so lacks a maker."""
+    del graph.output[:]
+    for name in outputs:
+        graph.output.add(name=name)
+    if cut:
+        for node in graph.node:
+            node.output[:] = [name + OWN if name in cut else name for name in node.output]
 
 
 def _set_apart(body: GraphProto, names: Container[str]) -> None:
@@ -57,7 +65,7 @@ def _set_apart(body: GraphProto, names: Container[str]) -> None:
 
 
 def principal_nodes(model: SizedModel, shared: Container[str]) -> dict[str, Node]:
-    """For each shared value, the node that its layer is named after: one with MACs or a weight, or else its maker.
+    """For each shared value, the node that its layer is named after: one with MACs, or else its maker.
 
     A layer is the maker, and the nodes before it whose values are not shared.
     """
@@ -69,10 +77,7 @@ def principal_nodes(model: SizedModel, shared: Container[str]) -> dict[str, Node
         for member in members:
             inner = (makers[name] for name in member.inputs if name in makers and name not in shared)
             members += [node for node in inner if node not in members and len(members) < _MAX_MEMBERS]
-        dear = [node for node in members if node.index in with_macs] or [
-            n for n in members[:1] if largest_weight(model, n)
-        ]
-        found[value] = (dear or members)[0]
+        found[value] = next((node for node in members if node.index in with_macs), members[0])
     return found
 
 
@@ -90,10 +95,9 @@ def _activations(model: SizedModel) -> list[str]:
     for node in model.view.graph.nodes:
         if any(name in live for name in node.reads):
             live |= dict.fromkeys(filter(None, node.outputs))
-    made = (name for name in live if name not in model.inference.inputs)
-    return [
-        n for n in made if tensors[n].dtype in _FLOATS and tensors[n].shape is not None and tensors[n].value is None
-    ]
+    made = {name: tensors[name] for name in live if name not in model.inference.inputs}
+    floats = (name for name, tensor in made.items() if tensor.dtype in _FLOATS)
+    return [name for name in floats if made[name].shape is not None and made[name].value is None]
 
 
 def counterparts(before: SizedModel, after: SizedModel) -> dict[str, str]:
@@ -108,9 +112,8 @@ def counterparts(before: SizedModel, after: SizedModel) -> dict[str, str]:
 
     def rounded(name: str) -> str:
         codes = readers[name][0] if len(readers[name]) == 1 else name
-        back = (
-            readers[codes][0] if readers[codes] and codes not in old and tensors[codes].dtype not in _FLOATS else name
-        )
+        is_integer = readers[codes] and codes not in old and tensors[codes].dtype not in _FLOATS
+        back = readers[codes][0] if is_integer else name
         return back if back in theirs and back not in old and tensors[back].shape == tensors[name].shape else name
 
     return {name: rounded(name) for name in _activations(before) if name in theirs}
