@@ -13,21 +13,28 @@ from onnxlens.cli.output import tell
 def optimize(
     call: Call,
     model: ModelPath,
-    output: Annotated[Path | None, Option("-o", "--output", metavar="OUT", help="Without it, a dry run.")] = None,
-    min: Annotated[list[str] | None, Option(metavar="K=V", help="A floor, such as top1=99% or cosine=0.995.")] = None,
-    max: Annotated[list[str] | None, Option(metavar="K=V", help="A ceiling, such as kl=0.01.")] = None,
-    goal: Annotated[str, Option(metavar="speed|size", help="What to make the most of.")] = "speed",
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="OUT", help="Where to save the result. Without it, a dry run.")
+    ] = None,
+    min: Annotated[
+        list[str] | None,
+        Option(metavar="K=V", help="The least that a metric may be, such as top1=99% or cosine=0.995."),
+    ] = None,
+    max: Annotated[
+        list[str] | None, Option(metavar="K=V", help="The most that a metric may be, such as kl=0.01.")
+    ] = None,
+    goal: Annotated[str, Option(metavar="speed|size", help="Optimize for latency or for file size.")] = "speed",
     test_inputs: Annotated[
-        list[Path] | None, Option(metavar="PATH", help="Samples for the verdict alone, read as --inputs are.")
+        list[Path] | None, Option(metavar="PATH", help="A test set that only judges the result, read as --inputs are.")
     ] = None,
     prune: Annotated[
         bool, Option("--prune", help="Also remove neurons, heads or tokens. That fits the model to your samples.")
     ] = False,
     seconds: Annotated[
-        float | None, Option(metavar="N", help="End within this time: by default 300, or 900 with --prune.")
+        float | None, Option(metavar="N", help="The time limit in seconds: by default 300, or 900 with --prune.")
     ] = None,
     target: Annotated[
-        str, Option(metavar="any|vnni|arm", help="A CPU with VNNI, or an ARM one, can take 8-bit weights.")
+        str, Option(metavar="any|vnni|arm", help="The CPUs that will run the result. vnni and arm allow 8-bit weights.")
     ] = "any",
     ort_version: Annotated[
         str | None, Option(metavar="X.Y", help="The release of ONNX Runtime that must run the result.")
