@@ -131,9 +131,11 @@ class Judge:
             if count * (1 if is_one_each else doubt) < demand.answers_needed:
                 held_out = "held-out " if self.shares.have_tuned else ""
                 more = math.ceil(count_rows(self.shares.all) * demand.answers_needed / max(count, 1))
+                or_twice = "" if self.shares.have_tuned else " (twice as many for `quantize`, which calibrates on half)"
                 raise UsageError(
                     f"It takes {demand.answers_needed:,} {held_out}answers to show a goal of {demand}, and these "
-                    f"samples give {count:,}. Give about {more:,} samples, or ask for less. Nothing was written."
+                    f"samples give {count:,}. Give about {more:,} samples{or_twice}, or ask for less. "
+                    "Nothing was written."
                 )
 
     def held(self, goal: Goal, candidate: ModelView, cases: Sequence[Case]) -> Verification:

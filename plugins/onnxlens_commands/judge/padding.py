@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from onnxlens.algebra import dims
+from onnxlens.model.ends import ends_of
 from onnxlens.model.storage import Array
 from onnxlens.shapes.binding import Sizes, declared_axes
 from onnxlens.shapes.samples import Sample
@@ -98,7 +99,8 @@ class Padder:
         if 0 not in lengths:
             longest = _longest(self._model, feeds[0], self._sequences)
             tried = [length for length in (longest, longest // 2, longest // 4) if length > max(lengths)]
-            yield "long", [_lengthened(feeds, self._sequences, length) for length in tried]
+            positions = _positions(self._model, feeds[0])
+            yield "long", [_lengthened(feeds, self._sequences, positions, length) for length in tried]
 
 
 def batch_of(model: SizedModel, feeds: Sequence[Feed], size: int) -> Feed:
@@ -139,14 +141,23 @@ def _length(feed: Feed, sequences: Mapping[str, int]) -> int:
     return next((int(feed[name].shape[axis]) for name, axis in sequences.items()), 0)
 
 
-def _lengthened(feeds: Sequence[Feed], sequences: Mapping[str, int], length: int) -> dict[str, Array]:
+def _positions(model: SizedModel, feed: Feed) -> set[str]:
+    """The inputs that number the tokens. They may have been renamed."""
+    renamed = ends_of(model.view.model.proto)["renamed"]
+    rows = {name: array for name, array in feed.items() if array.ndim == 2}
+    return {name for name in rows if "position" in renamed.get(name, name).lower()}
+
+
+def _lengthened(
+    feeds: Sequence[Feed], sequences: Mapping[str, int], positions: Container[str], length: int
+) -> dict[str, Array]:
     """The first sample over and over, and then another, or a model that drops the end would give the same mean."""
     first = feeds[0]
     others = (feed for feed in feeds[1:] if _differ_only_in_length(first, feed, sequences))
     other = next(others, first)
 
     def repeat(name: str, array: Array) -> Array:
-        if "position" in name.lower() and array.ndim == 2:
+        if name in positions:
             return np.broadcast_to(np.arange(length, dtype=array.dtype), (len(array), length)).copy()
         axis = sequences[name]
         start = np.take(array, np.arange(length // 2), axis, mode="wrap")

@@ -113,8 +113,9 @@ class Contest:
         if found.status != "verified":
             raise ModelError(f"It is meant to be exact, and is not. {found.reason}")
         for name in self._goal.asked.keys() & {"cosine", "sqnr_db"}:
-            if (found.worst(name) or self._goal.asked[name]) < self._goal.asked[name]:
-                raise ModelError(f"Even its rounding is below the floor on {name}.")
+            worst = found.worst(name)
+            if worst is not None and worst < self._goal.asked[name]:
+                raise ModelError(f"Even its rounding misses the limit on {name}.")
         return found
 
     def lossy(self, attempt: Attempt, base: Entry) -> Entry | None:

@@ -109,14 +109,15 @@ class Batches:
 
     def _neighbour(self, feed: Feed, number: int, is_bold: bool) -> Feed:
         names = (name for name in self._axes if name not in self._model.sizes.fixed_values)
-        return {**feed, **{name: _varied(name, feed[name], number, is_bold) for name in names}}
+        masks = {name for name in self._axes if is_mask(name, self._model.view.model.proto)}
+        return {**feed, **{name: _varied(feed[name], name in masks, number, is_bold) for name in names}}
 
 
-def _varied(name: str, array: Array, number: int, is_bold: bool) -> Array:
+def _varied(array: Array, marks_padding: bool, number: int, is_bold: bool) -> Array:
     """Another sample of the same kind. A bold one has padding, and integers that the first has not."""
     if not array.size:
         return array
-    if is_mask(name):
+    if marks_padding:
         padded = array.copy()
         if is_bold and array.ndim > 1:
             padded[..., max(array.shape[-1] - number, 1) :] = 0

@@ -1,5 +1,7 @@
 """The verdict on a freed batch, shown by transforms that only pretend to free one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -73,3 +75,14 @@ def test_a_small_error_that_no_neighbour_causes_is_taken_for_rounding():
     assert "rounds otherwise" in " ".join(onnxlens.transform(original, drifting(1e-3)).verification.coverage.notes)
     with pytest.raises(onnxlens.VerificationError):
         onnxlens.transform(original, drifting(0.1))
+
+
+def test_a_renamed_mask_is_still_tried_with_padding():
+    text = "(float[{0},3] x, int64[{0},3] keep) => (float[{0},3] y) {{kept = Cast<to=9>(keep) y = Where(kept, x, {1})}}"
+    original = model(text.format(1, "zero").replace("keep", "mask"), zero=np.float32(0))
+    original = onnxlens.transform(original, "interface", options={"rename": {"mask": "keep"}}).to_proto()
+    ignores_it = pretending(text.format("n", "x"))
+    step = replace(ignores_it, batch_axes=lambda editor, options: {"x": 0, "keep": 0})
+    inputs = {"x": np.float32([[1, 2, 3]]), "keep": np.int64([[1, 1, 1]])}
+    with pytest.raises(onnxlens.VerificationError):
+        onnxlens.transform(original, step, inputs=inputs)

@@ -428,3 +428,22 @@ def agree(before, after):
     (tmp_path / "s.py").write_text(script)
     assert onnxlens.check(LINEAR, baseline=LINEAR, inputs=tmp_path / "s.py", min={"agree": 1}).passed
     assert (tmp_path / "calls").read_text().split() == ["1"] * 10
+
+
+def test_the_advice_on_too_few_samples_allows_for_calibration():
+    with pytest.raises(onnxlens.UsageError, match=r"Give about 100 samples \(twice as many for `quantize`"):
+        onnxlens.transform(CLASSIFIER, "quantize", inputs=rows(64), options={"min": {"top1": "99%"}})
+
+
+def test_renamed_positions_count_on_in_the_long_input():
+    text = """(float[1,n,4] x, int64[1,n] position_ids) => (float[1,n,4] y)
+        {seen = Min(position_ids, last) placed = Gather(table, seen) y = Add(x, placed)}"""
+    table = np.random.default_rng(0).standard_normal((64, 4), np.float32)
+    rename = {"rename": {"position_ids": "places"}}
+    whole, cut = (
+        onnxlens.transform(model(text, table=table, last=np.int64(last)), "interface", options=rename).to_proto()
+        for last in (63, 15)
+    )
+    inputs = [{"x": np.full((1, 8, 4), n / 100, np.float32), "places": np.arange(8)[None]} for n in range(8)]
+    assert onnxlens.check(whole, baseline=whole, inputs=inputs, min={"cosine": 0.99}).passed
+    assert "long" in onnxlens.check(cut, baseline=whole, inputs=inputs, min={"cosine": 0.99}).failures[0]
