@@ -11,6 +11,7 @@ from typing import Any
 from onnxlens.algebra.types import Dim, Terms
 
 _FEW = 8
+_NUMBERS = {int}
 
 
 @cache
@@ -27,7 +28,7 @@ def symbol(name: str) -> Dim:
 
 def is_static(dims: Iterable[object]) -> bool:
     """Whether every size is a plain int."""
-    return set(map(type, dims)) <= {int}
+    return _NUMBERS.issuperset(map(type, dims))
 
 
 def simplify(dim: Dim) -> Dim:
@@ -54,6 +55,13 @@ def _short_total(addends: tuple[Dim, ...]) -> Dim:
     return _algebra().total(Counter(addends))
 
 
+def difference(minuend: Dim, subtrahend: Dim) -> Dim:
+    """Like `-`, but quicker on formulas."""
+    if isinstance(minuend, int | float) and isinstance(subtrahend, int | float):
+        return minuend - subtrahend
+    return _algebra().difference(minuend, subtrahend)
+
+
 def floor_div(dividend: Dim, divisor: Dim) -> Dim:
     """Division that rounds down. With symbols, either side may have rational coefficients."""
     if type(dividend) is int and type(divisor) is int:
@@ -63,7 +71,7 @@ def floor_div(dividend: Dim, divisor: Dim) -> Dim:
 
 def ceil_div(dividend: Dim, divisor: Dim) -> Dim:
     """Division of integers that rounds up, for a positive divisor."""
-    return floor_div(dividend + divisor - 1, divisor)
+    return floor_div(difference(dividend, difference(1, divisor)), divisor)
 
 
 def maximum(*dims: Dim) -> Dim:

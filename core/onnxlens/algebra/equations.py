@@ -6,8 +6,20 @@ import math
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from onnxlens.algebra.dims import floor_div, formula, from_terms, may_be_negative, simplify, substitute, terms
-from onnxlens.algebra.symbolic import FloorDiv, Maximum, Minimum, factors, memoised
+from onnxlens.algebra.building import factors, memoised
+from onnxlens.algebra.dims import (
+    difference,
+    floor_div,
+    formula,
+    from_terms,
+    may_be_negative,
+    product,
+    simplify,
+    substitute,
+    terms,
+    total,
+)
+from onnxlens.algebra.symbolic import FloorDiv, Maximum, Minimum
 from onnxlens.algebra.types import Dim
 from onnxlens.support.errors import NoFormula
 
@@ -26,7 +38,7 @@ def split_constant(nonnegative: Dim) -> tuple[Dim, int]:
     part = from_terms({monomial: c // common for monomial, c in addends.items()})
     constant = constant // common
     for sign in 1, -1:
-        rounded: Any = sign * part
+        rounded: Any = product((sign, part))
         if isinstance(rounded, FloorDiv) and rounded.args[1].is_Integer:
             dividend, divisor = rounded.args
             return split_constant(simplify(sign * dividend + constant * divisor + (0 if sign > 0 else divisor - 1)))
@@ -37,15 +49,15 @@ def conjuncts(nonnegative: Dim) -> Iterator[Dim]:
     """Plainer inequalities that together say `nonnegative >= 0`."""
     part, constant = split_constant(nonnegative)
     parts = _cases(part, constant) or _positive_factors(part, constant)
-    yield from (inner for each in parts for inner in conjuncts(each)) if parts else [simplify(part + constant)]
+    yield from (inner for each in parts for inner in conjuncts(each)) if parts else [total((part, constant))]
 
 
 def _cases(part: Dim, constant: int) -> list[Dim]:
     """A minimum is large enough if all its arguments are, and a maximum if the only one that can be is."""
     for sign, of_all in (1, Minimum), (-1, Maximum):
-        extreme: Any = sign * part
+        extreme: Any = product((sign, part))
         if isinstance(extreme, Minimum | Maximum):
-            cases = [simplify(sign * argument + constant) for argument in extreme.args]
+            cases = [total((product((sign, argument)), constant)) for argument in extreme.args]
             possible = [case for case in cases if type(case) is not int or case >= 0]
             if isinstance(extreme, of_all):
                 return cases
@@ -56,7 +68,9 @@ def _cases(part: Dim, constant: int) -> list[Dim]:
 def _positive_factors(part: Dim, constant: int) -> list[Dim]:
     """A product of sizes is at least 1 if each of them is."""
     unknowns = [base for base, _ in factors(part)] if constant == -1 and list(terms(part).values()) == [1] else []
-    return [] if unknowns == [part] or any(map(may_be_negative, unknowns)) else [each - 1 for each in unknowns]
+    return (
+        [] if unknowns == [part] or any(map(may_be_negative, unknowns)) else [difference(each, 1) for each in unknowns]
+    )
 
 
 def solutions(zero: Dim) -> Iterator[tuple[Dim, Dim]]:
@@ -83,7 +97,7 @@ def _is_removable(unknown: Any, alone: bool) -> bool:
 def inequality_text(nonnegative: Dim) -> str:
     """`nonnegative >= 0`, with no minus sign on either side."""
     larger = from_terms({monomial: c for monomial, c in terms(nonnegative).items() if c > 0})
-    smaller = simplify(larger - nonnegative)
+    smaller = simplify(difference(larger, nonnegative))
     return f"{formula(smaller)} <= {larger}" if type(larger) is int else f"{formula(larger)} >= {formula(smaller)}"
 
 
@@ -100,7 +114,7 @@ def solution_text(unknown: Any, value: Dim) -> str:
     if len(others) == len(unknown.args):
         return f"{formula(unknown)} == {formula(value)}"
     sign = 1 if isinstance(unknown, Maximum) else -1
-    bounds = (bound for other in others for bound in conjuncts(simplify(sign * (value - other))))
+    bounds = (bound for other in others for bound in conjuncts(simplify(product((sign, difference(value, other))))))
     return " and ".join(map(inequality_text, bounds))
 
 

@@ -7,8 +7,9 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from onnxlens.algebra import symbolic
+from onnxlens.algebra.building import factors, memoised
 from onnxlens.algebra.substitution import substitute
-from onnxlens.algebra.symbolic import FloorDiv, Operation, factors, memoised, symbol, terms
+from onnxlens.algebra.symbolic import FloorDiv, Operation, symbol, terms
 from onnxlens.algebra.types import Dim
 from onnxlens.support.errors import NoFormula
 

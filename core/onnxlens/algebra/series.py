@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from onnxlens.algebra import dims
-from onnxlens.algebra.symbolic import Maximum, Minimum, factors
+from onnxlens.algebra.building import factors
+from onnxlens.algebra.symbolic import Maximum, Minimum
 from onnxlens.algebra.types import Dim
 from onnxlens.support.errors import NoFormula
 

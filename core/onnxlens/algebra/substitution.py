@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any
@@ -13,10 +14,13 @@ from onnxlens.algebra.symbolic import (
     Minimum,
     Operation,
     floor_div,
+    is_whole,
     maximum,
     minimum,
+    product,
     simplify,
     symbol,
+    total,
 )
 from onnxlens.algebra.types import Dim
 from onnxlens.support.errors import NoFormula
@@ -69,6 +73,10 @@ class Rewriter:
         args = list(map(self, dim.args))
         if tuple(args) == dim.args:
             return simplify(dim)
+        if dim.is_Add:
+            return simplify(total(Counter(args)))
+        if dim.is_Mul and all(map(is_whole, args)):  # only sympy cancels a sum against its reciprocal
+            return simplify(product(tuple(args)))
         if dim.func not in _REBUILD:
             return simplify(dim.func(*args))
         rebuilt = _REBUILD[dim.func](*args)

@@ -11,13 +11,13 @@ from __future__ import annotations
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
-from functools import lru_cache
 from typing import Any
 
 import sympy
 
+from onnxlens.algebra.building import factors, from_terms, memoised, multiplied
 from onnxlens.algebra.types import Dim, Terms
 from onnxlens.support.errors import NoFormula
 
@@ -25,8 +25,6 @@ MAX_TERMS = 2_000
 MAX_DEGREE = 64
 MAX_DEPTH = 40
 MAX_LEAVES = 100_000
-
-memoised = lru_cache(maxsize=1 << 16, typed=True)
 
 
 class Operation(sympy.Function):  # type: ignore[misc]
@@ -111,18 +109,7 @@ def _add(*scaled: tuple[Terms, Any]) -> Terms:
 def _multiply(left: Terms, right: Terms) -> Terms:
     if len(left) * len(right) > max(MAX_TERMS, len(left), len(right)):
         raise _too_large()
-    return _add(*(({_times(a, b): y for b, y in right.items()}, x) for a, x in left.items()))
-
-
-@memoised
-def _times(left: Dim, right: Dim) -> Dim:
-    return 1 if (monomial := left * right) == 1 else monomial
-
-
-def from_terms(addends: Terms) -> Dim:
-    """The sum in standard form, or an int."""
-    built = sympy.Add(*(sympy.Rational(c) * monomial for monomial, c in addends.items()))
-    return int(built) if built.is_Integer else built
+    return _add(*(({multiplied(a, b): y for b, y in right.items()}, x) for a, x in left.items()))
 
 
 @memoised
@@ -158,16 +145,16 @@ def total(counts: Mapping[Dim, int]) -> Dim:
     return from_terms(_rejoined(_add(*((terms(dim), times) for dim, times in counts.items()))))
 
 
+@memoised
+def difference(minuend: Dim, subtrahend: Dim) -> Dim:
+    """As `dims.difference`."""
+    first, second = (terms(sympy.sympify(dim, strict=True)) for dim in (minuend, subtrahend))
+    return from_terms(_add((first, 1), (second, -1)))
+
+
 def ratio(dividend: Dim, divisor: Dim) -> Dim:
     """As `dims.ratio`."""
     return sympy.sympify(dividend, strict=True) / divisor
-
-
-def factors(monomial: Any) -> Iterator[tuple[Any, int]]:
-    """Each unknown in a product, with its power."""
-    for factor in sympy.Mul.make_args(monomial) if monomial != 1 else ():
-        whole_power = factor.is_Pow and factor.exp.is_Integer
-        yield (factor.base, int(factor.exp)) if whole_power else (factor, 1)
 
 
 @memoised

@@ -50,7 +50,7 @@ def decided_sizes(constraints: SizeConstraints) -> dict[str, Dim]:
 def floors_of(constraints: SizeConstraints, name: str) -> list[Dim]:
     """What a size is assumed to be at least, as formulas in the others."""
     slacks = (each.slack for each in constraints.assumptions.values() if each.slack is not None)
-    floors = (dims.simplify(dims.symbol(name) - slack) for slack in slacks)
+    floors = (dims.simplify(dims.difference(dims.symbol(name), slack)) for slack in slacks)
     return [floor for floor in floors if name not in dims.symbol_names(floor)]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from onnxlens.api import Dim, NodeView, Tensor, Unknown, ceil_div, product
+from onnxlens.api import Dim, NodeView, Tensor, Unknown, ceil_div, product, total
 from onnxlens_builtin.op_tables import microsoft
 
 
@@ -10,7 +10,7 @@ def _bytes(tensors: Iterable[Tensor | None]) -> Dim:
     sizes = [tensor.size_in_bytes for tensor in tensors if tensor]
     if None in sizes:
         raise Unknown("a size is not known")
-    return sum(filter(None, sizes))
+    return total(filter(None, sizes))
 
 
 def selected(node: NodeView) -> Dim:

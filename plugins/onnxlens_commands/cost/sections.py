@@ -157,7 +157,7 @@ def _assumptions(report: CostFindings) -> Sequence[str]:
     """Some are put as one: that sizes are not 0, that a feature pyramid lines up, and those too long to read."""
     if not report._breakdown.ranking.top:
         return report.assumptions
-    names = {dims.symbol(symbol.name) - 1: symbol.name for symbol in report.symbols} if report._assumptions else {}
+    names = {dims.difference(dims.symbol(symbol.name), 1): symbol.name for symbol in report.symbols}
     positive = {each: names[each.slack] for each in report._assumptions if each.slack in names}
     aligning = [each for each in report._assumptions if each.kind == "rounding"]
     first = []

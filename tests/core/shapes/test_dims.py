@@ -74,3 +74,16 @@ def test_formulas_beyond_the_limits_are_refused():
     with pytest.raises(ModelError, match="beyond the limits"):
         for _ in range(20):
             size = dims.product([size, size])
+
+
+monomials = st.lists(st.sampled_from([H, W, 1 / H, dims.floor_div(H, 2), dims.maximum(H, W)]), max_size=4)
+sums = st.lists(st.tuples(st.fractions(-3, 3, max_denominator=2), monomials), max_size=5)
+
+
+@given(sums, sums)
+def test_sums_and_products_are_the_expressions_that_sympy_would_build(first, second):
+    a, b = (sympy.Add(*(sympy.Mul(sympy.Rational(c), *parts) for c, parts in each)) for each in (first, second))
+    assert sympy.sympify(dims.difference(a, b)) == a - b
+    assert sympy.sympify(dims.product((a, b))) == sympy.Add(
+        *(x * y for x in a.as_ordered_terms() for y in b.as_ordered_terms())
+    )
