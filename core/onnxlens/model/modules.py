@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from onnx import StringStringEntryProto
 
@@ -13,14 +14,26 @@ TOP_LEVEL = "(top level)"
 _DYNAMO_SCOPES = "pkg.torch.onnx.name_scopes"
 _MAX_DEPTH = 8
 
+_shared = lru_cache(maxsize=1 << 10)  # a module has many nodes
+
 
 def module_path(name: str, metadata: Iterable[StringStringEntryProto]) -> tuple[str, ...]:
     """Such as ("encoder", "layer.0", "attention"), for the node `/encoder/layer.0/attention/MatMul`."""
     for entry in metadata:
         if entry.key == _DYNAMO_SCOPES:
-            modules = re.findall(r"'([^']*)'", str(entry.value))[:-1]  # the last scope is the op itself
-            return tuple(re.findall(r"[^.]+(?:\.\d+\b)*", modules[-1])) if modules else ()
-    return tuple(filter(None, name.split("/")[:-1]))
+            return _path_in_scopes(str(entry.value))
+    return _path_in_name(name.rpartition("/")[0])
+
+
+@_shared
+def _path_in_scopes(scopes: str) -> tuple[str, ...]:
+    modules = re.findall(r"'([^']*)'", scopes)[:-1]  # the last scope is the op itself
+    return tuple(re.findall(r"[^.]+(?:\.\d+\b)*", modules[-1])) if modules else ()
+
+
+@_shared
+def _path_in_name(prefix: str) -> tuple[str, ...]:
+    return tuple(filter(None, prefix.split("/")))
 
 
 def module_name(path: Sequence[str], depth: int) -> str:

@@ -123,6 +123,8 @@ def _strip_tensor(file: BinaryIO, start: int, end: int) -> bytes:
 
 
 def _decode(data: bytes, position: int) -> tuple[int, int]:
+    if position < len(data) and data[position] < 0x80:  # as most tags and lengths are
+        return data[position], position + 1
     value = shift = 0
     for byte in data[position : position + 10]:
         value |= (byte & 0x7F) << shift

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from onnxlens.support.errors import UsageError
 
@@ -14,12 +15,11 @@ DEFAULT_TIMEOUT = 60.0
 _MAX_THREADS = 1024
 
 
-@dataclass(frozen=True)
-class LiveProvider:
+class LiveProvider(NamedTuple):
     """An installed execution provider, or one in a shared library."""
 
     name: str
-    options: Mapping[str, str] = field(default_factory=dict)
+    options: Mapping[str, str] = {}
     library: Path | None = None
 
     @classmethod

@@ -82,7 +82,7 @@ class Peak:
     """The largest values live there, and their bytes."""
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)  # `CostReport` gets the methods
 class CostFindings(Costs):
     """The fields of a cost report."""
 

@@ -6,7 +6,6 @@ files that hold it. Each name starts with its part's. Only the inputs of the fir
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Hashable, Iterable
 from itertools import chain
 from pathlib import Path
@@ -104,6 +103,8 @@ def contents_key(model: Model, tensor: TensorProto, known: dict[Extent, Hashable
     extent = model.extent(tensor) if tensor.data_location == TensorProto.EXTERNAL else None
     if extent in known:
         return known[extent]
+    import hashlib  # it loads OpenSSL, which no single file needs
+
     digest = hashlib.sha256()
     for piece in model.payload(tensor):
         digest.update(piece)
