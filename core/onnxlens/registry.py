@@ -88,7 +88,7 @@ class Registry:
     def axis_roles(self) -> Sequence[AxisRoles]:
         """The naming habits that plugins know, those from outside first."""
         records = self._catalogue("onnxlens_axis_roles").values()
-        return sorted(records, key=lambda record: (record._plugin.builtin, record.name))
+        return sorted(records, key=lambda record: (record._is_builtin, record.name))
 
     @cached_property
     def sample_readers(self) -> Mapping[str, SampleReader]:
@@ -222,7 +222,7 @@ def _returned(wrapper: Generator[None, Any, Any], results: object) -> Any:
 
 def _winner(rivals: list[Any]) -> Any:
     """The same answer in any installation order: one outside claim may replace a built-in."""
-    outside = [record for record in rivals if not record._plugin.builtin]
+    outside = [record for record in rivals if not record._is_builtin]
     what = f"the {type(rivals[0]).__name__} for {label(rivals[0])}"
     if len(outside) != 1:
         first, second = (record._plugin.name for record in (outside or rivals)[:2])

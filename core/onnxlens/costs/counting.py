@@ -38,7 +38,7 @@ def count_nodes(
 ) -> NodeCosts:
     """`reference` sizes decide which branch of an open If is itemised."""
     counting = _Counting(inference, counters, reference)
-    memory = MemoryWalk(inference.constraints.resolve)
+    memory = MemoryWalk(cache(inference.constraints.resolve))
     works = counting.body(inference.body, None)
     timeline = memory.timeline(inference.body)
     held = counting.held
@@ -73,7 +73,10 @@ class _Counting:
         self._counters = counters
         self._first_trip = dict.fromkeys(inference.constraints.table.counters, 0)
         self._resolved = cache(self._resolve_shape)
-        self._shared: Callable[[Any], Any] = cache(lambda value: value)  # rows repeat a few tuples thousands of times
+        self._operands = cache(self._operands_of)
+        self._label = cache(op_label)
+        self._answers: dict[tuple[NodeView, int], tuple[Dim, Dim]] = {}
+        """The MACs and the traffic of a node that others are like, at a revision of its constraints."""
         self.held = HeldWeights(inference.view.model)
         self._logical: dict[Weight, int] = {}
         self._readers: dict[Weight, int] = {}
@@ -97,18 +100,17 @@ class _Counting:
         node, view = work.step.node, work.step.view
         weights = owned.get(node.index, ())
         parameters, stored_bytes = self.held.by_node.get(node, (0, 0))
+        input_types, output_types, input_shapes, output_shapes = self._operands(view._first_alike or view)
         return NodeCost(
             number=node.index,
             name=node.name,
-            op=self._shared(op_label(node.op)),
-            module=self._shared(module_path(node.name, node.metadata)),
+            op=self._label(node.op),
+            module=module_path(node.name, node.metadata),
             position=work.position,
-            input_types=self._shared(tuple([tensor.dtype if tensor else None for tensor in view.inputs])),
-            output_types=self._shared(tuple([tensor.dtype for tensor in view.outputs])),
-            input_shapes=self._shared(
-                tuple([self._resolved(tensor.shape) if tensor else None for tensor in view.inputs])
-            ),
-            output_shapes=self._shared(tuple([self._resolved(tensor.shape) for tensor in view.outputs])),
+            input_types=input_types,
+            output_types=output_types,
+            input_shapes=input_shapes,
+            output_shapes=output_shapes,
             macs=work.macs,
             traffic=work.traffic,
             parameters=parameters + sum(map(self.parameters, weights)),
@@ -143,6 +145,13 @@ class _Counting:
             self.unsized_nodes.add(work.step.node)
         return _Work(work.step, work.position, macs, traffic)
 
+    def _operands_of(self, view: NodeView) -> tuple[tuple[Any, ...], ...]:
+        """The types of its inputs and of its outputs, and then their shapes."""
+        sides = view.inputs, view.outputs
+        types = (tuple(tensor and tensor.dtype for tensor in side) for side in sides)
+        shapes = (tuple(tensor and self._resolved(tensor.shape) for tensor in side) for side in sides)
+        return *types, *shapes
+
     def _resolve_shape(self, shape: Shape | None) -> Shape | None:
         return shape and tuple(dims.substitute(self._constraints.resolve(size), self._first_trip) for size in shape)
 
@@ -175,19 +184,30 @@ class _Counting:
                 self._readers.setdefault(weight, node.index)
         for graph in node.subgraphs.values():
             self._readers |= dict.fromkeys(graph.all_weights(), node.index)
-        macs: Dim = 0
+        question = view._first_alike or view, view._scope.constraints.revision
+        if question in self._answers:
+            return _Work(step, position, *self._answers[question])
+        costs = self._macs(step, counter), self._traffic(node, view, counter)
+        is_settled = node not in self.uncounted and node not in self.unsized_nodes
+        if counter and _only_counts(counter) and is_settled and not view._is_particular:
+            self._answers[question] = costs
+        return _Work(step, position, *costs)
+
+    def _macs(self, step: Step, counter: MacCounter | None) -> Dim:
+        node, view = step.node, step.view
         try:
             if counter is None:
                 raise Unknown(step.problem if node.subgraphs else "no plugin counts this op")
             self.held.note(node, view, counter)
             self._note_parameters(counter, view)
-            macs = self._ask(counter, counter.count, view)
+            return self._ask(counter, counter.count, view)
         except Unknown as unknown:
-            own_fault = counter and step.problem and not any(t and t.hidden_by for t in view.inputs)
-            self.uncounted[node] = step.problem if step.problem and own_fault else str(unknown)
-            if counter is None or own_fault or not any(tensor and tensor.hidden_by for tensor in view.inputs):
+            has_hidden_input = any(tensor and tensor.hidden_by for tensor in view.inputs)
+            own_problem = step.problem if counter and not has_hidden_input else None
+            self.uncounted[node] = own_problem or str(unknown)
+            if counter is None or not has_hidden_input:
                 self.held.suspect(node, view, counter)
-        return _Work(step, position, macs, self._traffic(node, view, counter))
+            return 0
 
     def _note_parameters(self, counter: MacCounter, view: NodeView) -> None:
         if counter.parameters:
@@ -217,6 +237,11 @@ class _Counting:
             if type(answer) is int and answer < 0:
                 raise ValueError(f"it gave {answer}")
         return answer
+
+
+def _only_counts(counter: MacCounter) -> bool:
+    """Whether it gives like nodes the same costs, and has nothing to note of each one's own weights."""
+    return counter._is_builtin and not (counter.parameters or counter.weight_attributes or counter.side_files)
 
 
 def _sums(works: Sequence[_Work]) -> tuple[Dim, Dim]:

@@ -55,7 +55,7 @@ class Classified(NamedTuple):
 
 def classified(inference: Inference, costs: NodeCosts, models: Mapping[str, LatencyModel]) -> Iterator[Classified]:
     """Outside plugins are asked before built-ins, and each lot in the order of their names."""
-    ordered = sorted(models.values(), key=lambda model: (bool(model._plugin and model._plugin.builtin), model.name))
+    ordered = sorted(models.values(), key=lambda model: (model._is_builtin, model.name))
     steps = {step.node.index: step for step in inference.body.all_steps()}
     calls = call_counts(inference.body)
     for row in costs.rows:

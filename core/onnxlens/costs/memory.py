@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -26,12 +25,12 @@ class Lifetime(NamedTuple):
     last: int
 
 
-@dataclass(frozen=True)
 class Timeline:
     """The activations of one graph. Positions are those of its nodes in running order."""
 
-    lifetimes: list[Lifetime]
-    length: int
+    def __init__(self, lifetimes: list[Lifetime], length: int) -> None:
+        self.lifetimes = lifetimes
+        self.length = length
 
     def map(self, convert: Callable[[Dim], Dim]) -> Timeline:
         """The timeline with every size converted."""
@@ -71,15 +70,15 @@ class Timeline:
         return LiveBytes((life[1:] for life in self.lifetimes), self.length)
 
 
-@dataclass
 class MemoryWalk:
     """Follows activations through a graph and its subgraphs."""
 
-    resolve: Callable[[Dim], Dim]
-    derived: dict[int, dict[str, Dim]] = field(default_factory=lambda: defaultdict(dict))
-    """The bytes of each derived weight, by the index of its producer and its name."""
-    unsized_activations: dict[str, None] = field(default_factory=dict)
-    unsized_derived: dict[str, None] = field(default_factory=dict)
+    def __init__(self, resolve: Callable[[Dim], Dim]) -> None:
+        self._resolve = resolve
+        self.derived: dict[int, dict[str, Dim]] = defaultdict(dict)
+        """The bytes of each derived weight, by the index of its producer and its name."""
+        self.unsized_activations: dict[str, None] = {}
+        self.unsized_derived: dict[str, None] = {}
 
     def timeline(self, body: Body, outer_activations: Collection[str] = ()) -> Timeline:
         """A graph's activations. The peak inside a subgraph is held while its node runs."""
@@ -115,7 +114,7 @@ class MemoryWalk:
     def _inner_peak(self, node: Node, bodies: Iterable[Body], activations: Collection[str]) -> Dim:
         timelines = [(body, self.timeline(body, activations)) for body in bodies if body.repeats != 0]
         try:
-            peaks = {self.resolve(body.largest(timeline.peak())): None for body, timeline in timelines}
+            peaks = {self._resolve(body.largest(timeline.peak())): None for body, timeline in timelines}
             return dims.maximum(*peaks) if peaks else 0
         except NoFormula:
             self.unsized_activations[f"inside {node.name}"] = None
@@ -126,4 +125,4 @@ class MemoryWalk:
         if size is None:
             unsized[name] = None
             return 0
-        return size if type(size) is int else self.resolve(body.scope.constraints.resolve(size))
+        return size if type(size) is int else self._resolve(body.scope.constraints.resolve(size))

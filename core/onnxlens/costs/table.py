@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -37,8 +36,7 @@ class NodeCost(NamedTuple):
     """Whether its traffic leaves out something unknown."""
 
 
-@dataclass(frozen=True)
-class NodeCosts:
+class NodeCosts(NamedTuple):
     """A model's nodes with their costs, and its activations. It holds plain data only."""
 
     rows: tuple[NodeCost, ...]
@@ -71,7 +69,7 @@ class NodeCosts:
             )
             for row in self.rows
         )
-        return replace(self, rows=tuple(rows), timeline=self.timeline.map(convert))
+        return self._replace(rows=tuple(rows), timeline=self.timeline.map(convert))
 
     def at(self, sizes: Mapping[str, int]) -> NodeCosts:
         """The table with these sizes put into its formulas."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from onnxlens.algebra import dims
 from onnxlens.algebra.types import Dim
 from onnxlens.shapes.constraints import Assumption
@@ -37,8 +35,8 @@ def if_(flow: Flow) -> Outcome:
     if condition is None:
         _note_open_choice(flow)
     else:
-        then = replace(then, repeats=condition)
-        otherwise = replace(otherwise, repeats=dims.simplify(1 - condition))
+        then = then._replace(repeats=condition)
+        otherwise = otherwise._replace(repeats=dims.simplify(1 - condition))
     for body, name in zip((then, otherwise), _BRANCHES, strict=True):
         flow.constraints.quote(body.scope.constraints, f"in the {name} of '{flow.node.name}'", body.repeats)
     pairs = zip(then.outputs, otherwise.outputs, strict=True)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from onnxlens.algebra import dims
 from onnxlens.algebra.dims import formula, simplify
@@ -18,8 +17,7 @@ from onnxlens.support.errors import SizeError
 Kind: TypeAlias = Literal["range", "equal", "rounding", "choice", "stated", "data"]
 
 
-@dataclass(frozen=True, slots=True)
-class Assumption:
+class Assumption(NamedTuple):
     """Something that the formulas take to be true, and the node that needs it."""
 
     text: str
@@ -43,12 +41,16 @@ class SizeConstraints:
         self.assumptions: dict[str, Assumption] = {}
         self.axes: set[Dim] = set()
         """The formulas that are sizes of tensors, and so cannot be negative."""
+        self.revision = 0
+        """It rises whenever something is learnt."""
         self._rewrites: dict[Dim, Dim] = {}
         self._rewriter: Callable[[Dim], Dim] | None = None
         self._floors: dict[Dim, int] = {}
         self._required: dict[Dim, str] = {}
         self._answers: dict[tuple[Dim, Dim], bool | None] = {}
         """What `at_least` has said since anything was last learnt. Each layer of a model asks the same."""
+        self._sizes: dict[Dim, Dim] = {}
+        """What `size` has said since the rewrites last changed."""
 
     def fork(self) -> SizeConstraints:
         """For a subgraph that may not run, so that what it needs is not asked of the rest."""
@@ -82,7 +84,7 @@ class SizeConstraints:
         for text, assumption in forked.assumptions.items():
             if text not in self.assumptions and runs != 0:
                 zero = dims.product((runs, assumption.zero))
-                self.record(replace(assumption, text=f"{text} {where}", zero=zero, slack=None))
+                self.record(assumption._replace(text=f"{text} {where}", zero=zero, slack=None))
 
     def record(self, assumption: Assumption) -> None:
         """List an assumption, without learning from it."""
@@ -100,13 +102,18 @@ class SizeConstraints:
 
     def size(self, dim: Dim) -> Dim:
         """Resolve an axis of a tensor, and remember that it cannot be negative."""
-        dim = self.resolve(dim)
-        if not dims.is_whole(dim):
-            raise TypeError(f"{dim} is no whole number, and so no size")
-        if type(dim) is not int and dim not in self.axes:
-            self.axes.add(dim)
-            self._raise_floor(dim)
-        return dim
+        if type(dim) is int:
+            return dim
+        if (size := self._sizes.get(dim)) is not None:
+            return size
+        size = self.resolve(dim)
+        if not dims.is_whole(size):
+            raise TypeError(f"{size} is no whole number, and so no size")
+        if type(size) is not int and size not in self.axes:
+            self.axes.add(size)
+            self._raise_floor(size)
+        self._sizes[dim] = size
+        return size
 
     def at_least(self, a: Dim, b: Dim) -> bool | None:
         """Whether a >= b, or None if that depends on the sizes."""
@@ -120,7 +127,7 @@ class SizeConstraints:
             return difference >= 0
         if self._is_nonnegative(difference):
             return True
-        return False if self._is_nonnegative(simplify(-difference - 1)) else None
+        return False if self._is_nonnegative(simplify(dims.difference(-1, difference))) else None
 
     def require_at_least(self, a: Dim, b: Dim, node: str) -> None:
         """Learn that a >= b, or raise if it is false."""
@@ -146,7 +153,7 @@ class SizeConstraints:
         sides = self.at_least(a, b), self.at_least(b, a)
         if False in sides:
             raise SizeError(f"it needs the sizes {formula(a)} and {formula(b)} to be equal")
-        difference = simplify(a - b)
+        difference = simplify(dims.difference(a, b))
         equations = _equations()
         solution = max(equations.solutions(difference), key=self._merit, default=None)
         if solution is None:
@@ -165,7 +172,7 @@ class SizeConstraints:
 
     def _difference(self, a: Dim, b: Dim) -> Dim:
         """A whole number with the sign of a - b."""
-        difference = self.resolve(a - b)
+        difference = self.resolve(dims.difference(a, b))
         return difference if dims.is_whole(difference) else dims.floor_div(difference, 1)
 
     def _raise_floor(self, nonnegative: Dim) -> None:
@@ -173,11 +180,14 @@ class SizeConstraints:
         if -constant > self._floors.get(part, -math.inf):
             self._floors[part] = -constant
             self._answers = {}
+            self.revision += 1
 
     def _forget(self) -> None:
         """What was worked out from the rewrites."""
         self._rewriter = None
         self._answers = {}
+        self._sizes = {}
+        self.revision += 1
 
     def _is_nonnegative(self, dim: Dim) -> bool:
         return not self._may_be_negative(dim) or not any(map(self._may_be_negative, _equations().conjuncts(dim)))
@@ -188,7 +198,7 @@ class SizeConstraints:
             return False
         # A symbol that is known to be at least some number is that number plus a size.
         floors = {name: self._floors.get(dims.symbol(name), 0) for name in dims.symbol_names(dim)}
-        shifted = {name: dims.symbol(name) + floor for name, floor in floors.items() if floor > 0}
+        shifted = {name: dims.total((dims.symbol(name), floor)) for name, floor in floors.items() if floor > 0}
         return not shifted or _equations().may_be_negative_at(dim, frozenset(shifted.items()))
 
     def _merit(self, solution: tuple[Dim, Dim]) -> tuple[object, ...]:

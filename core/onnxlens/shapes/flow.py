@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeAlias
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -29,8 +29,7 @@ class Walker(Protocol):
         """Walk a graph whose inputs are in its scope."""
 
 
-@dataclass(frozen=True)
-class Flow:
+class Flow(NamedTuple):
     """The node, where it stands, and what a real run showed of it."""
 
     walker: Walker

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,8 +32,7 @@ class _Trips(NamedTuple):
     bodies: tuple[Body, ...]
 
 
-@dataclass(frozen=True)
-class _Loop:
+class _Loop(NamedTuple):
     """What Loop and Scan share. The state starts with the condition, which for a Scan is always true."""
 
     flow: Flow
@@ -78,11 +77,11 @@ class _Loop:
             body = self._trip(None, self.state)
         except SizeError:
             body = Body(Scope(self.flow.scope.view, self.flow.node.subgraphs["body"], self.flow.constraints, {}), [])
-        return _Trips(self.state, (replace(body, repeats=0),))
+        return _Trips(self.state, (body._replace(repeats=0),))
 
     def _repeated(self, body: Body, state: Sequence[Tensor], trips: Dim) -> _Trips:
         _learn(self.flow, body.scope.constraints, trips)
-        return _Trips(state, (replace(body, repeats=trips),))
+        return _Trips(state, (body._replace(repeats=trips),))
 
     def _any_trip(self) -> tuple[Body, Sequence[Tensor], bool]:
         """A walk that stands for every trip, the state that it starts from, and whether that is exact."""
@@ -140,7 +139,7 @@ class _Loop:
                 bodies[kind] = self._trip(number if each_by_itself else None, known, trace)
             times[kind] += 1
             state = self.next_state(bodies[kind])
-        return self._listed(state, [replace(body, repeats=times[kind]) for kind, body in bodies.items()])
+        return self._listed(state, [body._replace(repeats=times[kind]) for kind, body in bodies.items()])
 
     def _listed(self, state: Sequence[Tensor], bodies: Sequence[Body]) -> _Trips:
         for body in bodies:
@@ -163,7 +162,7 @@ class _Loop:
             if then is None or len(table.symbols) > symbols:
                 raise NoFormula("data decides when the loop ends, or a size in it")
             trips = induction.trips_until_false(first, then, counter, self.limit)
-            body = replace(body, repeats=self.flow.constraints.resolve(trips), counter=counter)
+            body = body._replace(repeats=self.flow.constraints.resolve(trips), counter=counter)
             _learn(self.flow, induction.discharged(body, self.flow.constraints), trips)
         except (NoFormula, SizeError):
             return None
@@ -276,7 +275,7 @@ class SubgraphRuns:
             times = flow.view.require_equal(times, len(runs) - earlier)
         counter = flow.constraints.table.counter()
         body = flow.walk(name, inputs(0 if times == 1 else dims.symbol(counter)), flow.constraints.fork(), None)
-        self.bodies.append(body := replace(body, repeats=times, counter=counter))
+        self.bodies.append(body := body._replace(repeats=times, counter=counter))
         _learn(flow, induction.discharged(body, flow.constraints), times)
         last = (induction.at_trip(tensor, counter, times - 1) for tensor in body.outputs)
         return dict(zip(graph.outputs, last, strict=True))

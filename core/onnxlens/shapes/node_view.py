@@ -29,11 +29,15 @@ class NodeView:
     Asking for something that is not known raises `Unknown`. Let it pass: the core reports it.
     """
 
-    __slots__ = ("_node", "_repeat", "_scope", "_wanted", "inputs", "outputs")
+    __slots__ = ("_first_alike", "_is_particular", "_node", "_repeat", "_scope", "_wanted", "inputs", "outputs")
 
     def __init__(self, node: Node, inputs: Sequence[Tensor | None], scope: Scope) -> None:
         self._node = node
         self._scope = scope
+        self._first_alike: NodeView | None = None
+        """An earlier node of the same op, attributes, inputs and outputs, in all but their data."""
+        self._is_particular = False
+        """Whether it has told anything that another node with the same attributes and like inputs would not."""
         self._wanted: tuple[str, ...] = ()
         self._repeat: Callable[..., dict[str, Tensor]] | None = None
         self.inputs = inputs
@@ -43,6 +47,7 @@ class NodeView:
     @property
     def name(self) -> str:
         """The node's name, or its first output's if it has none of its own."""
+        self._is_particular = True
         return self._node.name
 
     @property
@@ -63,11 +68,13 @@ class NodeView:
     @property
     def input_names(self) -> Sequence[str]:
         """An optional input that is left out has the empty name."""
+        self._is_particular = True
         return tuple(self._node.inputs)
 
     @property
     def output_names(self) -> Sequence[str]:
         """As for the inputs."""
+        self._is_particular = True
         return tuple(self._node.outputs)
 
     @property
@@ -116,6 +123,7 @@ class NodeView:
 
     def declared_shape(self, index: int) -> tuple[int | None, ...] | None:
         """If an input is one of the model's own, the axes that the file fixes, whatever sizes the user gave."""
+        self._is_particular = True
         declared = (value for value in self._scope.view.graph.inputs if value.name == self._node.inputs[index])
         return next((fixed_axes(declared_axes(value)) for value in declared), None)
 
@@ -129,6 +137,7 @@ class NodeView:
         Unlike `value`, this may take work, so ask only where a size depends on it.
         """
         self.input(index)
+        self._is_particular = True
         contents = self._scope.provenance.contents(self._node.inputs[index])
         if contents is None:
             self._wanted += (self._node.inputs[index],)
@@ -138,7 +147,7 @@ class NodeView:
         """A short input's contents as a flat list, with None for each element that depends on data."""
         value = self.value(index)
         elements = None if value is None else value.ravel().tolist()
-        if (elements is None or None in elements) and (whole := self.contents(index)) is not None:
+        if (elements is None or any(each is None for each in elements)) and (whole := self.contents(index)) is not None:
             return whole.ravel().tolist()
         if elements is not None:
             return elements
@@ -159,16 +168,18 @@ class NodeView:
         """A short input's contents as sizes. An element that depends on data gets a symbol."""
         known = self._scope.data_sizes
         source = self.input(index)
+        self._is_particular |= source.value is None or any(element is None for element in source.value.flat)
         if source not in known:
             known[source] = [self.new_size() if size is None else size for size in self.elements(index)]
         return list(known[source])
 
     def new_size(self, at_most: Dim | None = None) -> Dim:
         """A symbol for a size that only data can tell."""
+        self._is_particular = True
         table = self._scope.constraints.table
         sources = self._scope.provenance.sources(self._wanted or self._node.reads)
         decided_by = None if sources is None else tuple(sorted(sources))
-        size = table.from_data(f"{self.op_type.lower()}_{self._node.index}", self.name, decided_by)
+        size = table.from_data(f"{self.op_type.lower()}_{self._node.index}", self._node.name, decided_by)
         if at_most is not None and type(size) is not int:
             table.ceilings[formula(size)] = at_most
         elif at_most is not None:
@@ -181,11 +192,11 @@ class NodeView:
 
     def require_at_least(self, a: Dim, b: Dim) -> None:
         """State that a >= b. That is an error if it is false, and an assumption if it is open."""
-        self._scope.constraints.require_at_least(a, b, self.name)
+        self._scope.constraints.require_at_least(a, b, self._node.name)
 
     def require_equal(self, a: Dim, b: Dim) -> Dim:
         """State that a == b, as `require_at_least` does, and return the size."""
-        return a if a == b else self._scope.constraints.equate(a, b, self.name)
+        return a if a == b else self._scope.constraints.equate(a, b, self._node.name)
 
     def assume_at_least(self, a: Dim, b: Dim) -> bool:
         """Take a >= b for granted, though the model may run without it. False if that cannot be done."""
@@ -200,7 +211,7 @@ class NodeView:
         if a == b or not self._scope.constraints.table.may_assume:
             return bool(self.at_least(a, b) and self.at_least(b, a))
         try:
-            self._scope.constraints.equate(a, b, self.name, forced=False)
+            self._scope.constraints.equate(a, b, self._node.name, forced=False)
         except SizeError:
             return False
         return True
@@ -209,7 +220,7 @@ class NodeView:
         """List an assumption in the report. Raises `Unknown` where shapes will be saved, and none may be made."""
         if not self._scope.constraints.table.may_assume:
             raise Unknown(f"it would assume that {text}")
-        self._scope.constraints.record(Assumption(text, self.name))
+        self._scope.constraints.record(Assumption(text, self._node.name))
 
     def subgraph_inputs(self, attribute: str) -> dict[str, Tensor]:
         """The inputs of the graph in an attribute, as it declares them, with None for each axis that is open."""
@@ -255,6 +266,7 @@ class NodeView:
 
     def _joint_size(self, a: Dim, b: Dim) -> Dim:
         """The same sizes broadcast to the same symbol, so a mask that meets every layer makes only one."""
+        self._is_particular = True
         joints = self._scope.constraints.table.joints
         parts = frozenset().union(
             *(next((key for key, size in joints.items() if size == each), {each}) for each in (a, b))
@@ -274,7 +286,7 @@ class NodeView:
                 return True
             text = f"{formula(one)} is 1 or {other}"
             zero = product((one - 1, one - other))
-            self._scope.constraints.record(Assumption(text, self.name, "choice", zero))
+            self._scope.constraints.record(Assumption(text, self._node.name, "choice", zero))
             return True
         # An empty axis would win over one of size 1.
         return bool(self.at_least(1, one) and (minimum(other, 1) == one or self.assume_at_least(one, 1)))

@@ -30,8 +30,7 @@ class Step(NamedTuple):
         return self.node.op == ("", "If") and [body.repeats for body in self.bodies] == [1, 1]
 
 
-@dataclass(frozen=True)
-class Body:
+class Body(NamedTuple):
     """One walk through a graph."""
 
     scope: Scope

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from onnxlens.algebra.dims import formula, is_static
+from onnxlens.algebra.dims import formula
 from onnxlens.algebra.types import Dim, Shape
 from onnxlens.model.graph import Node, OpKey
 from onnxlens.model.view import MAX_EXPANDED_NODES, ModelView
@@ -18,6 +21,7 @@ from onnxlens.shapes.binding import Sizes, bind_inputs, overridden
 from onnxlens.shapes.constraints import Assumption, SizeConstraints
 from onnxlens.shapes.flow import Flow, Outcome
 from onnxlens.shapes.node_view import NodeView
+from onnxlens.shapes.repeats import Answers
 from onnxlens.shapes.rule import ShapeRule
 from onnxlens.shapes.scope import Scope
 from onnxlens.shapes.steps import Body, Call, Step, Trace
@@ -34,6 +38,7 @@ CONTROL_FLOW: dict[OpKey, Callable[[Flow], Outcome]] = {
 
 _MAX_RETRIES = 24
 _LARGEST_SIZE = 2**63 - 1
+_NO_FORMULAS = {int, float, bool, type(None)}
 
 
 class NodeSizeError(SizeError):
@@ -44,8 +49,7 @@ class NodeSizeError(SizeError):
         self.node = node
 
 
-@dataclass(frozen=True)
-class Inference:
+class Inference(NamedTuple):
     """A model's shapes at some sizes, and what they assume."""
 
     view: ModelView
@@ -126,13 +130,14 @@ class Walker:
         if self.nodes_left < 0:
             raise ModelError(f"The model's loops expand beyond the limit of {MAX_EXPANDED_NODES:,} nodes.")
         calls = trace or {}
-        return Body(scope, [self._step(node, scope, calls.get(node.index)) for node in scope.graph.nodes])
+        answers = Answers()
+        return Body(scope, [self._step(node, scope, calls.get(node.index), answers) for node in scope.graph.nodes])
 
-    def _step(self, node: Node, scope: Scope, seen: Call | None) -> Step:
+    def _step(self, node: Node, scope: Scope, seen: Call | None, answers: Answers) -> Step:
         tensors = scope.tensors
         view = NodeView(node, [tensors[name] if name else None for name in node.inputs], scope)
         try:
-            outputs, bodies = self._infer(node, view, scope, seen)
+            outputs, bodies = self._infer(node, view, scope, seen, answers)
             problem = None
         except Unknown as unknown:
             outputs = ()
@@ -151,11 +156,14 @@ class Walker:
         tensors.update(zip(node.outputs, outputs, strict=True))
         return Step(node, view, bodies, problem)
 
-    def _infer(self, node: Node, view: NodeView, scope: Scope, seen: Call | None) -> Outcome:
-        if rule := self._rules.get(node.op):
-            runs = view._repeat = loops.SubgraphRuns(Flow(self, node, view, scope, seen)) if node.subgraphs else None
-            with Guard(rule, answers=(Unknown, OnnxLensError)):
-                return _standardised(node, rule.infer(view), scope), tuple(runs.bodies) if runs else ()
+    def _infer(self, node: Node, view: NodeView, scope: Scope, seen: Call | None, answers: Answers) -> Outcome:
+        rule = self._rules.get(node.op)
+        if rule and node.subgraphs:
+            runs = view._repeat = loops.SubgraphRuns(Flow(self, node, view, scope, seen))
+            return _by_rule(rule, view), tuple(runs.bodies)
+        if rule:
+            may_repeat = rule._is_builtin and not seen  # an outside rule may keep a state of its own
+            return answers.get(view, partial(_by_rule, rule)) if may_repeat else _by_rule(rule, view), ()
         try:
             if node.op in CONTROL_FLOW:
                 outputs, bodies = CONTROL_FLOW[node.op](Flow(self, node, view, scope, seen))
@@ -182,9 +190,15 @@ class Walker:
         return outputs, () if counted else (body,)
 
 
+def _by_rule(rule: ShapeRule, view: NodeView) -> list[Tensor]:
+    with Guard(rule, answers=(Unknown, OnnxLensError)):
+        return _standardised(view._node, rule.infer(view), view._scope)
+
+
 def _standardised(node: Node, outputs: Tensor | Sequence[Tensor], scope: Scope) -> list[Tensor]:
-    listed = [outputs] if isinstance(outputs, Tensor) else outputs[: len(node.outputs)]
-    return [_standard(tensor, scope.constraints) for tensor in listed]
+    if isinstance(outputs, Tensor):
+        return [_standard(outputs, scope.constraints)]
+    return [_standard(tensor, scope.constraints) for tensor in outputs[: len(node.outputs)]]
 
 
 def _standard(tensor: Tensor, constraints: SizeConstraints) -> Tensor:
@@ -192,17 +206,16 @@ def _standard(tensor: Tensor, constraints: SizeConstraints) -> Tensor:
     shape, value = tensor.shape, tensor.value
     if shape is None:
         return tensor
-    if type(shape) is not tuple or not is_static(shape):
-        shape = tuple(map(constraints.size, shape))
-    for size in shape:
+    sizes = tuple(map(constraints.size, shape))
+    for size in sizes:
         if type(size) is int and not 0 <= size <= _LARGEST_SIZE:
-            raise SizeError(f"an output would have the shape {shape_text(shape)}")
-    if value is not None and not set(map(type, value.flat)) <= {int, float, bool, type(None)}:
+            raise SizeError(f"an output would have the shape {shape_text(sizes)}")
+    if value is not None and not _NO_FORMULAS.issuperset(map(type, value.flat)):
         elements = [e if e is None or isinstance(e, int | float) else constraints.resolve(e) for e in value.flat]
         value = np.array(elements, dtype=object).reshape(value.shape)
-    if shape is tensor.shape and value is tensor.value:
+    if value is tensor.value and type(shape) is tuple and all(map(operator.is_, sizes, shape)):
         return tensor
-    return Tensor(tensor.dtype, shape, value, summary=tensor.summary)
+    return Tensor(tensor.dtype, sizes, value, summary=tensor.summary)
 
 
 def _completed(

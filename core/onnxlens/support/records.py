@@ -35,7 +35,8 @@ class Plugin:
             self.warn(problem)
 
 
-@dataclass(frozen=True, kw_only=True)
+# The three bases are never made themselves, and writing methods for them would only slow the start.
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
 class Record:
     """One thing that a plugin provides."""
 
@@ -47,8 +48,12 @@ class Record:
     def _key(self) -> Any:
         raise NotImplementedError
 
+    @property
+    def _is_builtin(self) -> bool:
+        return self._plugin is not None and self._plugin.builtin
 
-@dataclass(frozen=True, kw_only=True)
+
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
 class OpRecord(Record):
     """A record for one op. The domain of ONNX's own ops is the empty string."""
 
@@ -60,7 +65,7 @@ class OpRecord(Record):
         return "" if self.domain == "ai.onnx" else self.domain, self.op_type
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)
 class NamedRecord(Record):
     """A record that users choose by its name."""
 
