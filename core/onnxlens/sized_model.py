@@ -95,9 +95,8 @@ class SizedModel:
         bound = self.at(replace(self.sizes.with_dims(inputs), shared=True))
         if not inputs or min(inputs.values()) < 0 or bound.figures is None:
             raise SizeError("No sizes were found at which the model runs.")
-        return Figures(
-            {**sizes, **revealed(self.inference, bound.inference), **bound.figures.sizes}, bound.figures.costs
-        )
+        found = {**sizes, **revealed(self.inference, bound.inference), **bound.figures.sizes}
+        return Figures(found, bound.figures.costs)
 
     def formulas_hold(self, sizes: Mapping[str, int]) -> bool:
         """Whether putting these sizes into the formulas gives all that a walk at them would."""

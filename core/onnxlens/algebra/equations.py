@@ -6,19 +6,9 @@ import math
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from onnxlens.algebra import dims
 from onnxlens.algebra.building import factors, memoised
-from onnxlens.algebra.dims import (
-    difference,
-    floor_div,
-    formula,
-    from_terms,
-    may_be_negative,
-    product,
-    simplify,
-    substitute,
-    terms,
-    total,
-)
+from onnxlens.algebra.dims import formula, from_terms, may_be_negative, product, simplify, terms, total
 from onnxlens.algebra.symbolic import FloorDiv, Maximum, Minimum
 from onnxlens.algebra.types import Dim
 from onnxlens.support.errors import NoFormula
@@ -49,7 +39,10 @@ def conjuncts(nonnegative: Dim) -> Iterator[Dim]:
     """Plainer inequalities that together say `nonnegative >= 0`."""
     part, constant = split_constant(nonnegative)
     parts = _cases(part, constant) or _positive_factors(part, constant)
-    yield from (inner for each in parts for inner in conjuncts(each)) if parts else [total((part, constant))]
+    if not parts:
+        yield total((part, constant))
+    for each in parts:
+        yield from conjuncts(each)
 
 
 def _cases(part: Dim, constant: int) -> list[Dim]:
@@ -69,7 +62,9 @@ def _positive_factors(part: Dim, constant: int) -> list[Dim]:
     """A product of sizes is at least 1 if each of them is."""
     unknowns = [base for base, _ in factors(part)] if constant == -1 and list(terms(part).values()) == [1] else []
     return (
-        [] if unknowns == [part] or any(map(may_be_negative, unknowns)) else [difference(each, 1) for each in unknowns]
+        []
+        if unknowns == [part] or any(map(may_be_negative, unknowns))
+        else [dims.difference(each, 1) for each in unknowns]
     )
 
 
@@ -86,18 +81,16 @@ def solutions(zero: Dim) -> Iterator[tuple[Dim, Dim]]:
 
 def _is_removable(unknown: Any, alone: bool) -> bool:
     if isinstance(unknown, FloorDiv):  # only for a number, as in (height + 15)//48 == 1
-        return (
-            alone
-            and unknown.args[1].is_Integer
-            and any(is_symbol(sign * split_constant(unknown)[0]) for sign in (1, -1))
-        )
+        if not (alone and unknown.args[1].is_Integer):
+            return False
+        return any(is_symbol(sign * split_constant(unknown)[0]) for sign in (1, -1))
     return isinstance(unknown, Minimum | Maximum) or is_symbol(unknown)
 
 
 def inequality_text(nonnegative: Dim) -> str:
     """`nonnegative >= 0`, with no minus sign on either side."""
     larger = from_terms({monomial: c for monomial, c in terms(nonnegative).items() if c > 0})
-    smaller = simplify(difference(larger, nonnegative))
+    smaller = simplify(dims.difference(larger, nonnegative))
     return f"{formula(smaller)} <= {larger}" if type(larger) is int else f"{formula(larger)} >= {formula(smaller)}"
 
 
@@ -114,7 +107,9 @@ def solution_text(unknown: Any, value: Dim) -> str:
     if len(others) == len(unknown.args):
         return f"{formula(unknown)} == {formula(value)}"
     sign = 1 if isinstance(unknown, Maximum) else -1
-    bounds = (bound for other in others for bound in conjuncts(simplify(product((sign, difference(value, other))))))
+    bounds = (
+        bound for other in others for bound in conjuncts(simplify(product((sign, dims.difference(value, other)))))
+    )
     return " and ".join(map(inequality_text, bounds))
 
 
@@ -122,7 +117,7 @@ def equation_text(a: Dim, b: Dim) -> str:
     """`a == b`, or the multiple that it asks for."""
     for rounded, whole in (a, b), (b, a):
         for multiple in terms(rounded).values():
-            if multiple > 1 and simplify(multiple * floor_div(whole, multiple)) == rounded:
+            if multiple > 1 and simplify(multiple * dims.floor_div(whole, multiple)) == rounded:
                 return f"{formula(whole)} is a multiple of {multiple}"
     return f"{formula(a)} == {formula(b)}"
 
@@ -136,6 +131,6 @@ def kind_of(zero: Any) -> Literal["equal", "rounding"]:
 def may_be_negative_at(dim: Dim, sizes: frozenset[tuple[str, Dim]]) -> bool:
     """Whether a formula may be negative once these are put in for its symbols."""
     try:
-        return may_be_negative(substitute(dim, dict(sizes)))
+        return may_be_negative(dims.substitute(dim, dict(sizes)))
     except NoFormula:
         return True

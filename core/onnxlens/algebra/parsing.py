@@ -29,11 +29,10 @@ def evaluate_formula(quantity: object, sizes: Mapping[str, int]) -> int | float:
     if isinstance(quantity, bool) or not isinstance(quantity, int | float | str) or len(str(quantity)) > _MAX_LENGTH:
         raise ValueError("it is not a number or a formula")
     try:
-        result = (
-            _value(ast.parse(quantity.strip(), mode="eval").body, sizes)
-            if isinstance(quantity, str)
-            else Fraction(quantity)
-        )
+        if isinstance(quantity, str):
+            result = _value(ast.parse(quantity.strip(), mode="eval").body, sizes)
+        else:
+            result = Fraction(quantity)
         return int(result) if result.denominator == 1 else float(result)
     except (SyntaxError, ArithmeticError, RecursionError, MemoryError) as error:
         raise ValueError("it is not a formula that can be evaluated") from error

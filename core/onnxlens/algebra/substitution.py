@@ -8,20 +8,8 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any
 
-from onnxlens.algebra.symbolic import (
-    FloorDiv,
-    Maximum,
-    Minimum,
-    Operation,
-    floor_div,
-    is_whole,
-    maximum,
-    minimum,
-    product,
-    simplify,
-    symbol,
-    total,
-)
+from onnxlens.algebra import symbolic
+from onnxlens.algebra.symbolic import FloorDiv, Maximum, Minimum, Operation, floor_div, maximum, minimum, simplify
 from onnxlens.algebra.types import Dim
 from onnxlens.support.errors import NoFormula
 
@@ -30,7 +18,7 @@ _REBUILD: dict[Any, Callable[..., Dim]] = {FloorDiv: floor_div, Maximum: maximum
 
 def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
     """As `dims.substitute`."""
-    return Rewriter({symbol(name): size for name, size in sizes.items()}, chained=False)(dim)
+    return Rewriter({symbolic.symbol(name): size for name, size in sizes.items()}, chained=False)(dim)
 
 
 def evaluate(dim: Any, sizes: Mapping[str, int], seen: dict[Dim, Any]) -> Any:
@@ -74,9 +62,9 @@ class Rewriter:
         if tuple(args) == dim.args:
             return simplify(dim)
         if dim.is_Add:
-            return simplify(total(Counter(args)))
-        if dim.is_Mul and all(map(is_whole, args)):  # only sympy cancels a sum against its reciprocal
-            return simplify(product(tuple(args)))
+            return simplify(symbolic.total(Counter(args)))
+        if dim.is_Mul and all(map(symbolic.is_whole, args)):  # only sympy cancels a sum against its reciprocal
+            return simplify(symbolic.product(tuple(args)))
         if dim.func not in _REBUILD:
             return simplify(dim.func(*args))
         rebuilt = _REBUILD[dim.func](*args)

@@ -51,9 +51,8 @@ def in_memory(model: Model) -> ModelProto:
 def saved_size(model: Model) -> int:
     """What `save` would write, to within the few bytes that frame each tensor."""
     on_disk = (tensor for tensor in dense_tensors(model.proto) if tensor.data_location == TensorProto.EXTERNAL)
-    return model.proto.ByteSize() + sum(
-        model.extent(t).length - t.ByteSize() + without_pointer(t).ByteSize() for t in on_disk
-    )
+    added = (model.extent(each).length - each.ByteSize() + without_pointer(each).ByteSize() for each in on_disk)
+    return model.proto.ByteSize() + sum(added)
 
 
 def without_scratch(model: Model) -> Model:
@@ -171,7 +170,7 @@ def _save_with_data(model: Model, path: Path, replaceable: set[Path], spoken_for
     with _removed_on_failure(data, path):
         with atomic(data, like=min(replaceable, default=path)) as file:
             moved = _move_weights(model, file)
-        _point(moved, data)
+        _set_location(moved, data)
         _replace(model, path)
     if not moved:
         data.unlink()
@@ -188,7 +187,7 @@ def _move_data(path: Path, old: Path, new: Path) -> None:
         with old.open("rb") as source, atomic(new, like=old) as file:
             shutil.copyfileobj(source, file, 8 << 20)
         saved = load(path)
-        _point(filter(is_external, dense_tensors(saved.proto)), new)
+        _set_location(filter(is_external, dense_tensors(saved.proto)), new)
         _replace(saved, path)
     old.unlink()
 
@@ -208,7 +207,7 @@ def _removed_on_failure(data: Path, path: Path) -> Iterator[None]:
         raise
 
 
-def _point(tensors: Iterable[TensorProto], data: Path) -> None:
+def _set_location(tensors: Iterable[TensorProto], data: Path) -> None:
     for tensor in tensors:
         tensor.external_data[0].value = data.name
 
@@ -252,9 +251,7 @@ def _move(model: Model, tensor: TensorProto, file: BinaryIO) -> None:
 def _refer(tensor: TensorProto, location: str, offset: int, length: int) -> None:
     for name in (*_PAYLOAD_FIELDS, "external_data"):
         tensor.ClearField(name)
-    tensor.data_location = TensorProto.EXTERNAL
-    for key, value in {"location": location, "offset": offset, "length": length}.items():
-        tensor.external_data.add(key=key, value=str(value))
+    wire.point(tensor, {"location": location, "offset": offset, "length": length})
 
 
 def _write(file: BinaryIO, model: Model) -> None:

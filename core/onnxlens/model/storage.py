@@ -78,10 +78,8 @@ class Model:
         self._scratches[scratch.path.name] = scratch
         offset = scratch.append(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
         tensor = TensorProto(name=name, dims=array.shape, data_type=helper.np_dtype_to_tensor_dtype(array.dtype))
-        tensor.data_location = TensorProto.EXTERNAL
         pointer = {"location": scratch.path.name, "offset": offset, "length": array.nbytes, wire.INLINE_FIELD: RAW_DATA}
-        for key, value in pointer.items():
-            tensor.external_data.add(key=key, value=str(value))
+        wire.point(tensor, pointer)
         return tensor
 
     def is_in_scratch(self, tensor: TensorProto) -> bool:
@@ -118,12 +116,9 @@ class Model:
 
     def _declared(self, tensors: Iterable[AnyTensor]) -> dict[Path, int]:
         declared: dict[Path, int] = {}
-        for tensor in tensors:
-            for part in dense_parts(tensor):
-                if is_external(part):
-                    extent = self.extent(part)
-                    end = extent.offset + extent.length
-                    declared[extent.file] = max(end, declared.get(extent.file, 0))
+        parts = (part for tensor in tensors for part in dense_parts(tensor))
+        for extent in map(self.extent, filter(is_external, parts)):
+            declared[extent.file] = max(extent.offset + extent.length, declared.get(extent.file, 0))
         return declared
 
     def array(self, tensor: AnyTensor) -> Array:

@@ -6,7 +6,7 @@ comes out as external data that points back into the model's own file, and onnx 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
 from onnx import TensorProto
@@ -91,12 +91,21 @@ def read_range(file: BinaryIO, start: int, end: int) -> bytes:
     return file.read(end - start)
 
 
+def point(tensor: TensorProto, entries: Mapping[str, object]) -> None:
+    """Have a tensor say that its payload lies on disk, and where."""
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in entries.items():
+        tensor.external_data.add(key=key, value=str(value))
+
+
 def _strip(file: BinaryIO, message: str, start: int, end: int, depth: int) -> bytes:
     if depth > _MAX_DEPTH:
         raise TooDeep
     if message == "tensor":
         return _strip_tensor(file, start, end)
-    children, parts, copied = CHILDREN[message], [], start
+    children = CHILDREN[message]
+    parts = []
+    copied = start
     for field in fields(file, start, end):
         if field.end - field.body > LARGE_BYTES and field.number in children:
             child = _strip(file, children[field.number], field.body, field.end, depth + 1)
@@ -114,10 +123,8 @@ def _strip_tensor(file: BinaryIO, start: int, end: int) -> bytes:
             payload = field
     if payload is None or payload.end - payload.body <= LARGE_BYTES:
         return read_range(file, start, end)
-    pointer = TensorProto(data_location=TensorProto.EXTERNAL)
-    entries = {INLINE_FIELD: payload.number, "offset": payload.body, "length": payload.end - payload.body}
-    for key, value in entries.items():
-        pointer.external_data.add(key=key, value=str(value))
+    pointer = TensorProto()
+    point(pointer, {INLINE_FIELD: payload.number, "offset": payload.body, "length": payload.end - payload.body})
     rest = read_range(file, start, payload.start) + read_range(file, payload.end, end)
     return rest + pointer.SerializeToString()
 

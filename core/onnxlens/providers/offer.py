@@ -11,7 +11,7 @@ from onnx import GraphProto
 
 from onnxlens.model.dtypes import dtype_name
 from onnxlens.model.graph import Graph, Node, Weight
-from onnxlens.model.storage import Array, Model
+from onnxlens.model.storage import Model
 from onnxlens.model.view import ModelView
 from onnxlens.shapes.binding import declared_axes, fixed_axes
 from onnxlens.shapes.node_view import attributes
@@ -58,13 +58,13 @@ class Operand:
     @cached_property
     def values(self) -> list[Any] | None:
         """A small initializer's contents, as a flat list."""
-        array: Array | None = None
-        if self._source:
-            try:
-                array = self._source[0].array(self._source[1].proto)
-            except ModelError:  # its file is absent, so whatever needs it cannot be shown to hold
-                return None
-        return None if array is None else array.ravel().tolist()
+        if self._source is None:
+            return None
+        model, weight = self._source
+        try:
+            return model.array(weight.proto).ravel().tolist()
+        except ModelError:  # its file is absent, so whatever needs it cannot be shown to hold
+            return None
 
 
 class OfferedNode:

@@ -57,11 +57,14 @@ def change_row(
 ) -> list[str | Cell]:
     """A figure before and after, and the change. Only a clear change in what people pay for gets a colour."""
     cells = [Cell("unknown") if value is None else figure(quantity, value) for value in (before, after)]
-    if before is None or after is None or before == after:
-        return [QUANTITIES[quantity].label, *cells, Cell("", None if before is None or after is None else 0)]
-    change = Cell(_relative_change(before, after), after - before)
-    if quantity in judged and abs(after - before) >= _CLEAR_CHANGE * before:
-        change = change._replace(tone="good" if after < before else "bad")
+    if before is None or after is None:
+        change = Cell("")
+    elif before == after:
+        change = Cell("", 0)
+    else:
+        change = Cell(_relative_change(before, after), after - before)
+        if quantity in judged and abs(after - before) >= _CLEAR_CHANGE * before:
+            change = change._replace(tone="good" if after < before else "bad")
     return [QUANTITIES[quantity].label, *cells, change]
 
 

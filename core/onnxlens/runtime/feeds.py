@@ -67,6 +67,5 @@ def sample_feed(graph: Graph, given: Sizes, sample: Sample, sizes: Mapping[str, 
         inputs = bind_inputs(graph, own, table)
         return next(feeds(inputs, own, {name: sizes.get(name, 1) for name in table.symbols}))
     except (UsageError, SizeError) as error:
-        raise UsageError(
-            str(error) if sample.name in str(error) else f"{sample.name} does not fit the model. {error}"
-        ) from error
+        context = "" if sample.name in str(error) else f"{sample.name} does not fit the model. "
+        raise UsageError(f"{context}{error}") from error

@@ -97,7 +97,7 @@ def _reader_and_files(
     """Its samples, and the files among them that may hold labels."""
     if not path.exists():
         raise UsageError(f"{path} does not exist. Check the path.")
-    builtin_first = sorted(readers.values(), key=lambda reader: not (reader._plugin and reader._plugin.builtin))
+    builtin_first = sorted(readers.values(), key=lambda reader: not reader._is_builtin)
     by_suffix = {suffix: reader for reader in builtin_first for suffix in reader.suffixes}
     listed = sorted(_files_in(path), key=_natural) if path.is_dir() else [path]
     present = {file.suffix.lower() for file in listed}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
+from onnx import ValueInfoProto
 
 from onnxlens.model.dtypes import dtype_name, is_float
 from onnxlens.model.ends import ends_of
@@ -56,13 +57,8 @@ class SampleTarget:
         self.padding = Padding()
         """A reader of sequences may set it."""
         self.model = ReadOnlyModel(model)
-        self.inputs: Mapping[str, Port] = {
-            value.name: Port(
-                dtype_name(value.type.tensor_type.elem_type), self._shape(value.name, declared_axes(value))
-            )
-            for value in model.view.graph.inputs
-            if value.name not in model.sizes.values
-        }
+        to_feed = (value for value in model.view.graph.inputs if value.name not in model.sizes.values)
+        self.inputs: Mapping[str, Port] = {value.name: self._port(value) for value in to_feed}
         """Those that `--value` does not give."""
         self.first_names: Mapping[str, str] = {name: self.ends["renamed"].get(name, name) for name in self.inputs}
         """What each was called before any `interface --rename`, which is the name that tells what it is for."""
@@ -72,12 +68,13 @@ class SampleTarget:
         self._notes: dict[str, None] = {}
         self._companions: list[Path | None] = []
 
-    def _shape(self, name: str, declared: Sequence[int | str | None] | None) -> tuple[int | None, ...] | None:
+    def _port(self, value: ValueInfoProto) -> Port:
         sizes = self._model.sizes
-        axes = sizes.shapes.get(name, declared)
+        dtype = dtype_name(value.type.tensor_type.elem_type)
+        axes = sizes.shapes.get(value.name, declared_axes(value))
         if axes is None:
-            return None
-        return tuple(sizes.dims.get(axis) if isinstance(axis, str) else axis for axis in axes)
+            return Port(dtype, None)
+        return Port(dtype, tuple(sizes.dims.get(axis) if isinstance(axis, str) else axis for axis in axes))
 
     def note(self, text: str) -> None:
         """Have the report say this, once."""

@@ -53,7 +53,8 @@ def _condition(flow: Flow) -> Dim | None:
 
 
 def _runnable_branches(flow: Flow) -> dict[str, Body]:
-    bodies, errors = {}, []
+    bodies = {}
+    errors = []
     for name in _BRANCHES:
         try:
             bodies[name] = flow.walk(name, (), flow.constraints.fork(), None)
@@ -68,13 +69,12 @@ def _only(flow: Flow, name: str, body: Body, condition: Dim | None) -> Outcome:
     """Take one branch for granted."""
     flow.constraints.adopt(body.scope.constraints)
     if condition is None:
-        flow.constraints.record(
-            Assumption(f"{flow.node} takes the one branch that can run at these sizes", flow.node.name)
-        )
-    else:
-        zero = dims.simplify(1 - condition) if name == _BRANCHES[0] else condition
-        if flow.constraints.resolve(zero) != 0:
-            flow.constraints.record(Assumption(f"{flow.node} takes its {name}", flow.node.name, "choice", zero))
+        text = f"{flow.node} takes the one branch that can run at these sizes"
+        flow.constraints.record(Assumption(text, flow.node.name))
+        return body.outputs, (body,)
+    zero = dims.simplify(1 - condition) if name == _BRANCHES[0] else condition
+    if flow.constraints.resolve(zero) != 0:
+        flow.constraints.record(Assumption(f"{flow.node} takes its {name}", flow.node.name, "choice", zero))
     return body.outputs, (body,)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 from onnx import GraphProto, NodeProto, ValueInfoProto
@@ -15,7 +15,6 @@ from onnxlens.shapes.binding import Axis, declare_shape, declared_axes
 from onnxlens.shapes.constraints import SizeConstraints
 from onnxlens.shapes.flow import same_value
 from onnxlens.shapes.scope import Scope
-from onnxlens.shapes.steps import Body
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.shapes.walk import Inference, Walker
 from onnxlens.support.errors import ModelError, SizeError
@@ -28,7 +27,7 @@ class KnownShapes:
         self._inference = inference
         self._graphs: dict[int, tuple[GraphProto, dict[str, Tensor]]] = {}
         self._constraints: dict[int, SizeConstraints] = {}
-        for body in _bodies(inference.body):
+        for body in inference.body.all_bodies():
             proto, tensors = body.scope.graph.proto, body.scope.tensors
             if id(proto) in self._graphs:  # a loop that was walked trip by trip
                 earlier = self._graphs[id(proto)][1]
@@ -74,7 +73,8 @@ class KnownShapes:
 
     def declare(self) -> int:
         """Returns how many declarations changed."""
-        main, changed = self._inference.view.graph.proto, 0
+        main = self._inference.view.graph.proto
+        changed = 0
         for value in self._inference.view.graph.inputs:
             changed += self._declare(value, self._inference.inputs[value.name], as_written=True)
         for graph, tensors in self._graphs.values():
@@ -118,11 +118,6 @@ class KnownShapes:
         name = dims.formula(size)
         named = name in table.symbols and table.lookup(table.symbols[name].label) is not None
         return table.symbols[name].label if named else None
-
-
-def _bodies(body: Body) -> Iterator[Body]:
-    yield body
-    yield from (inner for step in body.all_steps() for inner in step.bodies)
 
 
 def _common(a: Tensor, b: Tensor) -> Tensor:

@@ -24,13 +24,8 @@ def guessed_state(start: Tensor, after: Tensor, trip: Dim) -> Tensor:
     """A part of the state at some trip, if it goes on changing as it did in the first."""
     if start.shape is not None and after.shape is not None and len(start.shape) == len(after.shape):
         shape = tuple(_extrapolated(old, new, trip) for old, new in zip(start.shape, after.shape, strict=True))
-        if (
-            start.value is None
-            or after.value is None
-            or shape != start.shape
-            or is_float(start.dtype)
-            or start.dtype == "bool"
-        ):
+        may_count = shape == start.shape and not is_float(start.dtype) and start.dtype != "bool"
+        if start.value is None or after.value is None or not may_count:
             return Tensor(start.dtype, shape, start.value if same_value(start, after) else None)
         elements = [_extrapolated(old, new, trip) for old, new in zip(start.value.flat, after.value.flat, strict=True)]
         return Tensor.of(start.dtype, np.array(elements, dtype=object).reshape(start.value.shape))
@@ -56,9 +51,8 @@ def at_trip(tensor: Tensor, counter: str, trip: Dim) -> Tensor:
         return Tensor(tensor.dtype, repeated=(at_trip(tensor.repeated[0], counter, trip), put(tensor.repeated[1])))
     value = None if tensor.value is None else np.asarray(np.frompyfunc(put, 1, 1)(tensor.value), dtype=object)
     items = tensor.items and tuple(at_trip(item, counter, trip) for item in tensor.items)
-    return Tensor(
-        tensor.dtype, tensor.shape and tuple(map(put, tensor.shape)), value, items, hidden_by=tensor.hidden_by
-    )
+    shape = tensor.shape and tuple(map(put, tensor.shape))
+    return Tensor(tensor.dtype, shape, value, items, hidden_by=tensor.hidden_by)
 
 
 def trips_until_false(first: Dim, then: Dim, counter: str, limit: Dim | None) -> Dim:
@@ -109,6 +103,6 @@ def _sequence(tensor: Tensor) -> tuple[set[Shape | None], Dim | None]:
 
 
 def _sizes(body: Body) -> set[Dim]:
-    bodies = [body, *(inner for step in body.all_steps() for inner in step.bodies)]
+    bodies = body.all_bodies()
     tensors = (tensor for each in bodies for tensor in each.scope.tensors.values())
     return {*(each.repeats for each in bodies), *(size for tensor in tensors for size in tensor.shape or ())}

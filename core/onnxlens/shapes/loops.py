@@ -85,7 +85,8 @@ class _Loop(NamedTuple):
 
     def _any_trip(self) -> tuple[Body, Sequence[Tensor], bool]:
         """A walk that stands for every trip, the state that it starts from, and whether that is exact."""
-        table, varying = self.flow.constraints.table, self.flow.walker.varying_state[self.flow.node.index]
+        table = self.flow.constraints.table
+        varying = self.flow.walker.varying_state[self.flow.node.index]
         # Contents that changed on an earlier visit are not tried again, or nested loops would double at each level.
         state = [_without_contents(tensor) if at in varying else tensor for at, tensor in enumerate(self.state)]
         symbols = len(table.symbols)
@@ -217,12 +218,11 @@ def _stacked(bodies: Sequence[Body], first: int, axes: Sequence[int]) -> list[Te
 def loop(flow: Flow) -> Outcome:
     """A Loop ends at its limit, or when its condition is false."""
     view = flow.view
-    state = [
-        view.input(1) if view.has_input(1) else Tensor.of("bool", True),
-        *map(view.input, range(2, len(view.inputs))),
-    ]
+    condition = view.input(1) if view.has_input(1) else Tensor.of("bool", True)
+    state = [condition, *map(view.input, range(2, len(view.inputs)))]
     given = view.elements(0)[0] if view.has_input(0) and view.input(0).is_known else None
-    limit = None if given is None or (type(given) is int and given >= _FOREVER) else dims.maximum(given, 0)
+    is_endless = given is None or (type(given) is int and given >= _FOREVER)
+    limit = None if is_endless else dims.maximum(given, 0)
     trips = _Loop(
         flow,
         state,
@@ -275,7 +275,8 @@ class SubgraphRuns:
             times = flow.view.require_equal(times, len(runs) - earlier)
         counter = flow.constraints.table.counter()
         body = flow.walk(name, inputs(0 if times == 1 else dims.symbol(counter)), flow.constraints.fork(), None)
-        self.bodies.append(body := body._replace(repeats=times, counter=counter))
+        body = body._replace(repeats=times, counter=counter)
+        self.bodies.append(body)
         _learn(flow, induction.discharged(body, flow.constraints), times)
         last = (induction.at_trip(tensor, counter, times - 1) for tensor in body.outputs)
         return dict(zip(graph.outputs, last, strict=True))

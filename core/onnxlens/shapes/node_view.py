@@ -259,18 +259,17 @@ class NodeView:
                 return other
         if self.assume_equal(a, b):
             return min(map(self._scope.constraints.resolve, (a, b)), key=lambda size: len(formula(size)))
-        if not (self._may_be_one(a) or self._may_be_one(b) or False not in (self.at_least(a, b), self.at_least(b, a))):
-            raise SizeError(f"the sizes {formula(a)} and {formula(b)} do not broadcast")
         certain = [size for size in (a, b) if not self._may_be_one(size)]
+        if len(certain) == 2 and False in (self.at_least(a, b), self.at_least(b, a)):
+            raise SizeError(f"the sizes {formula(a)} and {formula(b)} do not broadcast")
         return certain[0] if certain else self._joint_size(a, b)
 
     def _joint_size(self, a: Dim, b: Dim) -> Dim:
         """The same sizes broadcast to the same symbol, so a mask that meets every layer makes only one."""
         self._is_particular = True
         joints = self._scope.constraints.table.joints
-        parts = frozenset().union(
-            *(next((key for key, size in joints.items() if size == each), {each}) for each in (a, b))
-        )
+        parts_of = {joint: parts for parts, joint in reversed(joints.items())}
+        parts = parts_of.get(a, frozenset([a])) | parts_of.get(b, frozenset([b]))
         if parts not in joints:
             joints[parts] = self.new_size()
         if self.at_least(a, 1) and self.at_least(b, 1):

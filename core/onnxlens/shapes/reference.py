@@ -116,9 +116,8 @@ class _Search:
 
     def _free_names(self, condition: Condition) -> frozenset[str]:
         names = dims.symbol_names(condition.formula)
-        return frozenset[str]().union(
-            *(dims.symbol_names(self._decided[n]) if n in self._decided else {n} for n in names)
-        )
+        parts = (dims.symbol_names(self._decided[name]) if name in self._decided else {name} for name in names)
+        return frozenset[str]().union(*parts)
 
     def _mend(self) -> None:
         testable = [condition for condition, names in self._needs.items() if names <= self._sizes.keys()]

@@ -55,11 +55,9 @@ class Body(NamedTuple):
             from onnxlens.algebra import series
 
             dim = series.largest(dim, self.counter, self.repeats)
-        return (
-            dim
-            if self.scope.constraints.at_least(self.repeats, 1)
-            else dims.product((dim, dims.minimum(self.repeats, 1)))
-        )
+        if self.scope.constraints.at_least(self.repeats, 1):
+            return dim
+        return dims.product((dim, dims.minimum(self.repeats, 1)))
 
     @property
     def outputs(self) -> list[Tensor]:
@@ -72,6 +70,10 @@ class Body(NamedTuple):
             yield step
             for body in step.bodies:
                 yield from body.all_steps()
+
+    def all_bodies(self) -> list[Body]:
+        """It, and the bodies inside it."""
+        return [self, *(inner for step in self.all_steps() for inner in step.bodies)]
 
 
 @dataclass

@@ -64,9 +64,8 @@ class SymbolTable:
 
     def fresh(self, label: str, source: str, size: int | None = None, stem: str | None = None) -> Dim:
         """A new symbol for an input's axis, or the number that it is bound to."""
-        return self._add(
-            Symbol(name=self._unused(identifier(stem or label)), origin="input", label=label, source=source), size
-        )
+        name = self._unused(identifier(stem or label))
+        return self._add(Symbol(name=name, origin="input", label=label, source=source), size)
 
     def from_data(self, label: str, source: str, decided_by: tuple[str, ...] | None) -> Dim:
         """A new symbol for a size that a node makes, or the number that it is bound to."""

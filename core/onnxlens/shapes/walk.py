@@ -150,7 +150,7 @@ class Walker:
         if seen:
             outputs = _as_measured(node, view, outputs, scope, seen)
         if len(outputs) != len(node.outputs) or None in [tensor.shape for tensor in outputs]:
-            outputs = _completed(node, view, outputs, scope, problem)
+            outputs = _completed(view, outputs, problem)
         view.outputs = outputs
         self.reached = max(self.reached, node.index)
         tensors.update(zip(node.outputs, outputs, strict=True))
@@ -169,7 +169,7 @@ class Walker:
                 outputs, bodies = CONTROL_FLOW[node.op](Flow(self, node, view, scope, seen))
             else:
                 outputs, bodies = self._without_rule(node, view, scope)
-            return _standardised(node, outputs, scope), bodies
+            return _standardised(view, outputs), bodies
         except (Unknown, OnnxLensError):
             raise
         except Exception as error:  # a malformed node costs only itself
@@ -192,13 +192,12 @@ class Walker:
 
 def _by_rule(rule: ShapeRule, view: NodeView) -> list[Tensor]:
     with Guard(rule, answers=(Unknown, OnnxLensError)):
-        return _standardised(view._node, rule.infer(view), view._scope)
+        return _standardised(view, rule.infer(view))
 
 
-def _standardised(node: Node, outputs: Tensor | Sequence[Tensor], scope: Scope) -> list[Tensor]:
-    if isinstance(outputs, Tensor):
-        return [_standard(outputs, scope.constraints)]
-    return [_standard(tensor, scope.constraints) for tensor in outputs[: len(node.outputs)]]
+def _standardised(view: NodeView, outputs: Tensor | Sequence[Tensor]) -> list[Tensor]:
+    listed = [outputs] if isinstance(outputs, Tensor) else outputs[: view.output_count]
+    return [_standard(tensor, view._scope.constraints) for tensor in listed]
 
 
 def _standard(tensor: Tensor, constraints: SizeConstraints) -> Tensor:
@@ -218,10 +217,9 @@ def _standard(tensor: Tensor, constraints: SizeConstraints) -> Tensor:
     return Tensor(tensor.dtype, sizes, value, summary=tensor.summary)
 
 
-def _completed(
-    node: Node, view: NodeView, outputs: Sequence[Tensor], scope: Scope, problem: str | None
-) -> list[Tensor]:
+def _completed(view: NodeView, outputs: Sequence[Tensor], problem: str | None) -> list[Tensor]:
     """Outputs that inference left open get their declared shapes, or say who hid them."""
+    node, scope = view._node, view._scope
     itself = f"{node} ({problem})" if problem else str(node)
     culprit = next((tensor.hidden_by for tensor in view.inputs if tensor and tensor.hidden_by), itself)
     completed = []

@@ -38,7 +38,8 @@ class TomlFile:
 
     def _line(self, keys: Sequence[str]) -> int:
         """tomllib keeps no positions, so each key is looked for after the one that holds it."""
-        text, position = re.sub(r"(?m)^\s*#.*", lambda comment: "\n" * comment[0].count("\n"), self._text), 0
+        text = re.sub(r"(?m)^\s*#.*", lambda comment: "\n" * comment[0].count("\n"), self._text)
+        position = 0
         for key in keys:
             as_key = rf"""(?<![\w-]){re.escape(key)}["']?\s*[=.\]]"""
             found = re.compile(as_key).search(text, position) or re.compile(re.escape(key)).search(text, position)

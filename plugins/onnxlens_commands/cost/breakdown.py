@@ -17,7 +17,6 @@ from onnxlens.support.errors import NoFormula, UsageError, unknown_name
 
 By: TypeAlias = Literal["op", "module", "node"]
 
-_FIELDS = {"op": "op", "node": "name"}
 UNUSED = "(unused weights)"
 DEFAULT_TOP = 5
 
@@ -157,10 +156,13 @@ class Breakdown:
     def _members(self, costs: NodeCosts, by: By) -> dict[str, list[NodeCost]]:
         members = defaultdict(list)
         for row in costs.rows:
-            members[module_name(row.module, self.module_depth) if by == "module" else getattr(row, _FIELDS[by])].append(
-                row
-            )
+            members[self._part_of(row, by)].append(row)
         return members
+
+    def _part_of(self, row: NodeCost, by: By) -> str:
+        if by == "module":
+            return module_name(row.module, self.module_depth)
+        return row.op if by == "op" else row.name
 
     def _summed(self, costs: NodeCosts, name: str, rows: Sequence[NodeCost], with_unused: bool) -> CostRow:
         positions = {row.position for row in rows} if name else None

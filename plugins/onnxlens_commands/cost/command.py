@@ -65,10 +65,8 @@ def report_costs(model: SizedModel, ranking: Ranking | None = None, device: File
     ranking = ranking or Ranking()
     breakdown = breakdown_of(model, ranking)
     symbols = tuple(open_symbols(inference).values())
-    settings = [
-        *inference.constraints.table.settings,
-        *(name for symbol in symbols for name in symbol.decided_by or ()),
-    ]
+    deciding = (name for symbol in symbols for name in symbol.decided_by or ())
+    settings = [*inference.constraints.table.settings, *deciding]
     totals = breakdown.total(costs)
     used = {step.node.op for step in inference.body.all_steps()}
     records = [table.get(op) for table in (model.registry.mac_counters, model.registry.shape_rules) for op in used]
@@ -140,7 +138,8 @@ def _type_text(declared: TypeProto) -> str:
 
 
 def _settled_sizes(inference: Inference) -> dict[str, int]:
-    table, sizes = inference.constraints.table, {}
+    table = inference.constraints.table
+    sizes = {}
     for name, symbol in table.symbols.items():
         size = table.settled.get(name)
         if size is None and symbol.origin == "data":

@@ -143,9 +143,10 @@ class CostFindings(Costs):
     @cached_property
     def peak(self) -> Peak | None:
         """Where most activations are live. None without nodes, or without reference sizes."""
-        numeric, position = self._breakdown.numeric, self._breakdown.peak_position
+        numeric = self._breakdown.numeric
         if numeric is None:
             return None
+        position = self._breakdown.peak_position
         node = next((row for row in numeric.rows if row.position == position), None)
         live = sorted((life for life in numeric.timeline.live_at(position) if life.size), key=lambda life: -life.size)
         largest = {life.name: int(life.size) for life in live[:_LARGEST_TENSORS]}

@@ -56,13 +56,13 @@ def cost_sections(report: CostFindings) -> list[Section]:
 
 def reference_text(report: CostFindings) -> str:
     """The reference sizes in a title. Many minor ones that come from data are only counted."""
+    if not report.reference_sizes:
+        return ""
     used = dims.symbol_names(report.macs)
     minor = {s.name for s in report.symbols if s.origin == "data" and s.name not in used}
     if len(minor) < 3:
         minor = set()
     named = {name: size for name, size in report.reference_sizes.items() if name not in minor}
-    if not report.reference_sizes:
-        return ""
     if not named:
         return f" at {len(minor)} guessed sizes from data"
     others = f", and {len(minor)} more from data" if minor else ""
@@ -95,9 +95,8 @@ def totals_table(report: CostFindings) -> Table:
     macs = cells["macs"]
     if isinstance(macs.value, int) and 1000 <= macs.value < 10**18:
         cells["macs"] = macs._replace(text=f"{macs.text} ({macs.value:,})")
-    return Table(f"Totals{reference_text(report)}", (), [(TOTALS[name].label, cells[name]) for name in cells]).keyed(
-        "totals"
-    )
+    rows = [(TOTALS[name].label, cell) for name, cell in cells.items()]
+    return Table(f"Totals{reference_text(report)}", (), rows, key="totals")
 
 
 def gaps(report: CostFindings) -> Iterator[Note]:
@@ -123,10 +122,10 @@ def _causes(report: CostFindings) -> list[str]:
     by_cause = defaultdict(list)
     for entry in report.uncounted:
         by_cause[entry.op, entry.reason].append(entry.node)
-    lines = [
-        Cut.of(nodes[1:], f"{op} '{nodes[0]}'{f' {and_more(len(nodes) - 1)}' if nodes[1:] else ''}: {reason}")
-        for (op, reason), nodes in by_cause.items()
-    ]
+    lines = []
+    for (op, reason), (first, *others) in by_cause.items():
+        more = f" {and_more(len(others))}" if others else ""
+        lines.append(Cut.of(others, f"{op} '{first}'{more}: {reason}"))
     return capped(lines, 2 * _MAX_LINES if report._breakdown.ranking.top else 0)
 
 
@@ -166,14 +165,11 @@ def _assumptions(report: CostFindings) -> Sequence[str]:
 
         if condition := when_zero([assumption.zero for assumption in aligning]):
             first = [f"rounded sizes agree where paths join, as they do when {condition}"]
-    rest = [
-        each.text for each in report._assumptions if each not in positive and not (first and each.kind == "rounding")
-    ]
-    if long := [text for text in rest if len(text) > _MAX_ASSUMPTION]:
-        rest = [
-            *(text for text in rest if text not in long),
-            Cut.of(long, f"{plural(len(long), 'long condition')}, which --top 0 shows"),
-        ]
+    summed_up = {*positive, *(aligning if first else ())}
+    texts = [each.text for each in report._assumptions if each not in summed_up]
+    rest = [text for text in texts if len(text) <= _MAX_ASSUMPTION]
+    if long := [text for text in texts if len(text) > _MAX_ASSUMPTION]:
+        rest.append(Cut.of(long, f"{plural(len(long), 'long condition')}, which --top 0 shows"))
     last = [listed("none of these is 0: ", positive.values(), 2 * _MAX_LINES)] if positive else []
     return [*first, *rest, *last]
 
@@ -255,4 +251,5 @@ def _peak(report: CostFindings) -> Note:
 
 def _op_counts(report: CostFindings) -> str:
     counts = (f"{op}×{count:,}" for op, count in report.op_counts.items())
-    return listed("", counts, report._breakdown.ranking.top and max(report._breakdown.ranking.top, _MAX_OPS))
+    top = report._breakdown.ranking.top
+    return listed("", counts, max(top, _MAX_OPS) if top else 0)

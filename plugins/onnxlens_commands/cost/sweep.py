@@ -67,11 +67,8 @@ class SweepReport(Report):
         return self.cost.title
 
     def sections(self) -> Sequence[Section]:
-        others = {
-            name: {row.reference_sizes.get(name) for row in self.rows}
-            for row in self.rows
-            for name in row.reference_sizes
-        }
+        names = dict.fromkeys(name for row in self.rows for name in row.reference_sizes)
+        others = {name: {row.reference_sizes.get(name) for row in self.rows} for name in names}
         moving = [name for name, sizes in others.items() if len(sizes) > 1][:_MAX_MOVING]
         held = {name: size for name, (size, *more) in others.items() if size is not None and not more}
         title = f"By {self.symbol}{at_sizes({**self.cost.sizes, **held})}"
@@ -113,11 +110,10 @@ def sweep(
 ) -> SweepReport:
     """The costs with `dim` at each of `sizes`. Other arguments are those of `cost`."""
     sized = Given.of(arguments).open(model)
-    given = sized.sizes
     base = report_costs(sized, Ranking(top=top))
     names = {label: symbol.name for symbol in base.symbols for label in (symbol.label, symbol.name)}
     if dim not in names:
-        if dim in {*given.dims, *base.sizes}:
+        if dim in {*sized.sizes.dims, *base.sizes}:
             raise UsageError(f"'{dim}' is already bound to one size, so it cannot be swept.")
         raise unknown_name("dynamic size", dim, names)
 
@@ -125,13 +121,12 @@ def sweep(
     estimator = Estimator.of(sized, device)
     for size in sizes:
         try:
-            rows.append(_row(sized, base, Sizes.of({names[dim]: size}).dims))
+            point = Sizes.of({names[dim]: size}).dims
+            row = _row(sized, base, point)
             if estimator:
-                point = {**rows[-1].reference_sizes, names[dim]: size}
-                inputs_only = {
-                    name: each for name, each in point.items() if name in sized.input_sizes or name == names[dim]
-                }
-                rows[-1] = replace(rows[-1], estimate=estimator.estimate(sized.at(given.with_dims(inputs_only))))
+                others = {name: each for name, each in row.reference_sizes.items() if name in sized.input_sizes}
+                row = replace(row, estimate=estimator.estimate(sized.at(sized.sizes.with_dims({**others, **point}))))
+            rows.append(row)
         except SizeError as error:
             raise SizeError(f"The sweep stops at {dim}={size}. {error}") from error
     return SweepReport(cost=base, symbol=names[dim], rows=tuple(rows))
@@ -153,7 +148,6 @@ def _row(model: SizedModel, base: CostReport, point: Mapping[str, int]) -> Sweep
     return SweepRow(
         **{each.name: algebra.substitute(getattr(base, each.name), point) for each in fields(Costs)},
         size=size,
-        estimate=None,
         lower_bounds=base.lower_bounds,
         reference_sizes={s.name: figures.sizes[s.name] for s in base.symbols if s.name != swept},
         _shown=replace(shown, lower_bounds=(*shown.lower_bounds, *figures.costs.lower_bounds)),
