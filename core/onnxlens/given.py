@@ -70,7 +70,7 @@ class RunArguments(CallArguments, LiveArguments, total=False):
     """How a model is run."""
 
     threads: int | None
-    """By default, the runtime chooses."""
+    """How many CPU threads run the model. By default, the runtime chooses."""
     timeout: float | None
     """The seconds after which one run is stopped."""
 

@@ -38,16 +38,16 @@ def _samples(
         list[Path] | None, Option(metavar="PATH", help="Samples: arrays, pictures, text, a script or a folder.")
     ] = None,
     preprocess: Annotated[
-        Path | None, Option(metavar="FILE", help="Their tokenizer.json or preprocessor_config.json.")
+        Path | None, Option(metavar="FILE", help="The samples' tokenizer.json or preprocessor_config.json.")
     ] = None,
 ) -> dict[str, Any]:
     return {"inputs": inputs, "preprocess": preprocess}
 
 
 def _live(
-    live: Annotated[str | None, Option(metavar="PROVIDER", help="Use this installed provider.")] = None,
-    live_option: Annotated[list[str] | None, Option(metavar="K=V", help="Set one of its options.")] = None,
-    live_library: Annotated[Path | None, Option(metavar="FILE", help="Its library, if it is a plugin.")] = None,
+    live: Annotated[str | None, Option(metavar="PROVIDER", help="The execution provider to run on.")] = None,
+    live_option: Annotated[list[str] | None, Option(metavar="K=V", help="An option of the --live provider.")] = None,
+    live_library: Annotated[Path | None, Option(metavar="FILE", help="The --live provider's plugin library.")] = None,
 ) -> dict[str, Any]:
     return {"live": live, "live_options": settings("--live-option", live_option), "live_library": live_library}
 
@@ -60,7 +60,7 @@ def _threads(
 
 def _timeout(
     timeout: Annotated[
-        float, Option(metavar="S", help="Stop a run, or a script's work on one sample, that takes longer.")
+        float, Option(metavar="S", help="The seconds that a run, or a script's work on one sample, may take.")
     ] = DEFAULT_TIMEOUT,
 ) -> dict[str, Any]:
     return {"timeout": timeout}
@@ -78,7 +78,9 @@ def _judging(
     judge: Annotated[
         list[str] | None, Option(metavar="OUTPUT", help="Judge only this output, or a row such as states[0].")
     ] = None,
-    mask: Annotated[str | None, Option(metavar="INPUT", help="Leave out the positions where this input is 0.")] = None,
+    mask: Annotated[
+        str | None, Option(metavar="INPUT", help="The input whose zeros mark padding, which is not judged.")
+    ] = None,
 ) -> dict[str, Any]:
     drops = dict(pairs("--max-drop", max_drop, "accuracy=1%"))
     return {"task": task, "labels": labels, "max_drop": drops, "batch": batch, "judge": judge, "mask": mask}
@@ -86,7 +88,8 @@ def _judging(
 
 def _format(
     format: Annotated[
-        str | None, Option(metavar="NAME", help="text, json, markdown, csv, csv-table, html or a plugin's.")
+        str | None,
+        Option(metavar="NAME", help="The report's format: text, json, markdown, csv, csv-table, html or a plugin's."),
     ] = None,
 ) -> dict[str, Any]:
     return {"format": format}

@@ -31,7 +31,9 @@ class GoalOptions:
     min: Mapping[str, str] = field(
         default_factory=dict, metadata=_flag("The least that a metric may be, such as top1=99%.", "K=V")
     )
-    max: Mapping[str, str] = field(default_factory=dict, metadata=_flag("The most, such as kl=0.01.", "K=V"))
+    max: Mapping[str, str] = field(
+        default_factory=dict, metadata=_flag("The most that a metric may be, such as kl=0.01.", "K=V")
+    )
     min_cosine: float | None = field(default=None, metadata=_flag("The same as --min cosine=X.", "X"))
     exclude: tuple[str, ...] = field(
         default=(), metadata=_flag("Leave this node or module alone; * and ? are wildcards.", "PATTERN")

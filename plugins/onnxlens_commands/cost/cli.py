@@ -19,8 +19,10 @@ def cost(
     by: flags.By = None,
     depth: flags.Depth = None,
     top: flags.Top = None,
-    sweep: Annotated[list[str] | None, Option(metavar="NAME=A,B,C", help="A row for each of these sizes.")] = None,
-    times: Annotated[str | None, Option(metavar="A,B", help="Total a pipeline that runs each so often.")] = None,
+    sweep: Annotated[
+        list[str] | None, Option(metavar="NAME=A,B,C", help="Count at each value of a named size.")
+    ] = None,
+    times: Annotated[str | None, Option(metavar="A,B", help="How often a pipeline runs each model.")] = None,
     run: flags.Run = False,
     strict: Annotated[bool, Option("--strict", help="Exit 1 if any node is uncounted.")] = False,
     device: flags.Device = None,

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
-By = Annotated[str | None, Option(metavar="op|module|node", help="What the rows are.  [default: op]")]
-Depth = Annotated[int | None, Option(min=1, metavar="N", help="Levels of a module's path.")]
-Top = Annotated[int | None, Option(min=0, metavar="N", help="Rows to show; 0 is all.")]
+By = Annotated[str | None, Option(metavar="op|module|node", help="What to break the costs down by.  [default: op]")]
+Depth = Annotated[int | None, Option(min=1, metavar="N", help="How many levels of a module's path make a row.")]
+Top = Annotated[int | None, Option(min=0, metavar="N", help="How many rows to show; 0 is all.")]
 Device = Annotated[Path | None, Option("--device", metavar="FILE.toml", help="Estimate the latency on this device.")]
 Run = Annotated[bool, Option("--run", help="Run once to settle what depends on data.")]
 
