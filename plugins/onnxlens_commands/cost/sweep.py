@@ -148,6 +148,7 @@ def _row(model: SizedModel, base: CostReport, point: Mapping[str, int]) -> Sweep
     return SweepRow(
         **{each.name: algebra.substitute(getattr(base, each.name), point) for each in fields(Costs)},
         size=size,
+        estimate=None,
         lower_bounds=base.lower_bounds,
         reference_sizes={s.name: figures.sizes[s.name] for s in base.symbols if s.name != swept},
         _shown=replace(shown, lower_bounds=(*shown.lower_bounds, *figures.costs.lower_bounds)),
