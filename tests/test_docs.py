@@ -100,7 +100,7 @@ def test_every_exported_name_is_described(module):
 
 def test_every_commands_help_has_an_example(cli):
     commands = re.findall(r"^  (\w+) ", cli("--help").out.partition("Understand:")[2], re.MULTILINE)
-    assert len(commands) == 13
+    assert len(commands) == 14
     assert all(f"Example: onnxlens {command}" in cli(command, "--help").out for command in commands)
 
 

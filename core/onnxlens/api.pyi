@@ -89,7 +89,6 @@ from onnxlens.shapes.samples import Sample as Sample
 from onnxlens.shapes.samples import SampleReader as SampleReader
 from onnxlens.shapes.tensor import Tensor as Tensor
 from onnxlens.shapes.walk import shape_text as shape_text
-from onnxlens.support.amounts import read_amount as read_amount
 from onnxlens.support.errors import ModelError as ModelError
 from onnxlens.support.errors import OnnxLensError as OnnxLensError
 from onnxlens.support.errors import RunError as RunError
@@ -101,6 +100,7 @@ from onnxlens.support.temporary import naming_full_folder as naming_full_folder
 from onnxlens.support.temporary import temporary_folder as temporary_folder
 from onnxlens.support.text import plural as plural
 from onnxlens.support.text import printable as printable
+from onnxlens_commands.amounts import read_amount as read_amount
 from onnxlens_commands.analyse.command import CostModel as CostModel
 from onnxlens_commands.generation.ports import input_role as input_role
 from onnxlens_commands.generation.script import Written as Written

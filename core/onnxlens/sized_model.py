@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from onnxlens.algebra import dims
 from onnxlens.costs.counting import count_nodes
@@ -27,6 +28,9 @@ from onnxlens.support import ledger
 from onnxlens.support.errors import SizeError
 from onnxlens.support.run_settings import RunSettings
 from onnxlens.support.text import capped
+
+if TYPE_CHECKING:
+    from onnxlens.runtime.feeds import SampleFeeds
 
 T = TypeVar("T")
 
@@ -168,11 +172,21 @@ class SizedModel:
         """As its file is, with no size given."""
         return self.at(Sizes()) if self.sizes.dims or self.sizes.shapes or self.sizes.values else self
 
+    @property
+    def folders(self) -> Sequence[Path]:
+        """Where the files that describe it may lie."""
+        path = self.view.model.path
+        return self.sizes.folders or ([path.parent, path.absolute().parent.parent] if path else [])
+
     def feed(self, sample: Sample) -> dict[str, Array]:
         """One of the user's samples, in the model's own types."""
-        from onnxlens.runtime.feeds import sample_feed
+        return self._feeds.of(sample)
 
-        return sample_feed(self.view.graph, self.sizes, sample, {})
+    @cached_property
+    def _feeds(self) -> SampleFeeds:
+        from onnxlens.runtime.feeds import SampleFeeds
+
+        return SampleFeeds(self.view.graph, self.sizes, {})
 
     @cached_property
     def measured(self) -> SizedModel:

@@ -48,7 +48,7 @@ def _root(
 ) -> None:
     """What an ONNX model costs, where it will run, and whether a change helped.
 
-    Analyses are commands too, such as llm for language models; `onnxlens plugins` lists them.
+    Plugins may add analyses, which are commands too; `onnxlens plugins` lists them.
 
     --plugin, --disable-plugin, --custom-ops and --debug may also follow any command.
     """

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Mapping
 
 import numpy as np
 from onnx import ModelProto
@@ -29,6 +28,9 @@ def feeds(
     """Feeds to try in turn. Made-up integers are 0 or 1, which suits any index or mask; some need all 0."""
     concrete = {name: _concrete(name, tensor, sizes) for name, tensor in inputs.items()}
     own = {name: fill(name, concrete[name], value) for name, value in given.values.items() if name in inputs}
+    if len(own) == len(concrete):
+        yield {name: own[name] for name in concrete}
+        return
     open_integers = any(name not in own and not is_float(tensor.dtype) for name, tensor in inputs.items())
     for integer in (None, 1, 0) if open_integers else (None,):
         random = np.random.default_rng(0)
@@ -41,7 +43,7 @@ def _concrete(name: str, tensor: Tensor, sizes: Mapping[str, int]) -> Tensor:
     shape = tuple(dims.substitute(size, sizes) for size in tensor.shape)
     if math.prod(shape) > MAX_INPUT_ELEMENTS:
         raise RunError(f"The input '{name}' is above the limit of {MAX_INPUT_ELEMENTS:,} elements for a run")
-    return replace(tensor, shape=shape)
+    return Tensor(tensor.dtype, shape)
 
 
 def _made_up(tensor: Tensor, is_all_ones: bool, random: np.random.Generator, integer: int | None) -> Array:
@@ -59,13 +61,28 @@ def _made_up(tensor: Tensor, is_all_ones: bool, random: np.random.Generator, int
     return np.asarray(contents).astype(numpy_dtype(tensor.dtype))
 
 
-def sample_feed(graph: Graph, given: Sizes, sample: Sample, sizes: Mapping[str, int]) -> dict[str, Array]:
-    """One of the user's samples. What it leaves out is made up, at `sizes` where the sample does not decide."""
-    try:
-        own = given.of_sample(sample)
+class SampleFeeds:
+    """The user's samples as feeds. What one leaves out is made up, at `sizes` where the sample does not decide."""
+
+    def __init__(self, graph: Graph, given: Sizes, sizes: Mapping[str, int]) -> None:
+        self._graph, self._given, self._sizes = graph, given, sizes
+        self._inputs: dict[Hashable, dict[str, Tensor]] = {}
+        """By a sample's shapes, as binding them takes longer than a small model's run."""
+
+    def of(self, sample: Sample) -> dict[str, Array]:
+        """In the model's own types."""
+        try:
+            own = self._given.of_sample(sample)
+            shapes = tuple(own.shapes.items())
+            if shapes not in self._inputs:
+                self._inputs[shapes] = self._bound(own)
+            return next(feeds(self._inputs[shapes], own, {}))
+        except (UsageError, SizeError) as error:
+            context = "" if sample.name in str(error) else f"{sample.name} does not fit the model. "
+            raise UsageError(f"{context}{error}") from error
+
+    def _bound(self, own: Sizes) -> dict[str, Tensor]:
         table = SymbolTable({}, may_assume=True)
-        inputs = bind_inputs(graph, own, table)
-        return next(feeds(inputs, own, {name: sizes.get(name, 1) for name in table.symbols}))
-    except (UsageError, SizeError) as error:
-        context = "" if sample.name in str(error) else f"{sample.name} does not fit the model. "
-        raise UsageError(f"{context}{error}") from error
+        inputs = bind_inputs(self._graph, own, table)
+        sizes = {name: self._sizes.get(name, 1) for name in table.symbols}
+        return {name: _concrete(name, tensor, sizes) for name, tensor in inputs.items()}

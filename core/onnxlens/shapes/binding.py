@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -234,9 +235,9 @@ def fill(name: str, tensor: Tensor, value: Array) -> Array:
     shape: Any = tensor.shape
     try:
         typed = value.astype(numpy_dtype(tensor.dtype))
-        if typed.dtype.kind in "iub" and not np.array_equal(typed, value):
+        if typed.dtype != value.dtype and typed.dtype.kind in "iub" and not np.array_equal(typed, value):
             raise ValueError(f"it does not fit {tensor.dtype}")
-        return typed.reshape(shape) if typed.size == np.prod(shape) else np.broadcast_to(typed, shape).copy()
+        return typed.reshape(shape) if typed.size == math.prod(shape) else np.broadcast_to(typed, shape).copy()
     except (ValueError, TypeError, KeyError, OverflowError) as error:
         raise UsageError(
             f"The value given for '{name}' does not suit a {tensor.dtype} input of shape {list(shape)}. "

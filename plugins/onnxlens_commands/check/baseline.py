@@ -10,12 +10,12 @@ from dataclasses import fields
 from typing import Any, NoReturn
 
 from onnxlens.algebra.dims import for_ranking, formula
-from onnxlens.algebra.parsing import evaluate_condition, evaluate_formula
 from onnxlens.reporting.figures import at_sizes
 from onnxlens.shapes.binding import axes_text
 from onnxlens.shapes.branches import DEARER_BRANCH
 from onnxlens.sized_model import SizedModel
 from onnxlens.support.errors import UsageError
+from onnxlens_commands.check.formulas import evaluate_condition, evaluate_formula
 from onnxlens_commands.check.stored import SavedReport, reading
 from onnxlens_commands.cost.basis import Basis
 from onnxlens_commands.cost.breakdown import Ranking

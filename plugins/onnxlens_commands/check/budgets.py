@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from onnxlens.reporting.quantities import QUANTITIES
-from onnxlens.support.amounts import read_amount
 from onnxlens.support.errors import UsageError, unknown_name
+from onnxlens_commands.amounts import read_amount
 
 _KINDS = {"count": ("bare", "count"), "ratio": ("bare", "count"), "bytes": ("bare", "count", "bytes")}
 _EXAMPLES = {"bytes": "an amount such as 512MiB", "seconds": "a time with its unit, such as 20ms"}

@@ -17,11 +17,11 @@ from onnxlens.reporting.quantities import QUANTITIES
 from onnxlens.shapes.samples import Samples
 from onnxlens.support.errors import UsageError, unknown_name
 from onnxlens.support.files import FilePath
-from onnxlens.support.toml_file import TomlFile
 from onnxlens_commands.check.budgets import Budget
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.goals import known_metrics, read_drop, read_limit
 from onnxlens_commands.providers.choice import Ep
+from onnxlens_commands.toml_file import TomlFile
 
 _SECTION = ("tool", "onnxlens")
 _PATHS_WITH_STEM = "accuracy_baseline", "baseline", "inputs", "labels", "preprocess"

@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onnxlens.algebra.parsing import evaluate_condition
 from onnxlens.model.load import ModelSource
 from onnxlens.reporting.report import SCHEMA_VERSION
 from onnxlens.support.errors import UsageError
 from onnxlens.support.files import read_text
+from onnxlens_commands.check.formulas import evaluate_condition
 from onnxlens_commands.cost.basis import CHECKSUM_RANGE
 
 _NO_PARTITIONS: dict[str, Any] = {"providers": [], "settings": {}}

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from onnxlens.support.toml_file import TomlFile
+from onnxlens_commands.toml_file import TomlFile
 
 FORMAT = 2
 UNKNOWN_RANGE = 0.7, 1.9

@@ -83,21 +83,15 @@ class Generation:
         return is_joined(whole) and ENCODER in whole.parts
 
     @cached_property
-    def folders(self) -> Sequence[Path]:
-        """Where its settings may lie."""
-        path = self.model.view.model.path
-        return self.model.sizes.folders or ([path.parent, path.absolute().parent.parent] if path else [])
-
-    @cached_property
     def rules(self) -> Rules:
         """By the files beside it."""
-        return rules_in(self.folders, self.has_encoder)
+        return rules_in(self.model.folders, self.has_encoder)
 
     @cached_property
     def _tokenizer(self) -> Any:
         from tokenizers import Tokenizer
 
-        for path in filter(Path.is_file, (folder / "tokenizer.json" for folder in self.folders)):
+        for path in filter(Path.is_file, (folder / "tokenizer.json" for folder in self.model.folders)):
             try:
                 return Tokenizer.from_str(read_text(path))
             except Exception as error:  # the library has no class of its own

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnxlens.answers.task import Claim, Run, Sureness, Task
@@ -48,17 +47,11 @@ def settings_of(model: SizedModel, name: str) -> Mapping[str, Any]:
     """As `TaskTarget.settings`. Empty if there are none."""
     if kept := ends_of(model.view.model.proto).get(name):
         return dict(kept)
-    for path in (folder / name for folder in folders_of(model)):
+    for path in (folder / name for folder in model.folders):
         with suppress(ValueError, UsageError):  # some other program's file may have that name
             if path.is_file() and isinstance(content := json.loads(read_text(path)), dict):
                 return content
     return {}
-
-
-def folders_of(model: SizedModel) -> Sequence[Path]:
-    """Where the files that describe a model may lie."""
-    path = model.view.model.path
-    return model.sizes.folders or ([path.parent, path.absolute().parent.parent] if path else [])
 
 
 class Reading(NamedTuple):

@@ -45,6 +45,7 @@ class Tally:
         self._some_labelled: list[tuple[Any, Any]] = []
         """Labels with the original's answers, spread over the samples."""
         self._labelled = 0
+        self._random = np.random.default_rng(0)
         self.changes: list[tuple[float, float, str]] = []
         """For each sample: how many of its answers changed, its smooth loss, and its name."""
         self._pair_losses: list[float] = []
@@ -80,7 +81,7 @@ class Tally:
             terms = metric.compare(label, before), metric.compare(label, after)
             self._label_terms[metric.name] += [] if terms[0] is None else [terms]
         self._labelled += 1
-        place = np.random.default_rng(self._labelled).integers(self._labelled)
+        place = self._random.integers(self._labelled)
         if len(self._some_labelled) < _KEPT_FOR_CHANCE:
             self._some_labelled.append((label, before))
         elif place < _KEPT_FOR_CHANCE:

@@ -18,8 +18,8 @@ from onnxlens.model.graph import OpKey
 from onnxlens.support.errors import UsageError, unknown_name
 from onnxlens.support.files import read_text
 from onnxlens.support.options import field_types, item_type
-from onnxlens.support.toml_file import TomlFile
 from onnxlens_commands.providers.rules import OperandRule, OpRule
+from onnxlens_commands.toml_file import TomlFile
 
 TABLE_FORMAT = 1
 

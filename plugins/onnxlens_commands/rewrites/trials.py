@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from onnxlens.algebra import dims
-from onnxlens.runtime.feeds import feeds, sample_feed
+from onnxlens.runtime.feeds import SampleFeeds, feeds
 from onnxlens.shapes.conditions import completed, decided_sizes
 from onnxlens.shapes.reference import open_symbols
 from onnxlens.shapes.roles import is_mask
@@ -52,8 +52,9 @@ def small_trials(model: SizedModel) -> Iterator[Trial]:
 
 def sample_trials(model: SizedModel, first: Trial, start: int = 0) -> Iterator[Trial]:
     """The user's samples, each read when its turn comes."""
+    sample_feeds = SampleFeeds(model.view.graph, model.sizes, first.sizes)
     for sample in model.sizes.samples[start:]:
-        yield first._replace(feed=sample_feed(model.view.graph, model.sizes, sample, first.sizes), sample=sample.name)
+        yield first._replace(feed=sample_feeds.of(sample), sample=sample.name)
 
 
 def typical_feeds(model: SizedModel, most: int) -> Iterator[Feed]:
@@ -61,8 +62,8 @@ def typical_feeds(model: SizedModel, most: int) -> Iterator[Feed]:
     samples, sizes = model.sizes.samples, model.input_sizes
     if model.figures is None:
         raise SizeError("No sizes were found at which the model runs. Give some with --shape, or give --inputs.")
-    for sample in samples[:: -(-len(samples) // most) or 1]:
-        yield sample_feed(model.view.graph, model.sizes, sample, sizes)
+    stride = -(-len(samples) // most) or 1
+    yield from map(SampleFeeds(model.view.graph, model.sizes, sizes).of, samples[::stride])
     if not samples:
         yield next(feeds(model.inference.inputs, model.sizes, sizes, model.view.model.proto))
 

@@ -10,9 +10,9 @@ from typer import Argument, Option
 import onnxlens
 from onnxlens.cli.command import HELP_FLAGS, Call, Command, command, new_app
 from onnxlens.cli.flags import FORMAT_FLAGS, JUDGE_FLAGS, ExternalData
-from onnxlens.cli.plugin_flags import given_options, with_options
 from onnxlens.support.errors import UsageError, unknown_name
 from onnxlens_commands.judge.flags import TOLERANCE_FLAGS, NoVerify
+from onnxlens_commands.plugin_flags import given_options, with_options
 
 if TYPE_CHECKING:
     from onnxlens.editing.transform import Transform

@@ -26,7 +26,6 @@ from onnxlens_commands.folders.opening import as_one, open_model, place_of, samp
 from onnxlens_commands.folders.parting import deployed_size
 from onnxlens_commands.judge.focus import Focus
 from onnxlens_commands.judge.judge import Judge
-from onnxlens_commands.judge.readings import folders_of
 from onnxlens_commands.judge.shares import Shares, evenly
 from onnxlens_commands.judge.verification import Tolerance, Verification
 from onnxlens_commands.releases.needs import NewerRuntime
@@ -100,7 +99,7 @@ def _opened(given: Given, model: ModelSource, output: FilePath | None, steps: Se
     named = Path(given.arguments["preprocess"])
     if not named.exists():
         raise UsageError(f"--preprocess names {named}, which does not exist. Check the path.")
-    folders = [named if named.is_dir() else named.parent, *folders_of(source)]
+    folders = [named if named.is_dir() else named.parent, *source.folders]
     return source.at(replace(source.sizes, preprocess=named, folders=folders))
 
 

@@ -18,7 +18,7 @@ from onnxlens.support.errors import NotInstalled, RunError, UsageError
 from onnxlens_commands.judge.differences import arrays_in
 from onnxlens_commands.judge.goals import Goal
 from onnxlens_commands.judge.judge import ROUGHLY, Judge
-from onnxlens_commands.judge.readings import Reading, choose_readings, folders_of, settings_of
+from onnxlens_commands.judge.readings import Reading, choose_readings, settings_of
 from onnxlens_commands.judge.rounding import is_worth_packing
 from onnxlens_commands.judge.rows import Layout, row_count
 from onnxlens_commands.judge.shares import Case, evenly
@@ -100,7 +100,7 @@ class SampleRuns(Runs[Editor]):
 
     def companion(self, *names: str) -> Path | None:
         used = self._model.sizes.preprocess
-        beside = (folder / name for folder in folders_of(self._model) for name in names)
+        beside = (folder / name for folder in self._model.folders for name in names)
         found = used if used and used.is_file() else next(filter(Path.is_file, beside), None)
         ledger.reads([found] if found else [])
         return found

@@ -3,8 +3,8 @@ import json
 import pytest
 
 import onnxlens
-from onnxlens.algebra.parsing import evaluate_formula
 from onnxlens_commands.check.budgets import Budget
+from onnxlens_commands.check.formulas import evaluate_formula
 from toys import model, saved
 
 
