@@ -14,6 +14,9 @@ FlagGroup: TypeAlias = Sequence[Callable[..., dict[str, Any]]]
 """Functions whose parameters are flags, and which give the library's keyword arguments for them."""
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
+ModelOrFolder = Annotated[
+    Path, Argument(metavar="MODEL", help="An ONNX file, or an exported folder.", show_default=False)
+]
 ExternalData = Annotated[bool, Option("--external-data", help="Save the weights in OUT.data.")]
 
 
@@ -72,7 +75,8 @@ def _judging(
     ] = None,
     labels: Annotated[Path | None, Option(metavar="FILE", help="The samples' labels, if they lie elsewhere.")] = None,
     max_drop: Annotated[
-        list[str] | None, Option(metavar="K=V", help="The points that a true score may lose, such as accuracy=1%.")
+        list[str] | None,
+        Option(metavar="K=V", help="How far a score against your labels may fall, such as accuracy=1%."),
     ] = None,
     batch: Annotated[int | None, Option(min=1, metavar="N", help="How many samples run at a time.")] = None,
     judge: Annotated[

@@ -42,7 +42,7 @@ class Recipe:
 
 @dataclass(frozen=True, kw_only=True)
 class Transform(NamedRecord):
-    """A rewrite of a model. The core checks, verifies and saves what it makes."""
+    """A rewrite of a model. onnxlens checks, verifies and saves what it makes."""
 
     summary: str
     apply: Callable[[Editor, Any], None]

@@ -22,7 +22,7 @@ from onnxlens.shapes.steps import Body, Trace
 from onnxlens.shapes.tensor import Tensor
 from onnxlens.support.errors import NoFormula, SizeError, Unknown
 
-MAX_UNROLLED_NODES = 50_000
+MAX_UNROLLED_NODES = 50_000  # in all loops together. Beyond it, the nodes that change from trip to trip are uncounted.
 _FOREVER = 2**31 - 1  # the trip count that exporters give a while loop
 
 

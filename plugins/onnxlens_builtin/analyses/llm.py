@@ -23,7 +23,7 @@ from onnxlens_builtin.analyses.decoder import Decoder
 
 _USUAL_CONTEXTS = 128, 1024, 4096
 _ENDLESS = 2**24
-_RUNTIME_BYTES = 32 << 20
+_RUNTIME_BYTES = 32 << 20  # what ONNX Runtime takes beside weights and activations
 _WEIGHT_COPIES = 2.1  # the runtime packs a weight while it still holds the one that it read
 _ARENA = 2  # its arena grows by doubling, and does not give back what it has freed
 _ARENA_WITH_SCORES = 3.5  # a second run plans one block for all scores, beside the first's; 2.9 was measured

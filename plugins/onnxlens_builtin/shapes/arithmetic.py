@@ -19,6 +19,7 @@ from onnxlens_builtin.shapes.common import is_at_least, is_negative, larger, sma
 Operation: TypeAlias = Callable[..., Any]
 """Takes the node and one known element of each input."""
 
+# Open sizes are taken to be below 2**24, up to which float32 holds every integer.
 _EXACT_STEPS = 1 << 12  # float32 holds a size times a multiple of 1/4096 exactly, or nearly always
 
 

@@ -23,7 +23,7 @@ from onnxlens_builtin.tasks.boxes import (
 from onnxlens_builtin.tasks.heads import LARGEST_SHARE, Head, claims
 from onnxlens_builtin.tasks.labels import Classes, one_value
 
-MOST_OVERLAP = 0.7
+MOST_OVERLAP = 0.7  # the IoU above which non-maximum suppression drops a raw YOLO box
 MOST_BOXES = 300
 
 _LEAST_SCORE = 0.001

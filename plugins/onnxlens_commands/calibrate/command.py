@@ -35,9 +35,9 @@ from onnxlens_commands.estimate.device import Device
 from onnxlens_commands.estimate.estimator import fused, total_terms
 
 _SECONDS_EACH = 0.02
-_TURNS = 6
-_DEADLINE = 100
-_BUSY = 0.08
+_TURNS = 6  # the most times that each graph is timed
+_DEADLINE = 100  # seconds for all the timing
+_BUSY = 0.08  # if a graph's two best timings typically differ by more, the machine is busy
 _CACHED_BYTES = 1 << 20  # a graph with more weights stands for a layer of a large model, whose weights come from memory
 
 

@@ -23,7 +23,7 @@ from onnxlens_commands.judge.powers import Powers, unpadded
 from onnxlens_commands.judge.tuning.layers import OWN, counterparts, exposed, largest_weight, principal_nodes
 from onnxlens_commands.rewrites.trials import typical_feeds
 
-MAX_SAMPLES = 16
+MAX_SAMPLES = 16  # each runs without optimisation, with all its activations in memory
 
 _CHUNK = 1 << 20
 

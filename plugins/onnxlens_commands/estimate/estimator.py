@@ -28,7 +28,7 @@ Part: TypeAlias = list[tuple[float, Dim]]
 """Some of the time: the largest of these products of seconds and an amount."""
 
 _FAR_BEYOND = 16  # times the largest kernel of its class that was timed
-_UNLIKE = 1.5
+_UNLIKE = 1.5  # raises the upper end for a kernel that is unlike any that was timed
 _NO_CLASS = 10  # a roofline is a lower bound, and kernels that nobody tuned are far from it
 
 

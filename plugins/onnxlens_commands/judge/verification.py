@@ -15,7 +15,7 @@ from onnxlens_commands.judge.answers import Answers, Score
 from onnxlens_commands.judge.goals import Demand
 
 _RELATIVE = {"float64": 1e-9, "float32": 5e-5, "float16": 1e-2}
-_LOOSE = 2e-2
+_LOOSE = 2e-2  # with optimisation on, or a freed batch, kernels may sum in another order
 NOISE_FLOOR = 0.02  # outputs smaller than this are held to the absolute error allowed at this size
 
 

@@ -5,14 +5,14 @@ from typer import Option
 
 import onnxlens
 from onnxlens.cli.command import Call, command
-from onnxlens.cli.flags import FORMAT_FLAGS, JUDGE_FLAGS, ExternalData, ModelPath, pairs
+from onnxlens.cli.flags import FORMAT_FLAGS, JUDGE_FLAGS, ExternalData, ModelOrFolder, pairs
 from onnxlens.cli.output import tell
 
 
 @command("improve", JUDGE_FLAGS, FORMAT_FLAGS)
 def optimize(
     call: Call,
-    model: ModelPath,
+    model: ModelOrFolder,
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="OUT", help="Where to save the result. Without it, a dry run.")
     ] = None,

@@ -5,7 +5,7 @@ from typer import Option
 
 import onnxlens
 from onnxlens.cli.command import Call, command
-from onnxlens.cli.flags import MEASURE_FLAGS, REPORT_FLAGS, ModelPath
+from onnxlens.cli.flags import MEASURE_FLAGS, REPORT_FLAGS, ModelOrFolder
 from onnxlens_commands.cost.flags import By, Depth, Top, ranking_arguments
 
 Seconds = Annotated[float, Option("--seconds", min=0, metavar="S", help="How long to time a model for, at most.")]
@@ -14,7 +14,7 @@ Seconds = Annotated[float, Option("--seconds", min=0, metavar="S", help="How lon
 @command("understand", MEASURE_FLAGS, REPORT_FLAGS)
 def profile(
     call: Call,
-    model: ModelPath,
+    model: ModelOrFolder,
     seconds: Seconds = 4,
     by: By = None,
     depth: Depth = None,

@@ -17,7 +17,7 @@ from onnxlens_commands.judge.verification import Tolerance
 from onnxlens_commands.transform.command import Job
 from onnxlens_commands.transform.report import VerificationError
 
-_MAX_MACS = 10**10
+_MAX_MACS = 10**10  # verifying a larger model's first step would take too long
 _SECONDS = 10  # for one run
 
 

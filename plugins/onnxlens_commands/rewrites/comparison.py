@@ -46,7 +46,7 @@ Runner: TypeAlias = Callable[[Feed], Results]
 
 MAX_OPTIMIZED_BYTES = 2**31  # an optimised session holds its own copy of the weights
 _RUINED_COSINE = 0.99
-_OWN_ROUNDINGS = 4
+_OWN_ROUNDINGS = 4  # a rewrite may move an output this many times as far as the runtime's own optimisation does
 _MOST_ROUNDING = 1e-3  # of an output's largest value. What the optimisation changes beyond that is no rounding.
 _ROUNDING = 2.0**-22  # what is left where values near 1 cancel
 

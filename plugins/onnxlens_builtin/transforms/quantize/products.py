@@ -24,7 +24,7 @@ _LEAST_DEPTH = 1 / 16
 _KEPT_ELEMENTS = 48 << 20  # of all the rows together
 _MOST_ROWS = 4096
 _ENOUGH_ROWS = 8192  # to show each channel's size. Some dozen pictures have as many.
-_FEWEST_SAMPLES = 32
+_FEWEST_SAMPLES = 32  # reading stops once it has seen so many, and enough rows
 _ROWS_AT_ONCE = 128
 
 

@@ -8,6 +8,7 @@ from onnxlens.api import Array, Draft, Editor, GraphEditor, Unsuitable, dtype_co
 from onnxlens_builtin.transforms.simplify.sweeping import element_count, is_op, made_by, sweep
 
 _NEUTRAL = {"Add": 0, "And": True, "Div": 1, "Mul": 1, "Or": False, "Pow": 1, "Sub": 0, "Xor": False}
+"""Dropping `x + 0` keeps the sign of -0, which the addition would have lost."""
 _EITHER_WAY = ("Add", "And", "Mul", "Or", "Xor")
 _BROADCASTING = "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mul Or Pow Sub Where Xor"
 _MAX_READ = 1 << 16  # elements of a constant that are read to see whether all are the same

@@ -17,7 +17,7 @@ _SHAPE_HAS_BOUNDS = 15  # the opset
 
 
 def fold(editor: Editor) -> None:
-    """Targets first, as they leave the most arithmetic unused."""
+    """Targets first, as they leave the most arithmetic unused. Arithmetic on sizes is taken not to overflow."""
     sweep(editor, {"Reshape": _constant_target})
     for graph in editor.graphs():
         formulas = _Formulas(graph)

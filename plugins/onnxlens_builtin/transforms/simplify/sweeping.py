@@ -9,7 +9,6 @@ from typing import TypeAlias
 from onnx import NodeProto
 
 from onnxlens.api import Draft, Editor, GraphEditor, Unsuitable, is_static
-from onnxlens_builtin.transforms.rewriting import set_attributes as set_attributes
 
 Rule: TypeAlias = Callable[[Draft], str | None]
 """Changes the graph at a node and says what it did, or passes by returning None or raising `Unsuitable`."""

@@ -17,6 +17,7 @@ _FIRST_OPSET = 10  # of Slice with inputs, and so of all that is written here
 
 
 def _apply(editor: Editor, options: object) -> None:
+    """Norms are left as they are written, as fusing them gained nothing on SmolLM2."""
     editor.assume_usual_sizes()
     for graph in editor.graphs():
         biases: dict[Hashable, str] = {}

@@ -22,8 +22,8 @@ from onnxlens.api import (
     is_static,
     require,
 )
-from onnxlens_builtin.transforms.rewriting import indices
-from onnxlens_builtin.transforms.simplify.sweeping import is_op, set_attributes
+from onnxlens_builtin.transforms.rewriting import indices, set_attributes
+from onnxlens_builtin.transforms.simplify.sweeping import is_op
 from onnxlens_builtin.transforms.transformer.attention import attentions
 from onnxlens_builtin.transforms.transformer.probing import Probe, made_of
 from onnxlens_builtin.transforms.transformer.projections import projection_at

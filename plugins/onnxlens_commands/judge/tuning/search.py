@@ -26,7 +26,7 @@ MAX_LOOKS = 3
 """At the held-out samples. Any more, and they would be tuning the result too."""
 
 _MAX_CORRECTION = 4  # one odd sample should not undo the whole conversion
-_MAX_TRIALS = 6
+_MAX_TRIALS = 6  # keeps the work in step with the model's size, so the result is small but not always the smallest
 _MAX_RANKINGS = 2
 _HURTS = 2  # times the smooth loss that was foreseen, at which the ranking is in doubt
 
