@@ -1,16 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SAMPLE := docs/examples/sample.onnx
-SAMPLES := --inputs docs/examples/samples.py
+DEMO := docs/examples/reviews
+LIMITS := --max-drop accuracy=1% --batch 32 --threads 1
 
 .PHONY: demo test lint benchmark
 
 demo: .venv/with-nothing
-	$(BIN)/onnxlens lint $(SAMPLE)
-	$(BIN)/onnxlens cost $(SAMPLE) --shape image=1,3,224,224 --by module
-	$(BIN)/onnxlens optimize $(SAMPLE) $(SAMPLES) --seconds 30 -o fast.onnx
-	$(BIN)/onnxlens check fast.onnx --baseline $(SAMPLE) $(SAMPLES) --min cosine=0.98 --max model_bytes=200KB
-	$(BIN)/onnxlens report $(SAMPLE) -o report.html
+	@echo "== A small transformer that sorts restaurant reviews. Make it faster, and lose at most a point of accuracy:"
+	$(BIN)/onnxlens optimize $(DEMO)/model.onnx --inputs $(DEMO)/samples.tsv --test-inputs $(DEMO)/test.tsv \
+	    $(LIMITS) --seconds 30 -o fast.onnx --report report.html
+	@echo; echo "== Check the saved file, as a CI job would:"
+	$(BIN)/onnxlens check fast.onnx --baseline $(DEMO)/model.onnx --inputs $(DEMO)/test.tsv $(LIMITS)
+	@echo; echo "== Open report.html to see each candidate's speed and accuracy."
 
 test: .venv/with-test
 	$(BIN)/pytest -n auto

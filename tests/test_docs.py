@@ -6,7 +6,9 @@ import shlex
 import shutil
 
 import numpy as np
+import onnxruntime
 import pytest
+from tokenizers import Tokenizer
 
 import onnxlens
 from answers import gate, samples_of, table_model
@@ -15,7 +17,7 @@ from onnxlens.api import ProviderTable
 from onnxlens_commands.check.config import read_project
 from toys import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted((ROOT / "docs/guides").glob("*.md"))]
 TUTORIAL = ROOT / "docs/plugin-tutorial.md"
 ACME = ROOT / "docs/examples/onnxlens-acme"
 
@@ -86,7 +88,7 @@ def test_links_and_the_table_of_pages():
         (page.parent / target).resolve() for page in PAGES for target in re.findall(r"\]\(([^)#]+)", page.read_text())
     }
     assert [link for link in links if not link.exists()] == []
-    assert [page for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in PAGES[0].read_text()] == []
 
 
 @pytest.mark.parametrize("module", [onnxlens, api, testing], ids=lambda module: module.__name__)
@@ -119,3 +121,20 @@ def test_the_example_plugin_s_task():
         "100 points"
         in gate(before, astray, headings[:, 0], max_drop={"on_course": "1%"}, registry=registry).failures[0]
     )
+
+
+def test_the_demo_s_model_has_learnt_its_task():
+    folder = ROOT / "docs/examples/reviews"
+    tuning, test = (
+        [line.split("\t") for line in (folder / name).read_text().splitlines()[1:]]
+        for name in ("samples.tsv", "test.tsv")
+    )
+    encodings = Tokenizer.from_file(str(folder / "tokenizer.json")).encode_batch([text for text, _ in test])
+    feed = {
+        "input_ids": [each.ids for each in encodings],
+        "attention_mask": [each.attention_mask for each in encodings],
+    }
+    (logits,) = onnxruntime.InferenceSession(folder / "model.onnx").run(None, feed)
+    right = logits.argmax(1) == [label == "positive" for _, label in test]
+    assert right.mean() > 0.8  # guessing gives 0.5
+    assert not {text for text, _ in tuning} & {text for text, _ in test}
