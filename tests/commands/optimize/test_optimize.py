@@ -150,6 +150,15 @@ def test_the_page_plots_every_candidate_and_the_floor(speeds):
     assert "limit 0.998<" in page
 
 
+def test_the_plot_puts_an_exact_model_at_no_drop():
+    figures = {"is_exact": True}, {"accuracy": {"accuracy_drop": 0.0}}, {"accuracy": {"accuracy_drop": -0.01}}
+    candidates = [{"name": "", "outcome": "", "speedup": {"median": 2}, **each} for each in figures]
+    exact, same, better = tradeoff(
+        {"goal": "speed", "floors": {"accuracy_drop": 0.01}, "candidates": candidates}
+    ).points
+    assert better.spot.y < exact.spot.y == same.spot.y
+
+
 def test_the_plot_shows_the_floor_that_decides():
     figures = {"cosine": 0.999, "top1": 1.0}, {"cosine": 0.99, "top1": 0.9}
     candidates = [{"name": "", "outcome": "", "speedup": {"median": 2}, "accuracy": each} for each in figures]

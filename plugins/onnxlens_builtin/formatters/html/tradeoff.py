@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 440, 60, 250
-_EXACT = 36  # the height of the exact models, which no figure has a place for
+_EXACT = 36  # the height of the exact models, where the figure has no place for them
 _RADIUS, _APART = 8, 18  # of a label, and from the middle of one to the next
 _LEAST_LOSS = 1e-5  # an exact model has none, which a logarithmic axis has no place for
 _LABELS = {"cosine": "Worst cosine", "sqnr_db": "SQNR, dB", "top1": "Labels kept", "kl": "KL", "agree": "Agreement"}
@@ -51,10 +51,11 @@ def tradeoff(data: dict[str, Any]) -> Plot | None:
     figure, limit = max(data["floors"].items(), key=lambda floor: _misses(candidates, *floor), default=("", 0))
     timed = (each for each in candidates if each["speedup"])
     shown = [each for each in timed if each.get("is_exact") or each["accuracy"].get(figure) is not None]
-    heights = [None if each.get("is_exact") else _height(figure, each["accuracy"][figure]) for each in shown]
-    measured = [height for height in heights if height is not None]
-    if not measured or len(shown) < 2:
+    if len(shown) < 2 or all(each.get("is_exact") for each in shown):
         return None
+    exact = 0.0 if figure.endswith(_DROP) else None
+    heights = [exact if each.get("is_exact") else _height(figure, each["accuracy"][figure]) for each in shown]
+    measured = [height for height in heights if height is not None]
     by_speed = data["goal"] == "speed"
     gains = [each["speedup"]["median"] if by_speed else data["bytes_before"] / each["model_bytes"] for each in shown]
     measured.append(_height(figure, limit))
@@ -70,7 +71,7 @@ def tradeoff(data: dict[str, Any]) -> Plot | None:
     else:
         name, text = figure, partial(_text, figure)
     floor = Mark((_LEFT + _RIGHT) / 2, y_of(_height(figure, limit)), f"limit {text(limit)}")
-    y_ticks = {} if levels else {"exact": float(_EXACT)}
+    y_ticks = {} if levels or exact is not None else {"exact": float(_EXACT)}
     y_ticks |= {text(_value(figure, height)): y_of(height) for height in _round_ticks(measured)}
     return Plot(
         across="Speed-up" if by_speed else "Times smaller",
