@@ -5,7 +5,7 @@ from typing import Any
 
 import onnxlens
 from onnxlens.cli.command import Call, Command, command
-from onnxlens.cli.flags import REPORT_FLAGS, SIZE_FLAGS, ModelPath
+from onnxlens.cli.flags import REPORT_FLAGS, SIZE_FLAGS, ModelOrFolder
 from onnxlens.reporting.analysis import Analysis
 from onnxlens.support.errors import UsageError
 from onnxlens_commands.cost.flags import Device
@@ -15,7 +15,7 @@ from onnxlens_commands.plugin_flags import given_options, with_options
 def analysis_command(analysis: Analysis, words: Sequence[str]) -> Command:
     """`words` are those that it is about to be given."""
 
-    def run(call: Call, model: ModelPath, device: Device = None, **own: Any) -> None:
+    def run(call: Call, model: ModelOrFolder, device: Device = None, **own: Any) -> None:
         call.emit(onnxlens.analyse(model, analysis.name, options=given_options(own), device=device, **call.arguments))
 
     help = f"{analysis.summary}\n\nExample: onnxlens {analysis.name} model.onnx"

@@ -22,6 +22,7 @@ from onnxlens_commands.cost.command import report_costs
 from onnxlens_commands.cost.report import CostReport
 from onnxlens_commands.estimate.estimator import Estimator
 from onnxlens_commands.estimate.findings import Estimate
+from onnxlens_commands.folders.opening import as_files
 
 
 class CostModel:
@@ -81,7 +82,8 @@ def analyse(
     if name not in registry.analyses:
         raise unknown_name("analysis", name, registry.analyses)
     analysis = registry.analyses[name]
-    sized = given.open(model)
+    file, *others = as_files([model], in_use=True)
+    sized = given.open(model if others else file)  # a folder of several is refused, with their names
     subject = CostModel(sized, Estimator.of(sized, device))
     settings = build_options(analysis.options, options or {}, name)
     try:

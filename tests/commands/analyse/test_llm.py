@@ -1,6 +1,7 @@
 """The llm analysis, on one layer of attention whose figures are arithmetic."""
 
 import numpy as np
+import onnx
 import pytest
 
 import onnxlens
@@ -157,3 +158,8 @@ def test_a_larger_batch_is_named():
     report = onnxlens.analyse(DECODER, "llm", dims={"batch": 4})
     assert report.title.endswith("128 B of cache for each token of a batch of 4")
     assert "one sequence" not in str(report)
+
+
+def test_a_folder_with_one_model(tmp_path):
+    onnx.save(DECODER, tmp_path / "model.onnx")
+    assert onnxlens.analyse(tmp_path, "llm").data()["kv_bytes_per_token"] == 2 * 4 * 4

@@ -388,7 +388,7 @@ def test_a_quantized_embedding_does_not_feel_its_neighbours():
         )
 
     assert report().passed
-    assert "in padded batches of 4, outputs are as they are alone" in report().sample_notes
+    assert "in padded batches of 4, outputs are as they are alone" in report().verification.coverage.notes
     assert "in padded batches of 4, 'embedding' has cosine" in report(scales="tensor").failures[0]
 
 
