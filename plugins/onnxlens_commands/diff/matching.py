@@ -1,4 +1,4 @@
-"""Pairing the nodes of two models by structure. Exporters renumber names, so names only break ties.
+"""Pairing the nodes of two models by structure. Exporters renumber names, so a name never counts by itself.
 
 Nodes that are unmistakable are paired first, and pairs then spread along edges. Each round accepts
 weaker evidence than the one before.
@@ -55,7 +55,7 @@ class _Matcher:
         for key in _SURE_ANCHORS:
             self.pair_unique(self._before, self._after, key)
         self._spread(_alike)
-        for key in _ONE_SIDED_ANCHORS:
+        for key in (_named_layer, *_ONE_SIDED_ANCHORS):
             self.pair_unique(self._before, self._after, key)
             self._spread(_alike)
         for guess in False, True:
@@ -66,7 +66,6 @@ class _Matcher:
             self._spread(_alike)
         for ours, theirs in self._buckets(self._before, self._after, lambda vertex: vertex.above):
             self._pair_in_order(ours, theirs)
-        self.pair_unique(self._before, self._after, _named_layer)
         pending = list(self.pairs)
         while pending:
             pending += self._pair_replacements(pending.pop())
@@ -151,9 +150,11 @@ class _Matcher:
 
 
 def _named_layer(vertex: Vertex) -> Hashable:
-    """The weakest evidence, for a layer whose neighbours and weights have all changed."""
-    shapes = tuple(source.shape for source in vertex.sources if isinstance(source, Weight) and len(source.shape) > 1)
-    return (vertex.op, vertex.name, shapes) if shapes else None
+    """For a layer whose neighbours and weights have all changed, as by quantization."""
+    preparers = [source.vertex for source in vertex.sources if isinstance(source, Edge) and not source.vertex.computes]
+    weights = (source for each in (vertex, *preparers) for source in each.sources if isinstance(source, Weight))
+    shapes = tuple(sorted(weight.shape for weight in weights if len(weight.shape) > 1))
+    return (vertex.op, vertex.name, shapes) if shapes and vertex.computes else None
 
 
 def _alike(vertex: Vertex) -> Hashable:

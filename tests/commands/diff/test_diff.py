@@ -162,3 +162,29 @@ def test_the_ir_version_and_metadata():
     assert others == ["'owner' removed: us", "'trace' removed from 1 node"]
     assert onnxlens.diff(old, old).metadata == ()
     assert onnxlens.cost(old).data()["ir_version"] == 10
+
+
+def test_quantized_layers_keep_their_counterparts_when_nodes_between_them_are_folded():
+    """Residual blocks, whose scaling and Relu are gone once they are quantized."""
+    shapes = {f"{name}{n}": shape for n in range(4) for name, shape in (("u", (20, 30 + n)), ("v", (30 + n, 20)))}
+    shapes |= {f"w{n}": (20, 20) for n in range(4)}
+    plain = """a{0} = MatMul(h{0}, u{0}) b{0} = Mul(a{0}, s) c{0} = Add(b{0}, s) r{0} = Relu(c{0})
+        m{0} = MatMul(r{0}, v{0}) n{0} = Mul(m{0}, s) o{0} = Add(n{0}, s)
+        i{0} = MatMul(h{0}, w{0}) j{0} = Mul(i{0}, s) k{0} = Add(j{0}, s) t{0} = Add(o{0}, k{0}) h{1} = Relu(t{0})"""
+    quantized = """ud{0} = DequantizeLinear(u{0}, s) vd{0} = DequantizeLinear(v{0}, s)
+        a{0} = MatMul(h{0}, ud{0}) aq{0} = QuantizeLinear(a{0}, s) ad{0} = DequantizeLinear(aq{0}, s)
+        m{0} = MatMul(ad{0}, vd{0}) mq{0} = QuantizeLinear(m{0}, s) md{0} = DequantizeLinear(mq{0}, s)
+        wd{0} = DequantizeLinear(w{0}, s) i{0} = MatMul(h{0}, wd{0})
+        iq{0} = QuantizeLinear(i{0}, s) id{0} = DequantizeLinear(iq{0}, s)
+        t{0} = Add(md{0}, id{0}) tq{0} = QuantizeLinear(t{0}, s) h{1} = DequantizeLinear(tq{0}, s)"""
+
+    def blocks(block, weights):
+        body = " ".join(block.format(n, n + 1) for n in range(4))
+        return model(f"(float[n,20] h0) => (float[n,20] h4) {{ {body} }}", s=np.float32(2), **weights)
+
+    codes = {name: np.ones(shape, np.int8) for name, shape in shapes.items()}
+    report = onnxlens.diff(blocks(plain, shapes), blocks(quantized, codes))
+    assert [ref.node for ref in (*report.nodes_removed, *report.nodes_added) if ref.op == "MatMul"] == []
+    assert {(change.before, change.after) for change in report.weights_changed} == {
+        (f"float32 {list(shape)}", f"int8 {list(shape)}") for shape in shapes.values()
+    }
