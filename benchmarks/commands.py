@@ -39,7 +39,7 @@ WITHOUT_SAMPLES = {
     "partition {model}": "partition(model)",
     "advise {model} --ep webgpu": "advise(model, ep='webgpu')",
     "report {model} -o {out}.html": "report(model).render('html')",
-    "check {model} --max params=1T": "check(model, max={'params': '1T'})",
+    "check {model} --max parameters=1T": "check(model, max={'parameters': '1T'})",
     "diff {model} {small}": "diff(model, small)",
     "profile {model} --threads 1 --seconds 1": "profile(model, threads=1, seconds=1)",
     "transform simplify {model} --threads 1 -o {out}.onnx": "transform(model, 'simplify', out + '.onnx', threads=1)",
