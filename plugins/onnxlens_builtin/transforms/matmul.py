@@ -11,7 +11,8 @@ def _rewrite(draft: Draft) -> str | None:
     matrix = graph.tensor(weight)
     if matrix.shape is None or len(matrix.shape) != 2 or len(draft.shape()) < 3:
         return None
-    require(graph.constant(weight) is not None, "its second operand is not constant")
+    is_stored = graph.stored(weight) is not None  # asked first, as `constant` reads the whole weight
+    require(is_stored or graph.constant(weight) is not None, "its second operand is not constant")
     require(0 not in (*draft.shape(), *matrix.shape), "an operand is empty")
     zeros = draft.floats(np.zeros(matrix.shape[1]))
     rows = draft.Reshape(x, indices(-1, matrix.shape[0]))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from onnx import ValueInfoProto
@@ -44,22 +44,28 @@ class InterfaceOptions:
 def _apply(editor: Editor, options: InterfaceOptions) -> None:
     if options == InterfaceOptions():
         raise UsageError("Say what to change, with --rename, --retype, --expose or --metadata.")
-    outputs = {value.name for value in editor.proto.graph.output}
-    exposed = dict.fromkeys(name for word in options.expose for name in values_out_of(editor, word))
-    for value in declarations(editor, [name for name in exposed if name not in outputs]):
-        keep_only(editor.proto.graph.value_info, lambda each, name=value.name: each.name != name)
-        editor.proto.graph.output.append(value)
-        editor.changed(f"new output '{value.name}'")
-    editor.refresh()
+    if options.expose:
+        _expose(editor, options.expose)
     for name, dtype in _new_types(editor, options).items():
         _retype(editor, name, dtype)
-    _rename(editor, {old: new for old, new in options.rename.items() if old != new})
+    if renames := {old: new for old, new in options.rename.items() if old != new}:
+        _rename(editor, renames)
     if ENDS_KEY in options.metadata:
         raise UsageError(f"The key {ENDS_KEY} is written by onnxlens itself. Choose another.")
     present = {entry.key: entry.value for entry in editor.proto.metadata_props}
     for key, text in options.metadata.items():
         editor.set_metadata(key, str(text))
         editor.changed("metadata entry set", present.get(key) != text)
+
+
+def _expose(editor: Editor, words: Iterable[str]) -> None:
+    outputs = {value.name for value in editor.proto.graph.output}
+    exposed = dict.fromkeys(name for word in words for name in values_out_of(editor, word))
+    for value in declarations(editor, [name for name in exposed if name not in outputs]):
+        keep_only(editor.proto.graph.value_info, lambda each, name=value.name: each.name != name)
+        editor.proto.graph.output.append(value)
+        editor.changed(f"new output '{value.name}'")
+    editor.refresh()
 
 
 def _ports(editor: Editor) -> list[ValueInfoProto]:
