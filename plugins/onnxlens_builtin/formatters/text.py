@@ -12,7 +12,7 @@ from onnxlens.api import Cell, Note, Report, Table, printable
 _INDENT = "  "
 _GAP = 2
 _BAR = 8
-_NARROWEST = 16
+_NARROWEST = 14
 _OWN_MARKS = "█▏▎▍▌▋▊▉≥≤×→–…"
 _STYLES = {"title": "1", "heading": "2", "good": "32", "bad": "31"}
 

@@ -122,7 +122,7 @@ class Linter:
         found: list[tuple[LintRule, list[Fault]]] = []
         unchecked = dict.fromkeys(self.broken_plugins, "This plugin failed, so any rules that it has were left out.")
         for done, rule in enumerate(rules):
-            progress(rule.name, done, len(rules))
+            progress(f"checking the lint rule {rule.name}", done, len(rules))
             try:
                 # A view has one copy of the proto, which an outside rule must not spoil for the others.
                 own = ReadOnlyModel(model, self.ort_version) if outside_plugins([rule]) else view

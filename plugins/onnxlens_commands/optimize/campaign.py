@@ -223,7 +223,7 @@ class Campaign:
 
     def _hold_to_the_floors(self, entry: Entry) -> None:
         """It becomes the champion, or is entered again with more layers left alone."""
-        self._deadline.doing = f"the verdict on {entry.name}"
+        self._deadline.doing = f"validating {entry.name}"
         entry.verdict = verdict = self._verdict(entry)
         if verdict.status == "verified":
             self._verified = entry
@@ -234,7 +234,7 @@ class Campaign:
     def _judge_exact_winner(self) -> None:
         """It is verified to rounding already. This gives its report the tasks' figures."""
         while (winner := self.winner).verdict is None:
-            self._deadline.doing = f"the verdict on {winner.name}"
+            self._deadline.doing = f"validating {winner.name}"
             winner.verdict = self._verdict(winner)
             if winner.has_failed and (winner.attempt is None or winner.attempt.is_needed):
                 raise UsageError(f"Not even the exact model passes, so nothing was written. {winner.verdict.reason}")

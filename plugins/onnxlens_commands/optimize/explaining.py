@@ -12,7 +12,7 @@ from onnxlens_commands.optimize.standings import WORTHWHILE, Entry, Standings
 
 _BETTER = {"speed": "faster", "size": "smaller"}
 _WORSE = {"speed": "slower", "size": "larger"}
-_FAILED = "failed the verdict"
+_FAILED = "failed validation"
 _SLOWER = "slower than the original"
 _LARGER_ERROR = "a tie, with a larger error"
 
@@ -77,7 +77,7 @@ class Explanation:
         if entry.has_failed:
             return _FAILED
         if entry.overshoot > 1:
-            return "below the floor"
+            return "missed a limit"
         if entry.speedup.verdict == "slower":
             return _SLOWER
         if entry.speedup.verdict == "too noisy" and entry.speedup.high > winner.speedup.low:
@@ -96,7 +96,7 @@ class Explanation:
         if standings.beats(entry, winner) or winner.is_exact:
             return self._no_verdict
         if standings.gain(entry, winner) > standings.tie:
-            return "too near the floor" if entry.overshoot > AIM else "too noisy to tell from the chosen"
+            return "too near a limit" if entry.overshoot > AIM else "too noisy to tell from the chosen"
         return _LARGER_ERROR if entry.error > winner.error else "a tie; the chosen was verified first"
 
     def _or_noise(self, entry: Entry, outcome: str) -> str:
@@ -129,9 +129,9 @@ class Explanation:
         elif self._no_verdict in outcomes:
             reason = f"the best conversion was {self._no_verdict}"
         elif _SLOWER in outcomes:
-            reason = f"each conversion that made it {self._better} was slower, or fell below the floors"
+            reason = f"each conversion that made it {self._better} was slower, or missed a limit"
         else:
-            reason = f"each conversion that made it {self._better} fell below the floors"
+            reason = f"each conversion that made it {self._better} missed a limit"
         return f"The result is exact, as {reason}."
 
 

@@ -209,6 +209,6 @@ def _on_inputs(measured: Verification) -> str:
 def _require_enough(shares: Shares) -> None:
     if not shares.can_split:
         raise UsageError(
-            f"Some samples steer the search and others judge it, so it takes at least {LEAST_TO_SPLIT} that differ, "
+            f"The samples are split for calibration and validation, so it takes at least {LEAST_TO_SPLIT} that differ, "
             f"in two batches or more. --inputs has {count_rows(shares.all)}. A few hundred are better."
         )

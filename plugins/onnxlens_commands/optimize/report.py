@@ -149,9 +149,9 @@ class OptimizeReport(Report):
             sections.append(pace_table(self.paces))
         sections += shrunk_sections(self.cautions, self.kept)
         if self._levels:
-            sections.append(self._table("Levels, on the samples of the verdict", self._levels).keyed("levels"))
+            sections.append(self._table("Levels, on held-out samples", self._levels).keyed("levels"))
         whole = [each for each in self.candidates if each.outcome != NOT_TRIED and each.keep is None]
-        sections.append(self._table("Tried, on the samples that steered the search", whole).keyed("candidates"))
+        sections.append(self._table("Tried, on the calibration set", whole).keyed("candidates"))
         if untried := [each.name for each in self.candidates if each.outcome == NOT_TRIED]:
             sections.append(Note("Not tried", ["; ".join(untried)]).keyed("untried"))
         if details := [f"{each.name}: {each.detail}" for each in self.candidates if each.detail]:

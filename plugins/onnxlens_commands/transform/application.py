@@ -127,6 +127,6 @@ def _asked(options: object, registry: Registry) -> dict[str, float]:
     floors: dict[str, object] = dict(options.min)
     if options.min_cosine is not None:
         if "cosine" in floors:
-            raise UsageError("--min-cosine and --min cosine= are the same floor. Give one of them.")
+            raise UsageError("--min-cosine and --min cosine= are the same limit. Give one of them.")
         floors["cosine"] = options.min_cosine
     return read_limits(registry, floors, options.max)

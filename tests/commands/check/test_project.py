@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import onnxlens
-from toys import floats, model, saved
+from toys import ROOT, floats, model, saved
 
 CONFIG = """
 [tool.onnxlens]
@@ -205,3 +205,18 @@ def test_a_report_replaces_no_file_that_the_settings_name(project, cli, name):
     before = Path(name).read_bytes()
     assert "which this command reads" in cli("check", "-o", name, "--format=json").err
     assert Path(name).read_bytes() == before
+
+
+def test_cost_and_accuracy_share_one_table_of_80_columns(tmp_path):
+    folder = (ROOT / "docs/examples/reviews").as_posix()
+    (tmp_path / "c.toml").write_text(f"""
+        [tool.onnxlens.models."{folder}/model.onnx"]
+        baseline = "{folder}/model.onnx"
+        inputs = "{folder}/test.tsv"
+        batch = 1
+        max.model_bytes = "100MiB"
+        max_increase.macs = "5%"
+        max_drop.accuracy = "1%"
+    """)
+    headings = [line.split() for line in str(onnxlens.check_project(config=tmp_path / "c.toml")).splitlines()]
+    assert ["Budget", "Value", "Limit", "Baseline", "Increase", "Allowed", "Result"] in headings

@@ -37,7 +37,7 @@ def test_a_harmful_layer_is_left_and_the_steps_give_the_same_file(speeds, tmp_pa
     np.save(tmp_path / "x.npy", np.stack([each["x"] for each in samples(32)]))
     report = onnxlens.optimize(source, target, inputs=tmp_path / "x.npy", min={"cosine": 0.998})
     assert report.steps[-1].options["exclude"] == ["layer1"]
-    assert "below the floor" in [each.outcome for each in report.candidates]
+    assert "missed a limit" in [each.outcome for each in report.candidates]
     assert worst_cosine(source, target) > 0.998
     written = target.read_bytes()
     target.unlink()
@@ -75,7 +75,7 @@ def test_no_command_starts_from_an_original_that_was_replaced(speeds, tmp_path):
 
 @pytest.mark.parametrize(
     ("gain", "floors", "words"),
-    [(-0.1, {}, "no conversion that was tried makes it 5% faster"), (0.25, {"sqnr_db": 90}, "fell below the floors")],
+    [(-0.1, {}, "no conversion that was tried makes it 5% faster"), (0.25, {"sqnr_db": 90}, "missed a limit")],
 )
 def test_the_exact_model_is_saved_where_nothing_lossy_helps(gain, floors, words, speeds):
     speeds["MatMulInteger"] = gain
@@ -112,7 +112,7 @@ def test_a_plugins_recipe_takes_part_and_test_inputs_can_refuse_it(speeds):
     louder = [{"x": 10 * each["x"]} for each in samples(5, seed=1)]
     report = onnxlens.optimize(network(), test_inputs=[*louder, *samples(16)], **given)
     assert report.steps[-1].transform == "quantize"
-    assert report.candidates[0].outcome == "failed the verdict"
+    assert report.candidates[0].outcome == "failed validation"
     assert report.data()["held_out"]["samples"] == 5
 
 

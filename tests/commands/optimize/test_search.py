@@ -123,7 +123,7 @@ def clock(monkeypatch):
     [
         ("reading samples", [], "no conversion was completed"),
         ("int8: observing", ["simplify"], "no conversion was completed"),
-        ("the verdict on int8", ["simplify"], "not judged in time"),
+        ("validating int8", ["simplify"], "not judged in time"),
         ("int8, shared scales", ["simplify", "quantize"], "time ran out"),
     ],
 )

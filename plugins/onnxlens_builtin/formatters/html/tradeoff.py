@@ -61,7 +61,7 @@ def tradeoff(data: dict[str, Any]) -> Plot | None:
     measured.append(_height(figure, limit))
     x_of = _scale([*gains, 1], _LEFT, _RIGHT)
     y_of = _scale(measured, _BOTTOM, _TOP)
-    tones = {"chosen": "good", "below the floor": "bad", "failed the verdict": "bad"}
+    tones = {"chosen": "good", "missed a limit": "bad", "failed validation": "bad"}
     spots = [
         Mark(x_of(gain), _EXACT if height is None else y_of(height), each["name"], tones.get(each["outcome"], ""))
         for each, gain, height in zip(shown, gains, heights, strict=True)
