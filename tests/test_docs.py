@@ -84,9 +84,8 @@ def test_the_sample_files_in_the_pages_are_read(tmp_path):
 
 
 def test_links_and_the_table_of_pages():
-    links = {
-        (page.parent / target).resolve() for page in PAGES for target in re.findall(r"\]\(([^)#]+)", page.read_text())
-    }
+    local_link = re.compile(r"\]\((?!https://)([^)#]+)")
+    links = {(page.parent / target).resolve() for page in PAGES for target in local_link.findall(page.read_text())}
     assert [link for link in links if not link.exists()] == []
     assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in PAGES[0].read_text()] == []
 
